@@ -1,0 +1,32 @@
+"""Self-proving models: answers that a small exact verifier has checked.
+
+>>> import hf_selfprove
+>>> hf_selfprove.verify("gcd", {"input": {"a": 212, "b": 159}, "answer": 53, "proof": {"u": 1, "v": -1}})["verified"]
+True
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from hf_selfprove.errors import SelfProveError
+
+if TYPE_CHECKING:
+    from hf_selfprove.data.claims import verify
+    from hf_selfprove.data.datasets import make_dataset
+    from hf_selfprove.proving.pipeline import SelfProvingPipeline, load
+
+__all__ = ["SelfProveError", "SelfProvingPipeline", "load", "make_dataset", "verify"]
+
+# Imported on first use, so that verifying never waits for torch.
+_HOMES = {
+    "SelfProvingPipeline": "proving.pipeline",
+    "load": "proving.pipeline",
+    "make_dataset": "data.datasets",
+    "verify": "data.claims",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from hf_selfprove.cli.app import main
+
+main()

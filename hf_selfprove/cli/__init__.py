@@ -1,0 +1,1 @@
+"""Argument handling and printing. Heavy imports stay inside the commands."""

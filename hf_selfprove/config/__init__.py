@@ -1,0 +1,1 @@
+"""The recipe schema, and the metadata saved with a model."""

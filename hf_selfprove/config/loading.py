@@ -1,0 +1,91 @@
+"""Finding a recipe's file, reading it, and applying `--set`."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.settings import validated
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the recipes inside the package; a checkout has them beside it.
+RECIPES = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "recipes"
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads 1e-3 as a number, as YAML 1.2 does, and refuses a key that is given twice."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        keys = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in keys[:index]:
+                raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} is given twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+$"), None)
+
+
+def recipe_names() -> list[str]:
+    paths = (path.relative_to(RECIPES) for path in RECIPES.rglob("*.yaml"))
+    return sorted(path.with_suffix("").as_posix() for path in paths if path.parts[0] != "accelerate")
+
+
+def load_recipe(source: str, overrides: Iterable[str] = ()) -> Recipe:
+    """`source` is a file or a shipped recipe's name. Each override reads `dotted.key=value`."""
+    data = _read(source)
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        if not equals:
+            raise SelfProveError(f"Cannot read --set {override}. Write KEY=VALUE, such as trainer.max_steps=100.")
+        _assign(data, key.strip(), _parse(value, f"--set {override}"))
+    return validated(Recipe, _expanded(data))
+
+
+def _read(source: str) -> dict[str, Any]:
+    path = Path(source)
+    if not path.is_file():
+        if source not in recipe_names():
+            raise unknown("recipe (neither a file nor a shipped one)", source, recipe_names())
+        path = RECIPES / f"{source}.yaml"
+    try:
+        data = _parse(path.read_text(encoding="utf-8-sig"), source)
+    except UnicodeDecodeError:
+        raise SelfProveError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
+    if not isinstance(data, dict):
+        raise SelfProveError(f"{source} is not a recipe. It needs sections such as `system:` and `trainer:`.")
+    return _expanded(data)
+
+
+def _parse(text: str, origin: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise SelfProveError(f"{origin} is not valid YAML{line}: {error.problem}.") from None
+    except yaml.YAMLError:
+        raise SelfProveError(f"{origin} holds characters that YAML does not allow. Save it as UTF-8 text.") from None
+
+
+def _expanded(data: dict[str, Any]) -> dict[str, Any]:
+    """Drop empty sections, and spell out `system: gcd` and `method: sft`."""
+    return {
+        key: {"name": value} if key in ("system", "method") and isinstance(value, str) else value
+        for key, value in data.items()
+        if value is not None
+    }
+
+
+def _assign(data: dict[str, Any], key: str, value: Any) -> None:
+    *parents, last = key.split(".")
+    for parent in parents:
+        if data.get(parent) is None:
+            data[parent] = {}
+        data = data[parent]
+        if not isinstance(data, dict):
+            raise SelfProveError(f"Cannot set {key}, because {parent} is a value and not a section.")
+    data[last] = value

@@ -1,0 +1,112 @@
+"""The recipe schema. docs/recipes.md describes each key."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt
+
+from hf_selfprove.config.metadata import Bound, EncodingName, Metadata, build_annotation
+from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.systems import get_system
+
+DEFAULT_BOUND = 9999
+Distribution = Annotated[
+    dict[str, PositiveFloat],
+    Field(min_length=1),
+    BeforeValidator(lambda value: {value: 1.0} if isinstance(value, str) else value),
+]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class SystemSection(Section):
+    name: str | None = None
+    parameters: dict[str, Any] = {}
+
+
+class FormatSection(Section):
+    annotation: str | None = None
+    options: dict[str, Any] = {}
+    encoding: EncodingName | None = None
+
+
+class DataSection(Section):
+    bound: Bound | None = None
+    distribution: Distribution | None = None
+    samples: PositiveInt | None = None
+    crop: Annotated[int, Field(ge=2)] | None = None
+    validation_samples: PositiveInt = 200
+
+
+class ModelSection(Section):
+    name_or_path: str | None = None
+    revision: str | None = None
+    architecture: Literal["qwen3", "llama", "gpt2", "gpt_neox"] = "qwen3"
+    config: dict[str, Any] = {}
+    embedding_std: PositiveFloat | None = None
+    attention_gain: PositiveFloat | None = None
+
+
+class MethodSection(Section):
+    name: Literal["sft"] = "sft"
+    muon_learning_rate: PositiveFloat | None = None
+
+
+class Recipe(Section):
+    system: SystemSection = SystemSection()
+    format: FormatSection = FormatSection()
+    data: DataSection = DataSection()
+    model: ModelSection = ModelSection()
+    method: MethodSection = MethodSection()
+    trainer: dict[str, Any] = {}
+
+    def metadata(self, start: Metadata | None = None) -> Metadata:
+        """What this recipe trains a model to do. What it leaves out comes from `start`, or else from the system."""
+        if start:
+            self._check_against(start)
+            inherited = start.model_dump()
+        else:
+            inherited = {
+                "system": self.system.name,
+                "parameters": self.system.parameters,
+                "annotation": self.format.annotation,
+                "options": self.format.options,
+                "encoding": self.format.encoding or ("chat" if self.model.name_or_path else "scratch"),
+                "bound": DEFAULT_BOUND,
+                "distribution": None,
+            }
+        if not inherited["system"]:
+            raise SelfProveError("The recipe names no system. Add one, such as `system: gcd`, or start from a prover.")
+        system = get_system(inherited["system"], inherited["parameters"])
+        bound = self.data.bound or inherited["bound"]
+        annotation = inherited["annotation"] or next(iter(system.annotations()), "")
+        distribution = self.data.distribution or inherited["distribution"] or {next(iter(system.samplers), ""): 1.0}
+        for name in distribution.keys() - system.samplers.keys():
+            raise unknown("distribution", name, system.samplers)
+        return Metadata(
+            system=system.name,
+            parameters=system.model_dump(),
+            annotation=annotation,
+            options=build_annotation(system, annotation, inherited["options"], bound).model_dump(),
+            encoding=inherited["encoding"],
+            bound=bound,
+            distribution=distribution,
+        )
+
+    def _check_against(self, start: Metadata) -> None:
+        pairs = [
+            ("system", self.system.name, start.system),
+            ("format.annotation", self.format.annotation, start.annotation),
+            ("format.encoding", self.format.encoding, start.encoding),
+            *((f"system.parameters.{k}", v, start.parameters.get(k)) for k, v in self.system.parameters.items()),
+            *((f"format.options.{k}", v, start.options.get(k)) for k, v in self.format.options.items()),
+        ]
+        if self.data.bound and self.data.bound < start.bound:
+            pairs.append(("data.bound", self.data.bound, start.bound))
+        for key, wanted, actual in pairs:
+            if wanted not in (None, actual):
+                raise SelfProveError(
+                    f"The recipe sets {key} to {wanted!r}, but the start model has {actual!r}. "
+                    "Leave the key out to inherit it, or start from another model."
+                )

@@ -1,0 +1,1 @@
+"""Inputs, transcripts and users' files. Nothing here runs a model."""

@@ -1,0 +1,80 @@
+"""Dataset rows: whole transcripts, crops of them, and prompts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any
+
+from hf_selfprove.data.splits import InputSource
+from hf_selfprove.encoding.codec import Block, Codec
+from hf_selfprove.proofs import driver
+from hf_selfprove.proofs.dialogue import Dialogue
+from hf_selfprove.proofs.messages import Message
+from hf_selfprove.proofs.provers import HonestProver
+
+Row = dict[str, Any]
+NO_LOSS = -100
+_CHUNK = 512
+
+
+@dataclass
+class IndexedRows:
+    """An endless table in which each row is a function of its index, so that resuming skips at no cost.
+
+    Rows are made a chunk at a time, because one transcript can give several.
+    """
+
+    source: InputSource
+    make: Callable[[Message, str], list[Row]]
+    """The rows of one input. The text is a key for seeding the verifier's coins."""
+    _latest: tuple[int, list[Row]] = field(default=(-1, []), init=False)
+
+    def __getitem__(self, index: int) -> Row:
+        chunk, offset = divmod(index, _CHUNK)
+        if self._latest[0] != chunk:
+            key = f"{self.source.seed}/{self.source.split}/{chunk}"
+            rows: list[Row] = []
+            stream = self.source.stream(chunk)
+            while len(rows) < _CHUNK:
+                rows += self.make(next(stream), f"{key}/{len(rows)}")
+            Random(f"order/{key}").shuffle(rows)
+            self._latest = chunk, rows
+        return self._latest[1][offset]
+
+
+def transcript_rows(codec: Codec, x: Message, key: str) -> list[Row]:
+    dialogue = _honest_dialogue(codec, x, key)
+    return [{"input": x.model_dump(), **dialogue.messages[0].model_dump(), **_labelled(codec.transcript(dialogue))}]
+
+
+def crop_rows(codec: Codec, size: int, x: Message, key: str) -> list[Row]:
+    """Runs of `size` blocks that cover the transcript. A run's first block is context only."""
+    blocks = codec.transcript(_honest_dialogue(codec, x, key))
+    last = max(0, len(blocks) - size)
+    crops = (
+        [Block(blocks[start].ids, False), *blocks[start + 1 : start + size]]
+        for start in [*range(0, last, size - 1), last]
+    )
+    return [{"input": x.model_dump(), **_labelled(crop)} for crop in crops]
+
+
+def prompt_rows(codec: Codec, decode: Callable[[list[int]], str], x: Message, key: str) -> list[Row]:
+    """Needs no honest prover."""
+    return [{"input": x.model_dump(), "prompt": decode(codec.prompt(x))}]
+
+
+def _honest_dialogue(codec: Codec, x: Message, key: str) -> Dialogue:
+    (dialogue,) = driver.run(codec.system, HonestProver(codec.system), [x], [key], seeded_coins=True)
+    if not dialogue.accepted:
+        raise RuntimeError(f"The verifier of {codec.system.name!r} rejects its honest prover on {x}: {dialogue.reason}")
+    return dialogue
+
+
+def _labelled(blocks: Sequence[Block]) -> Row:
+    """Loss falls on the prover's tokens only."""
+    input_ids: list[int] = []
+    labels: list[int] = []
+    for ids, by_prover in blocks:
+        input_ids += ids
+        labels += ids if by_prover else [NO_LOSS] * len(ids)
+    return {"input_ids": input_ids, "labels": labels}

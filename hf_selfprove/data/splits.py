@@ -1,0 +1,55 @@
+"""Hash splits, and seeded draws that respect them."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from random import Random
+
+from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.proofs.messages import Message
+from hf_selfprove.proofs.system import ProofSystem
+
+SPLITS = ("train", "validation", "test")
+_PATIENCE = 20_000
+
+
+def split_of(system: ProofSystem, x: Message) -> str:
+    """90% train, 5% validation, 5% test. Changing this would leak test inputs into every saved model."""
+    digest = hashlib.blake2b(system.canonical(x).encode(), digest_size=8).digest()
+    bucket = int.from_bytes(digest, "big") % 100
+    return "train" if bucket < 90 else "validation" if bucket < 95 else "test"
+
+
+@dataclass(frozen=True)
+class InputSource:
+    """A mixture of a system's samplers, restricted to one split. Repeated draws stay in."""
+
+    system: ProofSystem
+    distribution: Mapping[str, float]
+    bound: int
+    split: str
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.split not in SPLITS:
+            raise unknown("split", self.split, SPLITS)
+        for name in self.distribution.keys() - self.system.samplers.keys():
+            raise unknown("distribution", name, self.system.samplers)
+
+    def stream(self, chunk: int = 0) -> Iterator[Message]:
+        """Draws without end. Streams of different chunks are independent."""
+        rng = Random(f"{self.seed}/{self.split}/{chunk}")
+        names = sorted(self.distribution)
+        weights = [self.distribution[name] for name in names]
+        while True:
+            for _ in range(_PATIENCE):
+                x = self.system.samplers[rng.choices(names, weights)[0]](rng, self.bound)
+                if split_of(self.system, x) == self.split:
+                    yield x
+                    break
+            else:
+                raise SelfProveError(f"No input up to {self.bound} falls in the {self.split} split. Raise the bound.")
+
+    def take(self, count: int) -> list[Message]:
+        stream = self.stream()
+        return [next(stream) for _ in range(count)]

@@ -1,0 +1,1 @@
+"""Words and messages to tokens and back."""

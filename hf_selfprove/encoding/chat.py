@@ -1,0 +1,56 @@
+"""The encoding of a pretrained LLM: words as text, in the model's own chat template."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from jinja2 import TemplateError
+
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs.annotation import Words
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+_USER, _REPLY, _CHALLENGE = "@@user@@", "@@reply@@", "@@challenge@@"
+
+
+class ChatEncoding:
+    """The template is rendered once, around placeholders.
+
+    Later rounds then only append tokens: some templates rewrite earlier turns when rendered again.
+    """
+
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase") -> None:
+        if tokenizer.eos_token is None:
+            raise SelfProveError("The model's tokenizer has no end token, so a turn could not end. Use another model.")
+        self._tokenizer = tokenizer
+        self.end: int = tokenizer.eos_token_id
+        self._opening = self._render(_USER)
+        self._between = self._render(_USER, _REPLY, _CHALLENGE).partition(_REPLY)[2].removeprefix(tokenizer.eos_token)
+
+    def prompt(self, words: Words) -> list[int]:
+        return self._encode(self._opening.replace(_USER, " ".join(words)))
+
+    def challenge(self, words: Words) -> list[int]:
+        return self._encode(self._between.replace(_CHALLENGE, " ".join(words)))
+
+    def turn(self, blocks: Sequence[Words]) -> list[list[int]]:
+        return [[*self._encode("\n".join(map(" ".join, blocks))), self.end]]
+
+    def words(self, ids: Sequence[int]) -> Words:
+        # Special tokens stay in: dropping them would read "1<pad>2" as 12.
+        return self._tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False).split()
+
+    def _encode(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text, add_special_tokens=False)
+
+    def _render(self, *turns: str) -> str:
+        if not self._tokenizer.chat_template:
+            return "\n".join(turns) + "\n"
+        messages = [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(turns)]
+        options = {"tokenize": False, "add_generation_prompt": True}
+        try:
+            # An empty system message displaces the template's default one, which would cost tokens in every row.
+            return self._tokenizer.apply_chat_template([{"role": "system", "content": ""}, *messages], **options)
+        except TemplateError:  # this template has no system role
+            return self._tokenizer.apply_chat_template(messages, **options)

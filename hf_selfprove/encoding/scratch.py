@@ -1,0 +1,52 @@
+"""The encoding of a model trained from nothing: one token a word."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs.annotation import Words
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+PAD, END, UNKNOWN = "<pad>", "<eos>", "<unk>"
+
+
+def build_tokenizer(vocabulary: Words) -> "PreTrainedTokenizerBase":
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    ids = {word: index for index, word in enumerate(dict.fromkeys([PAD, END, UNKNOWN, *vocabulary]))}
+    backend = Tokenizer(models.WordLevel(ids, unk_token=UNKNOWN))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        pad_token=PAD,
+        eos_token=END,
+        unk_token=UNKNOWN,
+        padding_side="left",
+        model_input_names=["input_ids", "attention_mask"],
+    )
+
+
+class ScratchEncoding:
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase", vocabulary: Words) -> None:
+        self._ids: dict[str, int] = tokenizer.get_vocab()
+        if missing := [word for word in [END, *vocabulary] if word not in self._ids]:
+            raise SelfProveError(
+                f"The model's tokenizer has no token for {missing[0]!r}, so it cannot use the scratch encoding of "
+                "this annotation. For a pretrained LLM, set format.encoding to chat."
+            )
+        self._words = {index: word for word, index in self._ids.items()}
+        self.end = self._ids[END]
+
+    def prompt(self, words: Words) -> list[int]:
+        return [self._ids[word] for word in words]
+
+    challenge = prompt
+
+    def turn(self, blocks: Sequence[Words]) -> list[list[int]]:
+        return [*map(self.prompt, blocks[:-1]), self.prompt([*blocks[-1], END])]
+
+    def words(self, ids: Sequence[int]) -> Words:
+        return [self._words.get(index, UNKNOWN) for index in ids]

@@ -1,0 +1,20 @@
+"""The one exception that users are meant to see."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class SelfProveError(ValueError):
+    """A call, recipe, model or file cannot be used. The message names the cause and the fix."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> SelfProveError:
+    """The error for a name that is not among `known`, with the nearest one suggested."""
+    names = sorted(known)
+    if nearest := difflib.get_close_matches(name, names, n=1):
+        hint = f"Did you mean {nearest[0]!r}?"
+    elif len(names) > 20:
+        hint = "Check its spelling."
+    else:
+        hint = f"Choose from: {', '.join(names)}." if names else "None is available."
+    return SelfProveError(f"Unknown {kind} {name!r}. {hint}")

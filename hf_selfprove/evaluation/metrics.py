@@ -1,0 +1,105 @@
+"""Running a prover against the verifier on a set of inputs, and counting."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from accelerate import PartialState
+from accelerate.utils import gather_object
+from tqdm.auto import tqdm
+
+from hf_selfprove.evaluation.intervals import effective_size, wilson
+from hf_selfprove.proofs import driver
+from hf_selfprove.proofs.dialogue import Dialogue
+from hf_selfprove.proofs.messages import Message
+from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proving.prover import ModelProver
+
+RATES = ("verifiability", "correctness", "agreement")
+_CHUNK = 512
+
+
+class Outcome(NamedTuple):
+    canonical: str
+    verifiability: bool
+    correctness: bool | None
+    agreement: bool | None
+    truth: str | None
+    reason: str | None
+    strata: dict[str, str]
+
+
+def evaluate(
+    prover: ModelProver, inputs: Sequence[Message], state: PartialState, seed: int = 0, progress: bool = False
+) -> dict[str, Any]:
+    """One attempt an input. The processes of `state` share the work, and each gets the whole result."""
+    system = prover.codec.system
+    mine = range(state.process_index, len(inputs), state.num_processes)
+    outcomes = []
+    hidden = None if progress and state.is_main_process else True
+    with tqdm(total=len(mine), desc="Evaluating", leave=False, disable=hidden) as bar:
+        for start in range(0, len(mine), _CHUNK):
+            indices = mine[start : start + _CHUNK]
+            keys = [f"eval/{seed}/{index}" for index in indices]
+            dialogues = driver.run(system, prover, [inputs[index] for index in indices], keys, seeded_coins=True)
+            outcomes += [judge(system, dialogue) for dialogue in dialogues]
+            bar.update(len(indices))
+    return summarise(gather_object(outcomes)) | {
+        "decoding": "sampled" if prover.temperature else "greedy",
+        "temperature": prover.temperature,
+        "rounds": system.rounds,
+        "soundness_error": system.soundness_error,
+        "processes": state.num_processes,
+    }
+
+
+def judge(system: ProofSystem, dialogue: Dialogue) -> Outcome:
+    x, claim = dialogue.input, dialogue.claim
+    truth = system.solve(x)
+    has_prover = type(system).prove is not ProofSystem.prove
+    return Outcome(
+        canonical=system.canonical(x),
+        verifiability=dialogue.accepted,
+        correctness=None if truth is None else claim is not None and claim.answer == truth,
+        agreement=claim == next(system.prove(x)) if has_prover else None,
+        truth=None if truth is None else repr(truth),
+        reason=dialogue.reason,
+        strata=dict(system.strata(x)),
+    )
+
+
+def summarise(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    groups: dict[str, dict[str, list[Outcome]]] = defaultdict(lambda: defaultdict(list))
+    for outcome in outcomes:
+        for name, label in outcome.strata.items():
+            groups[name][label].append(outcome)
+    truths = Counter(outcome.truth for outcome in outcomes)
+    reasons = Counter(outcome.reason for outcome in outcomes if outcome.reason)
+    return _rates(outcomes) | {
+        "constant_answer_correctness": None if None in truths else max(truths.values()) / len(outcomes),
+        "reasons": dict(sorted(reasons.items(), key=lambda item: (-item[1], item[0]))),
+        "breakdown": {
+            name: {label: _rates(members[label]) for label in sorted(members, key=_natural)}
+            for name, members in groups.items()
+        },
+    }
+
+
+def _rates(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    inputs = [outcome.canonical for outcome in outcomes]
+    rates = {}
+    for name in RATES:
+        values = [getattr(outcome, name) for outcome in outcomes]
+        rates[name] = None if None in values else sum(values) / len(values)
+    size = effective_size(inputs)
+    return rates | {
+        "intervals": {name: None if rate is None else wilson(rate, size) for name, rate in rates.items()},
+        "samples": len(outcomes),
+        "distinct_inputs": len(set(inputs)),
+    }
+
+
+def _natural(label: str) -> tuple[int, str]:
+    number = re.match(r"[0-9]+", label)
+    return int(number[0]) if number else -1, label

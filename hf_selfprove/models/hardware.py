@@ -1,0 +1,31 @@
+"""Device and precision, chosen from what the machine can do."""
+
+import torch
+from accelerate import PartialState
+
+_WIDE = 256  # in a narrower model, matrix products are too small a part of a CPU step to repay the casts
+
+
+def default_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def processes(cpu: bool = False) -> PartialState:
+    """This process's place in the launch. Without `cpu=True`, each rank on a CPU would think that it is alone."""
+    return PartialState(cpu=cpu or default_device().type == "cpu")
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    """A CPU without the instructions still runs bf16, but up to 80 times slower than fp32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def trains_in_bf16(device: torch.device, hidden_size: int) -> bool:
+    return has_fast_bf16(device) and (device.type != "cpu" or hidden_size >= _WIDE)
+
+
+def weight_dtype(device: torch.device) -> torch.dtype | str:
+    """For weights that are not trained: as saved on a GPU with bf16, and otherwise fp32."""
+    return "auto" if device.type != "cpu" and has_fast_bf16(device) else torch.float32

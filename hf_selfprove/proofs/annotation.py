@@ -1,0 +1,62 @@
+"""How a model writes a system's dialogues, with working that the verifier never sees."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from hf_selfprove.proofs.messages import Message
+
+Words = list[str]
+"""Words hold no white space. In the scratch encoding each is one token."""
+
+
+class Annotation(BaseModel):
+    """Turns messages into words and back. A subclass's fields are its options, which are saved with a model.
+
+    `prompt`, `challenge` and `read` run at inference, so they may format and decode, but never compute.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    @classmethod
+    def defaults(cls, bound: int, options: dict[str, Any]) -> dict[str, Any]:
+        """The options that follow from the range of the inputs, such as a width."""
+        return {}
+
+    @abstractmethod
+    def prompt(self, x: Any) -> Words:
+        """The input in words. Raises `Reject` if it does not fit."""
+
+    @abstractmethod
+    def write(self, x: Any, messages: Sequence[Any]) -> list[Words]:
+        """Blocks of honest working that end with the last of `messages`. Used for training data only."""
+
+    @abstractmethod
+    def read(self, x: Any, words: Words, expects: type[Message]) -> object:
+        """The message that ends a model's turn, as data for the driver to check. Raises `Reject` if there is none."""
+
+    def challenge(self, message: Message) -> Words:
+        """The verifier's message in words. Only a system of several rounds needs it."""
+        raise NotImplementedError(f"{type(self).__name__} cannot write a challenge")
+
+    @property
+    @abstractmethod
+    def max_tokens(self) -> int:
+        """An upper bound on an honest turn's length: in words, or without a vocabulary in characters."""
+
+    def vocabulary(self) -> Words | None:
+        """Every word that can occur, or None for free text, which only the chat encoding can carry."""
+        return None
+
+    @property
+    def window(self) -> int | None:
+        """How many words back the next word can depend, if a block follows from the block before it alone.
+
+        Such a transcript can be learned from crops, by a model with a sliding window.
+        """
+        return None
+
+    def check_range(self, bound: int) -> None:
+        """Raise `SelfProveError` if inputs up to `bound` do not all fit."""

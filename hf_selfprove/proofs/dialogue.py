@@ -1,0 +1,48 @@
+"""One run of a protocol, and its verdict."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from hf_selfprove.proofs.messages import Claim, Message
+
+Record = dict[str, Any]
+
+
+@dataclass(eq=False)
+class Dialogue:
+    """All that a prover may see of one run. The verifier and its coins stay with the driver."""
+
+    input: Any
+    expects: type[Message]
+    messages: list[Message] = field(default_factory=list)
+    """The claim, then each challenge and its reply."""
+    key: str = ""
+    """Names this run, so that a prover can seed its sampling without regard to the batch."""
+    memory: Any = None
+    """The prover's own state between its turns."""
+    accepted: bool = False
+    reason: str | None = None
+
+    @property
+    def claim(self) -> Claim | None:
+        first = self.messages[0] if self.messages else None
+        return first if isinstance(first, Claim) else None
+
+    def record(self, attempts: int, soundness_error: float) -> Record:
+        """The verdict as plain data. `answer` is filled only when the verifier accepted."""
+        claim = self.claim.model_dump() if self.claim else {"answer": None, "proof": None}
+        return {
+            "input": self.input.model_dump() if self.input else None,
+            "verified": self.accepted,
+            "answer": claim["answer"] if self.accepted else None,
+            "proof": claim["proof"],
+            "claimed": claim["answer"],
+            "reason": self.reason,
+            "attempts": attempts,
+            "soundness_error": soundness_error,
+        }
+
+
+def refusal(reason: object, soundness_error: float, x: Message | None = None) -> Record:
+    """The record of a row that never reached a prover."""
+    return Dialogue(x, Claim, reason=str(reason)).record(0, soundness_error)

@@ -1,0 +1,1 @@
+"""Batched rollouts, retries and the pipeline."""

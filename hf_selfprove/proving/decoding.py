@@ -1,0 +1,66 @@
+"""Batched decoding in which finished rows leave the batch, and each row has its own random stream."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from transformers import DynamicCache, PreTrainedModel
+
+_SHRINK = 0.9  # copying the cache costs about a step, so wait until a tenth of the rows have finished
+
+
+@torch.inference_mode()
+def decode(
+    model: PreTrainedModel,
+    contexts: Sequence[list[int]],
+    seeds: Sequence[int],
+    *,
+    end: int,
+    max_tokens: int,
+    temperature: float,
+) -> list[list[int]]:
+    """Continue each context up to and including `end`, or for `max_tokens`. Temperature 0 is greedy."""
+    device, longest = model.device, max(map(len, contexts))
+    max_tokens = min(max_tokens, getattr(model.config, "max_position_embeddings", 10**9) - longest)
+    if max_tokens <= 0:
+        return [[] for _ in contexts]
+    pads = torch.tensor([longest - len(context) for context in contexts], device=device)
+    tokens = torch.tensor([[end] * (longest - len(context)) + context for context in contexts], device=device)
+    padded = bool(pads.any())
+    rows = torch.arange(len(contexts), device=device)
+    running = torch.ones_like(rows, dtype=torch.bool)
+    output = torch.full((len(contexts), max_tokens), end, device=device)
+    if temperature:
+        draws = torch.tensor(np.stack([np.random.default_rng(seed).random(max_tokens) for seed in seeds]))
+        draws = draws.float().to(device)
+    cache = DynamicCache(config=model.config)
+    for step in range(max_tokens):
+        places = torch.arange(longest + step, device=device) - pads[:, None] if padded else None
+        logits = model(
+            input_ids=tokens,
+            attention_mask=None if places is None else places >= 0,
+            position_ids=None if places is None else places[:, -tokens.shape[1] :].clamp(min=0),
+            cache=cache,
+            use_cache=True,
+            logits_to_keep=1,
+        ).logits[:, -1]
+        chosen = _sample(logits, temperature, draws[rows, step]) if temperature else logits.argmax(dim=-1)
+        output[rows, step] = chosen
+        running &= chosen != end
+        remaining = int(running.sum())
+        if not remaining:
+            break
+        if remaining <= _SHRINK * len(rows):
+            kept = running.nonzero().squeeze(1)
+            cache.reorder_cache(kept)
+            rows, pads, chosen, running = rows[kept], pads[kept], chosen[kept], running[kept]
+        tokens = chosen[:, None]
+    return [ids[: ids.index(end) + 1] if end in ids else ids for ids in output.tolist()]
+
+
+def _sample(logits: torch.Tensor, temperature: float, draws: torch.Tensor) -> torch.Tensor:
+    """Invert the cumulative distribution, so that a row's tokens do not depend on its neighbours."""
+    logits = logits.float()
+    cumulative = ((logits - logits.amax(dim=-1, keepdim=True)) / max(temperature, 1e-6)).exp().cumsum(dim=-1)
+    chosen = torch.searchsorted(cumulative, draws[:, None] * cumulative[:, -1:]).squeeze(1)
+    return chosen.clamp(max=logits.shape[-1] - 1)

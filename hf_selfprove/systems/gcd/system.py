@@ -1,0 +1,121 @@
+"""The GCD proof system: its messages, its verifier, and its honest prover."""
+
+import math
+from collections.abc import Generator, Iterator, Mapping
+from random import Random
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from hf_selfprove.proofs.integers import Integer
+from hf_selfprove.proofs.messages import Claim, Message, Reject
+from hf_selfprove.proofs.system import ProofSystem, Sampler
+
+if TYPE_CHECKING:
+    from hf_selfprove.proofs.annotation import Annotation
+
+
+class Pair(Message):
+    a: Integer
+    b: Integer
+
+
+class Bezout(Message):
+    u: Integer
+    v: Integer
+
+
+class GcdClaim(Claim):
+    answer: Integer
+    proof: Bezout | None = None
+
+
+def _log_uniform(rng: Random, bound: int) -> int:
+    return min(bound, round(bound ** rng.random()))
+
+
+def log_uniform(rng: Random, bound: int) -> Pair:
+    """The paper's distribution: every size of number is about as likely."""
+    return Pair(a=_log_uniform(rng, bound), b=_log_uniform(rng, bound))
+
+
+def uniform(rng: Random, bound: int) -> Pair:
+    return Pair(a=rng.randint(1, bound), b=rng.randint(1, bound))
+
+
+def common_factor(rng: Random, bound: int) -> Pair:
+    """Multiples of one number: the large GCDs, equal pairs and zeros that the other samplers seldom give."""
+    factor = _log_uniform(rng, bound)
+    a, b = (factor * (_log_uniform(rng, bound // factor + 1) - 1) for _ in range(2))
+    return Pair(a=a, b=b)
+
+
+def euclid(a: int, b: int) -> Iterator[tuple[int, int, int]]:
+    """The rows (r, u, v) of the extended algorithm, with r = u*a + v*b, down to r = 0."""
+    row, following = (a, 1, 0), (b, 0, 1)
+    yield row
+    yield following
+    while following[0]:
+        q = row[0] // following[0]
+        row, following = following, (row[0] - q * following[0], row[1] - q * following[1], row[2] - q * following[2])
+        yield following
+
+
+def signed(x: Pair, u: int, v: int) -> tuple[int, int]:
+    """Carry coefficients over between a pair and its absolute values, in either direction."""
+    return (-u if x.a < 0 else u), (-v if x.b < 0 else v)
+
+
+class Gcd(ProofSystem[Pair, GcdClaim]):
+    name = "gcd"
+    guarantee = "An accepted answer is the greatest common divisor of a and b."
+    input_type = Pair
+    claim_type = GcdClaim
+    samplers: ClassVar[Mapping[str, Sampler]] = {
+        "log-uniform": log_uniform,
+        "uniform": uniform,
+        "common-factor": common_factor,
+    }
+
+    def verify(self, x: Pair, claim: GcdClaim, coins: Random) -> None:
+        """Every common divisor divides u*a + v*b. So a common divisor that equals it is the greatest, up to sign."""
+        if claim.proof is None:
+            raise Reject("no proof was given")
+        if claim.answer < 0:
+            raise Reject("the answer is negative")
+        for name, number in ("a", x.a), ("b", x.b):
+            remainder = number % claim.answer if claim.answer else number  # zero divides only zero
+            if remainder != 0:
+                raise Reject(f"the answer does not divide {name}")
+        if claim.proof.u * x.a + claim.proof.v * x.b != claim.answer:
+            raise Reject("u*a + v*b is not the answer")
+
+    def solve(self, x: Pair) -> int:
+        return math.gcd(x.a, x.b)
+
+    def prove(self, x: Pair) -> Generator[Message, Any, None]:
+        *_, (answer, u, v), _ = euclid(abs(x.a), abs(x.b))
+        u, v = signed(x, u, v)
+        yield GcdClaim(answer=answer, proof=Bezout(u=u, v=v))
+
+    def annotations(self) -> "Mapping[str, type[Annotation]]":
+        # Imported here so that verifying loads none of them.
+        from hf_selfprove.systems.gcd import lines, paper, steps
+
+        return {
+            "steps": steps.Steps,
+            "paper": paper.Annotated,
+            "plain": paper.Plain,
+            "answer-only": paper.AnswerOnly,
+            "lines": lines.Lines,
+        }
+
+    def canonical(self, x: Pair) -> str:
+        return "{},{}".format(*sorted((abs(x.a), abs(x.b))))
+
+    def strata(self, x: Pair) -> dict[str, str]:
+        """The depth counts Euclid's divisions, starting from the larger number."""
+        rows = list(euclid(*sorted((abs(x.a), abs(x.b)), reverse=True)))
+        gcd = rows[-2][0]
+        return {
+            "depth": str(len(rows) - 2),
+            "gcd": str(gcd) if gcd <= 5 else "6-10" if gcd <= 10 else "11-100" if gcd <= 100 else "101+",
+        }

@@ -1,0 +1,1 @@
+"""Training methods, each a thin layer on a TRL trainer."""

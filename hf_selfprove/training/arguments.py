@@ -1,0 +1,86 @@
+"""A recipe's `trainer` section as a TRL config, with defaults that suit the machine and small models."""
+
+import dataclasses
+import logging
+import os
+import shutil
+from pathlib import Path
+from typing import Any, get_args
+
+from accelerate import PartialState
+from pydantic import TypeAdapter, ValidationError
+from transformers import TrainingArguments
+
+from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.models.hardware import trains_in_bf16
+
+logger = logging.getLogger(__name__)
+
+_DEFAULTS = {
+    "activation_checkpointing": False,
+    "pad_to_multiple_of": None,
+    "remove_unused_columns": False,
+    "logging_nan_inf_filter": False,
+    "logging_steps": 50,
+    "eval_strategy": "steps",
+    "eval_steps": 0.25,
+    "save_steps": 500,
+    "save_total_limit": 2,
+    "report_to": [],
+}
+_REFUSED = {
+    "output_dir": "Use --output.",
+    "resume_from_checkpoint": "A run resumes by itself when its command is repeated.",
+    "ignore_data_skip": "Resuming skips the data at no cost.",
+    "save_only_model": "A checkpoint without its optimizer could not be resumed.",
+    "remove_unused_columns": "Rows are made from their index, which has to stay.",
+    "push_to_hub": "The trainer's own upload would publish a pickle.",
+    "packing": "Rows are tokenized already; use data.crop for even lengths.",
+}
+
+
+def check_keys(config_type: type[TrainingArguments], given: dict[str, Any]) -> None:
+    """Catch a misspelt key, or text in place of a number, before it fails deep inside the trainer."""
+    types = {field.name: field.type for field in dataclasses.fields(config_type) if field.init}
+    for key, value in given.items():
+        if key not in types:
+            raise unknown("key", f"trainer.{key}", [f"trainer.{name}" for name in types])
+        if key in _REFUSED:
+            raise SelfProveError(f"trainer.{key} cannot be set. {_REFUSED[key]}")
+        if set(get_args(types[key]) or [types[key]]) <= {int, float, bool, type(None)}:
+            try:
+                TypeAdapter(types[key]).validate_python(value, strict=True)
+            except ValidationError as error:
+                raise SelfProveError(f"Bad value for 'trainer.{key}': {error.errors()[0]['msg']}.") from None
+
+
+def build_arguments(
+    config_type: type[TrainingArguments],
+    recipe: Recipe,
+    method_defaults: dict[str, Any],
+    output: Path,
+    state: PartialState,
+    hidden_size: int,
+) -> TrainingArguments:
+    on_cpu = state.device.type == "cpu"
+    machine = {
+        "use_cpu": on_cpu,
+        "bf16": trains_in_bf16(state.device, hidden_size) and not recipe.trainer.get("fp16"),
+        "dataloader_pin_memory": state.device.type == "cuda",
+    }
+    settings = _DEFAULTS | machine | method_defaults | recipe.trainer
+    if settings.get("torch_compile") and not shutil.which(os.environ.get("CXX", "g++")):
+        logger.warning("No C++ compiler was found, so the model is not compiled.")
+        settings["torch_compile"] = False
+    try:
+        args = config_type(output_dir=str(output), **settings)
+    except (ValueError, TypeError) as error:
+        raise SelfProveError(f"The trainer section cannot be used: {error}") from None
+    if args.per_device_train_batch_size < 1 or args.gradient_accumulation_steps < 1:
+        raise SelfProveError("The trainer's batch size and accumulation steps must be 1 or more.")
+    if args.max_steps < 1 and not (args.max_steps == -1 and recipe.data.samples):
+        raise SelfProveError(
+            "The data has no end, so the recipe must set trainer.max_steps (1 or more) or data.samples."
+        )
+    return args

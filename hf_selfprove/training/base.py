@@ -1,0 +1,118 @@
+"""What every method adds to its TRL trainer: validation by the verifier, Muon, and guards for faults."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import torch
+from accelerate import PartialState
+from datasets import Dataset
+from transformers import (
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+    PrinterCallback,
+    ProgressCallback,
+    Trainer,
+    TrainingArguments,
+)
+from trl.models import unwrap_model_for_generation
+
+from hf_selfprove.config.metadata import Metadata
+from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.data.splits import InputSource
+from hf_selfprove.encoding.codec import Codec
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.evaluation.metrics import RATES, evaluate
+from hf_selfprove.proving.prover import ModelProver
+from hf_selfprove.training.callbacks import Progress
+from hf_selfprove.training.muon import MuonAdamW
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that is settled before any weights are loaded."""
+
+    recipe: Recipe
+    metadata: Metadata
+    tokenizer: PreTrainedTokenizerBase
+    codec: Codec
+    args: TrainingArguments
+
+
+class ProverTrainer(Trainer):
+    """Goes before a TRL trainer in a method's base classes."""
+
+    config_type: ClassVar[type[TrainingArguments]]
+
+    @classmethod
+    def defaults(cls, recipe: Recipe, codec: Codec) -> dict[str, Any]:
+        """The method's own defaults for the `trainer` section."""
+        raise NotImplementedError
+
+    @classmethod
+    def dataset(cls, setup: Setup) -> Dataset:
+        """The training rows. Refuses a setup that the method cannot train."""
+        raise NotImplementedError
+
+    def __init__(self, setup: Setup, model: PreTrainedModel, dataset: Dataset, **kwargs: Any) -> None:
+        self.setup = setup
+        source = InputSource(setup.codec.system, setup.metadata.distribution, setup.metadata.bound, "validation")
+        validates = setup.args.eval_strategy != "no" or setup.args.eval_on_start
+        inputs = source.take(setup.recipe.data.validation_samples if validates else 0)
+        super().__init__(
+            model=model,
+            args=setup.args,
+            train_dataset=dataset,
+            eval_dataset=Dataset.from_list([{"input": x.model_dump()} for x in inputs]) if inputs else None,
+            processing_class=setup.tokenizer,
+            **kwargs,
+        )
+        self.remove_callback(PrinterCallback)
+        self.remove_callback(ProgressCallback)
+        self.add_callback(Progress())
+
+    def create_optimizer(self, model: torch.nn.Module | None = None) -> torch.optim.Optimizer:
+        if rate := self.setup.recipe.method.muon_learning_rate:
+            self.optimizer: Any = self.optimizer or MuonAdamW(self.model, rate, self.args)
+        return super().create_optimizer(model)
+
+    def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
+        """Verifiability on the validation split, greedy and sampled, in place of a loss."""
+        codec = self.setup.codec
+        inputs = [codec.system.input_type.parse(row["input"]) for row in self.eval_dataset]
+        self.model.eval()
+        with unwrap_model_for_generation(self.model_wrapped, self.accelerator) as model:
+            prover = ModelProver(model, codec)
+            greedy, sampled = (evaluate(replace(prover, temperature=t), inputs, PartialState()) for t in (0.0, 1.0))
+        self.model.train()
+        metrics = {f"eval_{name}": greedy[name] for name in RATES if greedy[name] is not None}
+        metrics["eval_verifiability_sampled"] = sampled["verifiability"]
+        Trainer.log(self, metrics)  # TRL's `log` would mix in the training metrics
+        self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
+
+    def training_step(self, *args: Any, **kwargs: Any) -> torch.Tensor:
+        loss = super().training_step(*args, **kwargs)
+        self._require_finite([loss], "loss is")
+        return loss
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        self._require_finite([p for p in self.model.parameters() if p.requires_grad], "weights are")
+        # The trainer turns the cache off, and `generate` from a config saved that way is very slow.
+        self.model.config.use_cache = self.model.generation_config.use_cache = True
+        super().save_model(output_dir, _internal_call)
+
+    def create_model_card(self, *_: Any, **__: Any) -> None:
+        """TRL's card would advise a text-generation pipeline, which verifies nothing."""
+
+    def _save_rng_state(self, output_dir: str) -> None:
+        super()._save_rng_state(output_dir)
+        # The trainer's state, written next, marks the checkpoint as whole.
+        self.accelerator.wait_for_everyone()
+
+    def _require_finite(self, tensors: list[torch.Tensor], what: str) -> None:
+        faults = sum(int(not tensor.isfinite().all()) for tensor in tensors)
+        if self.accelerator.reduce(torch.tensor(faults, device=self.args.device)):
+            raise SelfProveError(
+                f"The {what} not finite after step {self.state.global_step}, so training stopped. Any checkpoint in "
+                f"{self.args.output_dir} is from before that. Lower the learning rate, and train into a new folder."
+            )
