@@ -38,7 +38,7 @@ def read_rows(path: str, columns: Sequence[str]) -> Iterator[FileRow]:
             head = list(islice(lines, _LOOKAHEAD))
             if not head:
                 raise SelfProveError(f"{name} is empty. It needs rows of {', '.join(columns)}.")
-            if any(text.lstrip().startswith("{") for _, text in head[:2]):
+            if any(re.match(r"\s*\[?\s*\{", text) for _, text in head[:2]):
                 yield from _json_rows(head, lines, name)
             else:
                 yield from _table_rows(head, lines, columns, name)

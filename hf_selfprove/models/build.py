@@ -29,6 +29,7 @@ def build_model(section: ModelSection, codec: Codec, tokenizer: PreTrainedTokeni
             | {"pad_token_id": tokenizer.pad_token_id, "eos_token_id": tokenizer.eos_token_id},
         )  # fmt: skip
         model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+        model(torch.tensor([[tokenizer.eos_token_id]]))  # some mismatched sizes only show in a forward pass
     except (ValueError, TypeError, ArithmeticError, RuntimeError, StrictDataclassError) as error:
         raise SelfProveError(f"model.config does not describe a {section.architecture} model: {error}") from None
     _initialise(model, section)

@@ -1,8 +1,6 @@
 """From a recipe to a trained model in a folder."""
 
-import ctypes
 import logging
-import platform
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -20,6 +18,7 @@ from hf_selfprove.training.base import ProverTrainer, Setup
 from hf_selfprove.training.callbacks import SaveOnInterrupt
 from hf_selfprove.training.folder import RunFolder
 from hf_selfprove.training.sft import TranscriptTrainer
+from hf_selfprove.training.speed import tuned_process
 
 logger = logging.getLogger(__name__)
 
@@ -40,8 +39,7 @@ def train(recipe: Recipe, output: Path) -> None:
             logger.info("Resuming from %s.", checkpoint)
         interrupt = SaveOnInterrupt(trainer.accelerator)
         trainer.add_callback(interrupt)
-        _keep_freed_memory()
-        with interrupt.listening():
+        with interrupt.listening(), tuned_process(len(trainer.setup.tokenizer)):
             trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
         if interrupt.stopped:
             logger.warning("Stopped and saved at step %d. Run the same command to go on.", trainer.state.global_step)
@@ -82,11 +80,3 @@ def _model(setup: Setup) -> PreTrainedModel:
     if not section.name_or_path:
         return build_model(section, setup.codec, setup.tokenizer)
     return load_model(locate(section.name_or_path, section.revision), torch.float32, trainable=True)
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the kernel, and faulting it in again slows a small model's step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        ctypes.CDLL(None).mallopt(trim_threshold, 512 << 20)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)

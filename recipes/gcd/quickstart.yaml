@@ -4,7 +4,7 @@ format:
   annotation: steps
 data:
   bound: 9999
-  distribution: {log-uniform: 0.4, uniform: 0.5, common-factor: 0.1}
+  distribution: {log-uniform: 0.35, uniform: 0.4, common-factor: 0.25}
   crop: 4
 model:
   config:

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from pydantic import Field
@@ -82,8 +83,8 @@ class Annotated(Plain):
 
     def values(self, x: Pair, claim: GcdClaim) -> list[int]:
         answer, *proof = super().values(x, claim)
-        rows = list(euclid(abs(x.a), abs(x.b)))
-        steps = [(s, r, r // divisor) for (r, s, _), (divisor, _, _) in zip(rows, rows[1:], strict=False) if divisor]
+        rows = euclid(abs(x.a), abs(x.b))
+        steps = [(s, r, r // divisor) for (r, s, _), (divisor, _, _) in pairwise(rows) if divisor]
         steps = steps or [(1, abs(x.a), 0)]  # b = 0: there is no division
         padded = (steps + steps[-1:] * self.cutoff)[: self.cutoff]
         return [answer, *(number for step in padded for number in step), *proof]

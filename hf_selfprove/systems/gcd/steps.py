@@ -27,7 +27,7 @@ _MODES = ("x", "y", "x*", "y*")  # the row to reduce, starred while the other is
 
 class Steps(DigitAnnotation):
     # A small base makes for a small multiplication table, which is learned much sooner.
-    base: int = Field(4, ge=2, le=10)
+    base: int = Field(4, ge=3, le=10)
 
     def vocabulary(self) -> Words:
         digits = self.digit_words()

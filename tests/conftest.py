@@ -1,0 +1,64 @@
+import os
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
+os.environ["OMP_NUM_THREADS"] = "1"  # the tests run two at a time
+
+import json
+import sys
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import settings
+from toy import Copy, Guess
+
+from hf_selfprove.cli.app import main
+from hf_selfprove.systems import SYSTEMS
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def records(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+    def refused(self, *phrases):
+        assert (self.status, self.out) == (2, "")
+        assert self.err.count("Error:") == 1 and "Traceback" not in self.err
+        for phrase in phrases:
+            assert phrase in self.err
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs `selfprove` in this process, which saves importing torch each time."""
+
+    def run(*args):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["selfprove", *map(str, args)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return Result(stop.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def toy_systems(monkeypatch):
+    for system in (Copy, Guess):
+        monkeypatch.setitem(SYSTEMS, system.name, system)
+
+
+@pytest.fixture(scope="session")
+def untrained(tmp_path_factory):
+    """A saved prover with random weights."""
+    from helpers import save_untrained
+
+    return save_untrained(tmp_path_factory.mktemp("untrained"), "gcd/quickstart", "data.bound=999")

@@ -1,0 +1,81 @@
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+
+from hf_selfprove.config.loading import load_recipe
+from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.models.build import build_model
+
+ROOT = Path(__file__).parents[1]
+CASES = ROOT / "tests" / "cases"
+SELFPROVE = [sys.executable, "-m", "hf_selfprove"]
+TINY = [
+    "model.config={hidden_size: 16, intermediate_size: 16, num_hidden_layers: 1, num_attention_heads: 2}",
+    "data.bound=60",
+    "data.validation_samples=4",
+    "trainer.max_steps=4",
+    "trainer.per_device_train_batch_size=4",
+    "trainer.warmup_steps=0",
+    "trainer.eval_steps=100",
+]
+
+
+def sets(*overrides):
+    return [word for override in overrides for word in ("--set", override)]
+
+
+def save_untrained(folder, recipe, *overrides):
+    recipe = load_recipe(recipe, overrides)
+    metadata = recipe.metadata()
+    tokenizer = metadata.new_tokenizer()
+    torch.manual_seed(0)
+    build_model(recipe.model, metadata.codec(tokenizer), tokenizer).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def codec_for(annotation, bound=9999, system="gcd", **options):
+    settings = {"system": {"name": system}, "format": {"annotation": annotation, "options": options}}
+    metadata = Recipe.model_validate(settings | {"data": {"bound": bound}}).metadata()
+    return metadata.codec(metadata.new_tokenizer())
+
+
+def toy_recipe(folder, system, **trainer):
+    path = folder / f"{system}.yaml"
+    trainer = {"max_steps": 120, "per_device_train_batch_size": 32, "learning_rate": 0.01} | trainer
+    model = {"config": {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}}
+    path.write_text(json.dumps({"system": system, "data": {"bound": 9999}, "model": model, "trainer": trainer}))
+    return path
+
+
+def weights(folder, name="model.safetensors"):
+    return load_file(Path(folder, name))
+
+
+def same_tensors(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[key], second[key]) for key in first)
+
+
+def history(folder, key):
+    entries = json.loads(Path(folder, "trainer_state.json").read_text())["log_history"]
+    return [entry[key] for entry in entries if key in entry]
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def signal_once(path, number, command):
+    """Run `command` until `path` exists, then send it a signal. Returns its status and its standard error."""
+    with subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True) as process:
+        deadline = time.monotonic() + 300
+        while not path.exists() and process.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.002)
+        process.send_signal(number)
+        err = process.communicate()[1]
+    return process.returncode, err

@@ -1,0 +1,94 @@
+import math
+from functools import cache
+
+import pytest
+from helpers import codec_for
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hf_selfprove.proofs import driver
+from hf_selfprove.proofs.messages import Reject
+from hf_selfprove.proofs.provers import HonestProver, RecordedProver
+from hf_selfprove.systems.gcd.lines import Lines
+from hf_selfprove.systems.gcd.system import Gcd, GcdClaim, Pair
+
+codec_for = cache(codec_for)
+FORMATS = [("steps", 3), ("steps", 4), ("steps", 10), ("plain", 210), ("paper", 210), ("paper", 3), ("answer-only", 10)]
+numbers = st.integers(-9999, 9999) | st.sampled_from([0, 1, 2, 4096, 4181, 6765, 2378, 5741, 9999])
+
+
+def honest(a, b):
+    return driver.run(Gcd(), HonestProver(Gcd()), [Pair(a=a, b=b)])[0]
+
+
+def text(annotation, a, b):
+    dialogue = honest(a, b)
+    blocks = [annotation.prompt(dialogue.input), *annotation.write(dialogue.input, dialogue.messages)]
+    return " | ".join(map(" ".join, blocks))
+
+
+@pytest.mark.parametrize(("name", "base"), FORMATS)
+@given(numbers, numbers)
+def test_honest_tokens_read_back_as_the_honest_claim(name, base, a, b):
+    codec, dialogue = codec_for(name, base=base), honest(a, b)
+    turn = [token for block in codec.transcript(dialogue) if block.by_prover for token in block.ids]
+    assert len(turn) <= codec.annotation.max_tokens + 1
+    claim = GcdClaim.parse(codec.read(dialogue, turn))
+    assert claim == (GcdClaim(answer=math.gcd(a, b)) if name == "answer-only" else dialogue.claim)
+
+
+@pytest.mark.parametrize("base", [3, 4, 5])
+def test_steps_fit_their_length_limit_on_every_small_pair(base):
+    steps = codec_for("steps", bound=60, base=base).annotation
+    for x in (Pair(a=a, b=b) for a in range(steps.largest + 1) for b in range(steps.largest + 1)):
+        claim = next(Gcd().prove(x))
+        words = [word for block in steps.write(x, [claim]) for word in block]
+        assert len(words) <= steps.max_tokens
+        assert GcdClaim.parse(steps.read(x, words, GcdClaim)) == claim
+
+
+@pytest.mark.parametrize(("name", "base"), FORMATS)
+@given(data=st.data())
+def test_arbitrary_tokens_give_a_verdict(name, base, data):
+    codec, dialogue = codec_for(name, base=base), honest(1200, 84)
+    turn = [token for block in codec.transcript(dialogue)[1:] for token in block.ids]
+    tokens = st.lists(st.integers(-1, 300), max_size=40)
+    cut = data.draw(st.integers(max(0, len(turn) - 30), len(turn)))
+    for ids in (data.draw(tokens), turn[:cut] + data.draw(tokens) + turn[cut + 1 :]):
+        (result,) = driver.run(Gcd(), RecordedProver([codec.read(dialogue, ids)]), [dialogue.input])
+        assert result.claim.answer == 12 if result.accepted else result.reason
+
+
+def test_the_papers_examples():
+    assert text(codec_for("plain").annotation, 240, 46) == "+ 1 30 <a> + 46 <b> | + 2 <y> - 9 <u> + 47 <v>"
+    assert text(codec_for("paper", cutoff=6).annotation, 46, 39) == (
+        "+ 46 <a> + 39 <b> | + 1 <y> + 1 <s0> + 46 <r0> + 1 <q0> + 0 <s1> + 39 <r1> + 5 <q1> + 1 <s2> + 7 <r2> "
+        "+ 1 <q2> - 5 <s3> + 4 <r3> + 1 <q3> + 6 <s4> + 3 <r4> + 3 <q4> + 6 <s5> + 3 <r5> + 3 <q5> - 11 <u> + 13 <v>"
+    )
+    assert text(codec_for("paper", cutoff=1).annotation, 46, 39).endswith("+ 1 <q0> - 11 <u> + 13 <v>")
+
+
+def test_wrong_working_does_not_spoil_a_right_proof():
+    words = ["+", "1", "<y>", "5", "5", "<q0>", "<r1>", "-", "11", "<u>", "+", "13", "<v>"]
+    read = codec_for("paper").annotation.read(Pair(a=46, b=39), words, GcdClaim)
+    assert read == {"answer": 1, "proof": {"u": -11, "v": 13}}
+
+
+def test_a_number_of_absurd_length_is_not_parsed():
+    with pytest.raises(Reject, match="well-formed"):
+        codec_for("answer-only").annotation.read(Pair(a=1, b=1), ["+", *["9"] * 10_000, "<y>"], GcdClaim)
+
+
+@given(numbers, numbers)
+def test_lines_read_back(a, b):
+    lines, dialogue = Lines(width=4), honest(a, b)
+    words = [word for block in lines.write(dialogue.input, dialogue.messages) for word in block]
+    assert len("\n".join(words)) <= lines.max_tokens
+    assert GcdClaim.parse(lines.read(dialogue.input, words, GcdClaim)) == dialogue.claim
+
+
+def test_the_documented_example_is_what_steps_writes():
+    from helpers import ROOT
+
+    page = " ".join((ROOT / "docs" / "annotations.md").read_text().split())
+    assert text(codec_for("steps", bound=63).annotation, 46, 10).replace(" | ", " ") in page

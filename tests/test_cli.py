@@ -1,0 +1,96 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from helpers import CASES, SELFPROVE
+
+
+def test_prove_from_arguments(cli):
+    result = cli("prove", 212, 159, 0, 5, -12, 18, 0, 0, 7, 0, "--json")
+    assert result.status == 0 and [record["answer"] for record in result.records] == [53, 5, 6, 0, 7]
+    assert cli("prove", 212, 159).out == "a=212 b=159  answer=53  verified  (u=1 v=-1)\n"
+
+
+def test_a_bad_row_is_rejected_alone_with_status_one(cli):
+    result = cli("prove", "--file", CASES / "inputs/bad_rows.csv", "--json")
+    assert result.status == 1 and [record["answer"] for record in result.records] == [53, None, None, None, 1]
+    assert [record["reason"][:7] for record in result.records[1:4]] == ["line 3:", "line 4:", "line 5:"]
+    result = cli("prove", 123456, 7, "x", 2, 4, 6)
+    assert result.status == 1
+    assert ["too large" in result.out, "not an integer: 'x'" in result.out, "answer=2" in result.out] == [True] * 3
+
+
+def test_an_unverified_answer_is_not_printed(cli, untrained):
+    result = cli("prove", "--model", untrained, 4, 6)
+    assert result.status == 1 and "NOT VERIFIED" in result.out and "answer=" not in result.out
+
+
+def test_verify_gives_the_expected_verdicts(cli):
+    expected = [json.loads(line)["expect"] for line in (CASES / "gcd_claims.jsonl").read_text().splitlines()]
+    result = cli("verify", "gcd", "--file", CASES / "gcd_claims.jsonl", "--json")
+    assert result.status == 1 and [record["verified"] for record in result.records] == expected
+
+
+def test_verify_reads_arguments_and_tables(cli, tmp_path):
+    assert (cli("verify", "gcd", 212, 159, 53, 1, -1).status, cli("verify", "gcd", 212, 159, -53, -1, 1).status) == (
+        0,
+        1,
+    )
+    (tmp_path / "claims.csv").write_text("v,u,answer,b,a\n-1,1,53,159,212\n")
+    assert cli("verify", "gcd", "--file", tmp_path / "claims.csv", "--json").records[0]["answer"] == 53
+
+
+def test_verify_reads_what_prove_prints_from_standard_input(cli):
+    proved = cli("prove", "--file", CASES / "inputs/bad_rows.csv", "--json")
+    command = [*SELFPROVE, "verify", "gcd", "--file", "-", "--json"]
+    checked = subprocess.run(command, input=proved.out, capture_output=True, text=True)
+    records = [json.loads(line) for line in checked.stdout.splitlines()]
+    assert checked.returncode == 1 and [r["verified"] for r in records] == [True, False, False, False, True]
+    assert records[0] == proved.records[0]
+
+
+@pytest.mark.parametrize("args", [["--help"], ["systems"], ["verify", "gcd", "212", "159", "53", "1", "-1"]])
+def test_light_commands_import_no_heavy_library(args):
+    run = subprocess.run([sys.executable, "-X", "importtime", *SELFPROVE[1:], *args], capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    assert run.returncode == 0 and "typer" in imported
+    assert not imported & {"torch", "transformers", "datasets", "numpy"}
+
+
+def test_the_built_in_model_needs_no_network(cli, monkeypatch):
+    monkeypatch.setattr("socket.socket.connect", lambda *args: pytest.fail("the network was used"))
+    assert cli("prove", 212, 159).status == 0
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        ("prove", "Give either"),
+        ("prove 1 2 --file x.csv", "Give either"),
+        ("prove 1 2 3", "a row takes 2: a b"),
+        ("prove 1 2 --modle x", "No such option: --modle"),
+        ("prove --file nowhere.csv", "no file nowhere.csv"),
+        ("prove --file .", "Cannot read"),
+        ("prove 1 2 --model builtin:gdc", "Did you mean 'builtin:gcd'"),
+        ("prove 1 2 --model ./nowhere", "no model folder"),
+        ("prove 1 2 --model runs/a/b", "no model folder"),
+        ("prove 1 2 --model .", "holds no model"),
+        ("prove 1 2 --system sat", "proves 'gcd'"),
+        ("verify gdc 1", "Did you mean 'gcd'"),
+        ("eval --split dev", "Unknown split"),
+        ("eval --distribution normal", "Unknown distribution"),
+        ("eval --bound 100000", "do not fit"),
+        ("eval --temperature nan", "temperature"),
+        ("eval --file x --samples 5", "leave out"),
+        ("train gcd/quickstrat", "Did you mean 'gcd/quickstart'"),
+    ],
+)
+def test_an_unusable_call(cli, tmp_path, monkeypatch, args, cause):
+    monkeypatch.chdir(tmp_path)
+    cli(*args.split()).refused(cause)
+
+
+def test_a_model_that_the_hub_does_not_have(cli, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    cli("prove", 1, 2, "--model", "runs/missing").refused("no model folder 'runs/missing'", "the Hub gave none")

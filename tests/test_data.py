@@ -1,0 +1,99 @@
+import json
+import math
+from collections import Counter
+from itertools import islice
+
+import pytest
+from datasets import Dataset, IterableDataset, load_dataset
+from helpers import snapshot
+from transformers import AutoTokenizer
+
+from hf_selfprove import SelfProveError, make_dataset, verify
+from hf_selfprove.config.loading import load_recipe
+from hf_selfprove.data.datasets import indexed_rows
+from hf_selfprove.data.rows import crop_rows, transcript_rows
+from hf_selfprove.data.splits import InputSource, split_of
+from hf_selfprove.systems.gcd.system import Gcd, Pair
+
+
+def split(a, b):
+    return split_of(Gcd(), Pair(a=a, b=b))
+
+
+def test_splits_are_ninety_five_five_and_never_change():
+    counts = Counter(split(a, b) for a in range(200) for b in range(a))
+    assert counts == {"train": 17925, "validation": 1007, "test": 968}
+
+
+def test_order_and_signs_do_not_move_a_pair_to_another_split():
+    assert all(split(a, b) == split(-b, a) == split(b, -a) for a in range(40) for b in range(40))
+
+
+def test_a_range_with_no_held_out_input_is_refused():
+    with pytest.raises(SelfProveError, match="No input up to 1 falls in"):
+        InputSource(Gcd(), {"uniform": 1}, 1, "test" if split(1, 1) == "train" else "train").take(1)
+
+
+def test_streamed_and_materialised_rows_agree():
+    stream, table = make_dataset("gcd", split="test", seed=3), make_dataset("gcd", split="test", samples=600, seed=3)
+    assert isinstance(stream, IterableDataset) and isinstance(table, Dataset)
+    assert list(islice(stream, 600)) == table.to_list()
+    assert table.to_list() != make_dataset("gcd", split="test", samples=600, seed=4).to_list()
+    assert all(split(**row["input"]) == "test" and verify("gcd", row)["verified"] for row in table)
+
+
+def test_a_row_is_a_function_of_its_index():
+    metadata = load_recipe("gcd/quickstart").metadata()
+    first, second = (indexed_rows(metadata, metadata.new_tokenizer(), "transcripts", "train", 0, 4) for _ in range(2))
+    in_order = [first[index] for index in range(1100)]
+    assert [second[index] for index in (1099, 3, 600)] == [in_order[index] for index in (1099, 3, 600)]
+
+
+def test_loss_falls_on_the_provers_tokens_only(toy_systems):
+    metadata = load_recipe("gcd/tl", ["system=guess", "format={}"]).metadata()
+    tokenizer = metadata.new_tokenizer()
+    (row,) = transcript_rows(metadata.codec(tokenizer), metadata.build_system().input_type(n=47), "key")
+    words = tokenizer.convert_ids_to_tokens(row["input_ids"])
+    trained = [word for word, label in zip(words, row["labels"], strict=True) if label != -100]
+    challenges = [words[index + 1] for index, word in enumerate(words) if word == "?"]
+    assert words[:3] == ["4", "7", "="] and len(challenges) == 3
+    assert trained == [word for digit in ["7", *challenges] for word in (digit, "<eos>")]
+
+
+@pytest.mark.parametrize("pair", [(0, 5), (4, 2), (6765, 4181), (9999, 1)])
+def test_crops_cover_the_transcript_and_never_train_without_context(pair):
+    metadata = load_recipe("gcd/quickstart").metadata()
+    codec, x = metadata.codec(metadata.new_tokenizer()), Pair(a=pair[0], b=pair[1])
+    whole = transcript_rows(codec, x, "key")[0]
+    covered = set()
+    for crop in crop_rows(codec, 4, x, "key"):
+        size = len(crop["input_ids"])
+        start = next(i for i in range(len(whole["labels"])) if whole["input_ids"][i : i + size] == crop["input_ids"])
+        covered |= {start + index for index, label in enumerate(crop["labels"]) if label != -100}
+        assert set(crop["labels"][: len(codec.prompt(x))]) == {-100}
+    assert covered == {index for index, label in enumerate(whole["labels"]) if label != -100}
+
+
+def test_the_data_command_writes_what_load_dataset_opens(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)
+    output = tmp_path / "data"
+    assert cli("data", "gcd/tl", "--output", output, "--samples", 200).status == 0
+    dataset = load_dataset(str(output), cache_dir=str(tmp_path / "cache"))
+    assert dataset.num_rows == {"train": 200, "validation": 10, "test": 10}
+    for name, rows in dataset.items():
+        assert all(split(**row["input"]) == name and row["answer"] == math.gcd(*row["input"].values()) for row in rows)
+    row = dataset["train"][0]
+    assert (
+        AutoTokenizer.from_pretrained(output / "tokenizer")
+        .decode(row["input_ids"])
+        .startswith("+ {a} <a>".format(**row["input"]))
+    )
+    assert json.loads((output / "selfprove.json").read_text())["format_version"] == 1
+    before = snapshot(output)
+    cli("data", "gcd/atl", "--output", output).refused("already holds something")
+    assert snapshot(output) == before
+
+
+def test_a_failed_dataset_leaves_nothing_behind(cli, tmp_path):
+    cli("data", "gcd/tl", "--output", tmp_path / "data", "--samples", 5, "--set", "data.bound=1").refused("Raise the")
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,188 @@
+import json
+import math
+import shutil
+
+import pytest
+import torch
+from datasets import Dataset
+from helpers import save_untrained
+from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
+
+import hf_selfprove
+from hf_selfprove import SelfProveError, SelfProvingPipeline
+from hf_selfprove.data.splits import InputSource
+from hf_selfprove.models.loading import locate
+from hf_selfprove.proving.decoding import decode
+from hf_selfprove.systems.gcd import system as gcd
+from hf_selfprove.systems.gcd.steps import Steps
+
+ROWS = [x.model_dump() for x in InputSource(gcd.Gcd(), {"log-uniform": 1}, 999, "validation").take(100)]
+HOT = 2.0  # a temperature at which the built-in model fails on some rows
+
+
+@pytest.fixture(scope="module")
+def prover():
+    return hf_selfprove.load("builtin:gcd")
+
+
+def test_the_record(prover):
+    assert prover({"a": 212, "b": 159}) == {
+        "input": {"a": 212, "b": 159},
+        "verified": True,
+        "answer": 53,
+        "proof": {"u": 1, "v": -1},
+        "claimed": 53,
+        "reason": None,
+        "attempts": 1,
+        "soundness_error": 0.0,
+    }
+
+
+def test_the_model_does_the_work(prover, monkeypatch):
+    expected = [math.gcd(*row.values()) for row in ROWS]
+    for owner, name in [(gcd.Gcd, "solve"), (gcd.Gcd, "prove"), (gcd, "euclid"), (Steps, "write"), (math, "gcd")]:
+        monkeypatch.setattr(owner, name, None)
+    assert [record["answer"] for record in prover(ROWS)] == expected
+
+
+@pytest.mark.parametrize("recipe", ["gcd/quickstart", "gcd/tl", "gcd/atl"])
+def test_random_weights_score_nothing(recipe, tmp_path):
+    prover = hf_selfprove.load(save_untrained(tmp_path, recipe, "data.bound=999"))
+    records = prover(ROWS, attempts=2, seed=0)
+    assert all(not record["verified"] and record["answer"] is None and record["reason"] for record in records)
+
+
+@pytest.mark.parametrize("temperature", [0, HOT])
+def test_batched_and_single_inference_agree(prover, temperature):
+    options = {"temperature": temperature, "seed": 1}
+    assert prover(ROWS[:8], **options) == prover(ROWS[:8], batch_size=1, **options)
+
+
+@pytest.mark.parametrize("architecture", ["qwen3", "llama", "gpt2", "gpt_neox"])
+def test_decoding_equals_stock_generate_on_uneven_prompts(architecture, tmp_path):
+    overrides = [f"model.architecture={architecture}", "model.config={initializer_range: 0.3}"]
+    prover = hf_selfprove.load(save_untrained(tmp_path, "gcd/tl", "data.bound=99999", *overrides))
+    contexts = [prover.codec.prompt(gcd.Pair(a=a, b=7)) for a in (1, 300, 99999)]
+    end = prover.codec.encoding.end
+    ours = decode(prover.model, contexts, [0] * 3, end=end, max_tokens=12, temperature=0)
+    for context, ids in zip(contexts, ours, strict=True):
+        assert prover.model.generate(torch.tensor([context]), max_new_tokens=12)[0].tolist() == context + ids
+
+
+def test_sampling_follows_the_models_distribution(prover):
+    context = prover.codec.prompt(gcd.Pair(a=46, b=39))
+    expected = (prover.model(torch.tensor([context])).logits[0, -1] / 6).softmax(-1)
+    drawn = decode(prover.model, [context] * 2000, range(2000), end=1, max_tokens=1, temperature=6)
+    observed = torch.tensor(drawn).flatten().bincount(minlength=len(expected)) / 2000
+    assert expected.max() < 0.9 and (observed - expected).abs().max() < 0.03
+
+
+def test_finished_rows_leave_the_batch(prover):
+    sizes = []
+    with prover.model.register_forward_hook(lambda model, args, output: sizes.append(len(output.logits))):
+        prover([{"a": 4, "b": 2}, {"a": 6765, "b": 4181}, {"a": 9, "b": 3}])
+    assert sizes[0] == 3 and sizes.count(1) > 0.7 * len(sizes)
+
+
+def test_attempts_go_to_the_rejected_rows_only(prover):
+    once = prover(ROWS[:40], temperature=HOT, seed=0)
+    again = prover(ROWS[:40], temperature=HOT, seed=0, attempts=3)
+    assert 0 < sum(r["verified"] for r in once) < sum(r["verified"] for r in again)
+    for first, last in zip(once, again, strict=True):
+        assert last == first if first["verified"] else last["attempts"] > 1
+        assert last["verified"] or (last["attempts"], last["answer"]) == (3, None)
+
+
+def test_a_retry_after_greedy_decoding_samples(untrained, monkeypatch):
+    temperatures = []
+
+    def spy(*args, temperature, **options):
+        temperatures.append(temperature)
+        return decode(*args, temperature=temperature, **options)
+
+    monkeypatch.setattr("hf_selfprove.proving.prover.decode", spy)
+    hf_selfprove.load(untrained)(ROWS[0], attempts=3)
+    assert temperatures == [0, 1, 1]
+
+
+def test_bad_rows_are_rejected_alone(prover):
+    rows = [{"a": 10**6, "b": 1}, {"a": 1.5, "b": 1}, {"a": 0, "b": 5}, "text", {"a": 12000, "b": -18}, {"a": 1}]
+    records = prover(rows)
+    assert [record["answer"] for record in records] == [None, None, 5, None, 6, None]
+    assert "up to 16383" in records[0]["reason"] and records[0]["attempts"] == 0
+
+
+def test_the_stock_pipeline_takes_rows_lists_datasets_and_streams(tmp_path):
+    prover = pipeline("self-proving", model=str(locate("builtin:gcd")), attempts=2)
+    assert isinstance(prover, SelfProvingPipeline)
+    expected = [prover(row) for row in ROWS[:3]]
+    assert all(record["verified"] for record in expected)
+    assert prover(ROWS[:3]) == prover(Dataset.from_list(ROWS[:3])) == list(prover(iter(ROWS[:3]))) == expected
+    assert prover([]) == []
+    prover.save_pretrained(tmp_path)
+    assert "custom_pipelines" not in (tmp_path / "config.json").read_text() and not list(tmp_path.glob("*.py"))
+    assert pipeline("self-proving", model=str(tmp_path))(ROWS[0]) == expected[0]
+
+
+def test_the_built_in_model_is_a_stock_one():
+    folder = locate("builtin:gcd")
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    prompt = tokenizer(" ".join(Steps(width=7).prompt(gcd.Pair(a=12, b=18))), return_tensors="pt")
+    assert tokenizer.decode(model.generate(**prompt, max_new_tokens=300)[0]).endswith("2 1 0 0 0 0 0 <eos>")
+    assert model.config.use_cache and model.num_parameters() < 1_000_000
+
+
+@pytest.mark.parametrize("options", [{"attempts": 0}, {"temperature": -1}, {"temperature": math.nan}, {"atempts": 2}])
+def test_bad_options(prover, options):
+    with pytest.raises(SelfProveError, match=r"attempts|temperature"):
+        prover(ROWS[0], **options)
+
+
+@pytest.fixture
+def copy(untrained, tmp_path):
+    return shutil.copytree(untrained, tmp_path / "model")
+
+
+def edit(path, change):
+    data = json.loads(path.read_text())
+    change(data)
+    path.write_text(json.dumps(data))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda config: config.pop("hf_selfprove"), "not a self-proving model"),
+        (lambda config: config["hf_selfprove"].update(format_version=2), "Upgrade"),
+        (lambda config: config["hf_selfprove"].update(system="os.system"), "Unknown proof system"),
+        (lambda config: config["hf_selfprove"].update(parameters={"lenient": True}), "Unknown key"),
+        (lambda config: config["hf_selfprove"]["options"].update(width=10**9), "width"),
+    ],
+)
+def test_bad_metadata_is_refused(copy, change, cause):
+    edit(copy / "tokenizer_config.json", change)
+    with pytest.raises(SelfProveError, match=cause):
+        hf_selfprove.load(copy)
+
+
+def test_weights_must_be_whole_safetensors(copy):
+    (copy / "model.safetensors").write_bytes((copy / "model.safetensors").read_bytes()[:5000])
+    with pytest.raises(SelfProveError, match="Cannot load"):
+        hf_selfprove.load(copy)
+    (copy / "model.safetensors").rename(copy / "pytorch_model.bin")
+    with pytest.raises(SelfProveError, match="Pickled ones are never opened"):
+        hf_selfprove.load(copy)
+
+
+def test_the_attention_implementation_is_not_taken_from_the_file(copy):
+    edit(copy / "config.json", lambda config: config.update(attn_implementation="eager"))
+    assert hf_selfprove.load(copy).model.config._attn_implementation == "sdpa"
+
+
+def test_the_caller_can_pin_the_system_and_the_soundness_error(untrained, toy_systems, tmp_path):
+    with pytest.raises(SelfProveError, match="proves 'gcd'"):
+        hf_selfprove.load(untrained, system="copy")
+    weak = save_untrained(tmp_path, "gcd/tl", "format={}", "system={name: guess, parameters: {challenges: 1}}")
+    with pytest.raises(SelfProveError, match="above the limit"):
+        hf_selfprove.load(weak)
+    assert hf_selfprove.load(weak, max_soundness_error=0.5)({"n": 3}, attempts=2)["soundness_error"] == 0.2

@@ -1,0 +1,200 @@
+import json
+import shutil
+import signal
+
+import pytest
+import torch
+from filelock import FileLock
+from helpers import SELFPROVE, TINY, history, same_tensors, sets, signal_once, snapshot, toy_recipe, weights
+from transformers import TrainingArguments
+
+import hf_selfprove
+from hf_selfprove.config.loading import load_recipe, recipe_names
+from hf_selfprove.data.splits import split_of
+from hf_selfprove.models import hardware
+from hf_selfprove.systems.gcd.system import Gcd, Pair
+from hf_selfprove.training.arguments import check_keys
+from hf_selfprove.training.muon import MuonAdamW
+from hf_selfprove.training.run import METHODS, build_trainer
+from hf_selfprove.training.sft import TranscriptTrainer
+
+
+@pytest.fixture
+def train(cli, tmp_path):
+    def run(*overrides, recipe="gcd/quickstart", output="run"):
+        return cli("train", recipe, "--output", tmp_path / output, *sets(*TINY, *overrides))
+
+    return run
+
+
+@pytest.mark.parametrize("name", recipe_names())
+def test_every_recipe_loads(name):
+    recipe = load_recipe(name)
+    check_keys(METHODS[recipe.method.name].config_type, recipe.trainer)
+    assert recipe.metadata().system == "gcd"
+
+
+@pytest.mark.parametrize("recipe", ["gcd/quickstart", "gcd/answer_only", "gcd/tl", "gcd/atl"])
+def test_each_format_trains_into_a_model_that_loads(train, tmp_path, recipe):
+    result = train(recipe=recipe)
+    assert (result.status, result.out) == (0, "") and "validation verifiability" in result.err
+    prover = hf_selfprove.load(tmp_path / "run")
+    assert prover.metadata.annotation == load_recipe(recipe).format.annotation and prover.metadata.bound == 60
+    assert prover.model.config.use_cache and prover({"a": 4, "b": 6})["attempts"] == 1
+
+
+def test_a_tiny_model_learns_to_prove_gcds(cli, tmp_path):
+    overrides = sets("data.bound=63", "trainer.max_steps=500", "trainer.eval_on_start=true", "trainer.eval_steps=500")
+    assert cli("train", "gcd/quickstart", "--output", tmp_path, *overrides).status == 0
+    before, after = history(tmp_path, "eval_verifiability")
+    assert before == 0 and after > 0.3
+
+
+def test_a_model_learns_a_protocol_of_several_rounds(cli, tmp_path, toy_systems):
+    assert cli("train", toy_recipe(tmp_path, "guess", max_steps=300), "--output", tmp_path / "run").status == 0
+    (result,) = cli("eval", "--model", tmp_path / "run", "--samples", 100, "--json").records
+    assert result["verifiability"] > 0.9 and (result["rounds"], result["soundness_error"]) == (4, 0.001)
+
+
+def test_no_held_out_input_reaches_training(tmp_path):
+    recipe = load_recipe("gcd/quickstart", [*TINY, "trainer.max_steps=500", "data.validation_samples=100"])
+    trainer = build_trainer(recipe, tmp_path, hardware.processes())
+    trained, validated = (
+        {Pair(**row["input"]) for row in rows} for rows in (trainer.train_dataset, trainer.eval_dataset)
+    )
+    assert len(trained) > 300 and {split_of(Gcd(), x) for x in trained} == {"train"}
+    assert {split_of(Gcd(), x) for x in validated} == {"validation"}
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_resumed_run_equals_an_uninterrupted_one(train, tmp_path, number):
+    overrides = ["trainer.max_steps=150", "trainer.save_steps=10", "trainer.gradient_accumulation_steps=2"]
+    whole, cut = tmp_path / "whole", tmp_path / "cut"
+    assert train(*overrides, output="whole").status == 0
+    command = [*SELFPROVE, "train", "gcd/quickstart", "--output", cut, *sets(*TINY, *overrides)]
+    status, err = signal_once(cut / "checkpoint-30", number, command)  # the folder appears as its write begins
+    assert not (cut / "model.safetensors").exists() and "Traceback" not in err
+    if number == signal.SIGINT:
+        assert status == 130 and "Run the same command to go on" in err
+    torn = shutil.copytree(whole / "checkpoint-140", cut / "checkpoint-140")
+    (torn / "trainer_state.json").write_text('{"global_step": 1')
+    result = train(*overrides, output="cut")
+    assert "Resuming from" in result.err and "checkpoint-140" not in result.err
+    assert same_tensors(weights(whole), weights(cut))
+    first, second = (torch.load(run / "checkpoint-150/optimizer.pt")["state"] for run in (whole, cut))
+    assert first.keys() == second.keys() and all(same_tensors(first[key], second[key]) for key in first)
+
+
+def test_nothing_is_overwritten(train, tmp_path):
+    assert train().status == 0
+    before = snapshot(tmp_path)
+    assert "already holds this recipe's finished model" in train().err
+    train("trainer.learning_rate=1e-3").refused("another recipe", "trainer.learning_rate was 0.01 and is now 0.001")
+    train(output=".").refused("already holds something else")
+    train(output="run/config.json").refused("already holds something else")
+    assert snapshot(tmp_path) == before
+
+
+def test_two_runs_cannot_share_a_folder(train, tmp_path):
+    with FileLock(tmp_path / "run" / ".lock"):
+        train().refused("Another run is writing")
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(train, tmp_path, monkeypatch):
+    stock = TranscriptTrainer.compute_loss
+
+    def diverging(self, *args, **kwargs):
+        return stock(self, *args, **kwargs) * (torch.nan if self.state.global_step == 3 else 1)
+
+    monkeypatch.setattr(TranscriptTrainer, "compute_loss", diverging)
+    train("trainer.save_steps=1").refused("not finite after step 3")
+    assert all(tensor.isfinite().all() for tensor in weights(tmp_path / "run/checkpoint-3").values())
+    assert not (tmp_path / "run/checkpoint-4").exists() and not (tmp_path / "run/model.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        ("trainer.max_step=5", "Did you mean 'trainer.max_steps'"),
+        ("data.bond=5", "Did you mean 'data.bound'"),
+        ("modle.config={}", "Did you mean 'model'"),
+        ("model.config.hiden_size=8", "Did you mean 'model.config.hidden_size'"),
+        ("model.config.num_attention_heads=0", "model.config does not describe"),
+        ("model.config.num_key_value_heads=3", "model.config does not describe"),
+        ("model.config.hidden_size=wide", "model.config does not describe"),
+        ("format.options.bass=3", "Did you mean 'format.options.base'"),
+        ("format.options.width=2", "do not fit"),
+        ("format.annotation=step", "Did you mean 'steps'"),
+        ("format.annotation=lines", "free text"),
+        ("format.annotation=plain", "cannot be learned from crops"),
+        ("format.encoding=chat", "Set model.name_or_path"),
+        ("data.distribution=normal", "Unknown distribution"),
+        ("system=lcm", "Unknown proof system"),
+        ("trainer.max_length=30", "would cut the proof"),
+        ("trainer.max_steps=many", "valid integer"),
+        ("trainer.max_steps=-1", "must set trainer.max_steps"),
+        ("trainer.lr_scheduler_type=bumpy", "bumpy"),
+        ("trainer.output_dir=x", "Use --output"),
+        ("trainer.max_steps", "Write KEY=VALUE"),
+        ("data.bound.x=1", "is a value and not a section"),
+        ("model.name_or_path=./nowhere", "no model folder"),
+    ],
+)
+def test_a_bad_recipe_is_refused_before_anything_is_written(train, tmp_path, override, cause):
+    train(override).refused(cause)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"system: gcd\n\tdata: 1", "not valid YAML at line 2"),
+        (b"system: gcd\ndata: {}\ndata: {}", "given twice"),
+        (b"- gcd", "not a recipe"),
+        (b"trainer: {max_steps: 1}", "names no system"),
+        ("system: gcd".encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_a_bad_recipe_file(cli, tmp_path, content, cause):
+    (tmp_path / "recipe.yaml").write_bytes(content)
+    cli("train", tmp_path / "recipe.yaml", "--output", tmp_path / "run").refused(cause)
+
+
+def test_a_start_model_lends_its_format_and_only_the_range_may_widen(cli, untrained, tmp_path):
+    recipe = tmp_path / "more.yaml"
+    recipe.write_text(json.dumps({"model": {"name_or_path": str(untrained)}, "trainer": {"max_steps": 1}}))
+    command = ["train", recipe, "--output", tmp_path / "run", *sets("data.validation_samples=2")]
+    cli(*command, *sets("format.annotation=plain")).refused("the start model has 'steps'")
+    cli(*command, *sets("data.bound=99")).refused("the start model has 999")
+    cli(*command, *sets("data.bound=5000")).refused("holds numbers up to 1023")
+    assert cli(*command, *sets("data.bound=1020")).status == 0
+    start, trained = (hf_selfprove.load(folder).metadata for folder in (untrained, tmp_path / "run"))
+    assert trained == start.model_copy(update={"bound": 1020})
+
+
+@pytest.mark.parametrize(("supported", "width", "bf16"), [(False, 256, False), (True, 16, False), (True, 256, True)])
+def test_bf16_is_used_only_where_it_pays(train, tmp_path, monkeypatch, supported, width, bf16):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: supported)
+    monkeypatch.setattr(hardware, "default_device", lambda: torch.device("cpu"))
+    result = train(f"model.config.hidden_size={width}", "trainer.max_steps=1", "trainer.use_cpu=true")
+    assert result.status == 0 and f"in {'bf16' if bf16 else 'fp32'}." in result.err
+    assert {tensor.dtype for tensor in weights(tmp_path / "run").values()} == {torch.float32}
+
+
+def test_training_needs_no_compiler(train, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    result = train("trainer.torch_compile=true")
+    assert result.status == 0 and "not compiled" in result.err
+
+
+def test_muon_takes_an_orthogonal_step_on_hidden_matrices_only(untrained, tmp_path):
+    model = hf_selfprove.load(untrained).model
+    before = {name: weight.detach().clone() for name, weight in model.named_parameters()}
+    optimizer = MuonAdamW(model, 0.1, TrainingArguments(tmp_path, learning_rate=0.001))
+    for weight in model.parameters():
+        weight.grad = torch.randn_like(weight) * 100
+    optimizer.step()
+    steps = {name: weight.detach() - before[name] for name, weight in model.named_parameters()}
+    singular = torch.linalg.svdvals(steps["model.layers.0.mlp.down_proj.weight"]) / 0.1
+    assert singular.min() > 0.6 and singular.max() < 1.25
+    assert steps["lm_head.weight"].abs().max() == pytest.approx(0.001, rel=0.01)

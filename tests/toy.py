@@ -1,0 +1,87 @@
+"""Two systems that a model learns in seconds. The second has rounds and coins."""
+
+from typing import ClassVar
+
+from hf_selfprove.proofs.annotation import Annotation
+from hf_selfprove.proofs.integers import Integer
+from hf_selfprove.proofs.messages import Challenge, Claim, Message, Reject
+from hf_selfprove.proofs.system import ProofSystem
+
+
+class Number(Message):
+    n: Integer
+
+
+class Digit(Claim):
+    answer: Integer
+
+
+class Digits(Annotation):
+    max_tokens: ClassVar[int] = 2
+
+    def vocabulary(self):
+        return [*"0123456789=?"]
+
+    def prompt(self, x):
+        return [*str(x.n), "="]
+
+    def challenge(self, message):
+        return ["?", str(message.n)]
+
+    def write(self, x, messages):
+        return [[str(messages[-1].answer)]]
+
+    def read(self, x, words, expects):
+        return {"answer": "".join(words)}
+
+
+class Copy(ProofSystem):
+    """The answer is the input's last digit."""
+
+    name = "copy"
+    guarantee = "An accepted answer is the last digit of n."
+    input_type = Number
+    claim_type = Digit
+    samplers: ClassVar = {"uniform": lambda rng, bound: Number(n=rng.randint(0, bound))}
+
+    def verify(self, x, claim, coins):
+        if claim.answer != x.n % 10:
+            raise Reject("wrong digit")
+
+    def solve(self, x):
+        return x.n % 10
+
+    def prove(self, x):
+        yield Digit(answer=x.n % 10)
+
+    def annotations(self):
+        return {"digits": Digits}
+
+
+class Guess(Copy):
+    """Asks for random digits back. A wrong claim escapes whenever every coin is 0."""
+
+    name = "guess"
+    challenges: int = 3
+
+    @property
+    def rounds(self):
+        return self.challenges + 1
+
+    @property
+    def soundness_error(self):
+        return 1 / 10**self.challenges
+
+    def verify(self, x, claim, coins):
+        for _ in range(self.challenges):
+            coin = coins.randrange(10)
+            reply = yield Challenge(Number(n=coin), Digit)
+            if reply.answer != coin:
+                raise Reject("wrong echo")
+            if coin and claim.answer != x.n % 10:
+                raise Reject("wrong digit")
+
+    def prove(self, x):
+        challenge = yield Digit(answer=x.n % 10)
+        while True:
+            challenge = yield Digit(answer=challenge.n)
