@@ -14,14 +14,16 @@ if TYPE_CHECKING:
     from hf_selfprove.data.claims import verify
     from hf_selfprove.data.datasets import make_dataset
     from hf_selfprove.proving.pipeline import SelfProvingPipeline, load
+    from hf_selfprove.training.rewards import verifier_reward
 
-__all__ = ["SelfProveError", "SelfProvingPipeline", "load", "make_dataset", "verify"]
+__all__ = ["SelfProveError", "SelfProvingPipeline", "load", "make_dataset", "verifier_reward", "verify"]
 
 # Imported on first use, so that verifying never waits for torch.
 _HOMES = {
     "SelfProvingPipeline": "proving.pipeline",
     "load": "proving.pipeline",
     "make_dataset": "data.datasets",
+    "verifier_reward": "training.rewards",
     "verify": "data.claims",
 }
 

@@ -62,3 +62,18 @@ def untrained(tmp_path_factory):
     from helpers import save_untrained
 
     return save_untrained(tmp_path_factory.mktemp("untrained"), "gcd/quickstart", "data.bound=999")
+
+
+@pytest.fixture(scope="session")
+def learner(tmp_path_factory):
+    """A prover of the `copy` system that knows its format, and is right now and then."""
+    from helpers import toy_recipe
+
+    from hf_selfprove.config.loading import load_recipe
+    from hf_selfprove.training.run import train
+
+    folder = tmp_path_factory.mktemp("learner")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(SYSTEMS, Copy.name, Copy)
+        train(load_recipe(str(toy_recipe(folder, "copy", max_steps=30))), folder / "model")
+    return folder / "model"

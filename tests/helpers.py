@@ -14,6 +14,8 @@ from hf_selfprove.models.build import build_model
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
 SELFPROVE = [sys.executable, "-m", "hf_selfprove"]
+# The command line with the toy systems registered, for tests that need another process.
+WITH_TOYS = str(ROOT / "tests" / "toy.py")
 TINY = [
     "model.config={hidden_size: 16, intermediate_size: 16, num_hidden_layers: 1, num_attention_heads: 2}",
     "data.bound=60",
@@ -50,6 +52,20 @@ def toy_recipe(folder, system, **trainer):
     trainer = {"max_steps": 120, "per_device_train_batch_size": 32, "learning_rate": 0.01} | trainer
     model = {"config": {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}}
     path.write_text(json.dumps({"system": system, "data": {"bound": 9999}, "model": model, "trainer": trainer}))
+    return path
+
+
+def rl_recipe(folder, method, start, *, lora=None, batch=32, **trainer):
+    path = folder / f"{method}.yaml"
+    trainer = {"max_steps": 2, "per_device_train_batch_size": 16, "learning_rate": 0.003, "logging_steps": 1} | trainer
+    sections = {
+        "data": {"validation_samples": 100},
+        "model": {"name_or_path": str(start)},
+        "lora": lora,
+        "method": {"name": method, "global_batch_size": batch},
+        "trainer": {"eval_steps": 1000} | trainer,
+    }
+    path.write_text(json.dumps(sections))
     return path
 
 

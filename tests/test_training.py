@@ -30,8 +30,10 @@ def train(cli, tmp_path):
 @pytest.mark.parametrize("name", recipe_names())
 def test_every_recipe_loads(name):
     recipe = load_recipe(name)
-    check_keys(METHODS[recipe.method.name].config_type, recipe.trainer)
-    assert recipe.metadata().system == "gcd"
+    for stage in getattr(recipe, "stages", [recipe]):
+        check_keys(METHODS[stage.method.name].config_type, stage.trainer)
+        start = None if stage.method.name == "sft" else load_recipe("gcd/quickstart").metadata()
+        assert stage.metadata(start).system == "gcd"
 
 
 @pytest.mark.parametrize("recipe", ["gcd/quickstart", "gcd/answer_only", "gcd/tl", "gcd/atl"])

@@ -85,3 +85,11 @@ class Guess(Copy):
         challenge = yield Digit(answer=x.n % 10)
         while True:
             challenge = yield Digit(answer=challenge.n)
+
+
+if __name__ == "__main__":
+    from hf_selfprove.cli.app import main
+    from hf_selfprove.systems import SYSTEMS
+
+    SYSTEMS.update({system.name: system for system in (Copy, Guess)})
+    main()

@@ -86,10 +86,11 @@ def data(
 
     loaded = load_recipe(recipe, overrides or ())
     _quiet_libraries()
+    from hf_selfprove.config.recipe import Chain
     from hf_selfprove.data.datasets import save_dataset
     from hf_selfprove.models.start import resolve_start
 
-    start = resolve_start(loaded)
+    start = resolve_start(loaded.stages[0] if isinstance(loaded, Chain) else loaded)
     save_dataset(start.metadata, start.tokenizer, output, samples, seed)
     typer.echo(f"Saved the dataset to {output}.", err=True)
 

@@ -1,19 +1,29 @@
 """Finding a recipe's file, reading it, and applying `--set`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import Field
 
-from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.config.recipe import Chain, Recipe, Section
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.settings import validated
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the recipes inside the package; a checkout has them beside it.
 RECIPES = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "recipes"
+
+
+class _Stage(Section):
+    recipe: str
+    set: dict[str, Any] = Field(default_factory=dict)
+
+
+class _ChainFile(Section):
+    stages: list[_Stage] = Field(min_length=1)
 
 
 class _Loader(yaml.SafeLoader):
@@ -35,9 +45,22 @@ def recipe_names() -> list[str]:
     return sorted(path.with_suffix("").as_posix() for path in paths if path.parts[0] != "accelerate")
 
 
-def load_recipe(source: str, overrides: Iterable[str] = ()) -> Recipe:
-    """`source` is a file or a shipped recipe's name. Each override reads `dotted.key=value`."""
+def load_recipe(source: str, overrides: Sequence[str] = ()) -> Recipe | Chain:
+    """`source` is a file or a shipped recipe's name. An override, `dotted.key=value`, reaches every stage."""
     data = _read(source)
+    if "stages" not in data:
+        return _overridden(data, overrides)
+    stages = []
+    for stage in validated(_ChainFile, data).stages:
+        beside = Path(source).parent / stage.recipe
+        data = _read(str(beside) if beside.is_file() else stage.recipe)
+        for key, value in stage.set.items():
+            _assign(data, key, value)
+        stages.append(_overridden(_expanded(data), overrides))
+    return Chain(stages=stages)
+
+
+def _overridden(data: dict[str, Any], overrides: Sequence[str]) -> Recipe:
     for override in overrides:
         key, equals, value = override.partition("=")
         if not equals:

@@ -1,12 +1,16 @@
 """The recipe schema. docs/recipes.md describes each key."""
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt
 
 from hf_selfprove.config.metadata import Bound, EncodingName, Metadata, build_annotation
 from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.settings import validated
 from hf_selfprove.systems import get_system
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 DEFAULT_BOUND = 9999
 Distribution = Annotated[
@@ -42,6 +46,7 @@ class DataSection(Section):
 class ModelSection(Section):
     name_or_path: str | None = None
     revision: str | None = None
+    load_in_4bit: bool = False
     architecture: Literal["qwen3", "llama", "gpt2", "gpt_neox"] = "qwen3"
     config: dict[str, Any] = {}
     embedding_std: PositiveFloat | None = None
@@ -49,7 +54,8 @@ class ModelSection(Section):
 
 
 class MethodSection(Section):
-    name: Literal["sft"] = "sft"
+    name: Literal["sft", "rlvf", "grpo", "ppo"] = "sft"
+    global_batch_size: PositiveInt | None = None
     muon_learning_rate: PositiveFloat | None = None
 
 
@@ -58,6 +64,7 @@ class Recipe(Section):
     format: FormatSection = FormatSection()
     data: DataSection = DataSection()
     model: ModelSection = ModelSection()
+    lora: dict[str, Any] | None = None
     method: MethodSection = MethodSection()
     trainer: dict[str, Any] = {}
 
@@ -110,3 +117,15 @@ class Recipe(Section):
                     f"The recipe sets {key} to {wanted!r}, but the start model has {actual!r}. "
                     "Leave the key out to inherit it, or start from another model."
                 )
+
+
+class Chain(Section):
+    """Recipes that run in turn, each from the model of the one before."""
+
+    stages: list[Recipe] = Field(min_length=1)
+
+
+def metadata_for(system: str, tokenizer: "PreTrainedTokenizerBase | None", **data: Any) -> Metadata:
+    """For users' own scripts: the format of a prover's tokenizer, or without one the system's default."""
+    recipe = validated(Recipe, {"system": {"name": system}, "data": data})
+    return recipe.metadata(None if tokenizer is None else Metadata.of(tokenizer))

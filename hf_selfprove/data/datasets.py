@@ -15,11 +15,10 @@ from datasets import Dataset, IterableDataset
 from tqdm.auto import tqdm
 
 from hf_selfprove.config.metadata import Metadata
-from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.config.recipe import metadata_for
 from hf_selfprove.data.rows import IndexedRows, Row, crop_rows, prompt_rows, transcript_rows
 from hf_selfprove.data.splits import SPLITS, InputSource
 from hf_selfprove.errors import SelfProveError, unknown
-from hf_selfprove.settings import validated
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -46,8 +45,7 @@ def make_dataset(
     >>> make_dataset("gcd", samples=2).column_names
     ['input', 'answer', 'proof', 'input_ids', 'labels']
     """
-    settings = {"system": {"name": system}, "data": {"bound": bound, "distribution": distribution, "samples": samples}}
-    metadata = validated(Recipe, settings).metadata(Metadata.of(tokenizer) if tokenizer is not None else None)
+    metadata = metadata_for(system, tokenizer, bound=bound, distribution=distribution, samples=samples)
     rows = indexed_rows(metadata, metadata.new_tokenizer() if tokenizer is None else tokenizer, kind, split, seed)
     if samples is None:
         return IterableDataset.from_generator(_endless, gen_kwargs={"rows": rows})
@@ -116,4 +114,4 @@ def _endless(rows: IndexedRows) -> Iterator[Row]:
 
 def _columns(rows: IndexedRows, batch: Mapping[str, list[int]]) -> dict[str, list[Any]]:
     made = [rows[index] for index in batch["index"]]
-    return {name: [row[name] for row in made] for name in made[0]}
+    return {**batch, **{name: [row[name] for row in made] for name in made[0]}}

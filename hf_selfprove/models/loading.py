@@ -48,6 +48,11 @@ def locate(name: str, revision: str | None = None, *, weights: bool = True) -> P
         raise SelfProveError(f"{missing}, and the Hub gave none ({_first_line(error)}). {advice}") from None
 
 
+def portable_name(name: str, folder: Path) -> str:
+    """How stock loaders can find the model again from anywhere: its Hub id, or else its absolute path."""
+    return str(folder.resolve()) if name.startswith(_BUILTIN) or Path(name).expanduser().is_dir() else name
+
+
 def load_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
     if not (folder / "tokenizer_config.json").is_file():
         raise SelfProveError(
@@ -64,7 +69,7 @@ def is_adapter(folder: Path) -> bool:
 
 def load_config(folder: Path) -> PreTrainedConfig:
     with _readable(folder):
-        source = _base(folder, weights=False) if is_adapter(folder) else folder
+        source = _base(folder, weights=False)[1] if is_adapter(folder) else folder
         return AutoConfig.from_pretrained(source, trust_remote_code=False)
 
 
@@ -76,7 +81,9 @@ def load_model(folder: Path, dtype: torch.dtype | str, *, trainable: bool = Fals
         if is_adapter(folder):
             from peft import PeftModel
 
-            base = load_model(_base(folder, weights=True), dtype, **options)
+            name, base_folder = _base(folder, weights=True)
+            base = load_model(base_folder, dtype, **options)
+            base.name_or_path = base.config.name_or_path = name
             return PeftModel.from_pretrained(base, folder, is_trainable=trainable)
         # None overrides the config's own attn_implementation, which could name kernel code on the Hub.
         return AutoModelForCausalLM.from_pretrained(
@@ -84,12 +91,12 @@ def load_model(folder: Path, dtype: torch.dtype | str, *, trainable: bool = Fals
         )
 
 
-def _base(adapter: Path, weights: bool) -> Path:
+def _base(adapter: Path, weights: bool) -> tuple[str, Path]:
     config = json.loads((adapter / "adapter_config.json").read_text(encoding="utf-8"))
     base = locate(config["base_model_name_or_path"], config.get("revision"), weights=weights)
     if is_adapter(base):
         raise SelfProveError(f"The base of the adapter in {adapter} is itself an adapter. Merge that one first.")
-    return base
+    return config["base_model_name_or_path"], base
 
 
 @contextmanager

@@ -1,29 +1,103 @@
-"""What a recipe starts from, found without fetching any weights."""
+"""What a recipe starts from: found first without any weights, and then loaded."""
 
-from typing import NamedTuple
+import dataclasses
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from transformers import PreTrainedTokenizerBase
+import torch
+from transformers import BitsAndBytesConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.recipe import Recipe
-from hf_selfprove.models.build import SMALL
-from hf_selfprove.models.loading import load_config, load_tokenizer, locate
+from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.models.build import SMALL, build_model
+from hf_selfprove.models.hardware import has_fast_bf16, weight_dtype
+from hf_selfprove.models.loading import is_adapter, load_config, load_model, load_tokenizer, locate, portable_name
 
 
 class Start(NamedTuple):
     metadata: Metadata
     tokenizer: PreTrainedTokenizerBase
     hidden_size: int
+    has_adapter: bool
 
 
-def resolve_start(recipe: Recipe) -> Start:
-    if not recipe.model.name_or_path:
+def resolve_start(recipe: Recipe, previous: Start | None = None) -> Start:
+    """`previous` stands in for the output of an earlier stage that has not run yet."""
+    if previous:
+        start = previous._replace(metadata=recipe.metadata(previous.metadata))
+    elif recipe.model.name_or_path:
+        folder = locate(recipe.model.name_or_path, recipe.model.revision, weights=False)
+        tokenizer = load_tokenizer(folder)
+        metadata = recipe.metadata(Metadata.read(tokenizer.init_kwargs))
+        metadata.attach(tokenizer)
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        tokenizer.padding_side = "left"
+        start = Start(metadata, tokenizer, load_config(folder).get_text_config().hidden_size, is_adapter(folder))
+    else:
         metadata = recipe.metadata()
-        return Start(metadata, metadata.new_tokenizer(), (SMALL | recipe.model.config)["hidden_size"])
-    folder = locate(recipe.model.name_or_path, recipe.model.revision, weights=False)
-    tokenizer = load_tokenizer(folder)
-    metadata = recipe.metadata(Metadata.read(tokenizer.init_kwargs))
-    metadata.attach(tokenizer)
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    tokenizer.padding_side = "left"
-    return Start(metadata, tokenizer, load_config(folder).get_text_config().hidden_size)
+        start = Start(metadata, metadata.new_tokenizer(), (SMALL | recipe.model.config)["hidden_size"], False)
+    if recipe.lora is not None and start.has_adapter:
+        raise SelfProveError("The start model is an adapter, whose training goes on as it is. Set lora to null.")
+    if recipe.lora is not None and not recipe.model.name_or_path:
+        raise SelfProveError("LoRA adapts a trained model. Name one with model.name_or_path.")
+    start = start._replace(has_adapter=start.has_adapter or recipe.lora is not None)
+    if recipe.model.load_in_4bit and not start.has_adapter:
+        raise SelfProveError("Weights in 4 bits cannot be trained themselves. Add a lora section.")
+    return start
+
+
+def check_machine(recipe: Recipe, device: torch.device) -> None:
+    """Refuse what this machine cannot run, and a misspelt LoRA key, before anything is downloaded."""
+    needs = {
+        "trainer.use_cpu: false": (recipe.trainer.get("use_cpu") is False, None),
+        "trainer.use_vllm": (recipe.trainer.get("use_vllm"), "vllm"),
+        "model.load_in_4bit": (recipe.model.load_in_4bit, "bitsandbytes"),
+    }
+    for key, (wanted, package) in needs.items():
+        if wanted and device.type == "cpu":
+            raise SelfProveError(f"This recipe needs a GPU ({key}), and none was found. gcd/lora_sft runs on a CPU.")
+        if wanted and package and not find_spec(package):
+            raise SelfProveError(f"{key} needs the package {package}. Install it with `pip install {package}`.")
+    if recipe.lora is not None:
+        _lora_config(recipe)
+
+
+def load_start(recipe: Recipe, start: Start, device: torch.device) -> PreTrainedModel:
+    section = recipe.model
+    if not section.name_or_path:
+        return build_model(section, start.metadata.codec(start.tokenizer), start.tokenizer)
+    options: dict[str, Any] = {}
+    if section.load_in_4bit:
+        compute = torch.bfloat16 if has_fast_bf16(device) else torch.float16
+        quantization = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=compute)
+        options = {"quantization_config": quantization, "device_map": {"": device}}
+    folder = locate(section.name_or_path, section.revision)
+    model = load_model(folder, weight_dtype(device) if start.has_adapter else torch.float32, trainable=True, **options)
+    return model if recipe.lora is None else _with_adapter(recipe, model, folder)
+
+
+def _with_adapter(recipe: Recipe, model: PreTrainedModel, folder: Path) -> PreTrainedModel:
+    from peft import get_peft_model
+
+    assert recipe.model.name_or_path
+    # PEFT records this as the adapter's base.
+    model.name_or_path = model.config.name_or_path = portable_name(recipe.model.name_or_path, folder)
+    try:
+        return get_peft_model(model, _lora_config(recipe), revision=recipe.model.revision)
+    except (ValueError, TypeError) as error:
+        raise SelfProveError(f"The lora section does not fit this model: {error}") from None
+
+
+def _lora_config(recipe: Recipe) -> Any:
+    from peft import LoraConfig
+
+    settings = {"task_type": "CAUSAL_LM", "target_modules": "all-linear"} | (recipe.lora or {})
+    known = [field.name for field in dataclasses.fields(LoraConfig)]
+    for key in settings.keys() - known:
+        raise unknown("key", f"lora.{key}", [f"lora.{name}" for name in known])
+    try:
+        return LoraConfig(**settings)
+    except (ValueError, TypeError) as error:
+        raise SelfProveError(f"The lora section cannot be used: {error}") from None

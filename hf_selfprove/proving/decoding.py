@@ -9,7 +9,7 @@ from transformers import DynamicCache, PreTrainedModel
 _SHRINK = 0.9  # copying the cache costs about a step, so wait until a tenth of the rows have finished
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def decode(
     model: PreTrainedModel,
     contexts: Sequence[list[int]],

@@ -70,12 +70,14 @@ def build_arguments(
         "dataloader_pin_memory": state.device.type == "cuda",
     }
     settings = _DEFAULTS | machine | method_defaults | recipe.trainer
+    if total := recipe.method.global_batch_size:
+        settings |= _shares(total, settings, state.num_processes)
     if settings.get("torch_compile") and not shutil.which(os.environ.get("CXX", "g++")):
         logger.warning("No C++ compiler was found, so the model is not compiled.")
         settings["torch_compile"] = False
     try:
         args = config_type(output_dir=str(output), **settings)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, ZeroDivisionError) as error:
         raise SelfProveError(f"The trainer section cannot be used: {error}") from None
     if args.per_device_train_batch_size < 1 or args.gradient_accumulation_steps < 1:
         raise SelfProveError("The trainer's batch size and accumulation steps must be 1 or more.")
@@ -84,3 +86,16 @@ def build_arguments(
             "The data has no end, so the recipe must set trainer.max_steps (1 or more) or data.samples."
         )
     return args
+
+
+def _shares(total: int, settings: dict[str, Any], processes: int) -> dict[str, int]:
+    """The micro-batch, no larger than the recipe's, and the accumulation that make up `total` rows a step."""
+    if "gradient_accumulation_steps" in settings:
+        raise SelfProveError(
+            "method.global_batch_size sets trainer.gradient_accumulation_steps. Leave one of them out."
+        )
+    if total % processes:
+        raise SelfProveError(f"method.global_batch_size is {total}. Make it a multiple of the {processes} processes.")
+    share, most = total // processes, settings.get("per_device_train_batch_size", 8)
+    micro = next((size for size in range(min(share, most), 0, -1) if share % size == 0), 1)
+    return {"per_device_train_batch_size": micro, "gradient_accumulation_steps": share // micro}

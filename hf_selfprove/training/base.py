@@ -1,11 +1,15 @@
 """What every method adds to its TRL trainer: validation by the verifier, Muon, and guards for faults."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import torch
 from accelerate import PartialState
 from datasets import Dataset
+from torch.distributed.fsdp import FSDPModule
 from transformers import (
     PreTrainedModel,
     PreTrainedTokenizerBase,
@@ -36,6 +40,24 @@ class Setup:
     tokenizer: PreTrainedTokenizerBase
     codec: Codec
     args: TrainingArguments
+
+
+def is_sharded() -> bool:
+    """Whether the launcher has asked for FSDP or DeepSpeed."""
+    return any(os.environ.get(f"ACCELERATE_USE_{name}", "").lower() == "true" for name in ("FSDP", "DEEPSPEED"))
+
+
+@contextmanager
+def unsharded(model: torch.nn.Module, reshard_after_forward: bool) -> Iterator[None]:
+    """Hold FSDP's weights whole. Processes decode different numbers of tokens, so they cannot gather in step."""
+    shards = [module for module in model.modules() if isinstance(module, FSDPModule)]
+    for module in shards:
+        module.set_reshard_after_forward(False, recurse=False)
+        module.unshard()
+    yield
+    for module in shards:
+        module.set_reshard_after_forward(reshard_after_forward, recurse=False)
+        module.reshard()
 
 
 class ProverTrainer(Trainer):
@@ -75,15 +97,23 @@ class ProverTrainer(Trainer):
             self.optimizer: Any = self.optimizer or MuonAdamW(self.model, rate, self.args)
         return super().create_optimizer(model)
 
+    @contextmanager
+    def generating(self) -> Iterator[PreTrainedModel]:
+        """The model, fit for decoding on each process by itself."""
+        was_training = self.model.training
+        reshards = self.is_fsdp_enabled and bool(self.accelerator.state.fsdp_plugin.reshard_after_forward)
+        self.model.eval()
+        with unwrap_model_for_generation(self.model_wrapped, self.accelerator) as model, unsharded(model, reshards):
+            yield model
+        self.model.train(was_training)
+
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
         """Verifiability on the validation split, greedy and sampled, in place of a loss."""
         codec = self.setup.codec
         inputs = [codec.system.input_type.parse(row["input"]) for row in self.eval_dataset]
-        self.model.eval()
-        with unwrap_model_for_generation(self.model_wrapped, self.accelerator) as model:
+        with self.generating() as model:
             prover = ModelProver(model, codec)
             greedy, sampled = (evaluate(replace(prover, temperature=t), inputs, PartialState()) for t in (0.0, 1.0))
-        self.model.train()
         metrics = {f"eval_{name}": greedy[name] for name in RATES if greedy[name] is not None}
         metrics["eval_verifiability_sampled"] = sampled["verifiability"]
         Trainer.log(self, metrics)  # TRL's `log` would mix in the training metrics

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from filelock import FileLock, Timeout
 
-from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.config.recipe import Chain, Recipe
 from hf_selfprove.errors import SelfProveError
 
 FORMAT_VERSION = 1
@@ -22,7 +22,8 @@ _INCIDENTAL = ("trainer.logging_", "trainer.eval_", "trainer.save_", "trainer.re
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
-    recipe: Recipe
+    recipe: Recipe | Chain
+    OWN_FILES: ClassVar = (_RECORD, _PENDING, _LOCK)
 
     def is_finished(self) -> bool:
         """Whether this recipe's run has ended here. Refuses a folder that holds anything but that run."""
@@ -36,9 +37,9 @@ class RunFolder:
             return False
         if version != FORMAT_VERSION:
             raise SelfProveError(f"{self.path} holds a run of format version {version}. Upgrade hf_selfprove.")
-        before, now = _flatten(Recipe.model_validate(saved).model_dump()), _flatten(self.recipe.model_dump())
+        before, now = _flatten(_complete(saved)), _flatten(self.recipe.model_dump(mode="json"))
         for key in sorted(before.keys() | now.keys()):
-            if before.get(key) != now.get(key) and not key.startswith(_INCIDENTAL):
+            if before.get(key) != now.get(key) and not any(name in key for name in _INCIDENTAL):
                 raise SelfProveError(
                     f"{self.path} holds a run of another recipe: {key} was {before.get(key)!r} and is now "
                     f"{now.get(key)!r}. {advice} To build on its model, set model.name_or_path."
@@ -87,8 +88,14 @@ def _is_whole(checkpoint: Path) -> bool:
     return True
 
 
-def _flatten(data: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def _complete(saved: dict[str, Any]) -> dict[str, Any]:
+    """With the defaults of any keys that are newer than the run."""
+    return (Chain if "stages" in saved else Recipe).model_validate(saved).model_dump(mode="json")
+
+
+def _flatten(data: dict[Any, Any], prefix: str = "") -> dict[str, Any]:
     flat = {}
     for key, value in data.items():
+        value = dict(enumerate(value, start=1)) if key == "stages" else value
         flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat

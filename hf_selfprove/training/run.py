@@ -1,40 +1,88 @@
 """From a recipe to a trained model in a folder."""
 
+import json
 import logging
-from contextlib import nullcontext
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-import torch
 from accelerate import PartialState
-from transformers import PreTrainedModel, set_seed
+from transformers import set_seed
 
-from hf_selfprove.config.recipe import Recipe
-from hf_selfprove.models.build import build_model
+from hf_selfprove.config.recipe import Chain, Recipe
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.evaluation.models import Evaluator
 from hf_selfprove.models.hardware import processes
-from hf_selfprove.models.loading import load_model, locate
-from hf_selfprove.models.start import resolve_start
+from hf_selfprove.models.start import Start, check_machine, load_start, resolve_start
 from hf_selfprove.training.arguments import build_arguments, check_keys
-from hf_selfprove.training.base import ProverTrainer, Setup
+from hf_selfprove.training.base import ProverTrainer, Setup, is_sharded
 from hf_selfprove.training.callbacks import SaveOnInterrupt
 from hf_selfprove.training.folder import RunFolder
+from hf_selfprove.training.ppo import PPOTrainer
+from hf_selfprove.training.rl import RolloutTrainer
+from hf_selfprove.training.rlvf import RLVFTrainer
 from hf_selfprove.training.sft import TranscriptTrainer
 from hf_selfprove.training.speed import tuned_process
 
 logger = logging.getLogger(__name__)
 
-METHODS: dict[str, type[ProverTrainer]] = {"sft": TranscriptTrainer}
+METHODS: dict[str, type[ProverTrainer]] = {
+    "sft": TranscriptTrainer,
+    "rlvf": RLVFTrainer,
+    "grpo": RolloutTrainer,
+    "ppo": PPOTrainer,
+}
 
 
-def train(recipe: Recipe, output: Path) -> None:
+def train(recipe: Recipe | Chain, output: Path) -> None:
     """Train into `output`, going on from its last whole checkpoint. A Ctrl-C saves, then raises KeyboardInterrupt."""
-    state = processes(cpu=recipe.trainer.get("use_cpu", False))
+    first = recipe.stages[0] if isinstance(recipe, Chain) else recipe
+    state = processes(cpu=first.trainer.get("use_cpu", False))
     folder = RunFolder(output, recipe)
     if folder.is_finished():
         logger.info("%s already holds this recipe's finished model.", output)
-        return
-    trainer = build_trainer(recipe, output, state)
-    with folder.claimed() if state.is_main_process else nullcontext():
-        state.wait_for_everyone()
+    elif isinstance(recipe, Chain):
+        _train_stages(recipe, folder, state)
+    else:
+        _train_one(recipe, folder, state)
+
+
+def build_trainer(recipe: Recipe, output: Path, state: PartialState) -> ProverTrainer:
+    setup, start = _prepare(recipe, output, state)
+    method = METHODS[recipe.method.name]
+    dataset = method.dataset(setup)
+    set_seed(setup.args.seed)
+    return method(setup, load_start(recipe, start, state.device), dataset)
+
+
+def _prepare(recipe: Recipe, output: Path, state: PartialState, previous: Start | None = None) -> tuple[Setup, Start]:
+    """Settles and checks all that needs no weights."""
+    method = METHODS[recipe.method.name]
+    check_keys(method.config_type, recipe.trainer)
+    check_machine(recipe, state.device)
+    if recipe.method.muon_learning_rate and is_sharded():
+        raise SelfProveError(
+            "Muon needs whole weight matrices, and FSDP and DeepSpeed split them. Set method.muon_learning_rate to "
+            "null, or launch with multi_gpu.yaml."
+        )
+    start = resolve_start(recipe, previous)
+    codec = start.metadata.codec(start.tokenizer)
+    codec.system.total_soundness_error(attempts=1)
+    args = build_arguments(method.config_type, recipe, method.defaults(recipe, codec), output, state, start.hidden_size)
+    return Setup(recipe, start.metadata, start.tokenizer, codec, args), start
+
+
+def _train_one(recipe: Recipe, folder: RunFolder, state: PartialState) -> None:
+    trainer = build_trainer(recipe, folder.path, state)
+    args = trainer.args
+    with _writing(folder, state):
+        precision = "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32"
+        logger.info(
+            "Training %s parameters by %s on %d x %s, in %s.",
+            *(f"{trainer.get_num_trainable_parameters():,}", recipe.method.name),
+            *(args.world_size, args.device.type, precision),
+        )
         if checkpoint := folder.last_checkpoint():
             logger.info("Resuming from %s.", checkpoint)
         interrupt = SaveOnInterrupt(trainer.accelerator)
@@ -43,40 +91,46 @@ def train(recipe: Recipe, output: Path) -> None:
             trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
         if interrupt.stopped:
             logger.warning("Stopped and saved at step %d. Run the same command to go on.", trainer.state.global_step)
+            state.wait_for_everyone()  # a launcher kills the rest once one process exits
             raise KeyboardInterrupt
         trainer.save_model()
         trainer.save_state()
+
+
+def _train_stages(chain: Chain, folder: RunFolder, state: PartialState) -> None:
+    """Each stage starts from the one before. The last one's model is evaluated, and becomes the folder's own."""
+    stages, start = {}, None
+    for number, stage in enumerate(chain.stages, start=1):
+        if stages:
+            # Absolute, so that the run can be resumed from another directory.
+            model = {"name_or_path": str(next(reversed(stages)).resolve()), "revision": None}
+            stage = stage.model_copy(update={"model": stage.model.model_copy(update=model)})
+        path = folder.path / f"stage-{number}"
+        setup, start = _prepare(stage, path, state, start)  # a fault in a late stage should not cost the early ones
+        METHODS[stage.method.name].dataset(setup)
+        stages[path] = stage
+    with _writing(folder, state):
+        for path, stage in stages.items():
+            train(stage, path)
+        result = Evaluator(str(path)).on_draws(stage.data.validation_samples)
+        logger.info(
+            "Verifiability: %.1f%% greedy, on %d validation draws.", 100 * result["verifiability"], result["samples"]
+        )
+        if state.is_main_process:
+            for file in path.iterdir():
+                if file.is_file() and file.name not in RunFolder.OWN_FILES:
+                    shutil.copy(file, folder.path)
+            (folder.path / "evaluation.json").write_text(json.dumps(result, indent=2) + "\n", encoding="utf-8")
+
+
+@contextmanager
+def _writing(folder: RunFolder, state: PartialState) -> Iterator[None]:
+    """One process holds the folder, and marks the run as finished if the block ends well."""
+    state.wait_for_everyone()  # each has looked at the folder before it changes
+    with folder.claimed() if state.is_main_process else nullcontext():
+        state.wait_for_everyone()
+        yield
         if state.is_main_process:
             folder.record(finished=True)
     state.wait_for_everyone()
-    logger.info("Saved the model to %s.", output)
-
-
-def build_trainer(recipe: Recipe, output: Path, state: PartialState) -> ProverTrainer:
-    """Every refusal that needs no weights comes before they are fetched."""
-    method = METHODS[recipe.method.name]
-    check_keys(method.config_type, recipe.trainer)
-    start = resolve_start(recipe)
-    codec = start.metadata.codec(start.tokenizer)
-    codec.system.total_soundness_error(attempts=1)
-    args = build_arguments(method.config_type, recipe, method.defaults(recipe, codec), output, state, start.hidden_size)
-    setup = Setup(recipe, start.metadata, start.tokenizer, codec, args)
-    dataset = method.dataset(setup)
-    set_seed(args.seed)
-    trainer = method(setup, _model(setup), dataset)
-    logger.info(
-        "Training %s parameters by %s on %d x %s, in %s.",
-        f"{trainer.get_num_trainable_parameters():,}",
-        recipe.method.name,
-        args.world_size,
-        args.device.type,
-        "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32",
-    )
-    return trainer
-
-
-def _model(setup: Setup) -> PreTrainedModel:
-    section = setup.recipe.model
-    if not section.name_or_path:
-        return build_model(section, setup.codec, setup.tokenizer)
-    return load_model(locate(section.name_or_path, section.revision), torch.float32, trainable=True)
+    logger.info("Saved the model to %s.", folder.path)

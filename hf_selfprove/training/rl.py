@@ -1,0 +1,220 @@
+"""What the RL methods share: rollouts against the live verifier, its verdict as the reward, and their logs.
+
+The methods override private hooks of `GRPOTrainer`, which is why TRL is pinned to one minor release.
+"""
+
+import logging
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from accelerate.utils import gather_object
+from datasets import Dataset
+from transformers import PreTrainedModel
+from trl import GRPOConfig, GRPOTrainer
+
+from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.data.datasets import indexed_rows, lazy_dataset
+from hf_selfprove.encoding.codec import TRUNCATED, Codec
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs import driver
+from hf_selfprove.proofs.dialogue import Dialogue
+from hf_selfprove.proving.prover import ModelProver
+from hf_selfprove.training.base import ProverTrainer, Setup
+from hf_selfprove.training.rewards import judge_completions, require_one_message
+
+logger = logging.getLogger(__name__)
+
+Batch = dict[str, Any]
+_PATIENCE = 256  # rollouts without an acceptance before the warning
+_LOGGED_REASONS = 8
+_UNFILTERED = {"top_k": 0, "top_p": 1.0, "min_p": None, "repetition_penalty": 1.0, "generation_kwargs": None}
+# Whether a loss is a mean over the rows of its micro-batch, or a sum over a count fixed beforehand.
+_MEAN_OVER_ROWS = {"grpo": True, "dr_grpo": True, "sapo": True, "luspo": True, "dapo": False, "cispo": False}
+
+
+@dataclass
+class UngroupedConfig(GRPOConfig):
+    """For methods that compare no rollouts within a group, and so can take one rollout an input."""
+
+    num_generations: int = 1
+
+    def __post_init__(self) -> None:
+        wanted = self.num_generations
+        if wanted == 1:  # GRPOConfig refuses 1, although its trainer handles it
+            self.num_generations = max(2, self.per_device_train_batch_size)
+        super().__post_init__()
+        self.num_generations = wanted
+
+
+class RolloutTrainer(ProverTrainer, GRPOTrainer):
+    """GRPO as it stands; the other methods replace its advantages."""
+
+    config_type = GRPOConfig
+
+    @classmethod
+    def defaults(cls, recipe: Recipe, codec: Codec) -> dict[str, Any]:
+        return {
+            "learning_rate": 1e-4,
+            "logging_steps": 10,
+            "save_steps": 50,
+            "beta": 0.0,
+            "max_completion_length": codec.annotation.max_tokens + 1,
+            "shuffle_dataset": False,  # the rows are random draws already
+            "disable_dropout": True,
+            "num_generations_eval": 1,
+        }
+
+    @classmethod
+    def dataset(cls, setup: Setup) -> Dataset:
+        args = setup.args
+        if not setup.recipe.model.name_or_path:
+            raise SelfProveError("RL needs a prover that is accepted at times. Name one with model.name_or_path.")
+        if args.temperature <= 0:
+            raise SelfProveError("RL learns from samples, so trainer.temperature must be above 0.")
+        if args.use_vllm:
+            require_one_message(setup.codec, "Generation by vLLM")
+        else:
+            require_settings(args, _UNFILTERED, "Rollouts are drawn from the model's whole distribution")
+        rows = indexed_rows(setup.metadata, setup.tokenizer, "prompts", "train", args.seed)
+        generations = -(-args.max_steps * args.gradient_accumulation_steps // args.steps_per_generation)
+        prompts = args.generation_batch_size // args.num_generations
+        if (setup.recipe.data.samples or prompts) < prompts:
+            raise SelfProveError(f"One batch of rollouts takes {prompts} inputs. Raise data.samples to that or more.")
+        return lazy_dataset(rows, setup.recipe.data.samples or generations * prompts)
+
+    def __init__(self, setup: Setup, model: PreTrainedModel, dataset: Dataset) -> None:
+        self._rows: list[dict[str, Any]] = []
+        self._dialogues: list[Dialogue] = []
+        self._reasons: Counter[str | None] = Counter()
+        self._fruitless: int | None = 0  # rollouts so far, until one is accepted or the warning is given
+        rollout = None if setup.args.use_vllm else self._roll_out
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*rollout_func.*experimental")
+            super().__init__(setup, model, dataset, reward_funcs=self.verifier, rollout_func=rollout)
+
+    def _roll_out(self, prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:
+        codec, args = self.setup.codec, self.args
+        inputs = [codec.system.input_type.parse(row["input"]) for row in self._rows]
+        # A key names the rollout's place in the global batch, so any number of processes draws the same samples.
+        first = self.accelerator.process_index * len(inputs)
+        keys = [
+            f"rl/{args.seed}/{self.state.global_step}/{row['index']}/{place % self.num_generations}"
+            for place, row in enumerate(self._rows, start=first)
+        ]
+        with self.generating() as model:
+            prover = ModelProver(model, codec, self.temperature, max_tokens=self.max_completion_length)
+            self._dialogues = driver.run(codec.system, prover, inputs, keys, seeded_coins=True)
+        contexts = [dialogue.memory for dialogue in self._dialogues]
+        return {
+            "prompt_ids": [context.prompt for context in contexts],
+            "completion_ids": [context.completion for context in contexts],
+            "env_mask": [context.by_prover for context in contexts],
+            "logprobs": None,
+        }
+
+    def verifier(self, completion_ids: list[list[int]], **columns: Any) -> list[float]:
+        """The reward: the verdict and nothing else."""
+        if self.rollout_func is None:
+            self._dialogues = judge_completions(self.setup.codec, columns["input"], completion_ids)
+        return [float(dialogue.accepted) for dialogue in self._dialogues]
+
+    def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> Batch:
+        self._rows = inputs
+        batch = super()._generate_and_score_completions(inputs)
+        rewards = torch.tensor([float(d.accepted) for d in self._dialogues], device=self.accelerator.device)
+        batch |= self.advantages(batch, rewards)
+        self._observe(batch["advantages"])
+        return batch
+
+    def advantages(self, batch: Batch, rewards: torch.Tensor) -> Batch:
+        """What a method changes in, or adds to, a batch of this process's rollouts."""
+        return {}
+
+    def _observe(self, advantages: torch.Tensor) -> None:
+        reasons = gather_object([dialogue.reason for dialogue in self._dialogues])
+        self._reasons.update(reasons)
+        signal = self.accelerator.gather(advantages.reshape(len(advantages), -1).any(dim=1).float())
+        silent = signal.view(-1, self.num_generations).sum(dim=1) == 0
+        self._metrics["train"]["no_signal"].append(silent.float().mean().item())
+        if self._fruitless is not None:
+            self._fruitless = None if None in reasons else self._fruitless + len(reasons)
+        last_step = self.state.global_step + 1 >= self.state.max_steps
+        if self._fruitless and (self._fruitless >= _PATIENCE or last_step):
+            logger.warning(
+                "The verifier has accepted none of %d rollouts (most often: %s), so there is nothing to learn from. "
+                "Train the start model longer on transcripts, or on smaller inputs, until `selfprove eval "
+                "--temperature 1` shows some verifiability.",
+                self._fruitless,
+                Counter(reasons).most_common(1)[0][0],
+            )
+            self._fruitless = None
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if total := self._reasons.total():
+            logs["acceptance"] = self._reasons.pop(None, 0) / total
+            logs["truncated"] = self._reasons[TRUNCATED] / total
+            logs |= {f"rejected/{reason}": n / total for reason, n in self._reasons.most_common(_LOGGED_REASONS)}
+            self._reasons.clear()
+        super().log(logs, start_time)
+
+    def _compute_loss(self, model: torch.nn.Module, inputs: Batch) -> torch.Tensor:
+        """Leave out the rows with no advantage. They have no gradient, unless a KL or entropy term gives them one."""
+        advantages = inputs["advantages"]
+        has_other_terms = self.beta or self._entropy_bonus_enabled or self.aux_loss_enabled
+        if (
+            has_other_terms
+            or self.top_entropy_quantile < 1
+            or advantages.ndim > 1
+            or self.loss_type not in _MEAN_OVER_ROWS
+        ):
+            return super()._compute_loss(model, inputs)
+        kept = advantages.nonzero().squeeze(1)
+        # With none left, one token stands in, since every process must run a backward pass.
+        rows = select(inputs, kept) if len(kept) else select(inputs, slice(1), width=1)
+        share = len(kept) / len(advantages) if _MEAN_OVER_ROWS[self.loss_type] else 1.0
+        return super()._compute_loss(model, rows) * share
+
+    def _get_per_token_logps_and_entropies(
+        self,
+        model: torch.nn.Module,
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor,
+        logits_to_keep: int,
+        batch_size: int | None = None,
+        **kwargs: Any,
+    ) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor | None]:
+        """TRL scores a whole batch of rollouts at the width of its longest. Score rows of like length together."""
+        score = super()._get_per_token_logps_and_entropies
+        if batch_size is None or kwargs.get("sampling_mask") is not None:
+            return score(model, input_ids, attention_mask, logits_to_keep, batch_size, **kwargs)
+        start = input_ids.shape[1] - logits_to_keep
+        logps = torch.zeros(len(input_ids), logits_to_keep, device=input_ids.device)
+        for rows, width in by_length(attention_mask[:, start:], batch_size):
+            end = start + width
+            logps[rows, :width] = score(model, input_ids[rows, :end], attention_mask[rows, :end], width)[0]
+        return logps, None, None
+
+
+def by_length(completion_mask: torch.Tensor, size: int) -> list[tuple[torch.Tensor, int]]:
+    """Groups of rows of like length, each with the width that holds it."""
+    lengths = completion_mask.sum(dim=1)
+    return [(rows, max(1, int(lengths[rows].max()))) for rows in lengths.argsort(stable=True).split(size)]
+
+
+def select(batch: Batch, rows: torch.Tensor | slice, width: int | None = None) -> Batch:
+    """Some rows of a batch, with every tensor over the completion's tokens cut to the longest of them."""
+    width = width or max(1, int(batch["completion_mask"][rows].sum(dim=1).max()))
+    chosen = {}
+    for key, value in batch.items():
+        value = value[rows] if value.ndim else value
+        chosen[key] = value[:, :width] if value.ndim > 1 and not key.startswith("prompt_") else value
+    return chosen
+
+
+def require_settings(args: GRPOConfig, required: dict[str, Any], why: str) -> None:
+    for key, value in required.items():
+        if getattr(args, key) != value:
+            raise SelfProveError(f"{why}, so trainer.{key} must be {value!r}. Leave the key out.")

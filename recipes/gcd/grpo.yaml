@@ -1,0 +1,14 @@
+# GRPO: each rollout is compared with the others of its input.
+# System, format and range come from the start model, so any prover will do: --set model.name_or_path=M
+model:
+  name_or_path: ./runs/undertrained
+method:
+  name: grpo
+  global_batch_size: 128
+trainer:
+  max_steps: 160
+  per_device_train_batch_size: 16
+  num_generations: 4
+  loss_type: dr_grpo
+  learning_rate: 3e-4
+  warmup_steps: 4

@@ -1,0 +1,15 @@
+# PPO with a value head. Each batch of rollouts gives two clipped updates.
+# System, format and range come from the start model, so any prover will do: --set model.name_or_path=M
+model:
+  name_or_path: ./runs/undertrained
+method:
+  name: ppo
+  global_batch_size: 128
+trainer:
+  max_steps: 160
+  per_device_train_batch_size: 16
+  generation_batch_size: 256
+  lam: 1.0
+  vf_coef: 0.1
+  learning_rate: 3e-4
+  warmup_steps: 4

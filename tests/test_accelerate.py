@@ -1,0 +1,72 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from accelerate.commands.config.config_args import load_config_from_file
+from helpers import ROOT, TINY, WITH_TOYS, history, rl_recipe, sets, weights
+
+CONFIGS = ROOT / "recipes" / "accelerate"
+
+
+def launch(*args):
+    command = [sys.executable, "-m", "accelerate.commands.launch", "--config_file", CONFIGS / "multi_cpu.yaml", *args]
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
+    run = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True, timeout=400)
+    assert run.returncode == 0, run.stderr
+    return run
+
+
+@pytest.mark.parametrize("name", ["single_gpu", "multi_gpu", "fsdp", "deepspeed_zero3", "multi_node", "multi_cpu"])
+def test_accelerate_reads_each_config(name):
+    assert (load_config_from_file(str(CONFIGS / f"{name}.yaml")).num_processes > 1) == (name != "single_gpu")
+
+
+def test_two_processes_evaluate_as_one_does(cli):
+    args = ["eval", "--samples", 101, "--temperature", 2, "--json"]
+    two = json.loads(launch("-m", "hf_selfprove", *args).stdout)
+    assert (two["processes"], two["samples"]) == (2, 101) and 0 < two["verifiability"] < 1
+    assert two | {"processes": 1} == cli(*args).records[0]
+
+
+@pytest.mark.parametrize("method", ["sft", "rlvf", "grpo", "ppo"])
+def test_two_processes_run_the_same_experiment_as_one(cli, learner, toy_systems, tmp_path, method):
+    if method == "sft":
+        args = ["gcd/quickstart", *sets(*TINY, "method.global_batch_size=8", "trainer.logging_steps=1")]
+    else:
+        args = [rl_recipe(tmp_path, method, learner, max_steps=4, optim="sgd", learning_rate=0.1, save_steps=2)]
+    run = launch(WITH_TOYS, "train", *args, "--output", tmp_path / "two")
+    assert run.stderr.count("on 2 x cpu") == run.stderr.count("validation verifiability") == 1
+    assert cli("train", *args, "--output", tmp_path / "one").status == 0
+    assert history(tmp_path / "two", "grad_norm") == pytest.approx(history(tmp_path / "one", "grad_norm"), rel=1e-3)
+    torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-3, rtol=0)
+
+
+def test_sharded_weights_decode_although_processes_finish_apart(tmp_path):
+    (tmp_path / "script.py").write_text("""
+import hf_selfprove
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from hf_selfprove.models.hardware import processes
+from hf_selfprove.training.base import unsharded
+
+rank, prover = processes().process_index, hf_selfprove.load()
+mesh = init_device_mesh("cpu", (2,))
+for module in [*prover.model.model.layers, prover.model]:
+    fully_shard(module, mesh=mesh)
+for _ in range(2):
+    with unsharded(prover.model, True):
+        assert prover({"a": 212, "b": [4, 159][rank]})["answer"] == [4, 53][rank]
+    assert prover.model.lm_head.weight.to_local().numel() < prover.model.lm_head.weight.numel()
+print("decoded")
+""")
+    assert launch(tmp_path / "script.py").stdout.count("decoded") == 2
+
+
+def test_what_cannot_be_sharded_is_refused(cli, untrained, tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_selfprove.training.run.is_sharded", lambda: True)
+    monkeypatch.setattr("hf_selfprove.training.ppo.is_sharded", lambda: True)
+    cli("train", "gcd/quickstart", "--output", tmp_path).refused("Muon needs whole weight matrices")
+    cli("train", "gcd/ppo", "--output", tmp_path, *sets(f"model.name_or_path={untrained}")).refused("not sharded")

@@ -1,0 +1,88 @@
+import json
+
+import pytest
+import torch
+from helpers import rl_recipe, same_tensors, sets, weights
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, pipeline
+
+import hf_selfprove
+from hf_selfprove import SelfProvingPipeline
+from hf_selfprove.config.loading import load_recipe
+from hf_selfprove.data.rows import transcript_rows
+from hf_selfprove.encoding.chat import ChatEncoding
+from hf_selfprove.models.hardware import processes
+from hf_selfprove.models.start import resolve_start
+from hf_selfprove.systems.gcd.system import Pair
+from hf_selfprove.training.run import build_trainer
+
+ADAPTER = "adapter_model.safetensors"
+TEMPLATE = "{% for m in messages %}[{{ m.role }}]{{ m.content }}<end>\n{% endfor %}[assistant]"
+
+
+@pytest.fixture(scope="module")
+def llm(tmp_path_factory):
+    """A stand-in for a pretrained chat model: bytes as tokens, no pad token, weights in bf16."""
+    folder = tmp_path_factory.mktemp("llm")
+    alphabet = ["<end>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    backend = Tokenizer(models.BPE({token: index for index, token in enumerate(alphabet)}, []))
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<end>", chat_template=TEMPLATE).save_pretrained(folder)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = LlamaConfig(vocab_size=len(alphabet), bos_token_id=None, eos_token_id=0, **sizes)
+    LlamaForCausalLM(config).bfloat16().save_pretrained(folder)
+    return folder
+
+
+def test_an_adapter_is_a_model_for_every_command(cli, llm, tmp_path):
+    short = sets("trainer.max_steps=2", "trainer.warmup_steps=0", "trainer.eval_strategy='no'")
+    adapter = tmp_path / "sft"
+    assert cli("train", "gcd/lora_sft", "--output", adapter, *short, *sets(f"model.name_or_path={llm}")).status == 0
+    assert (adapter / ADAPTER).exists() and not (adapter / "config.json").exists()
+    assert hf_selfprove.load(adapter, device="cpu").model.dtype == torch.float32
+    assert cli("prove", "--model", adapter, 4, 6, "--json").records[0]["attempts"] == 1
+    assert cli("eval", "--model", adapter, "--samples", 2, "--json").records[0]["bound"] == 99
+    assert isinstance(pipeline("self-proving", model=str(adapter), tokenizer=str(adapter)), SelfProvingPipeline)
+    with pytest.raises(hf_selfprove.SelfProveError, match="tokenizer="):
+        pipeline("self-proving", model=str(adapter))
+    more = [*short, *sets(f"model.name_or_path={adapter}")]
+    cli("train", "gcd/lora_sft", "--output", tmp_path / "more", *more).refused("Set lora to null")
+    assert cli("train", "gcd/lora_sft", "--output", tmp_path / "more", *more, *sets("lora=null")).status == 0
+    assert not same_tensors(weights(adapter, ADAPTER), weights(tmp_path / "more", ADAPTER))
+    assert (
+        cli(
+            "train", "gcd/lora_grpo", "--output", tmp_path / "rl", *more, *sets("trainer.max_completion_length=4")
+        ).status
+        == 0
+    )
+    assert json.loads((tmp_path / "rl/adapter_config.json").read_text())["base_model_name_or_path"] == str(llm)
+
+
+@pytest.mark.parametrize(("method", "beta"), [("grpo", 0), ("ppo", 0.1)])
+def test_rl_on_an_adapter_moves_its_weights_and_no_others(cli, learner, toy_systems, tmp_path, method, beta):
+    assert cli("train", rl_recipe(tmp_path, "rlvf", learner, lora={"r": 2}), "--output", tmp_path / "start").status == 0
+    recipe = load_recipe(str(rl_recipe(tmp_path, method, tmp_path / "start", beta=beta)))
+    trainer = build_trainer(recipe, tmp_path / "run", processes())
+    before = {name: weight.clone() for name, weight in trainer.model.named_parameters()}
+    trainer.train()
+    moved = {name for name, weight in trainer.model.named_parameters() if not torch.equal(weight, before[name])}
+    assert moved == {name for name in before if ".default." in name or "value_head" in name} and moved
+
+
+def test_a_model_with_no_chat_template_gets_plain_lines(llm):
+    tokenizer = AutoTokenizer.from_pretrained(llm)
+    assert tokenizer.decode(ChatEncoding(tokenizer).challenge(["?", "7"])) == "\n[user]? 7<end>\n[assistant]"
+    tokenizer.chat_template = None
+    assert tokenizer.decode(ChatEncoding(tokenizer).prompt(["gcd(4,6)"])) == "gcd(4,6)\n"
+
+
+def test_the_real_chat_model_reads_a_short_transcript():
+    start = resolve_start(load_recipe("gcd/lora_sft"))
+    codec = start.metadata.codec(start.tokenizer)
+    (row,) = transcript_rows(codec, Pair(a=12, b=8), "key")
+    reply = "12=1*8+4;1+1*0=1;0+1*1=1\n8=2*4+0\ng=4,u=1,v=-1<|im_end|>"
+    assert start.tokenizer.decode([label for label in row["labels"] if label != -100]) == reply
+    assert start.tokenizer.decode(row["input_ids"]) == (
+        f"<|im_start|>system\n<|im_end|>\n<|im_start|>user\ngcd(12,8)<|im_end|>\n<|im_start|>assistant\n{reply}"
+    )
+    assert codec.encoding.words(start.tokenizer.encode("1<|im_start|>2")) == ["1<|im_start|>2"]
