@@ -41,6 +41,11 @@ def test_verify_reads_arguments_and_tables(cli, tmp_path):
     assert cli("verify", "gcd", "--file", tmp_path / "claims.csv", "--json").records[0]["answer"] == 53
 
 
+def test_a_file_of_no_claims_does_not_pass(cli, tmp_path):
+    (tmp_path / "claims.csv").write_text("a,b,answer,u,v\n")
+    cli("verify", "gcd", "--file", tmp_path / "claims.csv").refused("no rows")
+
+
 def test_verify_reads_what_prove_prints_from_standard_input(cli):
     proved = cli("prove", "--file", CASES / "inputs/bad_rows.csv", "--json")
     command = [*SELFPROVE, "verify", "gcd", "--file", "-", "--json"]

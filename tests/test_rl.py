@@ -52,7 +52,9 @@ def test_the_rlvf_gradient_is_that_of_the_accepted_log_likelihood(learner, tmp_p
 
 @pytest.mark.parametrize(("loss_type", "beta"), [("dr_grpo", 0), ("dapo", 0), ("grpo", 0), ("bnpo", 0), ("dapo", 0.5)])
 def test_skipping_rows_leaves_the_grpo_gradient_as_it_is(learner, tmp_path, loss_type, beta):
-    trainer, batch = rollouts(tmp_path, "grpo", learner, num_generations=2, loss_type=loss_type, beta=beta)
+    settings = {"num_generations": 2, "loss_type": loss_type, "beta": beta, "num_iterations": 2}
+    trainer, batch = rollouts(tmp_path, "grpo", learner, **settings)
+    assert (batch["old_per_token_logps"][batch["advantages"] != 0, 0] < 0).all()
     assert 0 < batch["advantages"].count_nonzero() < 32
     trainer.model.lm_head.weight.data *= 1.1  # away from the reference, so that the KL term has a gradient
     stock = gradient(GRPOTrainer._compute_loss(trainer, trainer.model, batch), trainer.model)
@@ -60,7 +62,7 @@ def test_skipping_rows_leaves_the_grpo_gradient_as_it_is(learner, tmp_path, loss
 
 
 def test_scoring_by_length_equals_trls_scoring(untrained, tmp_path):
-    trainer, batch = rollouts(tmp_path, "grpo", untrained, max_completion_length=80)
+    trainer, batch = rollouts(tmp_path, "grpo", untrained, max_completion_length=80, beta=0.1)
     mask = batch["completion_mask"]
     arguments = [torch.cat([batch[f"prompt_{k}"], batch[f"completion_{k}"]], 1) for k in ("ids", "mask")]
     arguments = (trainer.model, *arguments, mask.shape[1], 4)

@@ -68,7 +68,9 @@ def report(rows: Iterable[FileRow], judge: Callable[[Iterator[object]], Any], as
         print(json.dumps(record) if as_json else _line(record))
         total += 1
         verified += record["verified"]
-    if total != 1:
+    if not total:
+        raise SelfProveError("The file has a header and no rows. Add the rows below it.")
+    if total > 1:
         logger.info("%d of %d rows verified.", verified, total)
     if verified < total:
         raise typer.Exit(1)

@@ -13,6 +13,8 @@ _LIMIT = 10**MAX_DIGITS
 _TOO_LONG = f"has more than {MAX_DIGITS} digits"
 _PLAIN = re.compile(r"[+-]?[0-9]+")
 _EXPONENT = re.compile(r"[+-]?[0-9.,]+[eE][+-]?[0-9]+")
+_SCIENTIFIC = re.compile(r"(?P<sign>[+-]?)(?P<lead>[0-9])(?:[.,](?P<rest>[0-9]+))?[eE]\+?(?P<power>[0-9]{1,3})")
+_FLOAT_DIGITS = 15
 _AMBIGUOUS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 # Digits, perhaps in groups of three, then perhaps a decimal mark (not the group mark) and zeros.
 _FORMATTED = re.compile(
@@ -46,6 +48,11 @@ def _from_text(text: str, decimal_point: bool = False) -> int:
     if _PLAIN.fullmatch(text):
         return int(text)
     shown = reprlib.repr(text)
+    if match := _SCIENTIFIC.fullmatch(text):
+        digits, places = match["lead"] + (match["rest"] or ""), int(match["power"]) + 1
+        # Safe only if it spells out every digit, and the float that it came from could hold them all.
+        if places <= min(len(digits), _FLOAT_DIGITS) and not digits[places:].strip("0"):
+            return int(match["sign"] + digits[:places])
     if _EXPONENT.fullmatch(text):
         raise ValueError(f"is in scientific notation and may have lost digits: {shown}; write every digit")
     if not decimal_point:

@@ -17,7 +17,7 @@ from hf_selfprove.models.hardware import trains_in_bf16
 
 logger = logging.getLogger(__name__)
 
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "activation_checkpointing": False,
     "pad_to_multiple_of": None,
     "remove_unused_columns": False,
@@ -42,7 +42,7 @@ _REFUSED = {
 
 def check_keys(config_type: type[TrainingArguments], given: dict[str, Any]) -> None:
     """Catch a misspelt key, or text in place of a number, before it fails deep inside the trainer."""
-    types = {field.name: field.type for field in dataclasses.fields(config_type) if field.init}
+    types: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(config_type) if field.init}
     for key, value in given.items():
         if key not in types:
             raise unknown("key", f"trainer.{key}", [f"trainer.{name}" for name in types])

@@ -94,7 +94,7 @@ def _complete(saved: dict[str, Any]) -> dict[str, Any]:
 
 
 def _flatten(data: dict[Any, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in data.items():
         value = dict(enumerate(value, start=1)) if key == "stages" else value
         flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}

@@ -83,6 +83,9 @@ class PPOTrainer(RolloutTrainer):
             "returns": advantages + values,
         }
 
+    def _skips_rows(self) -> bool:
+        return False  # every row trains the value head
+
     def _compute_loss(self, model: torch.nn.Module, inputs: Batch) -> torch.Tensor:
         inputs = select(inputs, slice(None))  # TRL trims only its own tensors to the micro-batch
         with self._values() as found:

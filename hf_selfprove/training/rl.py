@@ -22,7 +22,7 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proving.prover import ModelProver
-from hf_selfprove.training.base import ProverTrainer, Setup
+from hf_selfprove.training.base import ProverTrainer, Setup, is_sharded
 from hf_selfprove.training.rewards import judge_completions, require_one_message
 
 logger = logging.getLogger(__name__)
@@ -119,13 +119,15 @@ class RolloutTrainer(ProverTrainer, GRPOTrainer):
         """The reward: the verdict and nothing else."""
         if self.rollout_func is None:
             self._dialogues = judge_completions(self.setup.codec, columns["input"], completion_ids)
-        return [float(dialogue.accepted) for dialogue in self._dialogues]
+        return self._rewards().tolist()
+
+    def _rewards(self) -> torch.Tensor:
+        return torch.tensor([float(d.accepted) for d in self._dialogues], device=self.accelerator.device)
 
     def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> Batch:
         self._rows = inputs
         batch = super()._generate_and_score_completions(inputs)
-        rewards = torch.tensor([float(d.accepted) for d in self._dialogues], device=self.accelerator.device)
-        batch |= self.advantages(batch, rewards)
+        batch |= self.advantages(batch, self._rewards())
         self._observe(batch["advantages"])
         return batch
 
@@ -160,17 +162,23 @@ class RolloutTrainer(ProverTrainer, GRPOTrainer):
             self._reasons.clear()
         super().log(logs, start_time)
 
+    def _skips_rows(self) -> bool:
+        """Whether rows with no advantage can be left out, which holds unless another term gives them a gradient."""
+        other_terms = self.beta or self._entropy_bonus_enabled or self.aux_loss_enabled or self.top_entropy_quantile < 1
+        return not other_terms and self.loss_type in _MEAN_OVER_ROWS
+
+    def _rows_to_score(self, count: int) -> torch.Tensor:
+        """The rollouts that the update will need the old policy's scores of: those in groups of mixed verdicts."""
+        if not (self._skips_rows() and self.rollout_func):
+            return torch.arange(count, device=self.accelerator.device)
+        groups = self.accelerator.gather(self._rewards()).view(-1, self.num_generations)
+        mixed = (groups.amin(dim=1) < groups.amax(dim=1)).repeat_interleave(self.num_generations)
+        return mixed.view(-1, count)[self.accelerator.process_index].nonzero().squeeze(1)
+
     def _compute_loss(self, model: torch.nn.Module, inputs: Batch) -> torch.Tensor:
-        """Leave out the rows with no advantage. They have no gradient, unless a KL or entropy term gives them one."""
-        advantages = inputs["advantages"]
-        has_other_terms = self.beta or self._entropy_bonus_enabled or self.aux_loss_enabled
-        if (
-            has_other_terms
-            or self.top_entropy_quantile < 1
-            or advantages.ndim > 1
-            or self.loss_type not in _MEAN_OVER_ROWS
-        ):
+        if not self._skips_rows():
             return super()._compute_loss(model, inputs)
+        advantages = inputs["advantages"]
         kept = advantages.nonzero().squeeze(1)
         # With none left, one token stands in, since every process must run a backward pass.
         rows = select(inputs, kept) if len(kept) else select(inputs, slice(1), width=1)
@@ -188,12 +196,14 @@ class RolloutTrainer(ProverTrainer, GRPOTrainer):
     ) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor | None]:
         """TRL scores a whole batch of rollouts at the width of its longest. Score rows of like length together."""
         score = super()._get_per_token_logps_and_entropies
-        if batch_size is None or kwargs.get("sampling_mask") is not None:
+        # Sharded processes must make equally many passes.
+        if batch_size is None or kwargs.get("sampling_mask") is not None or is_sharded():
             return score(model, input_ids, attention_mask, logits_to_keep, batch_size, **kwargs)
         start = input_ids.shape[1] - logits_to_keep
         logps = torch.zeros(len(input_ids), logits_to_keep, device=input_ids.device)
-        for rows, width in by_length(attention_mask[:, start:], batch_size):
-            end = start + width
+        needed = self._rows_to_score(len(input_ids))
+        for places, width in by_length(attention_mask[needed, start:], batch_size):
+            rows, end = needed[places], start + width
             logps[rows, :width] = score(model, input_ids[rows, :end], attention_mask[rows, :end], width)[0]
         return logps, None, None
 
@@ -201,7 +211,7 @@ class RolloutTrainer(ProverTrainer, GRPOTrainer):
 def by_length(completion_mask: torch.Tensor, size: int) -> list[tuple[torch.Tensor, int]]:
     """Groups of rows of like length, each with the width that holds it."""
     lengths = completion_mask.sum(dim=1)
-    return [(rows, max(1, int(lengths[rows].max()))) for rows in lengths.argsort(stable=True).split(size)]
+    return [(rows, max(1, int(lengths[rows].max()))) for rows in lengths.argsort(stable=True).split(size) if len(rows)]
 
 
 def select(batch: Batch, rows: torch.Tensor | slice, width: int | None = None) -> Batch:

@@ -99,7 +99,8 @@ def _train_one(recipe: Recipe, folder: RunFolder, state: PartialState) -> None:
 
 def _train_stages(chain: Chain, folder: RunFolder, state: PartialState) -> None:
     """Each stage starts from the one before. The last one's model is evaluated, and becomes the folder's own."""
-    stages, start = {}, None
+    stages: dict[Path, Recipe] = {}
+    start = None
     for number, stage in enumerate(chain.stages, start=1):
         if stages:
             # Absolute, so that the run can be resumed from another directory.

@@ -21,10 +21,10 @@ method:
   name: sft
   muon_learning_rate: 0.015
 trainer:
-  max_steps: 800
+  max_steps: 880
   per_device_train_batch_size: 16
   learning_rate: 0.01
   adam_beta2: 0.95
   warmup_steps: 20
   logging_steps: 100
-  eval_steps: 800
+  eval_steps: 880

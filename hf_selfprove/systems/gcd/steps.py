@@ -57,7 +57,7 @@ class Steps(DigitAnnotation):
     def write(self, x: Pair, messages: Sequence[GcdClaim]) -> list[Words]:
         base, rows = self.base, [[1, 0, abs(x.a)], [0, 1, abs(x.b)]]
         turn = scaled = 0
-        blocks = []
+        blocks: list[Words] = []
         while True:
             if not scaled and rows[turn][2] < rows[1 - turn][2]:
                 turn = 1 - turn
