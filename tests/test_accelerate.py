@@ -36,7 +36,8 @@ def test_two_processes_run_the_same_experiment_as_one(cli, learner, toy_systems,
     if method == "sft":
         args = ["gcd/quickstart", *sets(*TINY, "method.global_batch_size=8", "trainer.logging_steps=1")]
     else:
-        args = [rl_recipe(tmp_path, method, learner, max_steps=4, optim="sgd", learning_rate=0.1, save_steps=2)]
+        settings = {"optim": "sgd", "learning_rate": 0.1, "save_steps": 2, "num_generations": 2}
+        args = [rl_recipe(tmp_path, method, learner, max_steps=4, **settings)]
     run = launch(WITH_TOYS, "train", *args, "--output", tmp_path / "two")
     assert run.stderr.count("on 2 x cpu") == run.stderr.count("validation verifiability") == 1
     assert cli("train", *args, "--output", tmp_path / "one").status == 0

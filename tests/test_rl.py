@@ -140,7 +140,7 @@ def test_a_killed_run_resumes_to_the_same_model(cli, learner, tmp_path, method):
 @pytest.mark.parametrize("method", SETTINGS)
 def test_a_start_that_is_never_accepted_gets_a_warning(cli, untrained, tmp_path, method):
     overrides = [f"model.name_or_path={untrained}", "method.global_batch_size=16", "trainer.max_completion_length=9"]
-    overrides += ["trainer.max_steps=2", "trainer.eval_strategy='no'"]
+    overrides += ["trainer.max_steps=2", "trainer.eval_strategy='no'", "trainer.generation_batch_size=16"]
     result = cli("train", f"gcd/{method}", "--output", tmp_path, *sets(*overrides))
     assert (
         result.status == 0 and result.err.count("accepted none") == 1 and "Train the start model longer" in result.err
@@ -159,7 +159,7 @@ def test_a_start_that_is_never_accepted_gets_a_warning(cli, untrained, tmp_path,
         ("gcd/grpo", "trainer.gradient_accumulation_steps=2", "Leave one of them out"),
         ("gcd/grpo", "lora.rank=4", "Unknown key 'lora.rank'"),
         ("gcd/rlvf", "trainer.beta=0.1", "trainer.beta must be 0.0"),
-        ("gcd/rlvf", "trainer.generation_batch_size=256", "exactly"),
+        ("gcd/rlvf", "trainer.generation_batch_size=512", "exactly"),
         ("gcd/ppo", "trainer.lam=2", "from 0 to 1"),
         ("gcd/quickstart", "method=grpo", "RL needs a prover"),
         ("gpu/lora_sft", "data.bound=99", "needs a GPU"),
@@ -187,7 +187,8 @@ def test_a_missing_optional_package_is_named(monkeypatch, recipe, package):
 
 def test_stages_chain(cli, tmp_path):
     command = ["train", "gcd/sft_then_grpo", "--output", tmp_path / "run", *sets(*TINY, "method.global_batch_size=4")]
-    cli(*command, *sets("method.global_batch_size=6")).refused("divisible by num_generations")
+    command += sets("stages.2.trainer.generation_batch_size=8")
+    cli(*command, *sets("stages.2.trainer.num_generations=3")).refused("divisible by num_generations")
     assert not (tmp_path / "run").exists()
     assert cli(*command).status == 0
     assert history(tmp_path / "run/stage-1", "step")[-1] == history(tmp_path / "run/stage-2", "step")[-1] == 4

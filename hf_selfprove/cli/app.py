@@ -162,9 +162,6 @@ def main() -> None:
     logger.setLevel(logging.INFO if speaks else logging.CRITICAL)
     try:
         app(prog_name="selfprove")
-    except SelfProveError as error:
-        logger.error("Error: %s", error)
-        sys.exit(2)
-    except OSError as error:  # a full disk, or a folder that cannot be written
+    except (SelfProveError, OSError) as error:  # such as a full disk; any process may be the only one to meet it
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -46,17 +46,22 @@ def recipe_names() -> list[str]:
 
 
 def load_recipe(source: str, overrides: Sequence[str] = ()) -> Recipe | Chain:
-    """`source` is a file or a shipped recipe's name. An override, `dotted.key=value`, reaches every stage."""
+    """`source` is a file or a shipped recipe's name. An override reads `dotted.key=value`."""
     data = _read(source)
     if "stages" not in data:
         return _overridden(data, overrides)
     stages = []
-    for stage in validated(_ChainFile, data).stages:
+    chain = validated(_ChainFile, data).stages
+    prefixes = tuple(f"stages.{number}." for number in range(1, len(chain) + 1))
+    for prefix, stage in zip(prefixes, chain, strict=True):
         beside = Path(source).parent / stage.recipe
         data = _read(str(beside) if beside.is_file() else stage.recipe)
+        if "stages" in data:
+            raise SelfProveError(f"The stage {stage.recipe} has stages of its own. List them in {source} directly.")
         for key, value in stage.set.items():
             _assign(data, key, value)
-        stages.append(_overridden(_expanded(data), overrides))
+        own = [text.removeprefix(prefix) for text in overrides if text.startswith(prefix)]
+        stages.append(_overridden(_expanded(data), [text for text in overrides if not text.startswith(prefixes)] + own))
     return Chain(stages=stages)
 
 

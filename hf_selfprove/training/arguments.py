@@ -79,6 +79,9 @@ def build_arguments(
         args = config_type(output_dir=str(output), **settings)
     except (ValueError, TypeError, ZeroDivisionError) as error:
         raise SelfProveError(f"The trainer section cannot be used: {error}") from None
+    if args.n_gpu > 1:  # TRL refuses DataParallel
+        logger.info("Using one of %d GPUs. `accelerate launch` would use them all.", args.n_gpu)
+        args._n_gpu = 1
     if args.per_device_train_batch_size < 1 or args.gradient_accumulation_steps < 1:
         raise SelfProveError("The trainer's batch size and accumulation steps must be 1 or more.")
     if args.max_steps < 1 and not (args.max_steps == -1 and recipe.data.samples):

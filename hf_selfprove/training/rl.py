@@ -179,10 +179,11 @@ class RolloutTrainer(ProverTrainer, GRPOTrainer):
         if not self._skips_rows():
             return super()._compute_loss(model, inputs)
         advantages = inputs["advantages"]
-        kept = advantages.nonzero().squeeze(1)
-        # With none left, one token stands in, since every process must run a backward pass.
-        rows = select(inputs, kept) if len(kept) else select(inputs, slice(1), width=1)
-        share = len(kept) / len(advantages) if _MEAN_OVER_ROWS[self.loss_type] else 1.0
+        # TRL gathers per-row metrics, so all processes keep equally many rows: at the least, one token of one.
+        count = int(self.accelerator.gather(advantages.count_nonzero()).max())
+        kept = (advantages == 0).int().argsort(stable=True)[:count]
+        rows = select(inputs, kept) if count else select(inputs, slice(1), width=1)
+        share = count / len(advantages) if _MEAN_OVER_ROWS[self.loss_type] else 1.0
         return super()._compute_loss(model, rows) * share
 
     def _get_per_token_logps_and_entropies(

@@ -53,7 +53,13 @@ def build_trainer(recipe: Recipe, output: Path, state: PartialState) -> ProverTr
     method = METHODS[recipe.method.name]
     dataset = method.dataset(setup)
     set_seed(setup.args.seed)
-    return method(setup, load_start(recipe, start, state.device), dataset)
+    model = load_start(recipe, start, state.device)
+    if setup.args.bf16 and state.device.type == "cpu":
+        model.set_attn_implementation("eager")  # in bf16, a CPU's fused attention is several times slower
+    try:
+        return method(setup, model, dataset)
+    except (ValueError, ImportError, RuntimeError) as error:  # such as a tracker that is not installed
+        raise SelfProveError(f"The trainer cannot start: {error}") from error
 
 
 def _prepare(recipe: Recipe, output: Path, state: PartialState, previous: Start | None = None) -> tuple[Setup, Start]:

@@ -1,5 +1,7 @@
 # GRPO: each rollout is compared with the others of its input.
 # System, format and range come from the start model, so any prover will do: --set model.name_or_path=M
+data:
+  validation_samples: 500
 model:
   name_or_path: ./runs/undertrained
 method:
@@ -8,7 +10,10 @@ method:
 trainer:
   max_steps: 160
   per_device_train_batch_size: 16
+  generation_batch_size: 512  # a large batch shares the cost of its longest rollout
   num_generations: 4
   loss_type: dr_grpo
   learning_rate: 3e-4
   warmup_steps: 4
+  logging_steps: 8
+  save_steps: 20

@@ -1,5 +1,7 @@
-# PPO with a value head. Each batch of rollouts gives two clipped updates.
+# PPO with a value head. Each batch of rollouts gives four clipped updates.
 # System, format and range come from the start model, so any prover will do: --set model.name_or_path=M
+data:
+  validation_samples: 500
 model:
   name_or_path: ./runs/undertrained
 method:
@@ -8,8 +10,10 @@ method:
 trainer:
   max_steps: 160
   per_device_train_batch_size: 16
-  generation_batch_size: 256
+  generation_batch_size: 512
   lam: 1.0
   vf_coef: 0.1
   learning_rate: 3e-4
   warmup_steps: 4
+  logging_steps: 8
+  save_steps: 20

@@ -1,12 +1,16 @@
 # The paper's RLVF: the gradient of the accepted transcripts' log-probability, and nothing else.
 # System, format and range come from the start model, so any prover will do: --set model.name_or_path=M
+data:
+  validation_samples: 500
 model:
   name_or_path: ./runs/undertrained
 method:
   name: rlvf
-  global_batch_size: 128
+  global_batch_size: 256
 trainer:
-  max_steps: 160
+  max_steps: 80
   per_device_train_batch_size: 16
   learning_rate: 3e-4
-  warmup_steps: 4
+  warmup_steps: 2
+  logging_steps: 4
+  save_steps: 10
