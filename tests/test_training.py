@@ -14,6 +14,7 @@ from hf_selfprove.data.splits import split_of
 from hf_selfprove.models import hardware
 from hf_selfprove.systems.gcd.system import Gcd, Pair
 from hf_selfprove.training.arguments import check_keys
+from hf_selfprove.training.folder import RunFolder
 from hf_selfprove.training.muon import MuonAdamW
 from hf_selfprove.training.run import METHODS, build_trainer
 from hf_selfprove.training.sft import TranscriptTrainer
@@ -85,6 +86,16 @@ def test_a_resumed_run_equals_an_uninterrupted_one(train, tmp_path, number):
     assert same_tensors(weights(whole), weights(cut))
     first, second = (torch.load(run / "checkpoint-150/optimizer.pt")["state"] for run in (whole, cut))
     assert first.keys() == second.keys() and all(same_tensors(first[key], second[key]) for key in first)
+
+
+def test_a_run_killed_after_its_last_checkpoint_takes_no_further_step(train, tmp_path):
+    overrides = ["data.samples=12", "trainer.lr_scheduler_type=constant"]
+    assert train(*overrides).status == 0
+    expected = (tmp_path / "run/model.safetensors").read_bytes()
+    (tmp_path / "run/model.safetensors").unlink()
+    RunFolder(tmp_path / "run", load_recipe("gcd/quickstart", [*TINY, *overrides])).record(finished=False)
+    assert "Resuming from" in train(*overrides).err
+    assert (tmp_path / "run/model.safetensors").read_bytes() == expected
 
 
 def test_nothing_is_overwritten(train, tmp_path):

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -16,6 +17,7 @@ from transformers import (
     PrinterCallback,
     ProgressCallback,
     Trainer,
+    TrainerState,
     TrainingArguments,
 )
 from trl.models import unwrap_model_for_generation
@@ -91,6 +93,15 @@ class ProverTrainer(Trainer):
         self.remove_callback(PrinterCallback)
         self.remove_callback(ProgressCallback)
         self.add_callback(Progress())
+
+    def train_from(self, checkpoint: Path | None) -> None:
+        saved = checkpoint and TrainerState.load_from_json(checkpoint / "trainer_state.json")
+        if saved and saved.global_step >= saved.max_steps and not is_sharded():
+            # Only the final save is missing. `train` would take one step too many.
+            self._load_from_checkpoint(str(checkpoint))
+            self.state: Any = saved
+        else:
+            self.train(resume_from_checkpoint=checkpoint and str(checkpoint))
 
     def create_optimizer(self, model: torch.nn.Module | None = None) -> torch.optim.Optimizer:
         if rate := self.setup.recipe.method.muon_learning_rate:

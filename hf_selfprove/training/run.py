@@ -94,7 +94,7 @@ def _train_one(recipe: Recipe, folder: RunFolder, state: PartialState) -> None:
         interrupt = SaveOnInterrupt(trainer.accelerator)
         trainer.add_callback(interrupt)
         with interrupt.listening(), tuned_process(len(trainer.setup.tokenizer)):
-            trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+            trainer.train_from(checkpoint)
         if interrupt.stopped:
             logger.warning("Stopped and saved at step %d. Run the same command to go on.", trainer.state.global_step)
             state.wait_for_everyone()  # a launcher kills the rest once one process exits

@@ -13,7 +13,7 @@ trainer:
   generation_batch_size: 512  # a large batch shares the cost of its longest rollout
   num_generations: 4
   loss_type: dr_grpo
-  learning_rate: 3e-4
+  learning_rate: 1e-4
   warmup_steps: 4
   logging_steps: 8
   save_steps: 20

@@ -13,7 +13,7 @@ trainer:
   generation_batch_size: 512
   lam: 1.0
   vf_coef: 0.1
-  learning_rate: 3e-4
+  learning_rate: 1e-4
   warmup_steps: 4
   logging_steps: 8
   save_steps: 20

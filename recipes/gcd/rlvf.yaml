@@ -10,7 +10,7 @@ method:
 trainer:
   max_steps: 80
   per_device_train_batch_size: 16
-  learning_rate: 3e-4
+  learning_rate: 1e-4
   warmup_steps: 2
   logging_steps: 4
   save_steps: 10
