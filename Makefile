@@ -10,6 +10,7 @@ install: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m compileall -q hf_selfprove
 	touch $@
 
 demo: install

@@ -1,5 +1,7 @@
 """The `selfprove` command."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -156,6 +158,10 @@ def _quiet_libraries() -> None:
 
 
 def main() -> None:
+    # A short command is mostly imports. Spare it the collections during them and at exit, and a search for plugins.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     speaks = os.environ.get("RANK", "0") == "0"  # under a launcher, one process speaks for all
     logger = logging.getLogger("hf_selfprove")
     logger.handlers = [logging.StreamHandler()]
