@@ -25,7 +25,7 @@ def test_accelerate_reads_each_config(name):
 
 
 def test_two_processes_evaluate_as_one_does(cli):
-    args = ["eval", "--samples", 101, "--temperature", 2, "--json"]
+    args = ["eval", "--samples", 101, "--temperature", 2.8, "--json"]
     two = json.loads(launch("-m", "hf_selfprove", *args).stdout)
     assert (two["processes"], two["samples"]) == (2, 101) and 0 < two["verifiability"] < 1
     assert two | {"processes": 1} == cli(*args).records[0]

@@ -17,7 +17,7 @@ from hf_selfprove.systems.gcd import system as gcd
 from hf_selfprove.systems.gcd.steps import Steps
 
 ROWS = [x.model_dump() for x in InputSource(gcd.Gcd(), {"log-uniform": 1}, 999, "validation").take(100)]
-HOT = 2.0  # a temperature at which the built-in model fails on some rows
+HOT = 3.0  # a temperature at which the built-in model fails on some rows
 
 
 @pytest.fixture(scope="module")

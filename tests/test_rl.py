@@ -119,8 +119,9 @@ def test_the_verifiers_tokens_get_no_gradient(cli, tmp_path):
     assert cli("train", toy_recipe(tmp_path, "guess"), "--output", tmp_path / "start").status == 0
     trainer, batch = rollouts(tmp_path, "ppo", tmp_path / "start", temperature=1.7)
     challenges = batch["completion_ids"] == trainer.processing_class.convert_tokens_to_ids("?")
+    challenges &= torch.tensor([[d.accepted] for d in trainer._dialogues])  # a rejected prover may have said "?"
     challenges |= challenges.roll(1, dims=1)
-    assert challenges.sum() > 64 and not batch["advantages"][challenges].any() and batch["advantages"].any()
+    assert challenges.sum() > 30 and not batch["advantages"][challenges].any() and batch["advantages"].any()
     assert not batch["tool_mask"][challenges].any()
 
 
