@@ -3,6 +3,7 @@
     python benchmarks/rollouts.py MODEL [STEPS]
 
 Both run gcd/grpo's settings from the same model: the same batch, groups, loss, precision and length limit.
+Four steps use up one batch of rollouts, so make STEPS a multiple of four.
 """
 
 import sys
@@ -22,7 +23,8 @@ from hf_selfprove.training.speed import tuned_process
 def rate(trainer: GRPOTrainer) -> float:
     start = time.perf_counter()
     trainer.train()
-    return trainer.args.max_steps * trainer.args.generation_batch_size / (time.perf_counter() - start)
+    rollouts = trainer.args.max_steps * trainer.get_total_train_batch_size(trainer.args)
+    return rollouts / (time.perf_counter() - start)
 
 
 def main(model: str, steps: str = "4") -> None:

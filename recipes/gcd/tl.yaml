@@ -12,7 +12,7 @@ method:
   name: sft
   muon_learning_rate: 0.01
 trainer:
-  max_steps: 2000
+  max_steps: 600
   per_device_train_batch_size: 96
   learning_rate: 0.005
   warmup_steps: 20
