@@ -69,6 +69,16 @@ def test_decoding_equals_stock_generate_on_uneven_prompts(architecture, tmp_path
         assert prover.model.generate(torch.tensor([context]), max_new_tokens=12)[0].tolist() == context + ids
 
 
+@pytest.mark.parametrize("lengths", [(3, 3), (22, 22), (40, 40), (22, 5)])
+def test_decoding_equals_stock_generate_past_a_sliding_window(lengths, tmp_path):
+    prover = hf_selfprove.load(save_untrained(tmp_path, "gcd/quickstart", "model.config.initializer_range=0.3"))
+    contexts = [list(range(10 * row + 3, 10 * row + 3 + length)) for row, length in enumerate(lengths)]
+    ours = decode(prover.model, contexts, [0, 0], end=2, max_tokens=70, temperature=0)
+    assert max(map(len, ours)) > prover.model.config.sliding_window
+    for context, ids in zip(contexts, ours, strict=True):
+        assert prover.model.generate(torch.tensor([context]), max_new_tokens=70, eos_token_id=2)[0].tolist() == context + ids
+
+
 def test_sampling_follows_the_models_distribution(prover):
     context = prover.codec.prompt(gcd.Pair(a=46, b=39))
     expected = (prover.model(torch.tensor([context])).logits[0, -1] / 6).softmax(-1)

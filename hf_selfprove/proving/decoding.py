@@ -1,12 +1,28 @@
 """Batched decoding in which finished rows leave the batch, and each row has its own random stream."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
-from transformers import DynamicCache, PreTrainedModel
+from transformers import PreTrainedModel
+
+from hf_selfprove.proving.cache import new_cache
 
 _SHRINK = 0.9  # copying the cache costs about a step, so wait until a tenth of the rows have finished
+
+
+@contextmanager
+def quick_attention(model: PreTrainedModel) -> Iterator[None]:
+    """For one query a row, a CPU's fused attention takes twice as long as two plain products."""
+    swaps = model.device.type == "cpu" and model.config._attn_implementation == "sdpa"
+    if swaps:
+        model.set_attn_implementation("eager")
+    try:
+        yield
+    finally:
+        if swaps:
+            model.set_attn_implementation("sdpa")
 
 
 @torch.no_grad()
@@ -33,7 +49,7 @@ def decode(
     if temperature:
         draws = torch.tensor(np.stack([np.random.default_rng(seed).random(max_tokens) for seed in seeds]))
         draws = draws.float().to(device)
-    cache = DynamicCache(config=model.config)
+    cache = new_cache(model.config, padded)
     for step in range(max_tokens):
         places = torch.arange(longest + step, device=device) - pads[:, None] if padded else None
         logits = model(

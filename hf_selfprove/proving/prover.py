@@ -11,7 +11,7 @@ from hf_selfprove.encoding.codec import Codec
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Reject
-from hf_selfprove.proving.decoding import decode
+from hf_selfprove.proving.decoding import decode, quick_attention
 
 
 @dataclass
@@ -56,14 +56,15 @@ class ModelProver:
         size = self.batch_size or (512 if self.model.num_parameters() < 20_000_000 else 32)
         for start in range(0, len(ready), size):
             batch = ready[start : start + size]
-            turns = decode(
-                self.model,
-                [dialogue.memory.prompt + dialogue.memory.completion for dialogue in batch],
-                [_seed(dialogue) for dialogue in batch],
-                end=self.codec.encoding.end,
-                max_tokens=self.max_tokens or self.codec.annotation.max_tokens + 1,
-                temperature=self.temperature,
-            )
+            with quick_attention(self.model):
+                turns = decode(
+                    self.model,
+                    [dialogue.memory.prompt + dialogue.memory.completion for dialogue in batch],
+                    [_seed(dialogue) for dialogue in batch],
+                    end=self.codec.encoding.end,
+                    max_tokens=self.max_tokens or self.codec.annotation.max_tokens + 1,
+                    temperature=self.temperature,
+                )
             for dialogue, ids in zip(batch, turns, strict=True):
                 dialogue.memory.extend(ids, by_prover=True)
                 replies[dialogue] = self.codec.read(dialogue, ids)
