@@ -41,7 +41,7 @@ def main(model: str, steps: str = "4") -> None:
             reward_funcs=hf_selfprove.verifier_reward("gcd", tokenizer=start.tokenizer),
         )
         slow = rate(stock)  # first, since the allocator's settings last for the rest of the process
-        with tuned_process(len(start.tokenizer)):
+        with tuned_process(len(start.tokenizer), ours.args.device):
             fast = rate(ours)
     print(f"stock {slow:.1f}, hf_selfprove {fast:.1f} rollouts a second: {fast / slow:.2f} times")
 

@@ -34,12 +34,15 @@ def llm(tmp_path_factory):
     return folder
 
 
-def test_an_adapter_is_a_model_for_every_command(cli, llm, tmp_path):
+def test_an_adapter_is_a_model_for_every_command(cli, llm, tmp_path, monkeypatch):
     short = sets("trainer.max_steps=2", "trainer.warmup_steps=0", "trainer.eval_strategy='no'")
     adapter = tmp_path / "sft"
     assert cli("train", "gcd/lora_sft", "--output", adapter, *short, *sets(f"model.name_or_path={llm}")).status == 0
     assert (adapter / ADAPTER).exists() and not (adapter / "config.json").exists()
-    assert hf_selfprove.load(adapter, device="cpu").model.dtype == torch.float32
+    for fast, dtype in (False, torch.float32), (True, torch.bfloat16):
+        with monkeypatch.context() as patch:
+            patch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda fast=fast: fast)
+            assert hf_selfprove.load(adapter, device="cpu").model.dtype == dtype
     assert cli("prove", "--model", adapter, 4, 6, "--json").records[0]["attempts"] == 1
     assert cli("eval", "--model", adapter, "--samples", 2, "--json").records[0]["bound"] == 99
     assert isinstance(pipeline("self-proving", model=str(adapter), tokenizer=str(adapter)), SelfProvingPipeline)

@@ -27,5 +27,5 @@ def trains_in_bf16(device: torch.device, hidden_size: int) -> bool:
 
 
 def weight_dtype(device: torch.device) -> torch.dtype | str:
-    """For weights that are not trained: as saved on a GPU with bf16, and otherwise fp32."""
-    return "auto" if device.type != "cpu" and has_fast_bf16(device) else torch.float32
+    """For weights that are not trained: as saved where bf16 is fast, and otherwise fp32."""
+    return "auto" if has_fast_bf16(device) else torch.float32

@@ -93,7 +93,7 @@ def _train_one(recipe: Recipe, folder: RunFolder, state: PartialState) -> None:
             logger.info("Resuming from %s.", checkpoint)
         interrupt = SaveOnInterrupt(trainer.accelerator)
         trainer.add_callback(interrupt)
-        with interrupt.listening(), tuned_process(len(trainer.setup.tokenizer)):
+        with interrupt.listening(), tuned_process(len(trainer.setup.tokenizer), args.device):
             trainer.train_from(checkpoint)
         if interrupt.stopped:
             logger.warning("Stopped and saved at step %d. Run the same command to go on.", trainer.state.global_step)
