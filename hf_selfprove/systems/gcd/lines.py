@@ -17,6 +17,7 @@ _CLAIM = re.compile(r"g=(-?[0-9]{1,64}),u=(-?[0-9]{1,64}),v=(-?[0-9]{1,64})")
 class Lines(DigitAnnotation):
     """One line a division, with the sizes of the two coefficients, whose signs alternate.
 
+    The prompt puts the larger number first, which saves a line that would only swap the two.
     (46, 39) begins `46=1*39+7;1+1*0=1;0+1*1=1` and ends `g=1,u=-11,v=13`.
     """
 
@@ -29,14 +30,14 @@ class Lines(DigitAnnotation):
 
     @property
     def max_tokens(self) -> int:
-        # Lame: at most five divisions a digit, and one more if a < b. Numbers are half as long on average.
+        # Lame: at most five divisions a digit. Numbers are half as long on average.
         return (5 * self.width + 2) * (6 * self.width + 16)
 
     def prompt(self, x: Pair) -> Words:
-        return ["gcd({},{})".format(*self.magnitudes(x))]
+        return ["gcd({},{})".format(*_reordered(x, *self.magnitudes(x)))]
 
     def write(self, x: Pair, messages: Sequence[GcdClaim]) -> list[Words]:
-        rows = [(r, abs(u), abs(v)) for r, u, v in euclid(abs(x.a), abs(x.b))]
+        rows = [(r, abs(u), abs(v)) for r, u, v in euclid(*_reordered(x, *self.magnitudes(x)))]
         lines = []
         for (r0, u0, v0), (r1, u1, v1), (r2, u2, v2) in zip(rows, rows[1:], rows[2:], strict=False):
             q = r0 // r1
@@ -44,9 +45,16 @@ class Lines(DigitAnnotation):
             lines.append([f"{r0}={q}*{r1}+{r2}{coefficients}"])
         claim = messages[-1]
         assert claim.proof is not None
-        return [*lines, ["g={},u={},v={}".format(claim.answer, *signed(x, claim.proof.u, claim.proof.v))]]
+        u, v = _reordered(x, *signed(x, claim.proof.u, claim.proof.v))
+        return [*lines, [f"g={claim.answer},u={u},v={v}"]]
 
     def read(self, x: Pair, words: Words, expects: type[Message]) -> dict[str, Any]:
         if not words or not (match := _CLAIM.fullmatch(words[-1])):
             raise Reject(NO_CLAIM)
-        return claim_data(x, *map(int, match.groups()))
+        answer, u, v = map(int, match.groups())
+        return claim_data(x, answer, *_reordered(x, u, v))
+
+
+def _reordered(x: Pair, first: int, second: int) -> tuple[int, int]:
+    """Between the order of the input and that of the prompt, in either direction."""
+    return (second, first) if abs(x.a) < abs(x.b) else (first, second)
