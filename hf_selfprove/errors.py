@@ -4,8 +4,15 @@ import difflib
 from collections.abc import Iterable
 
 
-class SelfProveError(ValueError):
+class SelfProveError(Exception):
     """A call, recipe, model or file cannot be used. The message names the cause and the fix."""
+
+    # Not a ValueError, which `transformers.pipeline` would swallow, and then load a refused model another way.
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, cut to fit inside one of ours."""
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> SelfProveError:

@@ -77,3 +77,22 @@ def learner(tmp_path_factory):
         patch.setitem(SYSTEMS, Copy.name, Copy)
         train(load_recipe(str(toy_recipe(folder, "copy", max_steps=30))), folder / "model")
     return folder / "model"
+
+
+@pytest.fixture(scope="session")
+def llm(tmp_path_factory):
+    from helpers import save_llm
+
+    return save_llm(tmp_path_factory.mktemp("llm"))
+
+
+@pytest.fixture(scope="session")
+def adapter(llm, tmp_path_factory):
+    """A finished LoRA run on a local base."""
+    from hf_selfprove.config.loading import load_recipe
+    from hf_selfprove.training.run import train
+
+    folder = tmp_path_factory.mktemp("adapter") / "run"
+    short = ["trainer.max_steps=2", "trainer.warmup_steps=0", "trainer.eval_strategy='no'", "trainer.learning_rate=0.1"]
+    train(load_recipe("gcd/lora_sft", [*short, f"model.name_or_path={llm}"]), folder)
+    return folder

@@ -1,12 +1,8 @@
-import json
-import math
 from collections import Counter
 from itertools import islice
 
 import pytest
-from datasets import Dataset, IterableDataset, load_dataset
-from helpers import snapshot
-from transformers import AutoTokenizer
+from datasets import Dataset, IterableDataset
 
 from hf_selfprove import SelfProveError, make_dataset, verify
 from hf_selfprove.config.loading import load_recipe
@@ -72,28 +68,3 @@ def test_crops_cover_the_transcript_and_never_train_without_context(pair):
         covered |= {start + index for index, label in enumerate(crop["labels"]) if label != -100}
         assert set(crop["labels"][: len(codec.prompt(x))]) == {-100}
     assert covered == {index for index, label in enumerate(whole["labels"]) if label != -100}
-
-
-def test_the_data_command_writes_what_load_dataset_opens(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)
-    output = tmp_path / "data"
-    assert cli("data", "gcd/tl", "--output", output, "--samples", 200).status == 0
-    dataset = load_dataset(str(output), cache_dir=str(tmp_path / "cache"))
-    assert dataset.num_rows == {"train": 200, "validation": 10, "test": 10}
-    for name, rows in dataset.items():
-        assert all(split(**row["input"]) == name and row["answer"] == math.gcd(*row["input"].values()) for row in rows)
-    row = dataset["train"][0]
-    assert (
-        AutoTokenizer.from_pretrained(output / "tokenizer")
-        .decode(row["input_ids"])
-        .startswith("+ {a} <a>".format(**row["input"]))
-    )
-    assert json.loads((output / "selfprove.json").read_text())["format_version"] == 1
-    before = snapshot(output)
-    cli("data", "gcd/atl", "--output", output).refused("already holds something")
-    assert snapshot(output) == before
-
-
-def test_a_failed_dataset_leaves_nothing_behind(cli, tmp_path):
-    cli("data", "gcd/tl", "--output", tmp_path / "data", "--samples", 5, "--set", "data.bound=1").refused("Raise the")
-    assert not list(tmp_path.iterdir())

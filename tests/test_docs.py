@@ -7,15 +7,11 @@ import subprocess
 from importlib import import_module
 
 import pytest
-from helpers import ROOT, TINY, sets
+from helpers import ROOT, TINY, blocks, sets
 
-from hf_selfprove.models.loading import locate
+from hf_selfprove.hub import locate_model
 
 README = (ROOT / "README.md").read_text()
-
-
-def blocks(language, page=README):
-    return re.findall(rf"```{language}\n(.*?)```", page, flags=re.DOTALL)
 
 
 def run_shortened(cli, line):
@@ -31,7 +27,7 @@ def run_shortened(cli, line):
 def test_the_readmes_commands(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    lines = [line for block in blocks("sh") for line in block.splitlines()]
+    lines = [line for block in blocks("sh", README) for line in block.splitlines()]
     assert {line.split()[0] for line in lines} == {"make", "source", "selfprove"}
     for line in lines:
         if line.startswith("selfprove"):
@@ -53,7 +49,7 @@ def test_the_demo(cli, tmp_path, monkeypatch):
 def test_the_python_snippets(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs").mkdir()
-    (tmp_path / "runs/quickstart").symlink_to(locate("builtin:gcd"))
+    (tmp_path / "runs/quickstart").symlink_to(locate_model("builtin:gcd"))
     for page in (README, (ROOT / "model_cards/gcd.md").read_text()):
         scope = {}
         exec("\n".join(blocks("python", page)), scope)

@@ -1,9 +1,19 @@
+import csv
+import json
+import subprocess
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from helpers import CASES
+from helpers import CASES, SELFPROVE
+from hypothesis import given
+from hypothesis import strategies as st
 
 from hf_selfprove import SelfProveError
 from hf_selfprove.data.claims import parse_input
 from hf_selfprove.data.files import read_rows
+from hf_selfprove.data.files.json_text import document_rows
 from hf_selfprove.proofs.messages import Reject
 from hf_selfprove.systems.gcd.system import Gcd
 
@@ -49,6 +59,10 @@ def test_files_as_people_save_them(path):
         'note,a,b\n"two\nlines, ""quoted""",212,159\n5" disk,46,39\n,1200,84\n',
         "a,b\n212,159\na,b\n46,39,\n1200,84\n",
         '{"input": {"a": 212, "b": 159}}\n{"A": 46.0, "B": 39}\n{"a": 1200, "b": 84, "input": "x"}\n',
+        '[{"a": 212, "b": 159}, {"a": 46, "b": 39, "note": "]}, \\"["}, {"b": 84, "a": 1200}]',
+        '\ufeff[\r\n  {\r\n    "a": 212,\r\n    "b": 159\r\n  },\r\n  [46, 39],\r\n  {"a": "1200", "b": 84}\r\n]',
+        '{\n "a": 212,\n "b": 159\n}\n{\n "a": 46,\n "b": 39\n}\n{"a": 1200, "b": 84}',
+        "[[212, 159], [46, 39], [1200, 84]]",
     ],
 )
 def test_more_layouts(read, content):
@@ -98,10 +112,80 @@ def test_one_bad_row_does_not_stop_the_next(read, head, row, cause):
         ("x,y\n1,2\n", "no header that names the columns a, b"),
         ("1,2,3\n", "not 2 numbers"),
         ("a,b,A\n1,2,3\n", "two columns are named 'a'"),
-        ('[\n{"a": 1, "b": 2}\n]', "JSON lines"),
-        ('[{"a": 1, "b": 2}]', "JSON lines"),
+        ("a,b,note\n1,2,caf\xe9\n".encode("cp1252"), "UTF-8"),
+        (b"PK\x03\x04\x14\x00\x06\x00", "Save it as CSV"),
+        (b"PAR1 cut short", "not a whole Parquet file"),
     ],
 )
 def test_unusable_files(read, content, cause):
     with pytest.raises(SelfProveError, match=cause):
         read(content)
+
+
+def test_a_json_array_on_one_long_line_is_read_row_by_row(read):
+    rows = [{"a": a, "b": 7, "note": 'x\\"' * (a % 5)} for a in range(8000)]
+    rows[5]["note"] = "x" * 200_000
+    found = read(json.dumps(rows))
+    assert "longer than" in found.pop(5) and found == [(a, 7) for a in range(8000) if a != 5]
+
+
+@given(st.lists(st.text(), min_size=1, max_size=3), st.integers(1, 9), st.sampled_from([None, 1]))
+def test_json_documents_may_be_cut_into_pieces_anywhere(notes, size, indent):
+    rows = [{"a": 1, "b": 2, "note": [note, {note: None}]} for note in notes]
+    text = json.dumps(rows, indent=indent)
+    pieces = [(1, text[start : start + size]) for start in range(0, len(text), size)]
+    assert [row.cells for row in document_rows(pieces, ["a", "b"])] == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('[{"a": 46, "b": 39},\n{"a": 1, "b":', "line 2: the JSON is cut short"),
+        ('[{"a": 46, "b": 39},\n7]', "line 2: the row is not a JSON record"),
+        ('{"a": 46, "b": 39}\n{"a": {"0": 1}, "b": {"0": 2}}', "line 2: the record holds a whole table"),
+    ],
+)
+def test_faults_in_json_name_their_line(read, content, cause):
+    good, bad = read(content)
+    assert good == (46, 39) and bad.startswith(cause)
+
+
+def test_parquet_columns_of_any_exact_type(tmp_path):
+    table = {"B": [159.0, None, 39.0, 2.0**53, 0.5], "a": [Decimal(212), None, Decimal(10**30), Decimal(1), Decimal(1)]}
+    pq.write_table(pa.table(table), tmp_path / "pairs")
+    *good, rounded, fraction = pairs(tmp_path / "pairs")
+    assert good == [(212, 159), (10**30, 39)]
+    assert rounded.startswith("row 4: b") and "lost digits" in rounded and "not an integer" in fraction
+
+
+def test_parquet_from_a_pipe(tmp_path):
+    pq.write_table(pa.Table.from_pylist([{"a": 46, "b": 39, "answer": 1, "u": -11, "v": 13}]), tmp_path / "claims")
+    command = [*SELFPROVE, "verify", "gcd", "--file", "-"]
+    assert b"verified" in subprocess.check_output(command, input=(tmp_path / "claims").read_bytes())
+
+
+def test_output_keeps_the_users_columns_as_text(cli, tmp_path):
+    (tmp_path / "in.csv").write_text('Id;B;A;answer;note\n007;159;212;mine;"=1+1;\n\xe9"\n008;x;4;;-5\n', "utf-8")
+    for name in "out.csv", "out.jsonl":
+        result = cli("prove", "--file", tmp_path / "in.csv", "--output", tmp_path / name)
+        assert (result.status, result.out) == (1, "")
+    with (tmp_path / "out.csv").open(encoding="utf-8", newline="") as file:
+        good, bad = csv.DictReader(file)
+    expected = {"Id": "007", "answer_2": "mine", "note": "'=1+1;\n\xe9", "a": "212", "answer": "53", "v": "-1"}
+    assert expected.items() <= good.items()
+    assert {"Id": "008", "b": "x", "note": "-5", "verified": "false", "answer": ""}.items() <= bad.items()
+    first = json.loads((tmp_path / "out.jsonl").read_text().splitlines()[0])
+    assert (first["Id"], first["note"], first["answer"]) == ("007", "=1+1;\n\xe9", 53)
+    for name in "out.csv", "out.jsonl":
+        records = cli("verify", "gcd", "--file", tmp_path / name, "--json").records
+        assert [record["answer"] for record in records] == [53, None]
+
+
+def test_output_is_whole_or_absent(cli, tmp_path):
+    (tmp_path / "in.csv").write_bytes(b"a,b,answer,u,v\n" + b"4,6,2,-1,1\n" * 5000 + b"\xff")
+    (tmp_path / "out.csv").write_text("earlier")
+    command = ["verify", "gcd", "--file", tmp_path / "in.csv", "--output"]
+    cli(*command, tmp_path / "out.csv").refused("UTF-8")
+    cli(*command, tmp_path / "in.csv").refused("is the input file")
+    cli(*command, tmp_path / "out.xlsx").refused(".csv or .jsonl")
+    assert (tmp_path / "out.csv").read_text() == "earlier" and len(list(tmp_path.iterdir())) == 2

@@ -3,8 +3,7 @@ import json
 import pytest
 import torch
 from helpers import rl_recipe, same_tensors, sets, weights
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, pipeline
+from transformers import AutoTokenizer, pipeline
 
 import hf_selfprove
 from hf_selfprove import SelfProvingPipeline
@@ -17,21 +16,6 @@ from hf_selfprove.systems.gcd.system import Pair
 from hf_selfprove.training.run import build_trainer
 
 ADAPTER = "adapter_model.safetensors"
-TEMPLATE = "{% for m in messages %}[{{ m.role }}]{{ m.content }}<end>\n{% endfor %}[assistant]"
-
-
-@pytest.fixture(scope="module")
-def llm(tmp_path_factory):
-    """A stand-in for a pretrained chat model: bytes as tokens, no pad token, weights in bf16."""
-    folder = tmp_path_factory.mktemp("llm")
-    alphabet = ["<end>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
-    backend = Tokenizer(models.BPE({token: index for index, token in enumerate(alphabet)}, []))
-    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<end>", chat_template=TEMPLATE).save_pretrained(folder)
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = LlamaConfig(vocab_size=len(alphabet), bos_token_id=None, eos_token_id=0, **sizes)
-    LlamaForCausalLM(config).bfloat16().save_pretrained(folder)
-    return folder
 
 
 def test_an_adapter_is_a_model_for_every_command(cli, llm, tmp_path, monkeypatch):
@@ -83,9 +67,9 @@ def test_the_real_chat_model_reads_a_short_transcript():
     start = resolve_start(load_recipe("gcd/lora_sft"))
     codec = start.metadata.codec(start.tokenizer)
     (row,) = transcript_rows(codec, Pair(a=12, b=8), "key")
-    reply = "12=1*8+4;1+1*0=1;0+1*1=1\n8=2*4+0\ng=4,u=1,v=-1<|im_end|>"
+    reply = "a:12-8=4;1+0=1;0+1=1\nb:8-4=4;0+1=1;1+1=2\ng=4,u=1,v=-1<|im_end|>"
     assert start.tokenizer.decode([label for label in row["labels"] if label != -100]) == reply
     assert start.tokenizer.decode(row["input_ids"]) == (
         f"<|im_start|>system\n<|im_end|>\n<|im_start|>user\ngcd(12,8)<|im_end|>\n<|im_start|>assistant\n{reply}"
     )
-    assert codec.encoding.words(start.tokenizer.encode("1<|im_start|>2")) == ["1<|im_start|>2"]
+    assert codec.encoding.text(start.tokenizer.encode("1<|im_start|>2")) == "1<|im_start|>2"

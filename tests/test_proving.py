@@ -1,6 +1,4 @@
-import json
 import math
-import shutil
 
 import pytest
 import torch
@@ -11,7 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
 import hf_selfprove
 from hf_selfprove import SelfProveError, SelfProvingPipeline
 from hf_selfprove.data.splits import InputSource
-from hf_selfprove.models.loading import locate
+from hf_selfprove.hub import locate_model
 from hf_selfprove.proving.decoding import decode
 from hf_selfprove.systems.gcd import system as gcd
 from hf_selfprove.systems.gcd.steps import Steps
@@ -76,7 +74,10 @@ def test_decoding_equals_stock_generate_past_a_sliding_window(lengths, tmp_path)
     ours = decode(prover.model, contexts, [0, 0], end=2, max_tokens=70, temperature=0)
     assert max(map(len, ours)) > prover.model.config.sliding_window
     for context, ids in zip(contexts, ours, strict=True):
-        assert prover.model.generate(torch.tensor([context]), max_new_tokens=70, eos_token_id=2)[0].tolist() == context + ids
+        assert (
+            prover.model.generate(torch.tensor([context]), max_new_tokens=70, eos_token_id=2)[0].tolist()
+            == context + ids
+        )
 
 
 def test_sampling_follows_the_models_distribution(prover):
@@ -123,7 +124,7 @@ def test_bad_rows_are_rejected_alone(prover):
 
 
 def test_the_stock_pipeline_takes_rows_lists_datasets_and_streams(tmp_path):
-    prover = pipeline("self-proving", model=str(locate("builtin:gcd")), attempts=2)
+    prover = pipeline("self-proving", model=str(locate_model("builtin:gcd")), attempts=2)
     assert isinstance(prover, SelfProvingPipeline)
     expected = [prover(row) for row in ROWS[:3]]
     assert all(record["verified"] for record in expected)
@@ -135,7 +136,7 @@ def test_the_stock_pipeline_takes_rows_lists_datasets_and_streams(tmp_path):
 
 
 def test_the_built_in_model_is_a_stock_one():
-    folder = locate("builtin:gcd")
+    folder = locate_model("builtin:gcd")
     model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
     prompt = tokenizer(" ".join(Steps(width=7).prompt(gcd.Pair(a=12, b=18))), return_tensors="pt")
     assert tokenizer.decode(model.generate(**prompt, max_new_tokens=300)[0]).endswith("2 1 0 0 0 0 0 <eos>")
@@ -146,53 +147,3 @@ def test_the_built_in_model_is_a_stock_one():
 def test_bad_options(prover, options):
     with pytest.raises(SelfProveError, match=r"attempts|temperature"):
         prover(ROWS[0], **options)
-
-
-@pytest.fixture
-def copy(untrained, tmp_path):
-    return shutil.copytree(untrained, tmp_path / "model")
-
-
-def edit(path, change):
-    data = json.loads(path.read_text())
-    change(data)
-    path.write_text(json.dumps(data))
-
-
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
-        (lambda config: config.pop("hf_selfprove"), "not a self-proving model"),
-        (lambda config: config["hf_selfprove"].update(format_version=2), "Upgrade"),
-        (lambda config: config["hf_selfprove"].update(system="os.system"), "Unknown proof system"),
-        (lambda config: config["hf_selfprove"].update(parameters={"lenient": True}), "Unknown key"),
-        (lambda config: config["hf_selfprove"]["options"].update(width=10**9), "width"),
-    ],
-)
-def test_bad_metadata_is_refused(copy, change, cause):
-    edit(copy / "tokenizer_config.json", change)
-    with pytest.raises(SelfProveError, match=cause):
-        hf_selfprove.load(copy)
-
-
-def test_weights_must_be_whole_safetensors(copy):
-    (copy / "model.safetensors").write_bytes((copy / "model.safetensors").read_bytes()[:5000])
-    with pytest.raises(SelfProveError, match="Cannot load"):
-        hf_selfprove.load(copy)
-    (copy / "model.safetensors").rename(copy / "pytorch_model.bin")
-    with pytest.raises(SelfProveError, match="Pickled ones are never opened"):
-        hf_selfprove.load(copy)
-
-
-def test_the_attention_implementation_is_not_taken_from_the_file(copy):
-    edit(copy / "config.json", lambda config: config.update(attn_implementation="eager"))
-    assert hf_selfprove.load(copy).model.config._attn_implementation == "sdpa"
-
-
-def test_the_caller_can_pin_the_system_and_the_soundness_error(untrained, toy_systems, tmp_path):
-    with pytest.raises(SelfProveError, match="proves 'gcd'"):
-        hf_selfprove.load(untrained, system="copy")
-    weak = save_untrained(tmp_path, "gcd/tl", "format={}", "system={name: guess, parameters: {challenges: 1}}")
-    with pytest.raises(SelfProveError, match="above the limit"):
-        hf_selfprove.load(weak)
-    assert hf_selfprove.load(weak, max_soundness_error=0.5)({"n": 3}, attempts=2)["soundness_error"] == 0.2

@@ -13,8 +13,8 @@ from trl import GRPOTrainer
 import hf_selfprove
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.data.splits import split_of
+from hf_selfprove.hub import locate_model
 from hf_selfprove.models.hardware import processes
-from hf_selfprove.models.loading import locate
 from hf_selfprove.training.ppo import VALUE_HEAD, gae, value_errors, whiten
 from hf_selfprove.training.run import build_trainer
 
@@ -195,7 +195,7 @@ def test_stages_chain(cli, tmp_path):
     assert history(tmp_path / "run/stage-1", "step")[-1] == history(tmp_path / "run/stage-2", "step")[-1] == 4
     assert history(tmp_path / "run/stage-2", "acceptance") and hf_selfprove.load(tmp_path / "run").metadata.bound == 60
     assert same_tensors(weights(tmp_path / "run"), weights(tmp_path / "run/stage-2"))
-    assert json.loads((tmp_path / "run/evaluation.json").read_text())["samples"] == 4
+    assert json.loads((tmp_path / "run/evaluation.json").read_text())["results"][0]["samples"] == 4
     assert "finished model" in cli(*command).err
 
 
@@ -209,7 +209,7 @@ def test_the_reward_reads_token_ids_and_stops_at_the_end_token():
 
 
 def test_the_example_script(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["own_grpo.py", str(locate("builtin:gcd")), str(tmp_path), "1"])
+    monkeypatch.setattr(sys, "argv", ["own_grpo.py", str(locate_model("builtin:gcd")), str(tmp_path), "1"])
     runpy.run_path(str(ROOT / "examples/own_grpo.py"))
     assert history(tmp_path, "reward")[0] > 0.7
     assert hf_selfprove.load(tmp_path)({"a": 212, "b": 159})["answer"] == 53

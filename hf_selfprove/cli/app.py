@@ -24,10 +24,14 @@ _NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 
 Model = Annotated[str, Option(help="A folder, a Hub id, or a built-in model.")]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit on the Hub.")]
-File = Annotated[str | None, Option(help="A CSV, TSV or JSON lines file; - is standard input.")]
+File = Annotated[str | None, Option(help="A CSV, TSV, JSON, JSON lines or Parquet file; - is standard input.")]
+RecordsFile = Annotated[Path | None, Option(help="Write the records to this .csv or .jsonl file, with your columns.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Temperature = Annotated[float, Option(min=0, help="0 is greedy.")]
 RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A YAML file, or a shipped recipe such as gcd/quickstart.")]
+Source = Annotated[str, Argument(help="A model or an adapter, or the folder of a dataset.")]
+Merge = Annotated[bool, Option("--merge", help="Fold an adapter into its base, which gives a full model.")]
+License = Annotated[str | None, Option(help="For the card, such as mit or apache-2.0.")]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of the recipe.")]
 
 
@@ -37,6 +41,7 @@ def prove(
     model: Model = "builtin:gcd",
     file: File = None,
     as_json: Json = False,
+    output: RecordsFile = None,
     attempts: Annotated[int, Option(min=1, help="Sample again for rejected rows, up to this many tries.")] = 1,
     temperature: Temperature = 0.0,
     seed: Annotated[int | None, Option(help="Seeds the model's sampling, never the verifier's coins.")] = None,
@@ -45,15 +50,15 @@ def prove(
     revision: Revision = None,
 ) -> None:
     """Get verified answers from a model."""
-    from hf_selfprove.cli import rows
+    from hf_selfprove.cli.rows import Job
 
-    rows.check_source(values, file)
+    job = Job(values, file, as_json, output)
     _quiet_libraries()
     from hf_selfprove.proving.pipeline import load
 
     options = {"attempts": attempts, "temperature": temperature, "seed": seed}
     prover = load(model, revision=revision, system=system, max_soundness_error=max_soundness_error, **options)
-    rows.report(rows.inputs(prover.codec.system, values, file), prover, as_json)
+    job.prove(prover.codec.system, prover)
 
 
 @app.command(context_settings=_NEGATIVE_NUMBERS)
@@ -62,17 +67,13 @@ def verify(
     values: Annotated[list[str] | None, Argument(help="Input, answer and proof, such as 212 159 53 1 -1.")] = None,
     file: File = None,
     as_json: Json = False,
+    output: RecordsFile = None,
 ) -> None:
     """Check claims with the verifier alone."""
-    from hf_selfprove.cli import rows
-    from hf_selfprove.data.claims import verify_claim
-    from hf_selfprove.proofs.provers import require_replayable
+    from hf_selfprove.cli.rows import Job
     from hf_selfprove.systems import get_system
 
-    rows.check_source(values, file)
-    checker = get_system(system)
-    require_replayable(checker)
-    rows.report(rows.claims(checker, values, file), lambda claims: (verify_claim(checker, c) for c in claims), as_json)
+    Job(values, file, as_json, output).verify(get_system(system))
 
 
 @app.command()
@@ -81,6 +82,9 @@ def data(
     output: Annotated[Path, Option(help="A new or empty folder.")],
     samples: Annotated[int, Option(min=1, help="Training rows; the other splits get a twentieth each.")] = 10_000,
     seed: int = 0,
+    workers: Annotated[
+        int | None, Option(min=1, help="Processes; the rows are the same.  [default: the cores]")
+    ] = None,
     overrides: Overrides = None,
 ) -> None:
     """Write honest transcripts as a Parquet dataset."""
@@ -89,11 +93,15 @@ def data(
     loaded = load_recipe(recipe, overrides or ())
     _quiet_libraries()
     from hf_selfprove.config.recipe import Chain
-    from hf_selfprove.data.datasets import save_dataset
+    from hf_selfprove.data.saving import save_transcripts
     from hf_selfprove.models.start import resolve_start
+    from hf_selfprove.publishing.cards import write_card
+    from hf_selfprove.writing import whole_folder
 
     start = resolve_start(loaded.stages[0] if isinstance(loaded, Chain) else loaded)
-    save_dataset(start.metadata, start.tokenizer, output, samples, seed)
+    with whole_folder(output) as draft:
+        save_transcripts(draft, start.metadata, start.tokenizer, samples, seed, workers or os.cpu_count() or 1)
+        write_card(draft)
     typer.echo(f"Saved the dataset to {output}.", err=True)
 
 
@@ -120,26 +128,91 @@ def evaluate(
     file: File = None,
     split: Annotated[str | None, Option(help="validation, test or train.  [default: validation]")] = None,
     distribution: Annotated[str | None, Option(help="A sampler of the system.  [default: its first]")] = None,
-    bound: Annotated[int | None, Option(min=1, max=10**18, help="The largest input.  [default: as trained]")] = None,
+    bound: Annotated[int | None, Option(min=1, help="The largest input.  [default: as trained]")] = None,
     temperature: Temperature = 0.0,
     seed: int = 0,
     revision: Revision = None,
     as_json: Json = False,
+    save: Annotated[bool, Option("--save", help="Keep the result in the model's folder, and on its card.")] = False,
 ) -> None:
     """Measure verifiability on held-out inputs."""
     if file and (samples or split or distribution or bound):
         raise SelfProveError("--file gives the inputs, so leave out --samples, --split, --distribution and --bound.")
+    if save and (file or not Path(model).expanduser().is_dir()):
+        raise SelfProveError("--save needs a model in a local folder, and drawn inputs. Leave it out, or --file.")
     _quiet_libraries()
     from hf_selfprove.cli import rows, tables
     from hf_selfprove.evaluation.models import Evaluator
 
     evaluator = Evaluator(model, revision, temperature, seed)
     if file:
-        result = evaluator.on_inputs(rows.usable_inputs(evaluator.system, file)) | {"file": file}
+        result = evaluator.on_inputs(rows.Job(None, file).usable_inputs(evaluator.system)) | {"file": file}
     else:
         result = evaluator.on_draws(samples or 1000, split or "validation", distribution, bound)
     if evaluator.state.is_main_process:
         tables.print_evaluation(result, as_json)
+        if save:
+            from hf_selfprove.publishing.cards import add_results
+
+            add_results(Path(model).expanduser(), result)
+
+
+@app.command()
+def report(
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="Folders of runs, or models with saved results.")],
+    output: Annotated[Path, Option(help="An .html page; or an .svg or .png of the curves alone.")] = Path(
+        "report.html"
+    ),
+) -> None:
+    """Write a page that compares runs."""
+    from hf_selfprove.publishing.report import write_report
+
+    write_report(runs, output)
+    typer.echo(f"Wrote {output}.", err=True)
+
+
+@app.command()
+def export(
+    source: Source,
+    output: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
+    merge: Merge = False,
+    license: License = None,
+    revision: Revision = None,
+) -> None:
+    """Copy a model or a dataset into a clean folder, with its card."""
+    _quiet_libraries()
+    from hf_selfprove.publishing.cards import Listing
+    from hf_selfprove.publishing.export import export
+
+    export(source, output, Listing(source if source.startswith("builtin:") else ".", license=license), merge, revision)
+    typer.echo(f"Exported to {output}.", err=True)
+
+
+@app.command()
+def push(
+    source: Source,
+    repo_id: Annotated[str, Argument(help="Such as you/gcd-prover.")],
+    private: Annotated[
+        bool, Option("--private", help="Refuse to upload to anything but a private repository.")
+    ] = False,
+    revision: Annotated[str | None, Option(help="The branch to push to, which is made if need be.")] = None,
+    merge: Merge = False,
+    license: License = None,
+    related: Annotated[list[str] | None, Option(help="Link this on the card: you/model or datasets/you/name.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the files, and upload nothing.")] = False,
+) -> None:
+    """Publish a model, an adapter or a dataset on the Hub."""
+    _quiet_libraries()
+    from hf_selfprove.config.recipe import HubSection
+    from hf_selfprove.publishing.push import push
+
+    hub = HubSection(
+        repo_id=repo_id, private=private, revision=revision, merge=merge, license=license, related=related or []
+    )
+    pushed = push(source, hub, dry_run)
+    for name, size in pushed.sizes.items():
+        print(f"{size:>15,}  {name}")
+    typer.echo(f"{'Would push' if dry_run else 'Pushed'} {len(pushed.sizes)} files to {pushed.url}", err=True)
 
 
 @app.command()

@@ -1,89 +1,102 @@
-"""Rows from arguments or a file, and their records on standard output."""
+"""Rows from arguments or a file, and their records on standard output or in a file."""
 
 import json
 import logging
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
 from itertools import tee
+from pathlib import Path
 from typing import Any
 
 import typer
 
-from hf_selfprove.data.claims import parse_input
-from hf_selfprove.data.files import FileRow, read_rows
+from hf_selfprove.data.claims import claim_columns, parse_input, verify_claims, with_proofs
+from hf_selfprove.data.files import read_rows
+from hf_selfprove.data.files.output import check_output, record_writer
+from hf_selfprove.data.files.row import FileRow
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.dialogue import Record
 from hf_selfprove.proofs.messages import Message, Reject
+from hf_selfprove.proofs.provers import require_replayable
 from hf_selfprove.proofs.system import ProofSystem
-from hf_selfprove.settings import nested_model
 
 logger = logging.getLogger(__name__)
+Judge = Callable[[Iterator[object]], Any]
 
 
-def check_source(values: Sequence[str] | None, file: str | None) -> None:
-    """What can be refused before a model is loaded."""
-    for value in values or ():
-        if re.match(r"--|-[A-Za-z]", value):
-            raise SelfProveError(f"No such option: {value}. See --help.")
-    if bool(values) == bool(file):
-        raise SelfProveError("Give either values as arguments, or --file. See --help.")
-    if file and file != "-" and not os.path.exists(file):
-        raise SelfProveError(f"There is no file {file}. Check the path.")
+@dataclass
+class Job:
+    """Where rows come from and where their records go. Refuses what it can before a model is loaded."""
 
+    values: Sequence[str] | None
+    file: str | None
+    as_json: bool = False
+    output: Path | None = None
 
-def inputs(system: ProofSystem, values: Sequence[str] | None, file: str | None) -> Iterable[FileRow]:
-    return _rows(list(system.input_type.model_fields), values, file)
+    def __post_init__(self) -> None:
+        for value in self.values or ():
+            if re.match(r"--|-[A-Za-z]", value):
+                raise SelfProveError(f"No such option: {value}. See --help.")
+        if bool(self.values) == bool(self.file):
+            raise SelfProveError("Give either values as arguments, or --file. See --help.")
+        if self.file and self.file != "-" and not os.path.exists(self.file):
+            raise SelfProveError(f"There is no file {self.file}. Check the path.")
+        if self.output:
+            check_output(self.output, self.file)
 
+    def prove(self, system: ProofSystem, prover: Judge) -> None:
+        self._report(system, self._rows(list(system.input_type.model_fields)), prover, of_claims=False)
 
-def claims(system: ProofSystem, values: Sequence[str] | None, file: str | None) -> Iterator[FileRow]:
-    """In a flat row, the proof's fields stand beside the answer."""
-    proof_type = nested_model(system.claim_type, "proof")
-    proof = list(proof_type.model_fields) if proof_type else []
-    for line, data in _rows([*system.input_type.model_fields, "answer", *proof], values, file):
-        if isinstance(data, dict) and "proof" not in data and data.keys() & proof:
-            data = data | {"proof": {name: data[name] for name in proof if name in data}}
-        yield FileRow(line, data)
+    def verify(self, system: ProofSystem) -> None:
+        require_replayable(system)
+        rows = with_proofs(system, self._rows(claim_columns(system)))
+        self._report(system, rows, lambda claims: verify_claims(system, claims), of_claims=True)
 
+    def usable_inputs(self, system: ProofSystem) -> list[Message]:
+        usable = []
+        for row in self._rows(list(system.input_type.model_fields)):
+            try:
+                usable.append(parse_input(system, row.data))
+            except Reject as rejection:
+                logger.warning("Skipped %s", row.locate(rejection))
+        if not usable:
+            raise SelfProveError(f"{self.file} holds no usable input.")
+        return usable
 
-def usable_inputs(system: ProofSystem, file: str) -> list[Message]:
-    usable = []
-    for row in inputs(system, None, file):
-        try:
-            usable.append(parse_input(system, row.data))
-        except Reject as rejection:
-            logger.warning("Skipped %s", row.locate(rejection))
-    if not usable:
-        raise SelfProveError(f"{file} holds no usable input.")
-    return usable
+    def _rows(self, columns: list[str]) -> Iterable[FileRow]:
+        if self.file:
+            return read_rows(self.file, columns)
+        values = self.values or ()
+        if len(values) % len(columns):
+            raise SelfProveError(f"Got {len(values)} value(s), but a row takes {len(columns)}: {' '.join(columns)}.")
+        rows = (dict(zip(columns, values[start:], strict=False)) for start in range(0, len(values), len(columns)))
+        return [FileRow(None, row, row) for row in rows]
 
-
-def report(rows: Iterable[FileRow], judge: Callable[[Iterator[object]], Any], as_json: bool) -> None:
-    """Print the record that `judge` gives each row, and exit with 1 if any is not verified."""
-    rows, ahead = tee(rows)
-    total = verified = 0
-    for row, record in zip(rows, judge(row.data for row in ahead), strict=True):
-        if not record["verified"]:
-            record["reason"] = row.locate(record["reason"])
-        print(json.dumps(record) if as_json else _line(record))
-        total += 1
-        verified += record["verified"]
-    if not total:
-        raise SelfProveError("The file has a header and no rows. Add the rows below it.")
-    if total > 1:
-        logger.info("%d of %d rows verified.", verified, total)
-    if verified < total:
-        raise typer.Exit(1)
-
-
-def _rows(columns: list[str], values: Sequence[str] | None, file: str | None) -> Iterable[FileRow]:
-    if file:
-        return read_rows(file, columns)
-    assert values
-    if len(values) % len(columns):
-        raise SelfProveError(f"Got {len(values)} value(s), but a row takes {len(columns)}: {' '.join(columns)}.")
-    starts = range(0, len(values), len(columns))
-    return [FileRow(None, dict(zip(columns, values[start:], strict=False))) for start in starts]
+    def _report(self, system: ProofSystem, rows: Iterable[FileRow], judge: Judge, of_claims: bool) -> None:
+        """Give out the record of each row, and exit with 1 if any is not verified."""
+        rows, ahead = tee(rows)
+        show = json.JSONEncoder(check_circular=False).encode if self.as_json else None if self.output else _line
+        total = verified = 0
+        with record_writer(self.output, system, of_claims) if self.output else nullcontext() as write:
+            for row, record in zip(rows, judge(row.data for row in ahead), strict=True):
+                if not record["verified"]:
+                    record["reason"] = row.locate(record["reason"])
+                if show:
+                    sys.stdout.write(show(record) + "\n")
+                if write:
+                    write(row.cells, record)
+                total += 1
+                verified += record["verified"]
+            if not total:
+                raise SelfProveError("The file has no rows. Add them, below the header if it has one.")
+        if total > 1 or self.output:
+            logger.info("%d of %d rows verified.%s", verified, total, f" Wrote {self.output}." if self.output else "")
+        if verified < total:
+            raise typer.Exit(1)
 
 
 def _line(record: Record) -> str:
@@ -94,4 +107,4 @@ def _line(record: Record) -> str:
 
 
 def _fields(data: object) -> str:
-    return " ".join(f"{key}={value}" for key, value in data.items()) if isinstance(data, dict) else str(data)
+    return " ".join([f"{key}={value}" for key, value in data.items()]) if isinstance(data, dict) else str(data)

@@ -10,11 +10,10 @@ from pydantic import Field
 
 from hf_selfprove.config.recipe import Chain, Recipe, Section
 from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.resources import shipped
 from hf_selfprove.settings import validated
 
-_PACKAGE = Path(__file__).parents[1]
-# A wheel carries the recipes inside the package; a checkout has them beside it.
-RECIPES = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "recipes"
+RECIPES = shipped("recipes")
 
 
 class _Stage(Section):

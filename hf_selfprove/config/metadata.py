@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 KEY = "hf_selfprove"
 FORMAT_VERSION = 1
-MAX_BOUND = 10**18
+MAX_BOUND = 10**60
 Bound = Annotated[int, Field(ge=1, le=MAX_BOUND)]
 EncodingName = Literal["scratch", "chat"]
 

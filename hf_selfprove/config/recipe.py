@@ -36,6 +36,8 @@ class FormatSection(Section):
 
 
 class DataSection(Section):
+    name_or_path: str | None = None
+    revision: str | None = None
     bound: Bound | None = None
     distribution: Distribution | None = None
     samples: PositiveInt | None = None
@@ -59,6 +61,17 @@ class MethodSection(Section):
     muon_learning_rate: PositiveFloat | None = None
 
 
+class HubSection(Section):
+    """Where to publish. `selfprove push` takes the same as options."""
+
+    repo_id: str
+    private: bool = False
+    revision: str | None = None
+    merge: bool = False
+    license: str | None = None
+    related: list[str] = []
+
+
 class Recipe(Section):
     system: SystemSection = SystemSection()
     format: FormatSection = FormatSection()
@@ -67,19 +80,27 @@ class Recipe(Section):
     lora: dict[str, Any] | None = None
     method: MethodSection = MethodSection()
     trainer: dict[str, Any] = {}
+    hub: HubSection | None = None
 
-    def metadata(self, start: Metadata | None = None) -> Metadata:
-        """What this recipe trains a model to do. What it leaves out comes from `start`, or else from the system."""
+    def metadata(self, start: Metadata | None = None, dataset: Metadata | None = None) -> Metadata:
+        """What this recipe trains a model to do. The start model, the dataset or the system fills in the rest."""
+        encoding = self.format.encoding or ("chat" if self.model.name_or_path else "scratch")
         if start:
-            self._check_against(start)
-            inherited = start.model_dump()
+            self._check_against(start, "start model")
+        if dataset:
+            # A dataset's text is tokenized afresh, so it has no say in the encoding.
+            dataset = dataset.model_copy(update={"encoding": start.encoding if start else encoding})
+            self._check_against(dataset, "dataset")
+        lenders = [lender for lender in (start, dataset) if lender]
+        if lenders:
+            inherited = _agreed(lenders[0], lenders[-1])
         else:
             inherited = {
                 "system": self.system.name,
                 "parameters": self.system.parameters,
                 "annotation": self.format.annotation,
                 "options": self.format.options,
-                "encoding": self.format.encoding or ("chat" if self.model.name_or_path else "scratch"),
+                "encoding": encoding,
                 "bound": DEFAULT_BOUND,
                 "distribution": None,
             }
@@ -101,7 +122,7 @@ class Recipe(Section):
             distribution=distribution,
         )
 
-    def _check_against(self, start: Metadata) -> None:
+    def _check_against(self, start: Metadata, source: str) -> None:
         pairs = [
             ("system", self.system.name, start.system),
             ("format.annotation", self.format.annotation, start.annotation),
@@ -114,9 +135,19 @@ class Recipe(Section):
         for key, wanted, actual in pairs:
             if wanted not in (None, actual):
                 raise SelfProveError(
-                    f"The recipe sets {key} to {wanted!r}, but the start model has {actual!r}. "
-                    "Leave the key out to inherit it, or start from another model."
+                    f"The recipe sets {key} to {wanted!r}, but the {source} has {actual!r}. "
+                    f"Leave the key out to inherit it, or use another {source}."
                 )
+
+
+def _agreed(start: Metadata, dataset: Metadata) -> dict[str, Any]:
+    for key in "system", "parameters", "annotation", "options":
+        if getattr(start, key) != getattr(dataset, key):
+            raise SelfProveError(
+                f"The start model has the {key} {getattr(start, key)!r}, and the dataset {getattr(dataset, key)!r}. "
+                "Make a dataset in the model's format: `selfprove data` takes --set model.name_or_path=M."
+            )
+    return dataset.model_dump() | {"bound": max(start.bound, dataset.bound)}
 
 
 class Chain(Section):

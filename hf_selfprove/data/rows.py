@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any
+from typing import Any, Protocol
 
 from hf_selfprove.data.splits import InputSource
 from hf_selfprove.encoding.codec import Block, Codec
@@ -15,6 +15,10 @@ from hf_selfprove.proofs.provers import HonestProver
 Row = dict[str, Any]
 NO_LOSS = -100
 _CHUNK = 512
+
+
+class Rows(Protocol):
+    def __getitem__(self, index: int, /) -> Row: ...
 
 
 @dataclass
@@ -44,33 +48,38 @@ class IndexedRows:
 
 def transcript_rows(codec: Codec, x: Message, key: str) -> list[Row]:
     dialogue = _honest_dialogue(codec, x, key)
-    return [{"input": x.model_dump(), **dialogue.messages[0].model_dump(), **_labelled(codec.transcript(dialogue))}]
+    script = codec.script(dialogue)
+    claim = dialogue.messages[0].model_dump()
+    return [{"input": x.model_dump(), **claim, **script.text(), **labelled(codec.tokens(script))}]
 
 
 def crop_rows(codec: Codec, size: int, x: Message, key: str) -> list[Row]:
-    """Runs of `size` blocks that cover the transcript. A run's first block is context only."""
     blocks = codec.transcript(_honest_dialogue(codec, x, key))
+    return [{"input": x.model_dump(), **labelled(crop)} for crop in crops(blocks, size)]
+
+
+def crops(blocks: Sequence[Block], size: int) -> list[list[Block]]:
+    """Runs of `size` blocks that cover the transcript. A run's first block is context only."""
     last = max(0, len(blocks) - size)
-    crops = (
-        [Block(blocks[start].ids, False), *blocks[start + 1 : start + size]]
-        for start in [*range(0, last, size - 1), last]
-    )
-    return [{"input": x.model_dump(), **_labelled(crop)} for crop in crops]
+    starts = [*range(0, last, size - 1), last]
+    return [[Block(blocks[start].ids, False), *blocks[start + 1 : start + size]] for start in starts]
 
 
-def prompt_rows(codec: Codec, decode: Callable[[list[int]], str], x: Message, key: str) -> list[Row]:
+def prompt_rows(codec: Codec, decode: Callable[[list[int]], str], x: Message, key: str = "") -> list[Row]:
     """Needs no honest prover."""
     return [{"input": x.model_dump(), "prompt": decode(codec.prompt(x))}]
 
 
 def _honest_dialogue(codec: Codec, x: Message, key: str) -> Dialogue:
-    (dialogue,) = driver.run(codec.system, HonestProver(codec.system), [x], [key], seeded_coins=True)
+    system = codec.system
+    # Seeding is slow, and without a challenge no coin can show in a transcript.
+    (dialogue,) = driver.run(system, HonestProver(system), [x], [key], seeded_coins=system.rounds > 1)
     if not dialogue.accepted:
-        raise RuntimeError(f"The verifier of {codec.system.name!r} rejects its honest prover on {x}: {dialogue.reason}")
+        raise RuntimeError(f"The verifier of {system.name!r} rejects its honest prover on {x}: {dialogue.reason}")
     return dialogue
 
 
-def _labelled(blocks: Sequence[Block]) -> Row:
+def labelled(blocks: Sequence[Block]) -> Row:
     """Loss falls on the prover's tokens only."""
     input_ids: list[int] = []
     labels: list[int] = []

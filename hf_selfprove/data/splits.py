@@ -1,8 +1,10 @@
 """Hash splits, and seeded draws that respect them."""
 
 import hashlib
+from bisect import bisect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 from random import Random
 
 from hf_selfprove.errors import SelfProveError, unknown
@@ -40,15 +42,23 @@ class InputSource:
         """Draws without end. Streams of different chunks are independent."""
         rng = Random(f"{self.seed}/{self.split}/{chunk}")
         names = sorted(self.distribution)
-        weights = [self.distribution[name] for name in names]
+        samplers = [self.system.samplers[name] for name in names]
+        sums = list(accumulate(self.distribution[name] for name in names))
         while True:
             for _ in range(_PATIENCE):
-                x = self.system.samplers[rng.choices(names, weights)[0]](rng, self.bound)
+                x = samplers[bisect(sums, rng.random() * sums[-1], hi=len(sums) - 1)](rng, self.bound)
                 if split_of(self.system, x) == self.split:
                     yield x
                     break
             else:
                 raise SelfProveError(f"No input up to {self.bound} falls in the {self.split} split. Raise the bound.")
+
+    def description(self) -> dict[str, object]:
+        """For the record of an evaluation."""
+        total = sum(self.distribution.values())
+        parts = [f"{weight / total:.0%} {name}" for name, weight in self.distribution.items()]
+        distribution = " + ".join(parts if len(parts) > 1 else self.distribution)
+        return {"split": self.split, "distribution": distribution, "bound": self.bound}
 
     def take(self, count: int) -> list[Message]:
         stream = self.stream()

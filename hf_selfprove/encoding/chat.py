@@ -37,9 +37,9 @@ class ChatEncoding:
     def turn(self, blocks: Sequence[Words]) -> list[list[int]]:
         return [[*self._encode("\n".join(map(" ".join, blocks))), self.end]]
 
-    def words(self, ids: Sequence[int]) -> Words:
+    def text(self, ids: Sequence[int]) -> str:
         # Special tokens stay in: dropping them would read "1<pad>2" as 12.
-        return self._tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False).split()
+        return self._tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False)

@@ -22,12 +22,24 @@ class Encoding(Protocol):
     def turn(self, blocks: Sequence[Words]) -> list[list[int]]:
         """The prover's turn and its end token, in as many blocks as can be tokenized apart."""
 
-    def words(self, ids: Sequence[int]) -> Words: ...
+    def text(self, ids: Sequence[int]) -> str: ...
 
 
 class Block(NamedTuple):
     ids: list[int]
     by_prover: bool
+
+
+class Script(NamedTuple):
+    """A dialogue in words. The turns alternate, beginning with the prover's, and each is a list of blocks."""
+
+    prompt: Words
+    turns: list[list[Words]]
+
+    def text(self) -> dict[str, str]:
+        """As TRL's `prompt` and `completion`, one block a line."""
+        lines = [" ".join(block) for turn in self.turns for block in turn]
+        return {"prompt": " ".join(self.prompt) + "\n", "completion": "\n".join(lines)}
 
 
 @dataclass(frozen=True)
@@ -42,22 +54,38 @@ class Codec:
     def challenge(self, message: Message) -> list[int]:
         return self.encoding.challenge(self.annotation.challenge(message))
 
-    def transcript(self, dialogue: Dialogue) -> list[Block]:
+    def script(self, dialogue: Dialogue) -> Script:
         """A finished dialogue, with the honest working added to each of the prover's turns."""
-        blocks = [Block(self.prompt(dialogue.input), False)]
-        for index, message in enumerate(dialogue.messages):
+        x, messages = dialogue.input, dialogue.messages
+        prompt = self.annotation.prompt(x)  # first, since it is what refuses an input that is too large
+        turns = [
+            [self.annotation.challenge(message)] if index % 2 else self.annotation.write(x, messages[: index + 1])
+            for index, message in enumerate(messages)
+        ]
+        return Script(prompt, turns)
+
+    def tokens(self, script: Script) -> list[Block]:
+        blocks = [Block(self.encoding.prompt(script.prompt), False)]
+        for index, turn in enumerate(script.turns):
             if index % 2:
-                blocks.append(Block(self.challenge(message), False))
+                blocks.append(Block(self.encoding.challenge(turn[0]), False))
             else:
-                working = self.annotation.write(dialogue.input, dialogue.messages[: index + 1])
-                blocks += [Block(ids, True) for ids in self.encoding.turn(working)]
+                blocks += [Block(ids, True) for ids in self.encoding.turn(turn)]
         return blocks
+
+    def transcript(self, dialogue: Dialogue) -> list[Block]:
+        return self.tokens(self.script(dialogue))
+
+    def from_text(self, x: Message, completion: str) -> list[Block]:
+        """The transcript of one turn that was written down as `Script.text` does."""
+        turn = [words for line in completion.splitlines() if (words := line.split())]
+        return self.tokens(Script(self.annotation.prompt(x), [turn or [[]]]))
 
     def read(self, dialogue: Dialogue, ids: Sequence[int]) -> object:
         """The reply in a model's turn, up to its first end token, or the `Reject` that it has earned."""
         if self.encoding.end not in ids:
             return Reject(TRUNCATED)
-        words = self.encoding.words(ids[: ids.index(self.encoding.end)])
+        words = self.encoding.text(ids[: ids.index(self.encoding.end)]).split()
         try:
             return self.annotation.read(dialogue.input, words, dialogue.expects)
         except Reject as rejection:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.annotation import Words
+from hf_selfprove.proofs.messages import Reject
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -41,12 +42,15 @@ class ScratchEncoding:
         self.end = self._ids[END]
 
     def prompt(self, words: Words) -> list[int]:
-        return [self._ids[word] for word in words]
+        try:
+            return [self._ids[word] for word in words]
+        except KeyError as word:
+            raise Reject(f"a word is not in the format's vocabulary: {str(word)[:40]}") from None
 
     challenge = prompt
 
     def turn(self, blocks: Sequence[Words]) -> list[list[int]]:
         return [*map(self.prompt, blocks[:-1]), self.prompt([*blocks[-1], END])]
 
-    def words(self, ids: Sequence[int]) -> Words:
-        return [self._words.get(index, UNKNOWN) for index in ids]
+    def text(self, ids: Sequence[int]) -> str:
+        return " ".join([self._words.get(index, UNKNOWN) for index in ids])

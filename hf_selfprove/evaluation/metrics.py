@@ -3,12 +3,14 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from accelerate import PartialState
 from accelerate.utils import gather_object
 from tqdm.auto import tqdm
 
+from hf_selfprove.encoding.codec import Codec
 from hf_selfprove.evaluation.intervals import effective_size, wilson
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
@@ -18,6 +20,7 @@ from hf_selfprove.proving.prover import ModelProver
 
 RATES = ("verifiability", "correctness", "agreement")
 _CHUNK = 512
+_EXAMPLES, _EXAMPLE_LENGTH = 2, 3000
 
 
 class Outcome(NamedTuple):
@@ -37,6 +40,7 @@ def evaluate(
     system = prover.codec.system
     mine = range(state.process_index, len(inputs), state.num_processes)
     outcomes = []
+    shown: list[tuple[int, Dialogue]] = []
     hidden = None if progress and state.is_main_process else True
     with tqdm(total=len(mine), desc="Evaluating", leave=False, disable=hidden) as bar:
         for start in range(0, len(mine), _CHUNK):
@@ -44,14 +48,32 @@ def evaluate(
             keys = [f"eval/{seed}/{index}" for index in indices]
             dialogues = driver.run(system, prover, [inputs[index] for index in indices], keys, seeded_coins=True)
             outcomes += [judge(system, dialogue) for dialogue in dialogues]
+            shown = _first_few([*shown, *zip(indices, dialogues, strict=True)])
             bar.update(len(indices))
+    shown = _first_few(gather_object(shown))
     return summarise(gather_object(outcomes)) | {
         "decoding": "sampled" if prover.temperature else "greedy",
         "temperature": prover.temperature,
         "rounds": system.rounds,
         "soundness_error": system.soundness_error,
         "processes": state.num_processes,
+        "examples": [_example(prover.codec, dialogue) for _, dialogue in shown],
     }
+
+
+def _first_few(numbered: list[tuple[int, Dialogue]]) -> list[tuple[int, Dialogue]]:
+    """The first accepted and the first rejected dialogues on distinct inputs, whichever process ran them."""
+    kept: dict[bool, dict[str, tuple[int, Dialogue]]] = {True: {}, False: {}}
+    for index, dialogue in sorted(numbered, key=itemgetter(0)):
+        if len(kept[dialogue.accepted]) < _EXAMPLES:
+            kept[dialogue.accepted].setdefault(repr(dialogue.input), (index, dialogue))
+    return [*kept[True].values(), *kept[False].values()]
+
+
+def _example(codec: Codec, dialogue: Dialogue) -> dict[str, Any]:
+    context = dialogue.memory  # None if the model could not be asked
+    text = codec.encoding.text(context.prompt + context.completion) if context else ""
+    return {"input": dialogue.input.model_dump(), "reason": dialogue.reason, "transcript": text[:_EXAMPLE_LENGTH]}
 
 
 def judge(system: ProofSystem, dialogue: Dialogue) -> Outcome:
@@ -80,7 +102,7 @@ def summarise(outcomes: Sequence[Outcome]) -> dict[str, Any]:
         "constant_answer_correctness": None if None in truths else max(truths.values()) / len(outcomes),
         "reasons": dict(sorted(reasons.items(), key=lambda item: (-item[1], item[0]))),
         "breakdown": {
-            name: {label: _rates(members[label]) for label in sorted(members, key=_natural)}
+            name: {label: _rates(members[label]) for label in sorted(members, key=natural_order)}
             for name, members in groups.items()
         },
     }
@@ -100,6 +122,6 @@ def _rates(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     }
 
 
-def _natural(label: str) -> tuple[int, str]:
+def natural_order(label: str) -> tuple[int, str]:
     number = re.match(r"[0-9]+", label)
     return int(number[0]) if number else -1, label

@@ -25,8 +25,8 @@ class Evaluator:
         distribution = distribution or next(iter(self.system.samplers), "")
         bound = bound or self._pipeline.metadata.bound
         self._prover.codec.annotation.check_range(bound)
-        inputs = InputSource(self.system, {distribution: 1.0}, bound, split, self._seed).take(samples)
-        return self.on_inputs(inputs) | {"split": split, "distribution": distribution, "bound": bound}
+        source = InputSource(self.system, {distribution: 1.0}, bound, split, self._seed)
+        return self.on_inputs(source.take(samples)) | source.description()
 
     def on_inputs(self, inputs: Sequence[Message]) -> dict[str, Any]:
         return evaluate(self._prover, inputs, self.state, self._seed, progress=True)

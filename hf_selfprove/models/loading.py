@@ -1,14 +1,12 @@
-"""Finding and loading a model: weights from safetensors only, and never any code."""
+"""Loading a model: weights from safetensors only, and never any code."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
-from huggingface_hub.errors import HFValidationError, StrictDataclassError
+from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 from transformers import (
     AutoConfig,
@@ -19,38 +17,12 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
-from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.errors import SelfProveError, first_line
+from hf_selfprove.hub import locate_model
+from hf_selfprove.models.vetting import CODE_KEYS, read_settings, vet_ranks, vet_settings, vet_sizes
 
-PRETRAINED = Path(__file__).parents[1] / "pretrained"
-_BUILTIN = "builtin:"
-
-
-def locate(name: str, revision: str | None = None, *, weights: bool = True) -> Path:
-    """The local folder of a built-in model, a path or a Hub id. Without `weights`, only small files are fetched."""
-    if name.startswith(_BUILTIN):
-        builtins = {_BUILTIN + config.parent.name: config.parent for config in PRETRAINED.glob("*/config.json")}
-        if name not in builtins:
-            raise unknown("model", name, builtins)
-        return builtins[name]
-    path = Path(name).expanduser()
-    if path.is_dir():
-        return path
-    missing = f"There is no model folder {name!r}"
-    advice = "Give a folder that `selfprove train` wrote, a Hub id, or builtin:gcd."
-    if path.exists() or path.is_absolute() or name.startswith("."):
-        raise SelfProveError(f"{missing}. {advice}")
-    patterns = ["*.json", "*.jinja", "*.txt", "*.model", *(["*.safetensors"] if weights else [])]
-    try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]))
-    except HFValidationError:
-        raise SelfProveError(f"{missing}. {advice}") from None
-    except OSError as error:
-        raise SelfProveError(f"{missing}, and the Hub gave none ({_first_line(error)}). {advice}") from None
-
-
-def portable_name(name: str, folder: Path) -> str:
-    """How stock loaders can find the model again from anywhere: its Hub id, or else its absolute path."""
-    return str(folder.resolve()) if name.startswith(_BUILTIN) or Path(name).expanduser().is_dir() else name
+# What the libraries raise on a file of the wrong shape.
+_MALFORMED = (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError, ImportError)
 
 
 def load_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
@@ -60,56 +32,84 @@ def load_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
             "same command again to finish it."
         )
     with _readable(folder):
-        return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        vet_settings(folder)
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    tokenizer.init_kwargs.pop("auto_map", None)  # or a prover trained from it would be refused
+    return tokenizer
 
 
 def is_adapter(folder: Path) -> bool:
     return (folder / "adapter_config.json").is_file()
 
 
+def base_of(adapter: Path) -> tuple[str, str | None]:
+    """The name and the revision of an adapter's base."""
+    with _readable(adapter):
+        config = read_settings(adapter / "adapter_config.json")
+        return str(config["base_model_name_or_path"]), config.get("revision")
+
+
 def load_config(folder: Path) -> PreTrainedConfig:
+    source = _base_folder(folder, weights=False) if is_adapter(folder) else folder
+    with _readable(source):
+        vet_settings(source)
+        config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+    for key in CODE_KEYS:
+        vars(config).pop(key, None)
+    return config
+
+
+def vet(folder: Path) -> None:
+    """Refuse a folder that is not safe to load, or not whole. An adapter's base is not looked at."""
     with _readable(folder):
-        source = _base(folder, weights=False)[1] if is_adapter(folder) else folder
-        return AutoConfig.from_pretrained(source, trust_remote_code=False)
+        vet_settings(folder)
+        if is_adapter(folder):
+            vet_ranks(folder)
+        else:
+            vet_sizes(folder, load_config(folder))
 
 
 def load_model(folder: Path, dtype: torch.dtype | str, *, trainable: bool = False, **options: Any) -> PreTrainedModel:
     """A full model, or an adapter on its base. `options` go to `from_pretrained`."""
-    if not any(folder.glob("adapter_model.safetensors" if is_adapter(folder) else "model*.safetensors")):
-        raise SelfProveError(f"{folder} has no safetensors weights. Pickled ones are never opened: convert them first.")
+    vet(folder)
     with _readable(folder):
         if is_adapter(folder):
             from peft import PeftModel
 
-            name, base_folder = _base(folder, weights=True)
-            base = load_model(base_folder, dtype, **options)
-            base.name_or_path = base.config.name_or_path = name
+            base = load_model(_base_folder(folder, weights=True), dtype, **options)
+            base.name_or_path = base.config.name_or_path = base_of(folder)[0]
             return PeftModel.from_pretrained(base, folder, is_trainable=trainable)
-        # None overrides the config's own attn_implementation, which could name kernel code on the Hub.
-        return AutoModelForCausalLM.from_pretrained(
-            folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, attn_implementation=None, **options
-        )
+        # None overrides the config's own choice, which could need a package or a kernel that is not installed.
+        safely = {"use_safetensors": True, "trust_remote_code": False, "attn_implementation": None}
+        return AutoModelForCausalLM.from_pretrained(folder, config=load_config(folder), dtype=dtype, **safely | options)
 
 
-def _base(adapter: Path, weights: bool) -> tuple[str, Path]:
-    config = json.loads((adapter / "adapter_config.json").read_text(encoding="utf-8"))
-    base = locate(config["base_model_name_or_path"], config.get("revision"), weights=weights)
+class VettedAutoModel:
+    """Stands for `AutoModelForCausalLM` in `transformers.pipeline`, which loads the weights itself."""
+
+    @staticmethod
+    def from_pretrained(name: str, **options: Any) -> PreTrainedModel:
+        access: dict[str, Any] = {key: options.get(key) for key in ("token", "cache_dir", "local_files_only")}
+        folder = locate_model(name, options.get("revision"), **access)
+        vet(folder)
+        if is_adapter(folder):
+            vet(_base_folder(folder, weights=True))
+        with _readable(folder):  # on any other error, `pipeline` would try again with no checks
+            return AutoModelForCausalLM.from_pretrained(name, **options | {"use_safetensors": True})
+
+
+def _base_folder(adapter: Path, weights: bool) -> Path:
+    base = locate_model(*base_of(adapter), weights=weights)
     if is_adapter(base):
         raise SelfProveError(f"The base of the adapter in {adapter} is itself an adapter. Merge that one first.")
-    return config["base_model_name_or_path"], base
+    return base
 
 
 @contextmanager
 def _readable(folder: Path) -> Iterator[None]:
     try:
         yield
-    except SelfProveError:
-        raise
-    except (OSError, ValueError, KeyError, RuntimeError, SafetensorError, StrictDataclassError) as error:
+    except (*_MALFORMED, SafetensorError, StrictDataclassError) as error:
         raise SelfProveError(
-            f"Cannot load the model in {folder}: {_first_line(error)}. Fetch or train it again."
+            f"Cannot load the model in {folder}: {first_line(error)}. Fetch or train it again."
         ) from None
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".")

@@ -10,40 +10,47 @@ from transformers import BitsAndBytesConfig, PreTrainedModel, PreTrainedTokenize
 
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.data.brought import dataset_record
 from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.hub import is_hub_id, locate_model
 from hf_selfprove.models.build import SMALL, build_model
 from hf_selfprove.models.hardware import has_fast_bf16, weight_dtype
-from hf_selfprove.models.loading import is_adapter, load_config, load_model, load_tokenizer, locate, portable_name
+from hf_selfprove.models.loading import base_of, is_adapter, load_config, load_model, load_tokenizer
 
 
 class Start(NamedTuple):
     metadata: Metadata
     tokenizer: PreTrainedTokenizerBase
     hidden_size: int
-    has_adapter: bool
+    adapter_base: str | None
+    """The model under the adapter, if one is trained."""
 
 
 def resolve_start(recipe: Recipe, previous: Start | None = None) -> Start:
     """`previous` stands in for the output of an earlier stage that has not run yet."""
+    record = dataset_record(recipe.data)
+    dataset = record.format if record else None
     if previous:
-        start = previous._replace(metadata=recipe.metadata(previous.metadata))
+        start = previous._replace(metadata=recipe.metadata(previous.metadata, dataset))
     elif recipe.model.name_or_path:
-        folder = locate(recipe.model.name_or_path, recipe.model.revision, weights=False)
+        folder = locate_model(recipe.model.name_or_path, recipe.model.revision, weights=False)
         tokenizer = load_tokenizer(folder)
-        metadata = recipe.metadata(Metadata.read(tokenizer.init_kwargs))
+        metadata = recipe.metadata(Metadata.read(tokenizer.init_kwargs), dataset)
         metadata.attach(tokenizer)
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         tokenizer.padding_side = "left"
-        start = Start(metadata, tokenizer, load_config(folder).get_text_config().hidden_size, is_adapter(folder))
+        base = base_of(folder)[0] if is_adapter(folder) else None
+        start = Start(metadata, tokenizer, load_config(folder).get_text_config().hidden_size, base)
     else:
-        metadata = recipe.metadata()
-        start = Start(metadata, metadata.new_tokenizer(), (SMALL | recipe.model.config)["hidden_size"], False)
-    if recipe.lora is not None and start.has_adapter:
+        metadata = recipe.metadata(None, dataset)
+        start = Start(metadata, metadata.new_tokenizer(), (SMALL | recipe.model.config)["hidden_size"], None)
+    if recipe.lora is not None and start.adapter_base:
         raise SelfProveError("The start model is an adapter, whose training goes on as it is. Set lora to null.")
     if recipe.lora is not None and not recipe.model.name_or_path:
         raise SelfProveError("LoRA adapts a trained model. Name one with model.name_or_path.")
-    start = start._replace(has_adapter=start.has_adapter or recipe.lora is not None)
-    if recipe.model.load_in_4bit and not start.has_adapter:
+    if recipe.lora is not None:
+        start = start._replace(adapter_base=recipe.model.name_or_path)
+    if recipe.model.load_in_4bit and not start.adapter_base:
         raise SelfProveError("Weights in 4 bits cannot be trained themselves. Add a lora section.")
     return start
 
@@ -73,17 +80,18 @@ def load_start(recipe: Recipe, start: Start, device: torch.device) -> PreTrained
         compute = torch.bfloat16 if has_fast_bf16(device) else torch.float16
         quantization = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=compute)
         options = {"quantization_config": quantization, "device_map": {"": device}}
-    folder = locate(section.name_or_path, section.revision)
-    model = load_model(folder, weight_dtype(device) if start.has_adapter else torch.float32, trainable=True, **options)
+    folder = locate_model(section.name_or_path, section.revision)
+    model = load_model(folder, weight_dtype(device) if start.adapter_base else torch.float32, trainable=True, **options)
     return model if recipe.lora is None else _with_adapter(recipe, model, folder)
 
 
 def _with_adapter(recipe: Recipe, model: PreTrainedModel, folder: Path) -> PreTrainedModel:
     from peft import get_peft_model
 
-    assert recipe.model.name_or_path
-    # PEFT records this as the adapter's base.
-    model.name_or_path = model.config.name_or_path = portable_name(recipe.model.name_or_path, folder)
+    name = recipe.model.name_or_path
+    assert name
+    # PEFT records this as the adapter's base, which stock loaders must find from any directory.
+    model.name_or_path = model.config.name_or_path = name if is_hub_id(name) else str(folder.resolve())
     try:
         return get_peft_model(model, _lora_config(recipe), revision=recipe.model.revision)
     except (ValueError, TypeError) as error:

@@ -6,10 +6,12 @@ from decimal import Decimal
 from numbers import Integral
 from typing import Annotated
 
-from pydantic import PlainValidator
+from pydantic import GetPydanticSchema
+from pydantic_core import core_schema
 
 MAX_DIGITS = 1000
 _LIMIT = 10**MAX_DIGITS
+_LOWEST = -_LIMIT
 _TOO_LONG = f"has more than {MAX_DIGITS} digits"
 _PLAIN = re.compile(r"[+-]?[0-9]+")
 _EXPONENT = re.compile(r"[+-]?[0-9.,]+[eE][+-]?[0-9]+")
@@ -25,7 +27,11 @@ _FORMATTED = re.compile(
 
 def parse_integer(value: object) -> int:
     """`value` as a Python integer, or a `ValueError` that says why it is not one."""
+    if type(value) is int and _LOWEST < value < _LIMIT:
+        return value
     if isinstance(value, str):
+        if value.isascii() and value.removeprefix("-").isdigit() and len(value) <= MAX_DIGITS:
+            return int(value)
         value = _from_text(value)
     elif isinstance(value, Decimal):
         # A JSON number: its point is always a decimal point, so "1.000" is not ambiguous.
@@ -34,7 +40,7 @@ def parse_integer(value: object) -> int:
         if isinstance(value, bool) or not isinstance(value, Integral):
             raise ValueError("is empty" if value is None else f"is not an integer: {reprlib.repr(value)}")
         value = int(value)
-    if not -_LIMIT < value < _LIMIT:
+    if not _LOWEST < value < _LIMIT:
         raise ValueError(_TOO_LONG)
     return value
 
@@ -63,4 +69,5 @@ def _from_text(text: str, decimal_point: bool = False) -> int:
     raise ValueError(f"is not an integer: {shown}")
 
 
-Integer = Annotated[int, PlainValidator(parse_integer)]
+# `PlainValidator` would also route each dump through Python.
+Integer = Annotated[int, GetPydanticSchema(lambda *_: core_schema.no_info_plain_validator_function(parse_integer))]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -17,12 +18,18 @@ class Message(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     @classmethod
+    @cache
+    def field_names(cls) -> frozenset[str]:
+        return frozenset(cls.model_fields)
+
+    @classmethod
     def parse(cls, data: object) -> Self:
         """Check untrusted `data` against this type, or raise `Reject` with the first fault."""
-        if isinstance(data, cls):
-            return data
-        if not isinstance(data, Mapping):
-            raise Reject(f"expected a record with the fields {', '.join(cls.model_fields)}")
+        if type(data) is not dict:  # checks against abstract classes would take as long as the validation
+            if isinstance(data, cls):
+                return data
+            if not isinstance(data, Mapping):
+                raise Reject(f"expected a record with the fields {', '.join(cls.model_fields)}")
         try:
             return cls.model_validate(data)
         except ValidationError as error:

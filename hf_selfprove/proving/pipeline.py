@@ -8,15 +8,16 @@ from typing import Any
 
 import torch
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt
-from transformers import AutoModelForCausalLM, Pipeline, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import Pipeline, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.hub import locate_model
 from hf_selfprove.models.hardware import default_device, has_fast_bf16, weight_dtype
-from hf_selfprove.models.loading import load_model, load_tokenizer, locate
+from hf_selfprove.models.loading import VettedAutoModel, load_model, load_tokenizer
 from hf_selfprove.proofs.dialogue import Record
-from hf_selfprove.proofs.system import MAX_SOUNDNESS_ERROR
+from hf_selfprove.proofs.system import MAX_SOUNDNESS_ERROR, ProofSystem
 from hf_selfprove.proving.attempts import prove_rows
 from hf_selfprove.proving.prover import ModelProver
 from hf_selfprove.settings import validated
@@ -64,8 +65,7 @@ class SelfProvingPipeline(Pipeline):
         return list(records) if hasattr(inputs, "__len__") else records
 
     def _options(self, given: dict[str, Any]) -> tuple[_Options, float]:
-        options = validated(_Options, {"batch_size": self._batch_size} | self._forward_params | given)
-        return options, self.codec.system.total_soundness_error(options.attempts, options.max_soundness_error)
+        return _checked({"batch_size": self._batch_size} | self._forward_params | given, self.codec.system)
 
     def _stream(self, inputs: Iterable[object], options: _Options, soundness_error: float) -> Iterator[Record]:
         seed = secrets.randbits(64) if options.seed is None else options.seed
@@ -95,7 +95,7 @@ class SelfProvingPipeline(Pipeline):
         self.tokenizer.save_pretrained(save_directory)
 
 
-PIPELINE_REGISTRY.register_pipeline(TASK, SelfProvingPipeline, pt_model=AutoModelForCausalLM, type="text")
+PIPELINE_REGISTRY.register_pipeline(TASK, SelfProvingPipeline, pt_model=VettedAutoModel, type="text")
 
 
 def load(
@@ -112,11 +112,17 @@ def load(
     53
     """
     name = os.fspath(model)
-    tokenizer = load_tokenizer(locate(name, revision, weights=False))
-    _pinned(tokenizer, system)  # before any weights are fetched
+    tokenizer = load_tokenizer(locate_model(name, revision, weights=False))
+    _checked(options, _pinned(tokenizer, system).build_system())  # before any weights are fetched
     device = torch.device(device) if device else default_device()
-    weights = load_model(locate(name, revision), weight_dtype(device))
+    weights = load_model(locate_model(name, revision), weight_dtype(device))
     return SelfProvingPipeline(weights, tokenizer, task=TASK, device=device, **options)
+
+
+def _checked(given: dict[str, Any], system: ProofSystem) -> tuple[_Options, float]:
+    """The options, and the soundness error that they allow."""
+    options = validated(_Options, given)
+    return options, system.total_soundness_error(options.attempts, options.max_soundness_error)
 
 
 def _pinned(tokenizer: PreTrainedTokenizerBase, system: str | None) -> Metadata:

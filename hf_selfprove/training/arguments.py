@@ -35,7 +35,10 @@ _REFUSED = {
     "ignore_data_skip": "Resuming skips the data at no cost.",
     "save_only_model": "A checkpoint without its optimizer could not be resumed.",
     "remove_unused_columns": "Rows are made from their index, which has to stay.",
-    "push_to_hub": "The trainer's own upload would publish a pickle.",
+    **dict.fromkeys(
+        ["push_to_hub", "hub_model_id", "hub_token", "hub_private_repo", "hub_revision", "hub_strategy"],
+        "The trainer's own upload would publish a pickle. Set hub.repo_id, and keep the token in HF_TOKEN.",
+    ),
     "packing": "Rows are tokenized already; use data.crop for even lengths.",
 }
 
@@ -84,7 +87,7 @@ def build_arguments(
         args._n_gpu = 1
     if args.per_device_train_batch_size < 1 or args.gradient_accumulation_steps < 1:
         raise SelfProveError("The trainer's batch size and accumulation steps must be 1 or more.")
-    if args.max_steps < 1 and not (args.max_steps == -1 and recipe.data.samples):
+    if args.max_steps < 1 and not (args.max_steps == -1 and (recipe.data.samples or recipe.data.name_or_path)):
         raise SelfProveError(
             "The data has no end, so the recipe must set trainer.max_steps (1 or more) or data.samples."
         )

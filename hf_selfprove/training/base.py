@@ -24,6 +24,7 @@ from trl.models import unwrap_model_for_generation
 
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.data.datasets import lazy_dataset
 from hf_selfprove.data.splits import InputSource
 from hf_selfprove.encoding.codec import Codec
 from hf_selfprove.errors import SelfProveError
@@ -81,12 +82,14 @@ class ProverTrainer(Trainer):
         self.setup = setup
         source = InputSource(setup.codec.system, setup.metadata.distribution, setup.metadata.bound, "validation")
         validates = setup.args.eval_strategy != "no" or setup.args.eval_on_start
-        inputs = source.take(setup.recipe.data.validation_samples if validates else 0)
+        rows = [{"input": x.model_dump()} for x in source.take(setup.recipe.data.validation_samples * validates)]
+        self._source = source
+        self._latest: tuple[int, list[dict[str, Any]]] = -1, []
         super().__init__(
             model=model,
             args=setup.args,
             train_dataset=dataset,
-            eval_dataset=Dataset.from_list([{"input": x.model_dump()} for x in inputs]) if inputs else None,
+            eval_dataset=lazy_dataset(rows, len(rows)) if rows else None,
             processing_class=setup.tokenizer,
             **kwargs,
         )
@@ -125,11 +128,26 @@ class ProverTrainer(Trainer):
         with self.generating() as model:
             prover = ModelProver(model, codec)
             greedy, sampled = (evaluate(replace(prover, temperature=t), inputs, PartialState()) for t in (0.0, 1.0))
+        self._latest = self.state.global_step, [greedy, sampled]
         metrics = {f"eval_{name}": greedy[name] for name in RATES if greedy[name] is not None}
         metrics["eval_verifiability_sampled"] = sampled["verifiability"]
-        Trainer.log(self, metrics)  # TRL's `log` would mix in the training metrics
+        Trainer.log(self, metrics | self.progress())  # TRL's `log` would mix in the training metrics
         self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
+
+    def final_validation(self) -> list[dict[str, Any]]:
+        """The whole results of validating the model as it stands. Every process has to call this."""
+        if self.eval_dataset is not None and self._latest[0] != self.state.global_step:
+            self.evaluate()
+        return [result | self._source.description() for result in self._latest[1]]
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        super().log(logs | self.progress(), start_time)
+
+    def progress(self) -> dict[str, int]:
+        """Transcripts or rollouts so far, by which runs of different batch sizes can be compared."""
+        batch = self.get_total_train_batch_size(self.args)
+        return {"rows": self.state.global_step * batch // getattr(self.args, "num_iterations", 1)}
 
     def training_step(self, *args: Any, **kwargs: Any) -> torch.Tensor:
         loss = super().training_step(*args, **kwargs)

@@ -1,6 +1,7 @@
 """A run's output folder: who may write to it, and where to resume from."""
 
 import json
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from hf_selfprove.errors import SelfProveError
 FORMAT_VERSION = 1
 _RECORD, _PENDING, _LOCK = "run.json", ".run.json.tmp", ".lock"
 # These change what is shown or kept, and not what is learned.
-_INCIDENTAL = ("trainer.logging_", "trainer.eval_", "trainer.save_", "trainer.report_to", "trainer.disable_tqdm")
+_INCIDENTAL = re.compile(r"(stages\.\d+\.)?(hub|trainer\.(logging_|eval_|save_|report_to|disable_tqdm))")
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class RunFolder:
             raise SelfProveError(f"{self.path} holds a run of format version {version}. Upgrade hf_selfprove.")
         before, now = _flatten(_complete(saved)), _flatten(self.recipe.model_dump(mode="json"))
         for key in sorted(before.keys() | now.keys()):
-            if before.get(key) != now.get(key) and not any(name in key for name in _INCIDENTAL):
+            if before.get(key) != now.get(key) and not _INCIDENTAL.match(key):
                 raise SelfProveError(
                     f"{self.path} holds a run of another recipe: {key} was {before.get(key)!r} and is now "
                     f"{now.get(key)!r}. {advice} To build on its model, set model.name_or_path."

@@ -7,6 +7,7 @@ import logging
 import warnings
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,7 +17,9 @@ from transformers import PreTrainedModel
 from trl import GRPOConfig, GRPOTrainer
 
 from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.data.brought import brought_prompts
 from hf_selfprove.data.datasets import indexed_rows, lazy_dataset
+from hf_selfprove.data.rows import Rows, prompt_rows
 from hf_selfprove.encoding.codec import TRUNCATED, Codec
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
@@ -78,12 +81,19 @@ class RolloutTrainer(ProverTrainer, GRPOTrainer):
             require_one_message(setup.codec, "Generation by vLLM")
         else:
             require_settings(args, _UNFILTERED, "Rollouts are drawn from the model's whole distribution")
-        rows = indexed_rows(setup.metadata, setup.tokenizer, "prompts", "train", args.seed)
+        data, codec = setup.recipe.data, setup.codec
         generations = -(-args.max_steps * args.gradient_accumulation_steps // args.steps_per_generation)
         prompts = args.generation_batch_size // args.num_generations
-        if (setup.recipe.data.samples or prompts) < prompts:
+        rows: Rows
+        if data.name_or_path:
+            rows = brought_prompts(data, codec.system, partial(prompt_rows, codec, setup.tokenizer.decode), args.seed)
+            length = generations * prompts if args.max_steps > 0 else len(rows.rows)
+        else:
+            rows = indexed_rows(setup.metadata, setup.tokenizer, "prompts", "train", args.seed)
+            length = data.samples or generations * prompts
+        if length < prompts:
             raise SelfProveError(f"One batch of rollouts takes {prompts} inputs. Raise data.samples to that or more.")
-        return lazy_dataset(rows, setup.recipe.data.samples or generations * prompts)
+        return lazy_dataset(rows, length)
 
     def __init__(self, setup: Setup, model: PreTrainedModel, dataset: Dataset) -> None:
         self._rows: list[dict[str, Any]] = []

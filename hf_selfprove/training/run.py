@@ -1,6 +1,5 @@
 """From a recipe to a trained model in a folder."""
 
-import json
 import logging
 import shutil
 from collections.abc import Iterator
@@ -15,6 +14,10 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.models import Evaluator
 from hf_selfprove.models.hardware import processes
 from hf_selfprove.models.start import Start, check_machine, load_start, resolve_start
+from hf_selfprove.publishing.cards import add_results
+from hf_selfprove.publishing.export import require_public_base
+from hf_selfprove.publishing.provenance import training_record
+from hf_selfprove.publishing.push import check_login, push
 from hf_selfprove.training.arguments import build_arguments, check_keys
 from hf_selfprove.training.base import ProverTrainer, Setup, is_sharded
 from hf_selfprove.training.callbacks import SaveOnInterrupt
@@ -40,12 +43,17 @@ def train(recipe: Recipe | Chain, output: Path) -> None:
     first = recipe.stages[0] if isinstance(recipe, Chain) else recipe
     state = processes(cpu=first.trainer.get("use_cpu", False))
     folder = RunFolder(output, recipe)
+    hub = (recipe.stages[-1] if isinstance(recipe, Chain) else recipe).hub if state.is_main_process else None
+    if hub:
+        check_login(hub)
     if folder.is_finished():
         logger.info("%s already holds this recipe's finished model.", output)
     elif isinstance(recipe, Chain):
         _train_stages(recipe, folder, state)
     else:
         _train_one(recipe, folder, state)
+    if hub:
+        logger.info("Pushed the model to %s.", push(str(output), hub).url)
 
 
 def build_trainer(recipe: Recipe, output: Path, state: PartialState) -> ProverTrainer:
@@ -73,10 +81,20 @@ def _prepare(recipe: Recipe, output: Path, state: PartialState, previous: Start 
             "null, or launch with multi_gpu.yaml."
         )
     start = resolve_start(recipe, previous)
+    if recipe.hub:
+        _check_merge(recipe, start)
     codec = start.metadata.codec(start.tokenizer)
     codec.system.total_soundness_error(attempts=1)
     args = build_arguments(method.config_type, recipe, method.defaults(recipe, codec), output, state, start.hidden_size)
     return Setup(recipe, start.metadata, start.tokenizer, codec, args), start
+
+
+def _check_merge(recipe: Recipe, start: Start) -> None:
+    assert recipe.hub
+    if recipe.hub.merge and not start.adapter_base:
+        raise SelfProveError("This recipe trains no adapter, so there is nothing to merge. Leave out hub.merge.")
+    if start.adapter_base and not recipe.hub.merge:
+        require_public_base(start.adapter_base)
 
 
 def _train_one(recipe: Recipe, folder: RunFolder, state: PartialState) -> None:
@@ -99,8 +117,13 @@ def _train_one(recipe: Recipe, folder: RunFolder, state: PartialState) -> None:
             logger.warning("Stopped and saved at step %d. Run the same command to go on.", trainer.state.global_step)
             state.wait_for_everyone()  # a launcher kills the rest once one process exits
             raise KeyboardInterrupt
+        results = trainer.final_validation()
         trainer.save_model()
         trainer.save_state()
+        if state.is_main_process:
+            facts = {"processes": args.world_size, "device": args.device.type, "precision": precision}
+            training_record(recipe, steps=trainer.state.global_step, **trainer.progress(), **facts).write(folder.path)
+            add_results(folder.path, *results)
 
 
 def _train_stages(chain: Chain, folder: RunFolder, state: PartialState) -> None:
@@ -112,10 +135,12 @@ def _train_stages(chain: Chain, folder: RunFolder, state: PartialState) -> None:
             # Absolute, so that the run can be resumed from another directory.
             model = {"name_or_path": str(next(reversed(stages)).resolve()), "revision": None}
             stage = stage.model_copy(update={"model": stage.model.model_copy(update=model)})
+        if number < len(chain.stages):
+            stage = stage.model_copy(update={"hub": None})
         path = folder.path / f"stage-{number}"
         setup, start = _prepare(stage, path, state, start)  # a fault in a late stage should not cost the early ones
         METHODS[stage.method.name].dataset(setup)
-        stages[path] = stage
+        stages[path] = stage.model_copy(update={"hub": None})  # the whole run pushes, after its evaluation
     with _writing(folder, state):
         for path, stage in stages.items():
             train(stage, path)
@@ -127,7 +152,7 @@ def _train_stages(chain: Chain, folder: RunFolder, state: PartialState) -> None:
             for file in path.iterdir():
                 if file.is_file() and file.name not in RunFolder.OWN_FILES:
                     shutil.copy(file, folder.path)
-            (folder.path / "evaluation.json").write_text(json.dumps(result, indent=2) + "\n", encoding="utf-8")
+            add_results(folder.path, result)
 
 
 @contextmanager

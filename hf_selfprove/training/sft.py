@@ -6,7 +6,9 @@ from datasets import Dataset
 from trl import SFTConfig, SFTTrainer
 
 from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.data.brought import brought_transcripts
 from hf_selfprove.data.datasets import indexed_rows, lazy_dataset
+from hf_selfprove.data.rows import Rows
 from hf_selfprove.encoding.codec import Codec
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.training.base import ProverTrainer, Setup
@@ -28,10 +30,20 @@ class TranscriptTrainer(ProverTrainer, SFTTrainer):
 
     @classmethod
     def dataset(cls, setup: Setup) -> Dataset:
-        args, data = setup.args, setup.recipe.data
-        rows = indexed_rows(setup.metadata, setup.tokenizer, "transcripts", "train", args.seed, data.crop)
-        batch = args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
-        length = data.samples or args.max_steps * batch
+        args, data, metadata = setup.args, setup.recipe.data, setup.metadata
+        if data.crop and not (setup.codec.annotation.window and metadata.encoding == "scratch"):
+            raise SelfProveError(
+                f"Transcripts in the annotation {metadata.annotation!r} and the {metadata.encoding} encoding cannot "
+                "be learned from crops. Set data.crop to null."
+            )
+        length = args.max_steps * args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
+        rows: Rows
+        if data.name_or_path:
+            rows = brought_transcripts(data, setup.codec, args.seed)
+            length = length if length > 0 else len(rows.rows)
+        else:
+            rows = indexed_rows(metadata, setup.tokenizer, "transcripts", "train", args.seed, data.crop)
+            length = data.samples or length
         if args.max_length:
             # Rows are never cut, so a longer one that comes later is still trained on whole.
             longest = max(len(rows[index]["input_ids"]) for index in range(min(length, _INSPECTED)))

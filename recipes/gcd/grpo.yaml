@@ -7,13 +7,16 @@ model:
 method:
   name: grpo
   global_batch_size: 128
+  muon_learning_rate: 0.002
 trainer:
   max_steps: 160
   per_device_train_batch_size: 16
   generation_batch_size: 512  # a large batch shares the cost of its longest rollout
   num_generations: 4
   loss_type: dr_grpo
-  learning_rate: 1e-4
+  learning_rate: 5e-4
+  adam_beta2: 0.95
+  eval_on_start: true
   warmup_steps: 4
   logging_steps: 8
   save_steps: 20

@@ -11,7 +11,7 @@ trainer:
   per_device_train_batch_size: 2
   num_generations: 4
   loss_type: dr_grpo
-  max_completion_length: 256
+  max_completion_length: 384
   learning_rate: 5e-5
   logging_steps: 1
   eval_steps: 0.5

@@ -2,6 +2,7 @@
 system: gcd
 format:
   annotation: lines
+  options: {quotients: powers}  # this model knows next to no arithmetic, so it is taught only to add and subtract
   encoding: chat
 data:
   bound: 99
@@ -14,11 +15,13 @@ lora:
   lora_alpha: 32
 method:
   name: sft
-  global_batch_size: 4
+  global_batch_size: 2
 trainer:
-  max_steps: 1200
+  max_steps: 1600
   per_device_train_batch_size: 1  # on a CPU, padding costs more than batching saves
-  learning_rate: 1.5e-3
+  learning_rate: 1e-3
+  adam_beta2: 0.99
   warmup_steps: 20
-  logging_steps: 20
-  save_steps: 50
+  logging_steps: 50
+  eval_steps: 1600
+  save_steps: 100

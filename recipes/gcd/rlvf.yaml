@@ -7,10 +7,13 @@ model:
 method:
   name: rlvf
   global_batch_size: 256
+  muon_learning_rate: 0.002
 trainer:
   max_steps: 80
   per_device_train_batch_size: 16
-  learning_rate: 1e-4
+  learning_rate: 5e-4
+  adam_beta2: 0.95
+  eval_on_start: true
   warmup_steps: 2
   logging_steps: 4
   save_steps: 10

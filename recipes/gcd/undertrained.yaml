@@ -1,4 +1,4 @@
-# The quickstart model, stopped while most of its sampled proofs still fail: the start for the RL recipes.
+# The quickstart model, stopped at a high learning rate while most of its proofs still fail: the start for RL.
 system: gcd
 format:
   annotation: steps
@@ -19,12 +19,14 @@ model:
   attention_gain: 2.0
 method:
   name: sft
-  muon_learning_rate: 0.015
+  muon_learning_rate: 0.02
 trainer:
-  max_steps: 880
-  per_device_train_batch_size: 16
+  max_steps: 3000
+  per_device_train_batch_size: 8
   learning_rate: 0.01
   adam_beta2: 0.95
+  weight_decay: 0.07
+  lr_scheduler_type: constant_with_warmup
   warmup_steps: 20
-  logging_steps: 100
-  eval_steps: 880
+  logging_steps: 250
+  eval_steps: 3000

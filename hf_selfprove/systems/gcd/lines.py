@@ -2,26 +2,28 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
 from hf_selfprove.proofs.annotation import Words
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.systems.gcd.digits import NO_CLAIM, DigitAnnotation, claim_data
-from hf_selfprove.systems.gcd.system import GcdClaim, Pair, euclid, signed
+from hf_selfprove.systems.gcd.system import GcdClaim, Pair, signed
 
 _CLAIM = re.compile(r"g=(-?[0-9]{1,64}),u=(-?[0-9]{1,64}),v=(-?[0-9]{1,64})")
 
 
 class Lines(DigitAnnotation):
-    """One line a division, with the sizes of the two coefficients, whose signs alternate.
+    """Each line takes a multiple of the smaller number from the larger, and adds up the sizes of its coefficients.
 
-    The prompt puts the larger number first, which saves a line that would only swap the two.
-    (46, 39) begins `46=1*39+7;1+1*0=1;0+1*1=1` and ends `g=1,u=-11,v=13`.
+    (46, 39) begins `a:46-39=7;1+0=1;0+1=1` and ends `g=1,u=-11,v=13`. The letter names the number that shrinks,
+    which gives the signs: u is positive in a's lines, and v in b's.
     """
 
     base: int = Field(10, ge=10, le=10)
+    quotients: Literal["whole", "powers"] = "whole"
+    """With powers of ten there are more lines, but a model that cannot multiply or divide can write them."""
 
     @classmethod
     def defaults(cls, bound: int, options: dict[str, Any]) -> dict[str, Any]:
@@ -30,31 +32,29 @@ class Lines(DigitAnnotation):
 
     @property
     def max_tokens(self) -> int:
-        # Lame: at most five divisions a digit. Numbers are half as long on average.
-        return (5 * self.width + 2) * (6 * self.width + 16)
+        # Lame: at most five divisions a digit. By powers, a digit can go in nine steps from each number.
+        lines = (5 if self.quotients == "whole" else 18) * self.width
+        return (lines + 1) * (6 * self.width + 14)
 
     def prompt(self, x: Pair) -> Words:
-        return ["gcd({},{})".format(*_reordered(x, *self.magnitudes(x)))]
+        return ["gcd({},{})".format(*self.magnitudes(x))]
 
     def write(self, x: Pair, messages: Sequence[GcdClaim]) -> list[Words]:
-        rows = [(r, abs(u), abs(v)) for r, u, v in euclid(*_reordered(x, *self.magnitudes(x)))]
+        rows = {"a": (abs(x.a), 1, 0), "b": (abs(x.b), 0, 1)}
         lines = []
-        for (r0, u0, v0), (r1, u1, v1), (r2, u2, v2) in zip(rows, rows[1:], rows[2:], strict=False):
-            q = r0 // r1
-            coefficients = f";{u0}+{q}*{u1}={u2};{v0}+{q}*{v1}={v2}" if r2 else ""
-            lines.append([f"{r0}={q}*{r1}+{r2}{coefficients}"])
+        while 1 < min(rows["a"][0], rows["b"][0]) != max(rows["a"][0], rows["b"][0]):
+            name, other = "ab" if rows["a"] > rows["b"] else "ba"
+            (r, u, v), (r1, u1, v1) = rows[name], rows[other]
+            q = (r - 1) // r1  # down to the GCD and not to 0, so that the last line holds its coefficients
+            q = q if self.quotients == "whole" else 10 ** (len(str(q)) - 1)
+            rows[name] = r2, u2, v2 = r - q * r1, u + q * u1, v + q * v1
+            times = f"{q}*" if q > 1 else ""
+            lines.append([f"{name}:{r}-{times}{r1}={r2};{u}+{times}{u1}={u2};{v}+{times}{v1}={v2}"])
         claim = messages[-1]
         assert claim.proof is not None
-        u, v = _reordered(x, *signed(x, claim.proof.u, claim.proof.v))
-        return [*lines, [f"g={claim.answer},u={u},v={v}"]]
+        return [*lines, ["g={},u={},v={}".format(claim.answer, *signed(x, claim.proof.u, claim.proof.v))]]
 
     def read(self, x: Pair, words: Words, expects: type[Message]) -> dict[str, Any]:
         if not words or not (match := _CLAIM.fullmatch(words[-1])):
             raise Reject(NO_CLAIM)
-        answer, u, v = map(int, match.groups())
-        return claim_data(x, answer, *_reordered(x, u, v))
-
-
-def _reordered(x: Pair, first: int, second: int) -> tuple[int, int]:
-    """Between the order of the input and that of the prompt, in either direction."""
-    return (second, first) if abs(x.a) < abs(x.b) else (first, second)
+        return claim_data(x, *map(int, match.groups()))

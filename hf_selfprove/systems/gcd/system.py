@@ -29,7 +29,10 @@ class GcdClaim(Claim):
 
 
 def _log_uniform(rng: Random, bound: int) -> int:
-    return min(bound, round(bound ** rng.random()))
+    number: int = round(bound ** rng.random())
+    if (lost := number.bit_length() - 53) > 0:  # a float leaves these bits 0, which would make every GCD huge
+        number += rng.getrandbits(lost)
+    return min(bound, number)
 
 
 def log_uniform(rng: Random, bound: int) -> Pair:
@@ -112,10 +115,11 @@ class Gcd(ProofSystem[Pair, GcdClaim]):
         return "{},{}".format(*sorted((abs(x.a), abs(x.b))))
 
     def strata(self, x: Pair) -> dict[str, str]:
-        """The depth counts Euclid's divisions, starting from the larger number."""
+        """The depth counts Euclid's divisions, starting from the larger number, whose digits give the size."""
         rows = list(euclid(*sorted((abs(x.a), abs(x.b)), reverse=True)))
         gcd = rows[-2][0]
         return {
             "depth": str(len(rows) - 2),
+            "size": f"{len(str(rows[0][0]))}-digit",
             "gcd": str(gcd) if gcd <= 5 else "6-10" if gcd <= 10 else "11-100" if gcd <= 100 else "101+",
         }

@@ -1,0 +1,133 @@
+"""The versioned JSON files that stand beside a model's weights or a dataset's rows."""
+
+import json
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
+
+from hf_selfprove.config.metadata import Metadata
+from hf_selfprove.errors import SelfProveError, first_line
+from hf_selfprove.settings import validated
+from hf_selfprove.writing import write_json
+
+FORMAT_VERSION = 1
+
+
+class SavedFile(BaseModel):
+    file: ClassVar[str]
+
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def is_in(cls, folder: Path) -> bool:
+        return (folder / cls.file).is_file()
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        """None if the folder has no such file."""
+        path = folder / cls.file
+        if not cls.is_in(folder):
+            return None
+        try:
+            data = json.loads(path.read_text(encoding="utf-8-sig"))
+            version = data.get("format_version") if isinstance(data, dict) else None
+            if not isinstance(version, int) or version <= FORMAT_VERSION:
+                return validated(cls, data)
+        except (ValueError, RecursionError, SelfProveError) as error:
+            raise SelfProveError(f"{path} is damaged: {first_line(error)}. Restore it, or remove it.") from None
+        raise SelfProveError(
+            f"{path} has format version {version}, and this release reads {FORMAT_VERSION}. Upgrade hf_selfprove."
+        )
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / self.file, self.model_dump())
+
+
+class DatasetFile(SavedFile):
+    file = "selfprove.json"
+
+    format: Metadata
+    seed: int
+    rows: dict[str, NonNegativeInt]
+    integers: Literal["int64", "string"]
+
+
+class Stage(BaseModel):
+    recipe: dict[str, Any]
+    steps: NonNegativeInt
+    rows: NonNegativeInt
+    processes: PositiveInt
+    device: str
+    precision: str
+
+    def setting(self, section: str, key: str) -> Any:
+        settings = self.recipe.get(section)
+        return settings.get(key) if isinstance(settings, dict) else None
+
+    @property
+    def method(self) -> str:
+        return str(self.setting("method", "name") or "sft")
+
+
+class TrainingFile(SavedFile):
+    """How a model came to be, with no local path."""
+
+    file = "training.json"
+
+    base_model: str | None = None
+    datasets: list[str] = []
+    stages: list[Stage] = []
+
+
+class Rates(BaseModel):
+    verifiability: float = Field(ge=0, le=1)
+    correctness: float | None
+    agreement: float | None
+    intervals: dict[Literal["verifiability", "correctness", "agreement"], tuple[float, float] | None]
+    samples: PositiveInt
+    distinct_inputs: PositiveInt
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self.intervals.get("verifiability") or (0.0, 1.0)
+
+
+class Example(BaseModel):
+    input: dict[str, Any]
+    reason: str | None
+    transcript: str
+
+
+class Result(Rates):
+    split: str
+    distribution: str
+    bound: PositiveInt
+    temperature: float
+    reasons: dict[str, NonNegativeInt]
+    breakdown: dict[str, dict[str, Rates]]
+    examples: list[Example]
+
+    @property
+    def decoding(self) -> str:
+        return f"temperature {self.temperature:g}" if self.temperature else "greedy"
+
+    @property
+    def inputs(self) -> str:
+        return f"{self.distribution} up to {self.bound:,}"
+
+
+class EvaluationFile(SavedFile):
+    file = "evaluation.json"
+
+    results: list[Result] = []
+
+    @classmethod
+    def results_in(cls, folder: Path) -> list[Result]:
+        return (cls.read(folder) or cls()).results
+
+    @classmethod
+    def add(cls, folder: Path, *evaluations: dict[str, Any]) -> None:
+        """Each takes the place of an earlier one with the same split, inputs and decoding."""
+        results = [*cls.results_in(folder), *map(Result.model_validate, evaluations)]
+        cls(results=list({(r.split, r.inputs, r.decoding): r for r in results}.values())).write(folder)

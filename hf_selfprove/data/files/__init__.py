@@ -1,0 +1,67 @@
+"""Users' files of inputs or claims, as a stream of rows. A bad row becomes a `Reject` and the rest go on."""
+
+import io
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+
+from hf_selfprove.data.files import delimited, json_text
+from hf_selfprove.data.files.row import MAX_LINE, FileRow, Line
+from hf_selfprove.errors import SelfProveError
+
+_DOCUMENT = re.compile(r"\s*(\[\s*[\[\]{]|\[\s*$|\{\s*$)")
+_RECORD = re.compile(r"\s*\{")
+
+
+def read_rows(path: str, columns: Sequence[str]) -> Iterator[FileRow]:
+    """The rows of a table with `columns`, of JSON, or of Parquet, told apart by content. `-` is standard input."""
+    name = "Standard input" if path == "-" else path
+    try:
+        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+            if file.peek(4).startswith(b"PAR1"):
+                from hf_selfprove.data.files import parquet  # pyarrow is slow to import
+
+                yield from parquet.rows(file, name)
+            else:
+                yield from _text_rows(_pieces(io.TextIOWrapper(file, encoding="utf-8-sig"), name), columns, name)
+    except UnicodeDecodeError:
+        raise _not_text(name) from None
+    except OSError as error:
+        raise SelfProveError(f"Cannot read {name}: {error.strerror or error}. Check the path.") from None
+
+
+def _text_rows(pieces: Iterator[Line], columns: Sequence[str], name: str) -> Iterator[FileRow]:
+    first = next((piece for piece in pieces if piece[1].strip()), None)
+    if first is None:
+        raise SelfProveError(f"{name} is empty. It needs rows of {', '.join(columns)}.")
+    if _DOCUMENT.match(first[1]):
+        return json_text.document_rows(chain([first], pieces), columns)
+    lines = _lines(chain([first], pieces))
+    head = list(islice(lines, delimited.LOOKAHEAD))
+    if any(_RECORD.match(text) for _, text in head[:2]):
+        return json_text.line_rows(chain(head, lines), columns)
+    return delimited.rows(head, lines, columns, name)
+
+
+def _pieces(file: io.TextIOWrapper, name: str) -> Iterator[Line]:
+    """Lines with their ends. One past the limit comes in several pieces, so that memory stays bounded."""
+    number = 1
+    while text := file.readline(MAX_LINE + 1):
+        if "\0" in text:
+            raise _not_text(name)
+        yield number, text
+        number += text[-1] == "\n"
+
+
+def _lines(pieces: Iterator[Line]) -> Iterator[Line]:
+    """The first piece of each line, which is enough to show that it is past the limit."""
+    latest = 0
+    for number, text in pieces:
+        if number != latest:
+            yield number, text.removesuffix("\n")
+        latest = number
+
+
+def _not_text(name: str) -> SelfProveError:
+    return SelfProveError(f"{name} is neither UTF-8 text nor Parquet. Save it as CSV or JSON, in UTF-8.")

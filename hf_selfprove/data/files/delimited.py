@@ -1,0 +1,98 @@
+"""Tables of delimited text, as people and spreadsheets save them."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+
+from hf_selfprove.data.files.row import MAX_LINE, FileRow, Line, distinct, too_long
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs.messages import Reject
+
+LOOKAHEAD = 50  # lines in which a header, or the end of a quoted cell, is looked for
+_DELIMITERS = ",;\t| "
+_NUMBER_LIKE = re.compile("[-+\N{MINUS SIGN}]?[0-9][0-9.,'\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]*(?<!,)")
+_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+
+
+def rows(head: list[Line], rest: Iterator[Line], columns: Sequence[str], name: str) -> Iterator[FileRow]:
+    delimiter, header, skip = _layout(head, columns, name)
+    names, lower = distinct(header), [cell.lower() for cell in header]
+    places = {column: lower.index(column) for column in columns}
+    for number, text in _joined(chain(head[skip:], rest), delimiter):
+        if len(text) > MAX_LINE:
+            yield too_long(number)
+            continue
+        written = _split(text, delimiter)
+        cells = list(map(str.strip, written))
+        if not any(cells) or (cells[0].lower() == lower[0] and [cell.lower() for cell in cells] == lower):
+            continue
+        if any(cells[len(header) :]):
+            cause = f"the row has {len(cells)} cells for {len(header)} columns; quote a number that holds a separator"
+            more = distinct(header + [""] * (len(cells) - len(header)))
+            yield FileRow(number, Reject(cause), dict(zip(more, written, strict=True)))
+            continue
+        if delimiter == "," and '"' in text:
+            # Where commas part the cells, the decimal mark is a point, so a quoted "1,200" is thousands.
+            cells = [cell.replace(",", "") if _THOUSANDS.fullmatch(cell) else cell for cell in cells]
+        data = {column: cells[place] for column, place in places.items() if place < len(cells)}
+        yield FileRow(number, data, dict(zip(names, written, strict=False)))
+
+
+def _joined(lines: Iterable[Line], delimiter: str) -> Iterator[Line]:
+    """Rejoin the lines of a quoted cell. A quote that is never closed spoils its own line only."""
+    opens = re.compile(rf'(?:^|{re.escape(delimiter)}) *"(?:[^"]|"")*$')
+    held: list[Line] = []
+    for line in lines:
+        if not held and not (line[1].count('"') % 2 and opens.search(line[1])):
+            yield line
+            continue
+        held.append(line)
+        if len(held) > 1 and line[1].count('"') % 2:
+            yield held[0][0], "\n".join(text for _, text in held)
+            held = []
+        elif len(held) > LOOKAHEAD:
+            yield from held
+            held = []
+    yield from held
+
+
+def _split(text: str, delimiter: str) -> list[str]:
+    if delimiter != " " and '"' not in text:
+        return text.split(delimiter)
+    text = text.strip() if delimiter == " " else text
+    try:
+        return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:  # stray quotes have joined lines that are not one row
+        return [text]
+
+
+def _cells(text: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in _split(text, delimiter)]
+
+
+def _layout(head: list[Line], columns: Sequence[str], name: str) -> tuple[str, list[str], int]:
+    """The delimiter, the names of the columns, and how many lines precede the data."""
+    # Spaces come last, since a title such as "values of a and b" would pass for a header.
+    for delimiters in (_DELIMITERS[:-1], " "):
+        for index, (number, text) in enumerate(head):
+            for delimiter in delimiters:
+                header = [cell.lower() for cell in _cells(text, delimiter)]
+                if set(columns) <= set(header):
+                    if twice := [column for column in columns if header.count(column) > 1]:
+                        raise SelfProveError(f"{name}, line {number}: two columns are named {twice[0]!r}. Rename one.")
+                    if delimiter != " " or _fits(head[index + 1 :], len(header)):
+                        return delimiter, _cells(text, delimiter), index + 1
+    first = next((text for _, text in head if text.strip(_DELIMITERS)), "")
+    for delimiter in _DELIMITERS:
+        cells = _cells(first.rstrip(_DELIMITERS), delimiter)
+        if len(cells) == len(columns) and all(map(_NUMBER_LIKE.fullmatch, cells)):
+            return delimiter, list(columns), 0
+    raise SelfProveError(
+        f"{name} has no header that names the columns {', '.join(columns)}, and its first row is not "
+        f"{len(columns)} numbers. Add the header line: {','.join(columns)}"
+    )
+
+
+def _fits(lines: list[Line], width: int) -> bool:
+    return next((len(_cells(text, " ")) == width for _, text in lines if text.strip()), True)

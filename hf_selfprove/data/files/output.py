@@ -1,0 +1,97 @@
+"""Records written to a CSV or JSON lines file, beside the user's own columns."""
+
+import csv
+import json
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from hf_selfprove.data.claims import proof_fields
+from hf_selfprove.data.files.row import distinct
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs.dialogue import Record, refusal
+from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.writing import whole_file
+
+_RECORD_KEYS = list(refusal("", 0.0))
+_FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
+_NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")
+Writer = Callable[[Mapping[str, Any], Record], None]
+
+
+def check_output(path: Path, source: str | None) -> None:
+    if path.suffix.lower() not in (".csv", ".jsonl"):
+        raise SelfProveError(f"Cannot tell the format of {path}. End its name with .csv or .jsonl.")
+    if source and source != "-" and path.exists() and path.samefile(source):
+        raise SelfProveError(f"{path} is the input file. Choose another name for --output.")
+
+
+@contextmanager
+def record_writer(path: Path, system: ProofSystem, of_claims: bool) -> Iterator[Writer]:
+    """A function that takes a row's cells and its record. The file appears when the block ends well."""
+    layout = _Layout(system, of_claims)
+    with whole_file(path) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        if path.suffix.lower() == ".jsonl":
+            yield lambda cells, record: print(json.dumps(layout.kept(cells, record) | record), file=file)
+        else:
+            with _csv_writer(file, layout.columns, draft.parent) as write:
+                yield lambda cells, record: write(layout.kept(cells, record) | layout.flat(record))
+
+
+class _Layout:
+    def __init__(self, system: ProofSystem, of_claims: bool) -> None:
+        self._inputs, proof = list(system.input_type.model_fields), proof_fields(system)
+        self._claim = {"answer", "proof", *proof} if of_claims else set()
+        parts = {"input": self._inputs, "proof": proof or ["proof"]}
+        self.columns = [column for key in _RECORD_KEYS for column in parts.get(key, [key])]
+        self._reserved = {*_RECORD_KEYS, *proof}
+
+    def kept(self, cells: Mapping[str, Any], record: Record) -> dict[str, str]:
+        """As text, the cells that the record does not repeat. Those of a malformed input are among them."""
+        repeated = {"input", *self._inputs} if record["input"] else set()
+        repeated |= self._claim if record["claimed"] is not None else set()
+        if "soundness_error" in cells:  # one of our own records, whose verdict is being replaced
+            repeated |= {"verified", "reason", "attempts", "soundness_error"}
+        kept = {}
+        for name, cell in cells.items():
+            if (lower := name.strip().lower()) not in repeated:
+                kept[lower if lower in self._inputs else name] = _text(cell)
+        return dict(zip(distinct(kept, self._reserved), kept.values(), strict=True))
+
+    def flat(self, record: Record) -> dict[str, str]:
+        cells: dict[str, Any] = {}
+        for key, value in record.items():
+            cells |= value if key in ("input", "proof") and isinstance(value, dict) else {key: value}
+        return {column: _text(cells[column]) for column in self.columns if column in cells}
+
+
+@contextmanager
+def _csv_writer(file: TextIO, last: list[str], folder: Path) -> Iterator[Callable[[dict[str, str]], None]]:
+    """Rows wait on disk until the header is known: any JSON row may bring a new column."""
+    seen: dict[str, str] = {}
+    with tempfile.TemporaryFile("w+", encoding="utf-8", dir=folder) as waiting:
+
+        def write(row: dict[str, str]) -> None:
+            seen.update(row)
+            print(json.dumps(row), file=waiting)
+
+        yield write
+        waiting.seek(0)
+        header = [name for name in seen if name not in last] + last
+        writer = csv.writer(file)
+        writer.writerow(map(_inert, header))
+        writer.writerows([_inert(row.get(name, "")) for name in header] for row in map(json.loads, waiting))
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, bool | dict | list):
+        return json.dumps(cell, default=str, ensure_ascii=False)
+    return "" if cell is None else str(cell)
+
+
+def _inert(text: str) -> str:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -1,0 +1,93 @@
+"""Honest transcripts saved as a Parquet dataset, in bounded memory."""
+
+import logging
+import signal
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from tqdm.auto import tqdm
+
+from hf_selfprove.config.metadata import Metadata
+from hf_selfprove.config.saved import DatasetFile
+from hf_selfprove.data.datasets import indexed_rows, row_table
+from hf_selfprove.data.rows import IndexedRows
+from hf_selfprove.data.splits import SPLITS
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+logger = logging.getLogger(__name__)
+
+TOKENIZER = "tokenizer"
+_ROW_GROUP = 2048
+_worker_rows: IndexedRows
+
+
+def split_file(split: str) -> str:
+    return f"data/{split}-00000-of-00001.parquet"
+
+
+def save_transcripts(
+    folder: Path, metadata: Metadata, tokenizer: "PreTrainedTokenizerBase", samples: int, seed: int, workers: int
+) -> None:
+    """Write `samples` training transcripts, and a twentieth as many of each other split."""
+    lengths = {split: samples if split == "train" else max(1, samples // 20) for split in SPLITS}
+    (folder / "data").mkdir()
+
+    def write(as_text: bool) -> None:
+        for split, length in lengths.items():
+            rows = indexed_rows(metadata, tokenizer, "transcripts", split, seed)
+            _write_split(rows, length, as_text, workers, folder / split_file(split))
+        DatasetFile(format=metadata, seed=seed, rows=lengths, integers="string" if as_text else "int64").write(folder)
+
+    try:
+        write(as_text=False)
+    except OverflowError:
+        logger.info("Some integers need more than 64 bits, so all are saved as decimal strings.")
+        write(as_text=True)
+    tokenizer.save_pretrained(folder / TOKENIZER)
+
+
+def _write_split(rows: IndexedRows, length: int, as_text: bool, workers: int, path: Path) -> None:
+    groups = [range(start, min(length, start + _ROW_GROUP)) for start in range(0, length, _ROW_GROUP)]
+    schema = row_table([rows[index] for index in range(min(length, 64))], as_text).schema
+    with (
+        pq.ParquetWriter(path, schema) as writer,
+        closing(_tables(rows, groups, as_text, schema, min(workers, len(groups)))) as tables,
+        tqdm(total=length, desc=rows.source.split, disable=None) as bar,
+    ):
+        for table in tables:
+            writer.write_table(table)
+            bar.update(len(table))
+
+
+def _tables(
+    rows: IndexedRows, groups: list[range], as_text: bool, schema: pa.Schema, workers: int
+) -> Generator[pa.Table, None, None]:
+    """In order. A row is a function of its index, so it does not matter who makes it."""
+    if workers == 1:
+        yield from (row_table([rows[index] for index in group], as_text, schema) for group in groups)
+        return
+    with ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(rows,)) as pool:
+        ahead: deque[Future[pa.Table]] = deque()  # `map` would let finished tables pile up
+        for group in groups:
+            ahead.append(pool.submit(_worker_table, group, as_text, schema))
+            if len(ahead) > 2 * workers:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
+
+
+def _start_worker(rows: IndexedRows) -> None:
+    global _worker_rows
+    _worker_rows = rows
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process answers a Ctrl-C
+
+
+def _worker_table(group: range, as_text: bool, schema: pa.Schema) -> pa.Table:
+    return row_table([_worker_rows[index] for index in group], as_text, schema)

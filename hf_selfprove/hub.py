@@ -1,0 +1,89 @@
+"""Finding a folder by its path or its Hub id, and what to tell the user when the Hub fails."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HFValidationError, OfflineModeIsEnabled, RevisionNotFoundError
+from huggingface_hub.utils import httpx
+
+from hf_selfprove.errors import SelfProveError, first_line, unknown
+from hf_selfprove.resources import shipped
+
+_BUILTIN = "builtin:"
+_ADVICE = {
+    "model": "Give a folder that `selfprove train` wrote, a Hub id, or builtin:gcd.",
+    "dataset": "Give a folder that `selfprove data` wrote, a file of claims, or a Hub id.",
+}
+_STATUSES = {
+    401: "it wants a valid token (401). Check the name, and log in with `hf auth login` or set HF_TOKEN",
+    403: "it denies this token access (403). Use a token with the right to that repository",
+    404: "it has no such repository or namespace (404). Check the name, and that the token may see it",
+    429: "it has had too many requests (429). Wait a few minutes, and repeat the command",
+}
+
+
+def is_path(name: str) -> bool:
+    return name.startswith((".", "~")) or os.path.isabs(name) or os.path.exists(name)
+
+
+def is_hub_id(name: str | None) -> bool:
+    return bool(name and not name.startswith(_BUILTIN) and not is_path(name))
+
+
+def locate_model(name: str, revision: str | None = None, *, weights: bool = True, **access: Any) -> Path:
+    """The local folder of a built-in model, a path or a Hub id. Without `weights`, only small files are fetched."""
+    if name.startswith(_BUILTIN):
+        builtins = {_BUILTIN + path.parent.name: path.parent for path in shipped("pretrained").glob("*/config.json")}
+        if name not in builtins:
+            raise unknown("model", name, builtins)
+        return builtins[name]
+    patterns = ["*.json", "*.jinja", "*.txt", "*.model", "README.md", *(["*.safetensors"] if weights else [])]
+    return locate("model", name, revision, patterns, ignore_patterns=["*/*"], **access)
+
+
+def locate(kind: str, name: str, revision: str | None, patterns: list[str], **options: Any) -> Path:
+    """`patterns` choose the files to fetch, and `options` go to `snapshot_download`."""
+    path = Path(name).expanduser()
+    if path.is_dir():
+        return path
+    missing = f"There is no {kind} folder {name!r}"
+    if not is_path(name):
+        try:
+            with explained(f"{missing}, and the Hub gave none"):
+                options |= {"repo_type": kind, "revision": revision, "allow_patterns": patterns}
+                return Path(snapshot_download(name, **options))
+        except HFValidationError:
+            pass
+    raise SelfProveError(f"{missing}. {_ADVICE[kind]}")
+
+
+@contextmanager
+def explained(failure: str, outcome: str = "") -> Iterator[None]:
+    """Turns the Hub client's errors into ours. `failure` begins the message, and `outcome` ends it."""
+    try:
+        yield
+    except (OSError, RuntimeError, httpx.HTTPError) as error:
+        raise SelfProveError(f"{failure}: {_cause(error)}.{outcome}") from None
+
+
+def _cause(error: BaseException) -> str:
+    """The client wraps the telling error in others, such as "not in the cache"."""
+    link: BaseException | None = error
+    while link:
+        if isinstance(link, OfflineModeIsEnabled):
+            return "offline mode is on. Unset HF_HUB_OFFLINE"
+        if isinstance(link, RevisionNotFoundError):
+            return "the repository has no such revision. Check the branch, tag or commit"
+        if isinstance(link, httpx.HTTPStatusError):
+            status = link.response.status_code
+            if status >= 500:
+                return f"it has a fault of its own ({status}). Repeat the command later"
+            return _STATUSES.get(status, f"it refused the request ({status}: {link.response.text[:200]})")
+        if isinstance(link, httpx.TransportError):
+            return f"the connection failed ({first_line(link)}). Check the network, and repeat the command"
+        link = link.__cause__
+    return first_line(error)

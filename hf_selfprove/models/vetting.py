@@ -1,0 +1,118 @@
+"""What a model's folder is checked for before any library acts on it. A stranger may have written it."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from transformers import AutoModelForCausalLM, PreTrainedConfig
+
+from hf_selfprove.config.metadata import KEY
+from hf_selfprove.errors import SelfProveError
+
+CODE_KEYS = ("auto_map", "custom_pipelines")
+_SETTINGS = ("config.json", "generation_config.json", "tokenizer_config.json", "adapter_config.json")
+_MAX_SETTINGS_BYTES = 16 << 20
+_REDIRECTS = ("configuration_files", "fast_tokenizer_files", "transformers_weights")
+# A config is built, with a list entry or a module for each of these, before it can be compared with the weights.
+_COUNT, _MAX_COUNT = re.compile(r"(n|num)_(\w+_)?(layers?|experts|labels)"), 4096
+_MAX_BUFFERS = 1 << 30
+
+
+def vet_settings(folder: Path) -> None:
+    """Refuse settings that name code, lead to unchecked files, or would exhaust memory in being read."""
+    files = {name: read_settings(folder / name) for name in _SETTINGS if (folder / name).is_file()}
+    # Many stock LLMs carry a stale auto_map, which loading ignores. A prover has no excuse.
+    is_prover = KEY in files.get("tokenizer_config.json", {})
+    for name, settings in files.items():
+        for key, value in _entries(settings):
+            if fault := _fault(key, value, is_prover):
+                raise SelfProveError(
+                    f"The model in {folder} is refused: {key} in its {name} {fault}. Use another model, or remove "
+                    "that key from a copy."
+                )
+
+
+def _fault(key: str, value: Any, is_prover: bool) -> str | None:
+    if not value:
+        return None
+    if (key in CODE_KEYS and is_prover) or key == "megatron_config":
+        return "names code to run, and a prover may supply none"
+    if key.endswith("_implementation") and "/" in str(value):
+        return "names a kernel on the Hub, which is code, and a prover may supply none"
+    if key in _REDIRECTS:
+        return "points to files that are not checked"
+    if key == "layer_replication" or (_COUNT.fullmatch(key) and isinstance(value, int) and value > _MAX_COUNT):
+        return "sets an absurd size"
+    if key == "peft_type" and value != "LORA":
+        return "is not LORA, the only kind of adapter that is supported"
+    return None
+
+
+def weight_files(folder: Path, stem: str) -> list[Path]:
+    """The files that loading will open: all safetensors, and all in the folder."""
+    index = folder / f"{stem}.safetensors.index.json"
+    names = [f"{stem}.safetensors"]
+    if index.is_file() and not (folder / names[0]).is_file():
+        names = sorted(set(read_settings(index)["weight_map"].values()))
+    if not all(Path(name).name == name and name.endswith(".safetensors") for name in names):
+        raise SelfProveError(f"{index} names weights that are pickled, or outside the folder. They are never opened.")
+    if not all((folder / name).is_file() for name in names):
+        raise SelfProveError(f"{folder} has no safetensors weights. Pickled ones are never opened: convert them first.")
+    return [folder / name for name in names]
+
+
+def stored_numbers(folder: Path, stem: str) -> int:
+    return sum(map(math.prod, _shapes(folder, stem)))
+
+
+def vet_sizes(folder: Path, config: PreTrainedConfig) -> None:
+    """Loading allocates what the config describes, and fills what the files lack with noise."""
+    stored = stored_numbers(folder, "model")
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(config, trust_remote_code=False, attn_implementation=None)
+    wanted, buffers = model.num_parameters(), sum(buffer.numel() for buffer in model.buffers())
+    packing = 16 if getattr(config, "quantization_config", None) else 1
+    if wanted > packing * stored or buffers > _MAX_BUFFERS:
+        raise SelfProveError(
+            f"The model in {folder} is refused: the sizes in its config.json call for {wanted + buffers:,} numbers, "
+            f"and its weights hold {stored:,}. Fetch it again, or use another model."
+        )
+
+
+def vet_ranks(adapter: Path) -> None:
+    config = read_settings(adapter / "adapter_config.json")
+    wanted = max([config.get("r", 0), *(config.get("rank_pattern") or {}).values()])
+    stored = max((min(shape[:2]) for shape in _shapes(adapter, "adapter_model") if len(shape) > 1), default=0)
+    if wanted > stored:
+        raise SelfProveError(
+            f"The adapter in {adapter} is refused: the sizes in its adapter_config.json call for rank {wanted:,}, and "
+            f"its weights have rank {stored:,}. Fetch it again, or use another model."
+        )
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > _MAX_SETTINGS_BYTES:
+        raise SelfProveError(f"{path} has an absurd size, over {_MAX_SETTINGS_BYTES >> 20} MB. Use another model.")
+    settings = json.loads(path.read_bytes())
+    if not isinstance(settings, dict):
+        raise ValueError(f"{path.name} is not a JSON object")
+    return settings
+
+
+def _shapes(folder: Path, stem: str) -> Iterator[list[int]]:
+    for path in weight_files(folder, stem):
+        with safe_open(path, "pt") as tensors:
+            yield from [tensors.get_slice(name).get_shape() for name in tensors.keys()]  # noqa: SIM118
+
+
+def _entries(settings: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """At every depth, since a sub-model has a config of its own."""
+    for key, value in settings.items():
+        yield key, value
+        if isinstance(value, dict):
+            yield from _entries(value)

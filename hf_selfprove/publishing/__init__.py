@@ -1,0 +1,1 @@
+"""Cards, reports, clean folders, and the Hub."""

@@ -1,0 +1,95 @@
+"""The plots of a report. A run keeps one colour, line style and marker throughout."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, PercentFormatter
+
+from hf_selfprove.evaluation.metrics import natural_order
+from hf_selfprove.publishing.runs import Run
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. The three lengths share no factor.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_LINES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
+_MARKERS = "os^Dv*PX"
+_SETTINGS: Any = {
+    "text.parse_math": False,  # a run's name may hold dollar signs
+    "svg.hashsalt": "selfprove",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+}
+VALIDATION = {"eval_verifiability": "Greedy", "eval_verifiability_sampled": "Temperature 1"}
+TRAINING = {"mean_token_accuracy": "Tokens right", "acceptance": "Rollouts accepted"}
+
+
+def curves(runs: Sequence[Run], titles: dict[str, str], label: str, kind: str = "svg") -> bytes | None:
+    """One panel for each logged key of `titles` that some run has."""
+    keys = [key for key in titles if any(run.curve(key) for run in runs)]
+    if not keys:
+        return None
+    with matplotlib.rc_context(_SETTINGS):
+        figure, panels = _figure(len(keys), label)
+        for key, panel in zip(keys, panels, strict=True):
+            for index, run in enumerate(runs):
+                if points := run.curve(key):
+                    panel.plot(*zip(*points, strict=True), markevery=max(1, len(points) // 12), **_style(index))
+            panel.set(title=titles[key], xlabel="Transcripts or rollouts trained on")
+            panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+            panel.update_datalim([(0, 0)], updatey=False)
+        return _finished(figure, runs, kind)
+
+
+def breakdown(runs: Sequence[Run], stratum: str) -> bytes:
+    """Verifiability in each group of a stratum, with its 95% interval."""
+    groups = [run.headline.breakdown.get(stratum, {}) if run.headline else {} for run in runs]
+    labels = sorted({label for group in groups for label in group}, key=natural_order)
+    with matplotlib.rc_context(_SETTINGS):
+        figure, (panel,) = _figure(1, "Verifiability")
+        for index, group in enumerate(groups):
+            if group:
+                shift = 0.4 * ((index + 0.5) / len(runs) - 0.5)  # so that the intervals do not hide each other
+                places, style = [labels.index(label) + shift for label in group], _style(index)
+                intervals = zip(*(rates.interval for rates in group.values()), strict=True)
+                panel.vlines(places, *intervals, color=style["color"], alpha=0.3)
+                panel.plot(places, [rates.verifiability for rates in group.values()], **style)
+        step = -(-len(labels) // 25)
+        panel.set_xticks(range(0, len(labels), step), labels[::step])
+        panel.set(xlabel=stratum.capitalize())
+        return _finished(figure, runs, "svg")
+
+
+def _style(index: int) -> dict[str, Any]:
+    return {
+        "color": _COLOURS[index % len(_COLOURS)],
+        "linestyle": _LINES[index % len(_LINES)],
+        "marker": _MARKERS[index % len(_MARKERS)],
+        "markersize": 4.5,
+        "gid": f"run-{index}",
+    }
+
+
+def _figure(count: int, label: str) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(9, 3.8), layout="constrained")
+    panels = list(figure.subplots(1, count, squeeze=False)[0])
+    for panel in panels:
+        panel.set(ylim=(-0.02, 1.02))
+        panel.yaxis.set_major_formatter(PercentFormatter(1))
+    panels[0].set_ylabel(label)
+    return figure, panels
+
+
+def _finished(figure: Figure, runs: Sequence[Run], kind: str) -> bytes:
+    drawn = {line.get_gid(): line for panel in figure.axes for line in panel.lines}
+    shown = [(drawn[key], run.name) for index, run in enumerate(runs) if (key := f"run-{index}") in drawn]
+    lines, names = zip(*shown, strict=True)
+    columns = max(1, min(4, 100 // (max(map(len, names)) + 12)))
+    figure.legend(lines, names, loc="outside lower center", ncols=columns, frameon=False, handlelength=3.5)
+    image = io.BytesIO()
+    figure.savefig(image, format=kind, dpi=150, metadata={"Date": None} if kind == "svg" else None)
+    return image.getvalue()

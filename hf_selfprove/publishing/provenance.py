@@ -1,0 +1,35 @@
+"""The record of how a model was trained, fit to be published."""
+
+import re
+from pathlib import PureWindowsPath
+from typing import Any
+
+from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.config.saved import Stage, TrainingFile
+from hf_selfprove.hub import is_hub_id, is_path, locate_model
+
+_PATH = re.compile(r"[/\\~]|\.\.?[/\\]|[A-Za-z]:[/\\]")
+
+
+def training_record(recipe: Recipe, **facts: Any) -> TrainingFile:
+    """The start model's record, with this recipe as one more stage. `facts` are the other fields of a `Stage`."""
+    start, dataset = recipe.model.name_or_path, recipe.data.name_or_path
+    record = start and TrainingFile.read(locate_model(start, recipe.model.revision, weights=False))
+    record = record or TrainingFile()
+    settings = recipe.model_dump(mode="json", exclude_defaults=True, exclude={"hub"})
+    return TrainingFile(
+        base_model=start if is_hub_id(start) else record.base_model,
+        datasets=list(dict.fromkeys([*record.datasets, *filter(is_hub_id, [dataset or ""])])),
+        stages=[*record.stages, Stage(recipe=_without_paths(settings), **facts)],
+    )
+
+
+def _without_paths(data: Any, key: str = "") -> Any:
+    """Of a path, only the last name is kept."""
+    if isinstance(data, dict):
+        return {name: _without_paths(value, name) for name, value in data.items()}
+    if isinstance(data, list):
+        return [_without_paths(value, key) for value in data]
+    if isinstance(data, str) and (_PATH.match(data) or (key == "name_or_path" and is_path(data))):
+        return f"./{PureWindowsPath(data).name}"  # this flavour knows both separators
+    return data

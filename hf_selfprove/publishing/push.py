@@ -1,0 +1,74 @@
+"""Publishing a clean folder on the Hub."""
+
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from huggingface_hub import HfApi, constants, get_token
+from huggingface_hub.errors import HFValidationError
+from huggingface_hub.utils import validate_repo_id
+
+from hf_selfprove.config.recipe import HubSection
+from hf_selfprove.config.saved import DatasetFile
+from hf_selfprove.errors import SelfProveError, first_line
+from hf_selfprove.hub import explained
+from hf_selfprove.publishing.cards import Listing
+from hf_selfprove.publishing.export import export
+
+# Left from an earlier push, these would be loaded in place of the new files, or describe another model.
+_STALE = [
+    *("config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json", "adapter_*"),
+    *("chat_template.jinja", "tokenizer*", "training.json", "evaluation.json"),
+]
+
+
+class Pushed(NamedTuple):
+    url: str
+    sizes: dict[str, int]
+
+
+def _check_destination(hub: HubSection, dry_run: bool = False) -> None:
+    for repo in hub.repo_id, *(name.removeprefix("datasets/") for name in hub.related):
+        try:
+            validate_repo_id(repo)
+        except HFValidationError as error:
+            raise SelfProveError(f"Bad repository id: {first_line(error)}.") from None
+        if "/" not in repo:
+            raise SelfProveError(f"The repository id {repo!r} lacks its namespace. Write it as you/{repo}.")
+    if not (dry_run or get_token()):
+        raise SelfProveError("Pushing needs a token that may write. Log in with `hf auth login`, or set HF_TOKEN.")
+
+
+def check_login(hub: HubSection) -> None:
+    """For before a long training. The Hub limits this call strictly, so `push` does not make it."""
+    _check_destination(hub)
+    with explained(f"Cannot push {hub.repo_id} to the Hub"):
+        HfApi().whoami()
+
+
+def push(name: str, hub: HubSection, dry_run: bool = False) -> Pushed:
+    """Export `name`, and upload that. The source is only read, so after any failure the same call can be repeated."""
+    _check_destination(hub, dry_run)
+    with tempfile.TemporaryDirectory(prefix="selfprove-") as scratch:
+        folder = Path(scratch, "upload")
+        export(name, folder, Listing(hub.repo_id, hub.revision, hub.license, hub.related), hub.merge)
+        kind = "dataset" if DatasetFile.is_in(folder) else "model"
+        if not dry_run:
+            with explained(f"Cannot push {hub.repo_id} to the Hub", f" {name} is unchanged."):
+                _upload(folder, kind, hub)
+        files = sorted(path for path in folder.rglob("*") if path.is_file())
+        sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
+    page = f"{constants.ENDPOINT}/{'datasets/' * (kind == 'dataset')}{hub.repo_id}"
+    return Pushed(f"{page}/tree/{hub.revision}" if hub.revision else page, sizes)
+
+
+def _upload(folder: Path, kind: str, hub: HubSection) -> None:
+    api, repo = HfApi(), {"repo_id": hub.repo_id, "repo_type": kind}
+    api.create_repo(**repo, private=hub.private or None, exist_ok=True)
+    # The Hub ignores `private` for a repository that exists.
+    if hub.private and not api.repo_info(**repo).private:
+        raise SelfProveError(f"{hub.repo_id} exists and is public. Make it private on the Hub, or choose another name.")
+    if hub.revision:
+        api.create_branch(**repo, branch=hub.revision, exist_ok=True)
+    message = f"Publish the {kind} with hf_selfprove"
+    api.upload_folder(**repo, folder_path=folder, revision=hub.revision, commit_message=message, delete_patterns=_STALE)

@@ -1,0 +1,47 @@
+"""One self-contained HTML page about some runs."""
+
+import base64
+from pathlib import Path
+
+import jinja2
+
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.publishing import plots
+from hf_selfprove.publishing.runs import Run, read_runs
+from hf_selfprove.writing import whole_file
+
+
+def write_report(names: list[str], output: Path) -> None:
+    """The page, or with an image's suffix the validation curves alone."""
+    kind = output.suffix.lower().removeprefix(".")
+    if kind not in ("html", "svg", "png"):
+        raise SelfProveError(f"Cannot tell the format of {output}. End its name with .html, .svg or .png.")
+    runs = read_runs(names)
+    if kind == "html":
+        content: bytes | None = _page(runs).encode(errors="backslashreplace")
+    else:
+        content = plots.curves(runs, plots.VALIDATION, "Validation verifiability", kind)
+    if not content:
+        raise SelfProveError("No run here was validated in training, so there is no curve. Write an .html report.")
+    with whole_file(output) as draft:
+        draft.write_bytes(content)
+
+
+def _page(runs: list[Run]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    # As an image, an SVG can run no script and load nothing.
+    environment.filters["image"] = lambda svg: f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+    headlines = [run.headline for run in runs if run.headline]
+    strata = dict.fromkeys(name for result in headlines for name, groups in result.breakdown.items() if groups)
+    return environment.get_template("report.html.jinja").render(
+        runs=runs,
+        validation=plots.curves(runs, plots.VALIDATION, "Validation verifiability"),
+        training=plots.curves(runs, plots.TRAINING, "Share, in training"),
+        breakdowns={name: plots.breakdown(runs, name) for name in strata},
+        reasons=dict.fromkeys(reason for result in headlines for reason in result.reasons),
+    )

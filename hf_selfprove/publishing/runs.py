@@ -1,0 +1,87 @@
+"""What a report reads of a run: finished, in progress, or only its exported model."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from hf_selfprove.config.metadata import Metadata
+from hf_selfprove.config.saved import EvaluationFile, Result, Stage, TrainingFile
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.hub import is_path, locate_model
+from hf_selfprove.models.vetting import read_settings
+
+_STATE = "trainer_state.json"
+
+
+class _State(BaseModel):
+    global_step: int
+    max_steps: int
+    log_history: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    metadata: Metadata | None
+    stage: Stage | None
+    state: _State | None
+    results: list[Result]
+
+    def curve(self, key: str) -> list[tuple[float, float]]:
+        """A logged value against the transcripts or rollouts so far."""
+        entries = self.state.log_history if self.state else []
+        points = ((entry.get("rows"), entry.get(key)) for entry in entries)
+        return [(x, y) for x, y in points if isinstance(x, int | float) and isinstance(y, int | float)]
+
+    @property
+    def headline(self) -> Result | None:
+        """The result to break down: greedy if there is one, and then the largest."""
+        return max(self.results, key=lambda result: (not result.temperature, result.samples), default=None)
+
+
+def read_runs(names: list[str]) -> list[Run]:
+    """A run of stages counts as one run a stage."""
+    runs = []
+    names = list(dict.fromkeys(names))
+    for name, label in zip(names, _labels(names), strict=True):
+        folder = locate_model(name, weights=False)
+        stages = sorted(folder.glob("stage-*"), key=lambda path: (len(path.name), path.name))
+        found = [_read(stage, f"{label}/{stage.name}") for stage in stages] or [_read(folder, label)]
+        if not any(run.state or run.results for run in found):
+            raise SelfProveError(
+                f"{name} has no logs and no results yet. Give a folder that `selfprove train` has saved to, or run "
+                "`selfprove eval --save` on it."
+            )
+        runs += [run for run in found if run.state or run.results]
+    return runs
+
+
+def _labels(names: list[str]) -> list[str]:
+    """A path goes by as few of its last parts as tell the runs apart."""
+    parts = [Path(name).expanduser().resolve().parts if is_path(name) else (name,) for name in names]
+    depths = range(1, max(map(len, parts)) + 1)
+    depth = next((n for n in depths if len({part[-n:] for part in parts}) == len(set(parts))), 1)
+    return ["/".join(part[-depth:]) for part in parts]
+
+
+def _read(folder: Path, name: str) -> Run:
+    states = {path.parent: state for path in folder.glob(f"checkpoint-*/{_STATE}") if (state := _state(path))}
+    if state := _state(folder / _STATE):
+        states = {folder: state}
+    latest = max(states, key=lambda path: states[path].global_step, default=folder)
+    try:
+        metadata = Metadata.read(read_settings(latest / "tokenizer_config.json"))
+    except (OSError, ValueError):
+        metadata = None
+    stages = (TrainingFile.read(folder) or TrainingFile()).stages
+    return Run(name, metadata, stages[-1] if stages else None, states.get(latest), EvaluationFile.results_in(folder))
+
+
+def _state(path: Path) -> _State | None:
+    """None if it is missing, or is being written just now."""
+    try:
+        return _State.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError):
+        return None
