@@ -5,6 +5,7 @@ os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests run two at a time
 
 import json
+import logging
 import sys
 from dataclasses import dataclass
 
@@ -45,6 +46,7 @@ def cli(capsys, monkeypatch):
         monkeypatch.setattr(sys, "argv", ["selfprove", *map(str, args)])
         with pytest.raises(SystemExit) as stop:
             main()
+        logging.getLogger("hf_selfprove").handlers.clear()  # its stream closes with this test
         return Result(stop.value.code or 0, *capsys.readouterr())
 
     return run

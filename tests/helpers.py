@@ -67,6 +67,13 @@ def blocks(language, page):
     return re.findall(rf"```{language}\n(.*?)```", page, flags=re.DOTALL)
 
 
+def run_snippet(folder):
+    """The variables that the usage snippet of a folder's card leaves."""
+    scope = {}
+    exec(blocks("python", (folder / "README.md").read_text())[0].replace("path/to/this/folder", str(folder)), scope)
+    return scope
+
+
 def codec_for(annotation, bound=9999, system="gcd", **options):
     settings = {"system": {"name": system}, "format": {"annotation": annotation, "options": options}}
     metadata = Recipe.model_validate(settings | {"data": {"bound": bound}}).metadata()

@@ -1,5 +1,6 @@
 import math
 from functools import cache
+from itertools import product
 
 import pytest
 from helpers import codec_for
@@ -79,12 +80,28 @@ def test_a_number_of_absurd_length_is_not_parsed():
         codec_for("answer-only").annotation.read(Pair(a=1, b=1), ["+", *["9"] * 10_000, "<y>"], GcdClaim)
 
 
+@pytest.mark.parametrize("quotients", ["whole", "powers"])
 @given(numbers, numbers)
-def test_lines_read_back(a, b):
-    lines, dialogue = Lines(width=4), honest(a, b)
+def test_lines_read_back(quotients, a, b):
+    lines, dialogue = Lines(width=4, quotients=quotients), honest(a, b)
     words = [word for block in lines.write(dialogue.input, dialogue.messages) for word in block]
     assert len("\n".join(words)) <= lines.max_tokens
     assert GcdClaim.parse(lines.read(dialogue.input, words, GcdClaim)) == dialogue.claim
+
+
+@pytest.mark.parametrize("quotients", ["whole", "powers"])
+def test_the_working_of_lines_is_true_and_holds_the_proof(quotients):
+    lines = Lines(width=2, quotients=quotients)
+    for a, b in product(range(2, 100), repeat=2):
+        claim = next(Gcd().prove(Pair(a=a, b=b)))
+        *working, _ = words = [word for (word,) in lines.write(Pair(a=a, b=b), [claim])]
+        rows = [(a, 1, 0), (b, 0, 1)]
+        for line in working:
+            sums = [equation.split("=") for equation in line[2:].split(";")]
+            assert all(eval(left) == int(right) for left, right in sums)
+            sign, (r, u, v) = 1 if line[0] == "a" else -1, (int(right) for _, right in sums)
+            rows.append((r, sign * u, -sign * v))
+        assert (claim.answer, claim.proof.u, claim.proof.v) in rows and len("\n".join(words)) <= lines.max_tokens
 
 
 def test_the_documented_example_is_what_steps_writes():
@@ -92,3 +109,4 @@ def test_the_documented_example_is_what_steps_writes():
 
     page = " ".join((ROOT / "docs" / "annotations.md").read_text().split())
     assert text(codec_for("steps", bound=63).annotation, 46, 10).replace(" | ", " ") in page
+    assert text(Lines(width=2), 46, 39).partition(" | ")[2].replace(" | ", " ") in page

@@ -6,7 +6,7 @@ import math
 import pyarrow.parquet as pq
 import pytest
 from datasets import DatasetDict, List, Value, load_dataset
-from helpers import TINY, blocks, codec_for, edit_json, history, rl_recipe, sets, snapshot, toy_recipe
+from helpers import TINY, codec_for, edit_json, history, rl_recipe, run_snippet, sets, snapshot, toy_recipe
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 
@@ -36,12 +36,9 @@ def make(cli, tmp_path):
     return run
 
 
-def test_load_dataset_opens_typed_and_readable_rows(make, cli, monkeypatch):
+def test_load_dataset_opens_typed_and_readable_rows(make, cli):
     folder = make("gcd/tl")
-    monkeypatch.chdir(folder)
-    scope = {}
-    exec(blocks("python", (folder / "README.md").read_text())[0], scope)
-    dataset = scope["dataset"]
+    dataset = run_snippet(folder)["dataset"]
     assert isinstance(dataset, DatasetDict) and dataset.num_rows == {"train": 200, "validation": 10, "test": 10}
     features = dataset["train"].features
     assert (features["input"]["a"], features["labels"]) == (Value("int64"), List(Value("int32")))

@@ -6,7 +6,7 @@ import shutil
 import pytest
 import torch
 import yaml
-from helpers import ROOT, TINY, blocks, edit_json, same_tensors, sets, snapshot, weights
+from helpers import ROOT, TINY, blocks, edit_json, run_snippet, same_tensors, sets, snapshot, weights
 from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
@@ -38,7 +38,7 @@ def card_of(folder):
     return ModelCard.load(folder / "README.md")
 
 
-def test_a_run_ends_with_a_card_whose_snippet_and_recipe_work(finished, run, monkeypatch, tmp_path):
+def test_a_run_ends_with_a_card_whose_snippet_and_recipe_work(run, tmp_path):
     card = card_of(run)
     assert card.text.strip().split("\n\n")[1].startswith("**Bare `generate` verifies nothing.**")
     for fact in "| System | gcd, 1 message", "| Soundness error | 0 ", "Up to 60:", "from scratch", "| greedy | 4 ":
@@ -47,10 +47,7 @@ def test_a_run_ends_with_a_card_whose_snippet_and_recipe_work(finished, run, mon
     (tmp_path / "recipe.yaml").write_text(first)
     assert load_recipe(str(tmp_path / "recipe.yaml")) == load_recipe("gcd/tl", TINY)
     assert yaml.safe_load(second)["model"] == {"name_or_path": "./sft"} and "2 steps on 8 rollouts" in card.text
-    monkeypatch.chdir(run)
-    scope = {}
-    exec(blocks("python", card.text)[0], scope)
-    assert scope["record"]["attempts"] == 1
+    assert run_snippet(run)["record"]["attempts"] == 1
 
 
 def test_saved_results_reach_the_model_index(cli, tmp_path):

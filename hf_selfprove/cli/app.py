@@ -184,7 +184,7 @@ def export(
     from hf_selfprove.publishing.cards import Listing
     from hf_selfprove.publishing.export import export
 
-    export(source, output, Listing(source if source.startswith("builtin:") else ".", license=license), merge, revision)
+    export(source, output, Listing(source if source.startswith("builtin:") else None, license=license), merge, revision)
     typer.echo(f"Exported to {output}.", err=True)
 
 

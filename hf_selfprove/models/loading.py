@@ -16,6 +16,7 @@ from transformers import (
     PreTrainedModel,
     PreTrainedTokenizerBase,
 )
+from transformers.utils import resolve_revision
 
 from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.hub import locate_model
@@ -90,7 +91,9 @@ class VettedAutoModel:
     @staticmethod
     def from_pretrained(name: str, **options: Any) -> PreTrainedModel:
         access: dict[str, Any] = {key: options.get(key) for key in ("token", "cache_dir", "local_files_only")}
-        folder = locate_model(name, options.get("revision"), **access)
+        # For an adapter, `pipeline` passes the commit of its base.
+        options["revision"] = resolve_revision(name, options.get("revision"), **access)
+        folder = locate_model(name, options["revision"], **access)
         vet(folder)
         if is_adapter(folder):
             vet(_base_folder(folder, weights=True))

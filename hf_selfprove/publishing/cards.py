@@ -41,11 +41,16 @@ _MARKDOWN = re.compile(r"[\\`*_\[\]|#~$]")
 class Listing:
     """What a card says that the folder cannot know."""
 
-    name: str = "."
-    """What the usage snippet loads."""
+    name: str | None = None
+    """What the usage snippet loads, if not a folder."""
     revision: str | None = None
     license: str | None = None
     related: Sequence[str] = ()
+
+    @property
+    def arguments(self) -> str:
+        pin = f", revision={json.dumps(self.revision)}" if self.revision else ""
+        return json.dumps(self.name or "path/to/this/folder") + pin
 
 
 def write_card(folder: Path, listing: Listing | None = None, previous: Path | None = None) -> None:
@@ -85,7 +90,7 @@ def _model_card(folder: Path, listing: Listing, license: str | None) -> str:
     base = base_of(folder)[0] if adapter else training.base_model
     base = base if is_hub_id(base) else None
     data = ModelCardData(
-        model_name=f"{system.name}-prover" if listing.name == "." else listing.name,
+        model_name=(listing.name or f"{system.name}-prover") if results else None,
         license=license,
         library_name="peft" if adapter else "transformers",
         tags=["self-proving", system.name, *(["lora"] if adapter else [])],
@@ -97,13 +102,11 @@ def _model_card(folder: Path, listing: Listing, license: str | None) -> str:
     proved = [example for result in results for example in result.examples if not example.reason]
     example = max(proved, key=lambda example: len(example.transcript), default=None)
     source = InputSource(system, metadata.distribution, metadata.bound, "train")
-    pin = f", revision={json.dumps(listing.revision)}" if listing.revision else ""
     return _render(
         "model.md.jinja",
         data,
         metadata,
         listing,
-        loading=f"{json.dumps(listing.name)}{pin}, system={json.dumps(system.name)}",
         row=_literal(example.input if example else source.take(1)[0].model_dump()),
         from_scratch=bool(training.stages) and not training.stages[0].setting("model", "name_or_path"),
         brought=any(stage.setting("data", "name_or_path") for stage in training.stages),
@@ -147,13 +150,11 @@ def _dataset_card(folder: Path, listing: Listing, license: str | None) -> str:
     )
     head = next(pq.ParquetFile(folder / split_file("train")).iter_batches(16)).to_pylist()
     row = sorted(head, key=lambda row: len(row["completion"]))[len(head) // 4]
-    pin = f", revision={json.dumps(listing.revision)}" if listing.revision else ""
     return _render(
         "dataset.md.jinja",
         data,
         record.format,
         listing,
-        loading=json.dumps(listing.name) + pin,
         record=record,
         transcript=row["prompt"] + row["completion"],
     )

@@ -32,8 +32,8 @@ class Lines(DigitAnnotation):
 
     @property
     def max_tokens(self) -> int:
-        # Lame: at most five divisions a digit. By powers, a digit can go in nine steps from each number.
-        lines = (5 if self.quotients == "whole" else 18) * self.width
+        # Lame: at most five divisions a digit. By powers, the worst is nine lines to shrink by a factor of 9.
+        lines = (5 if self.quotients == "whole" else 10) * self.width
         return (lines + 1) * (6 * self.width + 14)
 
     def prompt(self, x: Pair) -> Words:
