@@ -53,7 +53,18 @@ def test_the_python_snippets(tmp_path, monkeypatch):
     for page in (README, (ROOT / "model_cards/gcd.md").read_text()):
         scope = {}
         exec("\n".join(blocks("python", page)), scope)
-        assert scope["record"]["answer"] == 53
+        assert scope["record"]["verified"]
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target, anchor in re.findall(r"\]\((?!https:)([^)#]+)#?([^)]*)\)", page.read_text()):
+            assert (page.parent / target).is_file(), (page, target)
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), flags=re.MULTILINE)
+            assert anchor in ["", *(re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings)], (
+                page,
+                anchor,
+            )
 
 
 @pytest.mark.parametrize("module", ["", ".data.claims", ".data.datasets", ".proving.pipeline"])
