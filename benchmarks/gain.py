@@ -28,9 +28,10 @@ def main() -> None:
     for x, old, new in zip(inputs, before, after, strict=True):
         residuals[system.canonical(x)] += new - old - gain
     half = 1.96 * math.hypot(*residuals.values()) / len(inputs)
+    low, high = 100 * (gain - half), 100 * (gain + half)
     print(
         f"{sum(before) / len(inputs):.1%} to {sum(after) / len(inputs):.1%} on {len(inputs):,} draws "
-        f"({len(residuals):,} distinct): {100 * gain:+.1f} points [{100 * (gain - half):+.1f}, {100 * (gain + half):+.1f}]"
+        f"({len(residuals):,} distinct): {100 * gain:+.1f} points [{low:+.1f}, {high:+.1f}]"
     )
 
 

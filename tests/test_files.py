@@ -114,6 +114,7 @@ def test_one_bad_row_does_not_stop_the_next(read, head, row, cause):
         ("a,b,A\n1,2,3\n", "two columns are named 'a'"),
         ("a,b,note\n1,2,caf\xe9\n".encode("cp1252"), "UTF-8"),
         (b"PK\x03\x04\x14\x00\x06\x00", "Save it as CSV"),
+        ('// pairs\n[\n{"a": 1, "b": 2}\n]', "line 1: JSON allows no comment"),
         (b"PAR1 cut short", "not a whole Parquet file"),
     ],
 )

@@ -1,6 +1,5 @@
 """Rows from arguments or a file, and their records on standard output or in a file."""
 
-import json
 import logging
 import os
 import re
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import typer
+from pydantic_core import to_json
 
 from hf_selfprove.data.claims import claim_columns, parse_input, verify_claims, with_proofs
 from hf_selfprove.data.files import read_rows
@@ -79,7 +79,7 @@ class Job:
     def _report(self, system: ProofSystem, rows: Iterable[FileRow], judge: Judge, of_claims: bool) -> None:
         """Give out the record of each row, and exit with 1 if any is not verified."""
         rows, ahead = tee(rows)
-        show = json.JSONEncoder(check_circular=False).encode if self.as_json else None if self.output else _line
+        show = _json if self.as_json else None if self.output else _line
         total = verified = 0
         with record_writer(self.output, system, of_claims) if self.output else nullcontext() as write:
             for row, record in zip(rows, judge(row.data for row in ahead), strict=True):
@@ -97,6 +97,10 @@ class Job:
             logger.info("%d of %d rows verified.%s", verified, total, f" Wrote {self.output}." if self.output else "")
         if verified < total:
             raise typer.Exit(1)
+
+
+def _json(record: Record) -> str:
+    return to_json(record, ensure_ascii=True).decode()
 
 
 def _line(record: Record) -> str:

@@ -30,9 +30,11 @@ class Dialogue:
 
     def record(self, attempts: int, soundness_error: float) -> Record:
         """The verdict as plain data. `answer` is filled only when the verifier accepted."""
-        claim = self.claim.model_dump() if self.claim else {"answer": None, "proof": None}
+        x, made = self.input, self.claim
+        # `model_dump` takes twice as long, in passing its options on.
+        claim = made.__pydantic_serializer__.to_python(made) if made else {"answer": None, "proof": None}
         return {
-            "input": self.input.model_dump() if self.input else None,
+            "input": x.__pydantic_serializer__.to_python(x) if x else None,
             "verified": self.accepted,
             "answer": claim["answer"] if self.accepted else None,
             "proof": claim["proof"],

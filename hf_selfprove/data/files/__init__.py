@@ -39,6 +39,8 @@ def _text_rows(pieces: Iterator[Line], columns: Sequence[str], name: str) -> Ite
         return json_text.document_rows(chain([first], pieces), columns)
     lines = _lines(chain([first], pieces))
     head = list(islice(lines, delimited.LOOKAHEAD))
+    if not _RECORD.match(head[0][1]) and any(_DOCUMENT.match(text) for _, text in head[1:2]):
+        raise SelfProveError(f"{name}, line {head[0][0]}: JSON allows no comment or code fence. Remove the line.")
     if any(_RECORD.match(text) for _, text in head[:2]):
         return json_text.line_rows(chain(head, lines), columns)
     return delimited.rows(head, lines, columns, name)

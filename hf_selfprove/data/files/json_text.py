@@ -1,31 +1,23 @@
 """JSON lines, and JSON documents cut into their rows. Numbers stay exact."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from decimal import Decimal
-from itertools import accumulate
 from typing import Any
 
+from jiter import from_json
+
 from hf_selfprove.data.files.row import MAX_LINE, FileRow, Line, folded, too_long
+from hf_selfprove.proofs.integers import MAX_DIGITS
 from hf_selfprove.proofs.messages import Reject
 
-MAX_DEPTH = 32
-_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 _TOKEN = re.compile(r'\\.?|["\[\]{},]|[^\\"\[\]{},]+', re.DOTALL)
 _DEPTH = {"[": 1, "{": 1, "]": -1, "}": -1}
-
-
-def _record(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    record = dict(pairs)
-    if len(record) < len(pairs):
-        raise Reject("a key is given twice")
-    return record
-
-
-_SHORT = 4000  # `int` refuses a number of more than 4,300 digits
-_decode_short = json.JSONDecoder(parse_float=Decimal, object_pairs_hook=_record).decode
-_decode_long = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal, object_pairs_hook=_record).decode
+_CAUSES = {
+    "duplicate key": "a key is given twice",
+    "recursion limit": "the row is nested too deeply: more than 200 levels",
+    "number out of range": f"a number has more than {MAX_DIGITS} digits",
+    "InvalidOperation": "a number is out of all range",
+}
 
 
 def line_rows(lines: Iterable[Line], columns: Sequence[str]) -> Iterator[FileRow]:
@@ -69,30 +61,26 @@ def document_rows(pieces: Iterable[Line], columns: Sequence[str]) -> Iterator[Fi
 def _row(number: int, text: str, columns: Sequence[str]) -> FileRow:
     if len(text) > MAX_LINE:
         return too_long(number)
+    try:
+        value = from_json(text.encode(), catch_duplicate_keys=True, float_mode="decimal")
+    except ValueError as error:
+        fault = str(error).partition(" at line ")[0]
+        known = (cause for part, cause in _CAUSES.items() if part in fault)
+        return FileRow(number, Reject(next(known, f"the row is not valid JSON: {fault}")))
     cells: dict[str, Any] = {}
     try:
-        if text.count("[") + text.count("{") > MAX_DEPTH and _depth(text) > MAX_DEPTH:
-            raise Reject(f"the row is nested too deeply: more than {MAX_DEPTH} levels")
-        value = _decode_short(text) if len(text) < _SHORT else _decode_long(text)
         if type(value) is list and len(value) == len(columns):
             value = dict(zip(columns, value, strict=True))
         if type(value) is not dict:
             raise Reject(f"the row is not a JSON record, nor a list of {', '.join(columns)}")
         cells = value
-        data = folded(cells)
+        plain = text.islower() and '" ' not in text and ' ":' not in text  # as machines write it, and quick to see
+        data = cells if plain else folded(cells)
         if "input" not in data and _holds_a_table(data, columns):
             raise Reject('the record holds a whole table; save it as a list of records (in pandas, orient="records")')
         return FileRow(number, data, cells)
-    except json.JSONDecodeError as error:
-        return FileRow(number, Reject(f"the row is not valid JSON: {error.msg}"))
-    except ArithmeticError:
-        return FileRow(number, Reject("the row holds a number out of all range"))
     except Reject as rejection:
         return FileRow(number, rejection, cells)
-
-
-def _depth(text: str) -> int:
-    return max(accumulate((_DEPTH.get(mark, 0) for mark in _STRING.sub("", text)), initial=0))
 
 
 def _holds_a_table(record: dict[str, Any], columns: Sequence[str]) -> bool:
