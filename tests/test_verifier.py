@@ -131,4 +131,4 @@ def test_samplers_have_their_shapes():
 
 def test_strata():
     assert Gcd().strata(Pair(a=39, b=-46)) == {"depth": "5", "size": "2-digit", "gcd": "1"}
-    assert Gcd().strata(Pair(a=212, b=159)) == {"depth": "2", "gcd": "11-100"}
+    assert Gcd().strata(Pair(a=212, b=159)) == {"depth": "2", "size": "3-digit", "gcd": "11-100"}

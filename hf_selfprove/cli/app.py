@@ -150,11 +150,13 @@ def evaluate(
     else:
         result = evaluator.on_draws(samples or 1000, split or "validation", distribution, bound)
     if evaluator.state.is_main_process:
-        tables.print_evaluation(result, as_json)
-        if save:
-            from hf_selfprove.publishing.cards import add_results
+        try:
+            tables.print_evaluation(result, as_json)
+        finally:  # even if the reader of the output has gone
+            if save:
+                from hf_selfprove.publishing.cards import add_results
 
-            add_results(Path(model).expanduser(), result)
+                add_results(Path(model).expanduser(), result)
 
 
 @app.command()

@@ -55,8 +55,8 @@ class DatasetFile(SavedFile):
 
 class Stage(BaseModel):
     recipe: dict[str, Any]
-    steps: NonNegativeInt
-    rows: NonNegativeInt
+    steps: NonNegativeInt = 0
+    rows: NonNegativeInt = 0
     processes: PositiveInt
     device: str
     precision: str

@@ -7,7 +7,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, PercentFormatter
+from matplotlib.ticker import EngFormatter, FuncFormatter, NullFormatter, PercentFormatter
 
 from hf_selfprove.evaluation.metrics import natural_order
 from hf_selfprove.publishing.runs import Run
@@ -25,7 +25,7 @@ _SETTINGS: Any = {
     "grid.alpha": 0.25,
 }
 VALIDATION = {"eval_verifiability": "Greedy", "eval_verifiability_sampled": "Temperature 1"}
-TRAINING = {"mean_token_accuracy": "Tokens right", "acceptance": "Rollouts accepted"}
+TRAINING = {"loss": "Loss on transcripts", "mean_token_accuracy": "Tokens right", "acceptance": "Rollouts accepted"}
 
 
 def curves(runs: Sequence[Run], titles: dict[str, str], label: str, kind: str = "svg") -> bytes | None:
@@ -39,7 +39,12 @@ def curves(runs: Sequence[Run], titles: dict[str, str], label: str, kind: str = 
             for index, run in enumerate(runs):
                 if points := run.curve(key):
                     panel.plot(*zip(*points, strict=True), markevery=max(1, len(points) // 12), **_style(index))
-            panel.set(title=titles[key], xlabel="Transcripts or rollouts trained on")
+            panel.set(title=titles[key], xlabel="Transcripts or rollouts")
+            if key == "loss":
+                panel.set_yscale("log")
+                panel.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+                panel.yaxis.set_minor_formatter(NullFormatter())
+                panel.autoscale(axis="y")
             panel.xaxis.set_major_formatter(EngFormatter(sep=""))
             panel.update_datalim([(0, 0)], updatey=False)
         return _finished(figure, runs, kind)
@@ -60,7 +65,7 @@ def breakdown(runs: Sequence[Run], stratum: str) -> bytes:
                 panel.plot(places, [rates.verifiability for rates in group.values()], **style)
         step = -(-len(labels) // 25)
         panel.set_xticks(range(0, len(labels), step), labels[::step])
-        panel.set(xlabel=stratum.capitalize())
+        panel.set(xlabel=stratum)
         return _finished(figure, runs, "svg")
 
 

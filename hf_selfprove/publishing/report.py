@@ -41,7 +41,7 @@ def _page(runs: list[Run]) -> str:
     return environment.get_template("report.html.jinja").render(
         runs=runs,
         validation=plots.curves(runs, plots.VALIDATION, "Validation verifiability"),
-        training=plots.curves(runs, plots.TRAINING, "Share, in training"),
+        training=plots.curves(runs, plots.TRAINING, "In training"),
         breakdowns={name: plots.breakdown(runs, name) for name in strata},
         reasons=dict.fromkeys(reason for result in headlines for reason in result.reasons),
     )

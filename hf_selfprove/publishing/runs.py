@@ -32,6 +32,8 @@ class Run:
     def curve(self, key: str) -> list[tuple[float, float]]:
         """A logged value against the transcripts or rollouts so far."""
         entries = self.state.log_history if self.state else []
+        if key == "loss":  # an RL method's loss says nothing of its progress
+            entries = [entry for entry in entries if "acceptance" not in entry]
         points = ((entry.get("rows"), entry.get(key)) for entry in entries)
         return [(x, y) for x, y in points if isinstance(x, int | float) and isinstance(y, int | float)]
 

@@ -100,8 +100,10 @@ def _check_merge(recipe: Recipe, start: Start) -> None:
 def _train_one(recipe: Recipe, folder: RunFolder, state: PartialState) -> None:
     trainer = build_trainer(recipe, folder.path, state)
     args = trainer.args
+    precision = "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32"
+    # Begun now, since the start model may be gone by the end.
+    record = training_record(recipe, processes=args.world_size, device=args.device.type, precision=precision)
     with _writing(folder, state):
-        precision = "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32"
         logger.info(
             "Training %s parameters by %s on %d x %s, in %s.",
             *(f"{trainer.get_num_trainable_parameters():,}", recipe.method.name),
@@ -121,8 +123,8 @@ def _train_one(recipe: Recipe, folder: RunFolder, state: PartialState) -> None:
         trainer.save_model()
         trainer.save_state()
         if state.is_main_process:
-            facts = {"processes": args.world_size, "device": args.device.type, "precision": precision}
-            training_record(recipe, steps=trainer.state.global_step, **trainer.progress(), **facts).write(folder.path)
+            record.stages[-1].steps, record.stages[-1].rows = trainer.state.global_step, trainer.progress()["rows"]
+            record.write(folder.path)
             add_results(folder.path, *results)
 
 
