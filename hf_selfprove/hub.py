@@ -13,6 +13,7 @@ from huggingface_hub.utils import httpx
 from hf_selfprove.errors import SelfProveError, first_line, unknown
 from hf_selfprove.resources import shipped
 
+NOTICES = ("LICENSE", "LICENSE.md", "LICENSE.txt", "NOTICE")
 _BUILTIN = "builtin:"
 _ADVICE = {
     "model": "Give a folder that `selfprove train` wrote, a Hub id, or builtin:gcd.",
@@ -41,7 +42,7 @@ def locate_model(name: str, revision: str | None = None, *, weights: bool = True
         if name not in builtins:
             raise unknown("model", name, builtins)
         return builtins[name]
-    patterns = ["*.json", "*.jinja", "*.txt", "*.model", "README.md", *(["*.safetensors"] if weights else [])]
+    patterns = ["*.json", "*.jinja", "*.txt", "*.model", "README.md", *NOTICES, *["*.safetensors"] * weights]
     return locate("model", name, revision, patterns, ignore_patterns=["*/*"], **access)
 
 

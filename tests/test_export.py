@@ -93,15 +93,22 @@ def test_a_merged_adapter_computes_the_same(cli, adapter, llm, tmp_path):
     assert torch.allclose(merged, adapted, atol=1e-4) and not torch.allclose(merged, base, atol=1e-2)
     assert hf_selfprove.load(tmp_path / "out").metadata.encoding == "chat"
     assert not any(str(llm.parent).encode() in content for content in snapshot(tmp_path / "out").values())
-    assert str(llm.parent) not in (adapter / "README.md").read_text()
+    assert "a LoRA adapter" in card_of(adapter).text and str(llm.parent) not in card_of(adapter).content
 
 
 def test_an_edited_card_is_kept(cli, run, tmp_path):
-    edited = (run / "README.md").read_text().replace("## Limits", "## My own words")
+    edited = (run / "README.md").read_text().replace("## Limits", "## My own words\n[More Information Needed]")
     (run / "README.md").write_text(edited)
     assert "has been edited" in cli("eval", "--model", run, "--samples", 2, "--save").err
-    assert cli("export", run, tmp_path / "out").status == 0
+    assert "Add the licence" in cli("export", run, tmp_path / "out", "--license", "mit").err
     assert (run / "README.md").read_text() == (tmp_path / "out/README.md").read_text() == edited
+
+
+def test_a_trainers_stock_card_is_replaced_in_the_copy_only(cli, run, tmp_path):
+    stock = "---\ntags:\n- generated_from_trainer\n---\nUse a text-generation pipeline."
+    (run / "README.md").write_text(stock)
+    assert "stock card" in cli("export", run, tmp_path / "out").err
+    assert "verifies nothing" in card_of(tmp_path / "out").text and (run / "README.md").read_text() == stock
 
 
 def test_text_from_a_run_stays_text_on_its_card(cli, run, tmp_path):

@@ -63,6 +63,12 @@ def test_files_as_people_save_them(path):
         '\ufeff[\r\n  {\r\n    "a": 212,\r\n    "b": 159\r\n  },\r\n  [46, 39],\r\n  {"a": "1200", "b": 84}\r\n]',
         '{\n "a": 212,\n "b": 159\n}\n{\n "a": 46,\n "b": 39\n}\n{"a": 1200, "b": 84}',
         "[[212, 159], [46, 39], [1200, 84]]",
+        "[212, 159]\n[46, 39]\n[1200, 84]",
+        '{"a": 212,\n "b": 159}\n{"a": 46,\n "b": 39}\n{"a": 1200, "b": 84}',
+        "id,a,b\n{3F25-04E0},212,159\n{4F89-11D3},46,39\n{9A0C},1200,84",
+        "My pairs,\n\n2.12E+02,159\n46,39\n1200,84",
+        '"my\nnote",a,b,"and\nmore"\nx,212,159,\nx,46,39,\nx,1200,84,',
+        'a\tb\tnote\n212\t159\t"big one\n46\t39\t\n1200\t84\t5" disk',
     ],
 )
 def test_more_layouts(read, content):
@@ -180,6 +186,17 @@ def test_output_keeps_the_users_columns_as_text(cli, tmp_path):
     for name in "out.csv", "out.jsonl":
         records = cli("verify", "gcd", "--file", tmp_path / name, "--json").records
         assert [record["answer"] for record in records] == [53, None]
+
+
+def test_output_keeps_cells_that_share_a_name_with_the_records_parts(cli, tmp_path):
+    rows = [
+        {"input": "sensor 7", "a": 4, "b": 6, "answer": 2, "u": -1, "v": 1},
+        {"input": {"a": 4, "b": 6, "id": 9}, "answer": 2, "proof": {"u": -1, "v": 1}},
+    ]
+    (tmp_path / "in").write_text(json.dumps(rows))
+    assert cli("verify", "gcd", "--file", tmp_path / "in", "--output", tmp_path / "out.jsonl").status == 0
+    flat, nested = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    assert (flat.pop("input_2"), nested.pop("input.id")) == ("sensor 7", "9") and flat == nested
 
 
 def test_output_is_whole_or_absent(cli, tmp_path):

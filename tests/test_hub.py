@@ -106,10 +106,12 @@ def test_an_adapter_is_pushed_as_it_is_or_merged(cli, hub, python, llm, tmp_path
     assert (card(hub, "me/lora").data.base_model, card(hub, "me/lora").data.library_name) == ("me/llm", "peft")
     assert python(blocks("python", card(hub, "me/lora").text)[0], "record['attempts']") == 1
     assert python(PIPELINE, "pipeline('self-proving', model='me/lora', tokenizer='me/lora').metadata.bound") == 99
-    hub.files("me/lora")["notes.txt"] = b"mine"
+    hub.files("me/lora")["models/v1/model.safetensors"] = b"mine"
     assert cli("push", tmp_path, "me/lora", "--merge").status == 0
     names = hub.files("me/lora").keys()
-    assert {"model.safetensors", "notes.txt"} <= names and not any("adapter" in name for name in names)
+    assert {"model.safetensors", "models/v1/model.safetensors"} <= names and not any(
+        "adapter" in name for name in names
+    )
     assert card(hub, "me/lora").data.base_model == "me/llm"
 
 

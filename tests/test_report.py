@@ -8,6 +8,7 @@ from helpers import TINY, edit_json, history, sets
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from hf_selfprove.config.loading import load_recipe
+from hf_selfprove.hub import locate_model
 from hf_selfprove.publishing.runs import read_runs
 from hf_selfprove.training.run import train
 
@@ -63,7 +64,9 @@ def test_curves_count_rows_and_come_from_checkpoints_while_a_run_goes_on(cli, ru
 def test_each_stage_is_a_run_and_the_curves_can_be_an_image(cli, run, tmp_path):
     for number in 1, 2:
         shutil.copytree(run, tmp_path / f"chain/stage-{number}")
-    assert [found.name for found in read_runs([str(tmp_path / "chain")])] == ["chain/stage-1", "chain/stage-2"]
+    shutil.copy(locate_model("builtin:gcd") / "evaluation.json", tmp_path / "chain")
+    found = [(stage.name, stage.headline.split) for stage in read_runs([str(tmp_path / "chain")])]
+    assert found == [("chain/stage-1", "validation"), ("chain/stage-2", "test")]
     assert cli("report", tmp_path / "chain", "--output", tmp_path / "plot.png").status == 0
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 

@@ -59,6 +59,11 @@ def index_of_a_pickle(folder):
     (folder / "model.safetensors.index.json").write_text('{"metadata": {}, "weight_map": {"w": "pytorch_model.bin"}}')
 
 
+def index_of_an_adapter(folder):
+    (folder / "adapter_model.safetensors").rename(folder / "part.safetensors")
+    (folder / "adapter_model.safetensors.index.json").write_text('{"weight_map": {"w": "part.safetensors"}}')
+
+
 FAULTS = {
     "only a pickle": (remove("model.safetensors"), "Pickled ones are never opened"),
     "an index of a pickle": (index_of_a_pickle, "pickled, or outside the folder"),
@@ -113,6 +118,7 @@ def test_the_stock_pipeline_runs_no_custom_pipeline_unless_told_to(planted, untr
     ("spoil", "cause"),
     [
         (remove("adapter_model.safetensors"), "Pickled ones are never opened"),
+        (index_of_an_adapter, "Pickled ones are never opened"),
         (setting("adapter_config.json", r=10**9), "call for rank"),
         (setting("adapter_config.json", megatron_config={"a": 1}, megatron_core="custom"), "names code"),
         (setting("adapter_config.json", layer_replication=[[0, 10**9]]), "absurd size"),

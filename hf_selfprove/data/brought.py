@@ -1,6 +1,7 @@
 """Training rows from a dataset or a file that the user brings. Each passes the verifier on the way in."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -30,6 +31,7 @@ logger = logging.getLogger(__name__)
 
 _SUFFIXES = (".parquet", ".jsonl", ".json", ".csv", ".tsv")
 _NOT_ROWS = {DatasetFile.file, "dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
+_TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])")
 _HELD_OUT = "the input is in the validation or the test split"
 _SHOWN_REASONS = 5
 
@@ -153,7 +155,7 @@ def _train_files(name: str, revision: str | None) -> list[Path]:
             for path in sorted(folder.rglob("*"))
             if path.suffix in _SUFFIXES and path.name not in _NOT_ROWS
             if not any(part.startswith((".", "tokenizer")) for part in path.relative_to(folder).parts)
-            if stem.strip("*") in path.relative_to(folder).as_posix()
+            if stem == "*" or _TRAIN.search(path.relative_to(folder).as_posix())
         ]
         if files:
             return files

@@ -57,7 +57,8 @@ def weight_files(folder: Path, stem: str) -> list[Path]:
     """The files that loading will open: all safetensors, and all in the folder."""
     index = folder / f"{stem}.safetensors.index.json"
     names = [f"{stem}.safetensors"]
-    if index.is_file() and not (folder / names[0]).is_file():
+    # PEFT reads no index, and would go on to a pickle.
+    if stem == "model" and index.is_file() and not (folder / names[0]).is_file():
         names = sorted(set(read_settings(index)["weight_map"].values()))
     if not all(Path(name).name == name and name.endswith(".safetensors") for name in names):
         raise SelfProveError(f"{index} names weights that are pickled, or outside the folder. They are never opened.")

@@ -12,14 +12,13 @@ from hf_selfprove.config.saved import DatasetFile, EvaluationFile, TrainingFile
 from hf_selfprove.data.saving import TOKENIZER, split_file
 from hf_selfprove.data.splits import SPLITS
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.hub import is_hub_id, locate_model
+from hf_selfprove.hub import NOTICES, is_hub_id, locate_model
 from hf_selfprove.models.loading import base_of, is_adapter, load_model, load_tokenizer, vet
 from hf_selfprove.models.vetting import read_settings, weight_files
 from hf_selfprove.publishing.cards import Listing, write_card
 from hf_selfprove.writing import whole_folder, write_json
 
 _CONFIGS = ("config.json", "generation_config.json", "adapter_config.json", "tokenizer_config.json")
-_NOTICES = ("LICENSE", "LICENSE.md", "LICENSE.txt", "NOTICE")
 # What transformers notes about where it found a model.
 _ORIGIN_KEYS = ("_name_or_path", "name_or_path", "is_local", "local_files_only")
 
@@ -35,7 +34,7 @@ def export(name: str, target: Path, listing: Listing, merge: bool = False, revis
         else:
             _copy_model(source, draft, merge)
         for path in source.iterdir():
-            if path.name in _NOTICES and path.is_file():
+            if path.name in NOTICES and path.is_file():
                 shutil.copyfile(path, draft / path.name)
         for config in _CONFIGS:
             for path in draft.rglob(config):

@@ -9,6 +9,7 @@ from hf_selfprove.config.saved import Stage, TrainingFile
 from hf_selfprove.hub import is_hub_id, is_path, locate_model
 
 _PATH = re.compile(r"[/\\~]|\.\.?[/\\]|[A-Za-z]:[/\\]")
+_PATH_KEY = re.compile(r"(_dir|_path|_file|fsdp_config|accelerator_config|deepspeed)$")
 
 
 def training_record(recipe: Recipe, **facts: Any) -> TrainingFile:
@@ -30,6 +31,8 @@ def _without_paths(data: Any, key: str = "") -> Any:
         return {name: _without_paths(value, name) for name, value in data.items()}
     if isinstance(data, list):
         return [_without_paths(value, key) for value in data]
-    if isinstance(data, str) and (_PATH.match(data) or (key == "name_or_path" and is_path(data))):
+    if isinstance(data, str) and (
+        is_path(data) if key == "name_or_path" else _PATH.match(data) or _PATH_KEY.search(key)
+    ):
         return f"./{PureWindowsPath(data).name}"  # this flavour knows both separators
     return data

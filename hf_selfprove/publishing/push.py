@@ -17,8 +17,9 @@ from hf_selfprove.publishing.export import export
 
 # Left from an earlier push, these would be loaded in place of the new files, or describe another model.
 _STALE = [
-    *("config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json", "adapter_*"),
-    *("chat_template.jinja", "tokenizer*", "training.json", "evaluation.json"),
+    *("config.json", "generation_config.json", "adapter_config.json", "adapter_model.safetensors"),
+    *("model.safetensors", "model.safetensors.index.json", "model-?????-of-?????.safetensors"),
+    *("chat_template.jinja", "tokenizer/chat_template.jinja", "training.json", "evaluation.json"),
 ]
 
 

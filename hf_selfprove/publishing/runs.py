@@ -1,6 +1,6 @@
 """What a report reads of a run: finished, in progress, or only its exported model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,8 @@ def read_runs(names: list[str]) -> list[Run]:
         folder = locate_model(name, weights=False)
         stages = sorted(folder.glob("stage-*"), key=lambda path: (len(path.name), path.name))
         found = [_read(stage, f"{label}/{stage.name}") for stage in stages] or [_read(folder, label)]
+        if stages and (results := EvaluationFile.results_in(folder)):  # the folder's own model is the last stage's
+            found[-1] = replace(found[-1], results=results)
         if not any(run.state or run.results for run in found):
             raise SelfProveError(
                 f"{name} has no logs and no results yet. Give a folder that `selfprove train` has saved to, or run "

@@ -158,7 +158,11 @@ class ProverTrainer(Trainer):
         self._require_finite([p for p in self.model.parameters() if p.requires_grad], "weights are")
         # The trainer turns the cache off, and `generate` from a config saved that way is very slow.
         self.model.config.use_cache = self.model.generation_config.use_cache = True
+        card = Path(output_dir or self.args.output_dir, "README.md")
+        had_card = card.exists()
         super().save_model(output_dir, _internal_call)
+        if self.args.should_save and not had_card:
+            card.unlink(missing_ok=True)  # PEFT's empty form would pass for the user's own card
 
     def create_model_card(self, *_: Any, **__: Any) -> None:
         """TRL's card would advise a text-generation pipeline, which verifies nothing."""

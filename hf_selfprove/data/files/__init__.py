@@ -11,7 +11,8 @@ from hf_selfprove.data.files.row import MAX_LINE, FileRow, Line
 from hf_selfprove.errors import SelfProveError
 
 _DOCUMENT = re.compile(r"\s*(\[\s*[\[\]{]|\[\s*$|\{\s*$)")
-_RECORD = re.compile(r"\s*\{")
+_RECORD = re.compile(r"""\s*(\{\s*(["'}]|\w+\s*:|$)|\[\s*["\d-][^\]]*\]\s*$)""")
+_WRAPPED = re.compile(r'\s*\{\s*"[^{}\n]*(\{[^{}\n]*\}[^{}\n]*)*,\s*$')
 
 
 def read_rows(path: str, columns: Sequence[str]) -> Iterator[FileRow]:
@@ -35,7 +36,7 @@ def _text_rows(pieces: Iterator[Line], columns: Sequence[str], name: str) -> Ite
     first = next((piece for piece in pieces if piece[1].strip()), None)
     if first is None:
         raise SelfProveError(f"{name} is empty. It needs rows of {', '.join(columns)}.")
-    if _DOCUMENT.match(first[1]):
+    if _DOCUMENT.match(first[1]) or _WRAPPED.match(first[1]):
         return json_text.document_rows(chain([first], pieces), columns)
     lines = _lines(chain([first], pieces))
     head = list(islice(lines, delimited.LOOKAHEAD))

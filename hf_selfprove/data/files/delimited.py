@@ -11,7 +11,9 @@ from hf_selfprove.proofs.messages import Reject
 
 LOOKAHEAD = 50  # lines in which a header, or the end of a quoted cell, is looked for
 _DELIMITERS = ",;\t| "
-_NUMBER_LIKE = re.compile("[-+\N{MINUS SIGN}]?[0-9][0-9.,'\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]*(?<!,)")
+_NUMBER_LIKE = re.compile(
+    "[-+\N{MINUS SIGN}]?[0-9][0-9.,'\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]*(?<!,)([eE][-+]?[0-9]+)?"
+)
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
@@ -42,16 +44,18 @@ def rows(head: list[Line], rest: Iterator[Line], columns: Sequence[str], name: s
 def _joined(lines: Iterable[Line], delimiter: str) -> Iterator[Line]:
     """Rejoin the lines of a quoted cell. A quote that is never closed spoils its own line only."""
     opens = re.compile(rf'(?:^|{re.escape(delimiter)}) *"(?:[^"]|"")*$')
+    closes = re.compile(rf'(?:[^"]|"")*+" *(?:{re.escape(delimiter)}|$)')
     held: list[Line] = []
     for line in lines:
         if not held and not (line[1].count('"') % 2 and opens.search(line[1])):
             yield line
             continue
         held.append(line)
-        if len(held) > 1 and line[1].count('"') % 2:
+        ends = len(held) > 1 and line[1].count('"') % 2
+        if ends and closes.match(line[1]):
             yield held[0][0], "\n".join(text for _, text in held)
             held = []
-        elif len(held) > LOOKAHEAD:
+        elif ends or len(held) > LOOKAHEAD:
             yield from held
             held = []
     yield from held
@@ -74,20 +78,23 @@ def _cells(text: str, delimiter: str) -> list[str]:
 def _layout(head: list[Line], columns: Sequence[str], name: str) -> tuple[str, list[str], int]:
     """The delimiter, the names of the columns, and how many lines precede the data."""
     # Spaces come last, since a title such as "values of a and b" would pass for a header.
-    for delimiters in (_DELIMITERS[:-1], " "):
-        for index, (number, text) in enumerate(head):
-            for delimiter in delimiters:
-                header = [cell.lower() for cell in _cells(text, delimiter)]
-                if set(columns) <= set(header):
-                    if twice := [column for column in columns if header.count(column) > 1]:
-                        raise SelfProveError(f"{name}, line {number}: two columns are named {twice[0]!r}. Rename one.")
-                    if delimiter != " " or _fits(head[index + 1 :], len(header)):
-                        return delimiter, _cells(text, delimiter), index + 1
-    first = next((text for _, text in head if text.strip(_DELIMITERS)), "")
     for delimiter in _DELIMITERS:
-        cells = _cells(first.rstrip(_DELIMITERS), delimiter)
-        if len(cells) == len(columns) and all(map(_NUMBER_LIKE.fullmatch, cells)):
-            return delimiter, list(columns), 0
+        for number, text in _joined(head, delimiter):
+            header = [cell.lower() for cell in _cells(text, delimiter)]
+            if set(columns) <= set(header):
+                if twice := [column for column in columns if header.count(column) > 1]:
+                    raise SelfProveError(f"{name}, line {number}: two columns are named {twice[0]!r}. Rename one.")
+                skip = number - head[0][0] + text.count("\n") + 1
+                if delimiter != " " or _fits(head[skip:], len(header)):
+                    return delimiter, _cells(text, delimiter), skip
+    for delimiter in _DELIMITERS:
+        for skip, (_, text) in enumerate(head):
+            cells = _cells(text.rstrip(_DELIMITERS), delimiter)
+            if len(cells) == len(columns) and all(map(_NUMBER_LIKE.fullmatch, cells)):
+                return delimiter, list(columns), skip
+            # Only a title is passed over. Several cells could be a header with other names, and a digit a bad row.
+            if len(cells) > 1 or _NUMBER_LIKE.match(text.strip()):
+                break
     raise SelfProveError(
         f"{name} has no header that names the columns {', '.join(columns)}, and its first row is not "
         f"{len(columns)} numbers. Add the header line: {','.join(columns)}"

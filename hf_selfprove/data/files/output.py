@@ -44,20 +44,23 @@ def record_writer(path: Path, system: ProofSystem, of_claims: bool) -> Iterator[
 class _Layout:
     def __init__(self, system: ProofSystem, of_claims: bool) -> None:
         self._inputs, proof = list(system.input_type.model_fields), proof_fields(system)
-        self._claim = {"answer", "proof", *proof} if of_claims else set()
+        self._claim = {"answer", *(proof or ["proof"])} if of_claims else set()
         parts = {"input": self._inputs, "proof": proof or ["proof"]}
         self.columns = [column for key in _RECORD_KEYS for column in parts.get(key, [key])]
         self._reserved = {*_RECORD_KEYS, *proof}
 
     def kept(self, cells: Mapping[str, Any], record: Record) -> dict[str, str]:
         """As text, the cells that the record does not repeat. Those of a malformed input are among them."""
-        repeated = {"input", *self._inputs} if record["input"] else set()
+        repeated = {*self._inputs} if record["input"] else set()
         repeated |= self._claim if record["claimed"] is not None else set()
-        if "soundness_error" in cells:  # one of our own records, whose verdict is being replaced
-            repeated |= {"verified", "reason", "attempts", "soundness_error"}
+        own = "soundness_error" in cells  # one of our own records, whose verdict is being replaced
+        repeated |= {"verified", "reason", "attempts", "soundness_error"} if own else set()
         kept = {}
         for name, cell in cells.items():
-            if (lower := name.strip().lower()) not in repeated:
+            lower = name.strip().lower()
+            if lower in ("input", "proof") and isinstance(cell, dict) and record[lower]:
+                kept |= {f"{name}.{k}": _text(v) for k, v in cell.items() if k.strip().lower() not in repeated}
+            elif lower not in repeated and not (own and lower in self._reserved and cell in ("", None)):
                 kept[lower if lower in self._inputs else name] = _text(cell)
         return dict(zip(distinct(kept, self._reserved), kept.values(), strict=True))
 
