@@ -12,7 +12,6 @@ from hf_selfprove.errors import SelfProveError
 
 _DOCUMENT = re.compile(r"\s*(\[\s*[\[\]{]|\[\s*$|\{\s*$)")
 _RECORD = re.compile(r"""\s*(\{\s*(["'}]|\w+\s*:|$)|\[\s*["\d-][^\]]*\]\s*$)""")
-_WRAPPED = re.compile(r'\s*\{\s*"[^{}\n]*(\{[^{}\n]*\}[^{}\n]*)*,\s*$')
 
 
 def read_rows(path: str, columns: Sequence[str]) -> Iterator[FileRow]:
@@ -36,9 +35,11 @@ def _text_rows(pieces: Iterator[Line], columns: Sequence[str], name: str) -> Ite
     first = next((piece for piece in pieces if piece[1].strip()), None)
     if first is None:
         raise SelfProveError(f"{name} is empty. It needs rows of {', '.join(columns)}.")
-    if _DOCUMENT.match(first[1]) or _WRAPPED.match(first[1]):
-        return json_text.document_rows(chain([first], pieces), columns)
-    lines = _lines(chain([first], pieces))
+    opening = [first, *islice(pieces, 1)]
+    is_wrapped = _RECORD.match(first[1]) and first[1].rstrip().endswith(",") and opening[-1][1].lstrip()[:1] == '"'
+    if _DOCUMENT.match(first[1]) or is_wrapped:
+        return json_text.document_rows(chain(opening, pieces), columns)
+    lines = _lines(chain(opening, pieces))
     head = list(islice(lines, delimited.LOOKAHEAD))
     if not _RECORD.match(head[0][1]) and any(_DOCUMENT.match(text) for _, text in head[1:2]):
         raise SelfProveError(f"{name}, line {head[0][0]}: JSON allows no comment or code fence. Remove the line.")

@@ -55,7 +55,7 @@ class _Layout:
         repeated |= self._claim if record["claimed"] is not None else set()
         own = "soundness_error" in cells  # one of our own records, whose verdict is being replaced
         repeated |= {"verified", "reason", "attempts", "soundness_error"} if own else set()
-        kept = {}
+        kept: dict[str, str] = {}
         for name, cell in cells.items():
             lower = name.strip().lower()
             if lower in ("input", "proof") and isinstance(cell, dict) and record[lower]:
