@@ -29,6 +29,7 @@ def rate(trainer: GRPOTrainer) -> float:
 
 def main(model: str, steps: str = "4") -> None:
     quiet = ["trainer.eval_strategy='no'", "trainer.save_strategy='no'", "trainer.disable_tqdm=true"]
+    quiet.append("trainer.eval_on_start=false")
     recipe = load_recipe("gcd/grpo", [f"model.name_or_path={model}", f"trainer.max_steps={steps}", *quiet])
     with tempfile.TemporaryDirectory() as folder:
         ours = build_trainer(recipe, Path(folder), processes())

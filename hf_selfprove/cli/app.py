@@ -205,9 +205,13 @@ def push(
 ) -> None:
     """Publish a model, an adapter or a dataset on the Hub."""
     _quiet_libraries()
+    from huggingface_hub.utils import enable_progress_bars
+
     from hf_selfprove.config.recipe import HubSection
     from hf_selfprove.publishing.push import push
 
+    if sys.stderr.isatty():
+        enable_progress_bars()  # an upload can take long
     hub = HubSection(
         repo_id=repo_id, private=private, revision=revision, merge=merge, license=license, related=related or []
     )
