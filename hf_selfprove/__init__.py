@@ -14,9 +14,17 @@ if TYPE_CHECKING:
     from hf_selfprove.data.claims import verify
     from hf_selfprove.data.datasets import make_dataset
     from hf_selfprove.proving.pipeline import SelfProvingPipeline, load
-    from hf_selfprove.training.rewards import verifier_reward
+    from hf_selfprove.training.rewards import verifier_reward, verifier_rollout
 
-__all__ = ["SelfProveError", "SelfProvingPipeline", "load", "make_dataset", "verifier_reward", "verify"]
+__all__ = [
+    "SelfProveError",
+    "SelfProvingPipeline",
+    "load",
+    "make_dataset",
+    "verifier_reward",
+    "verifier_rollout",
+    "verify",
+]
 
 # Imported on first use, so that verifying never waits for torch.
 _HOMES = {
@@ -24,6 +32,7 @@ _HOMES = {
     "load": "proving.pipeline",
     "make_dataset": "data.datasets",
     "verifier_reward": "training.rewards",
+    "verifier_rollout": "training.rewards",
     "verify": "data.claims",
 }
 

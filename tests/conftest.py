@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import pytest
 from hypothesis import settings
-from toy import Copy, Guess
+from toy import TOYS, Copy
 
 from hf_selfprove.cli.app import main
 from hf_selfprove.systems import SYSTEMS
@@ -54,7 +54,7 @@ def cli(capsys, monkeypatch):
 
 @pytest.fixture
 def toy_systems(monkeypatch):
-    for system in (Copy, Guess):
+    for system in TOYS:
         monkeypatch.setitem(SYSTEMS, system.name, system)
 
 

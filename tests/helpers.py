@@ -12,7 +12,9 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.data.splits import InputSource
 from hf_selfprove.models.build import build_model
+from hf_selfprove.proofs import driver
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
@@ -74,10 +76,29 @@ def run_snippet(folder):
     return scope
 
 
-def codec_for(annotation, bound=9999, system="gcd", **options):
-    settings = {"system": {"name": system}, "format": {"annotation": annotation, "options": options}}
+def codec_for(annotation, bound=9999, system="gcd", parameters=(), **options):
+    settings = {"system": {"name": system, "parameters": dict(parameters)}}
+    settings["format"] = {"annotation": annotation, "options": options}
     metadata = Recipe.model_validate(settings | {"data": {"bound": bound}}).metadata()
     return metadata.codec(metadata.new_tokenizer())
+
+
+def draws(system, count, bound=None):
+    return InputSource(system, {next(iter(system.samplers())): 1}, bound or system.bounds[1], "train").take(count)
+
+
+def verdict(system, x, *replies):
+    """The reason for which the verifier rejects a prover that says `replies` in turn, or None."""
+
+    class Scripted:
+        def reply(self, dialogues):
+            return [replies[len(dialogue.messages) // 2] for dialogue in dialogues]
+
+    return driver.run(system, Scripted(), [x], seeded_coins=True)[0].reason
+
+
+def acceptance(system, prover, inputs):
+    return sum(dialogue.accepted for dialogue in driver.run(system, prover, inputs, seeded_coins=True)) / len(inputs)
 
 
 def toy_recipe(folder, system, **trainer):

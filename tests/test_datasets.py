@@ -152,7 +152,7 @@ def test_claims_in_a_csv_train_in_crops_and_unusable_data_is_refused(cli, tmp_pa
         return cli("train", recipe, "--output", tmp_path / "run", *overrides)
 
     train("a,b,answer,u,v\n212,159,1,1,1\n").refused("no row to train on", "claims.csv, line 2: u*a + v*b")
-    train("n,answer\n7,7\n", toy_recipe(tmp_path, "guess")).refused("cannot be checked")
+    train("n,answer\n7,8\n", toy_recipe(tmp_path, "guess")).refused("line 2: the answer is wrong")
     assert train("a,b,answer,u,v\n212,159,53,1,-1\n").status == 0
     (tmp_path / "empty").mkdir()
     cli("train", "gcd/tl", *sets(f"data.name_or_path={tmp_path / 'empty'}")).refused("no Parquet, JSON or CSV")

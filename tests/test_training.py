@@ -10,6 +10,7 @@ from transformers import TrainingArguments
 
 import hf_selfprove
 from hf_selfprove.config.loading import load_recipe, recipe_names
+from hf_selfprove.config.recipe import metadata_for
 from hf_selfprove.data.splits import split_of
 from hf_selfprove.models import hardware
 from hf_selfprove.systems.gcd.system import Gcd, Pair
@@ -31,10 +32,11 @@ def train(cli, tmp_path):
 @pytest.mark.parametrize("name", recipe_names())
 def test_every_recipe_loads(name):
     recipe = load_recipe(name)
+    system = name.partition("/")[0].replace("gpu", "gcd")
     for stage in getattr(recipe, "stages", [recipe]):
         check_keys(METHODS[stage.method.name].config_type, stage.trainer)
-        start = None if stage.method.name == "sft" else load_recipe("gcd/quickstart").metadata()
-        assert stage.metadata(start).system == "gcd"
+        start = None if stage.system.name else metadata_for(system, None)
+        assert stage.metadata(start).system == system
 
 
 @pytest.mark.parametrize("recipe", ["gcd/quickstart", "gcd/answer_only", "gcd/tl", "gcd/atl"])

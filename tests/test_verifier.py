@@ -121,7 +121,7 @@ def test_what_is_not_surely_an_integer_is_refused(value, cause):
 
 def test_samplers_have_their_shapes():
     rng = Random(0)
-    draws = {name: [sampler(rng, 9999) for _ in range(3000)] for name, sampler in Gcd.samplers.items()}
+    draws = {name: [sampler(rng, 9999) for _ in range(3000)] for name, sampler in Gcd().samplers().items()}
     assert all(0 <= min(x.a, x.b) <= max(x.a, x.b) <= 9999 for pairs in draws.values() for x in pairs)
     assert np.mean([x.a < 100 for x in draws["log-uniform"]]) == pytest.approx(0.5, abs=0.03)
     assert np.mean([x.a < 5000 for x in draws["uniform"]]) == pytest.approx(0.5, abs=0.03)

@@ -1,11 +1,11 @@
-"""Two systems that a model learns in seconds. The second has rounds and coins."""
+"""Systems that a model learns in seconds. All but the first have rounds and coins."""
 
 from typing import ClassVar
 
 from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.integers import Integer
 from hf_selfprove.proofs.messages import Challenge, Claim, Message, Reject
-from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proofs.system import ProofSystem, RepeatedSystem
 
 
 class Number(Message):
@@ -42,7 +42,9 @@ class Copy(ProofSystem):
     guarantee = "An accepted answer is the last digit of n."
     input_type = Number
     claim_type = Digit
-    samplers: ClassVar = {"uniform": lambda rng, bound: Number(n=rng.randint(0, bound))}
+
+    def samplers(self):
+        return {"uniform": lambda rng, bound: Number(n=rng.randint(0, bound))}
 
     def verify(self, x, claim, coins):
         if claim.answer != x.n % 10:
@@ -87,9 +89,21 @@ class Guess(Copy):
             challenge = yield Digit(answer=challenge.n)
 
 
+class Echo(RepeatedSystem, Copy):
+    """One of Guess's challenges, repeated in contexts of its own."""
+
+    name = "echo"
+    challenges: ClassVar[int] = 1
+    rounds: ClassVar[int] = 2
+    repetition_error: ClassVar[float] = 0.1
+    verify, prove = Guess.verify, Guess.prove
+
+
+TOYS = Copy, Guess, Echo
+
 if __name__ == "__main__":
     from hf_selfprove.cli.app import main
     from hf_selfprove.systems import SYSTEMS
 
-    SYSTEMS.update({system.name: system for system in (Copy, Guess)})
+    SYSTEMS.update({system.name: system for system in TOYS})
     main()

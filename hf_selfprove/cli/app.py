@@ -47,16 +47,20 @@ def prove(
     seed: Annotated[int | None, Option(help="Seeds the model's sampling, never the verifier's coins.")] = None,
     system: Annotated[str | None, Option(help="Refuse a model of any other proof system.")] = None,
     max_soundness_error: Annotated[float, Option(min=0, help="Refuse a weaker guarantee than this.")] = 0.001,
+    repetitions: Annotated[
+        int | None, Option(min=1, help="How often a randomized verifier tests each claim.  [default: as trained]")
+    ] = None,
+    show: Annotated[bool, Option("--show", help="Print the dialogue; with --json, the model's working too.")] = False,
     revision: Revision = None,
 ) -> None:
     """Get verified answers from a model."""
     from hf_selfprove.cli.rows import Job
 
-    job = Job(values, file, as_json, output)
+    job = Job(values, file, as_json, output, show)
     _quiet_libraries()
     from hf_selfprove.proving.pipeline import load
 
-    options = {"attempts": attempts, "temperature": temperature, "seed": seed}
+    options = {"attempts": attempts, "temperature": temperature, "seed": seed, "repetitions": repetitions, "show": show}
     prover = load(model, revision=revision, system=system, max_soundness_error=max_soundness_error, **options)
     job.prove(prover.codec.system, prover)
 
@@ -128,7 +132,9 @@ def evaluate(
     file: File = None,
     split: Annotated[str | None, Option(help="validation, test or train.  [default: validation]")] = None,
     distribution: Annotated[str | None, Option(help="A sampler of the system.  [default: its first]")] = None,
-    bound: Annotated[int | None, Option(min=1, help="The largest input.  [default: as trained]")] = None,
+    bound: Annotated[
+        int | None, Option(min=1, help="The largest number, or of a graph the vertices.  [default: as trained]")
+    ] = None,
     temperature: Temperature = 0.0,
     seed: int = 0,
     revision: Revision = None,

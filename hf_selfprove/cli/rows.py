@@ -36,6 +36,7 @@ class Job:
     file: str | None
     as_json: bool = False
     output: Path | None = None
+    shows_dialogues: bool = False
 
     def __post_init__(self) -> None:
         for value in self.values or ():
@@ -79,7 +80,7 @@ class Job:
     def _report(self, system: ProofSystem, rows: Iterable[FileRow], judge: Judge, of_claims: bool) -> None:
         """Give out the record of each row, and exit with 1 if any is not verified."""
         rows, ahead = tee(rows)
-        show = _json if self.as_json else None if self.output else _line
+        show = _json if self.as_json else _dialogue if self.shows_dialogues else None if self.output else _line
         total = verified = 0
         with record_writer(self.output, system, of_claims) if self.output else nullcontext() as write:
             for row, record in zip(rows, judge(row.data for row in ahead), strict=True):
@@ -106,9 +107,26 @@ def _json(record: Record) -> str:
 def _line(record: Record) -> str:
     asked = f"{_fields(record['input'])}  " if record["input"] else ""
     if record["verified"]:
-        return f"{asked}answer={record['answer']}  verified  ({_fields(record['proof'])})"
+        error, proof = record["soundness_error"], record["proof"]
+        notes = [_fields(proof)] * (proof is not None) + [f"soundness error {error:.2g}"] * (error > 0)
+        return f"{asked}answer={record['answer']}  verified" + (f"  ({'; '.join(notes)})" if notes else "")
     return f"{asked}NOT VERIFIED: {record['reason']}"
 
 
+def _dialogue(record: Record) -> str:
+    lines, latest = [], None
+    repeated = any((entry["repetition"] or 0) > 1 for entry in record["dialogue"])
+    for entry in record["dialogue"]:
+        if repeated and entry["repetition"] != latest:
+            lines.append(f"repetition {(latest := entry['repetition'])}")
+        said = "(no readable message)" if entry["message"] is None else _fields(entry["message"])
+        lines.append(f"  {entry['speaker'] + ':':<9} {said}")
+    return "\n".join([*lines, _line(record)])
+
+
 def _fields(data: object) -> str:
-    return " ".join([f"{key}={value}" for key, value in data.items()]) if isinstance(data, dict) else str(data)
+    """Lists are written without spaces, as they can be typed in an argument."""
+    if isinstance(data, dict):
+        shown = {key: value for key, value in data.items() if value is not None and value != []}
+        return " ".join([_fields(v) if isinstance(v, dict) else f"{key}={_fields(v)}" for key, v in shown.items()])
+    return to_json(data).decode() if isinstance(data, list) else str(data)

@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from hf_selfprove.systems import SYSTEMS, get_system
+from hf_selfprove.systems import get_system, system_names
 
 
 def print_evaluation(result: dict[str, Any], as_json: bool) -> None:
@@ -33,12 +33,15 @@ def print_evaluation(result: dict[str, Any], as_json: bool) -> None:
 
 
 def print_systems() -> None:
-    for system in map(get_system, SYSTEMS):
+    for system in map(get_system, system_names()):
         print(f"{system.name}: {system.guarantee}")
         print(f"  input:           {', '.join(system.input_type.model_fields)}")
+        if parameters := system.model_dump(exclude={"repetitions"}):
+            print(f"  parameters:      {', '.join(f'{key}={value}' for key, value in parameters.items())}")
         print(f"  rounds:          {system.rounds}")
+        print(f"  repetitions:     {system.runs}")
         print(f"  soundness error: {system.soundness_error:g}")
-        print(f"  distributions:   {', '.join(system.samplers)}")
+        print(f"  distributions:   {', '.join(system.samplers())}")
         print(f"  annotations:     {', '.join(system.annotations())}")
 
 

@@ -13,7 +13,7 @@ from hf_selfprove.encoding.codec import Codec
 from hf_selfprove.encoding.scratch import ScratchEncoding, build_tokenizer
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.proofs.annotation import Annotation, Words
-from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proofs.system import MAX_BOUND, ProofSystem
 from hf_selfprove.settings import validated
 from hf_selfprove.systems import get_system
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 KEY = "hf_selfprove"
 FORMAT_VERSION = 1
-MAX_BOUND = 10**60
 Bound = Annotated[int, Field(ge=1, le=MAX_BOUND)]
 EncodingName = Literal["scratch", "chat"]
 
@@ -95,6 +94,7 @@ def build_annotation(system: ProofSystem, name: str, options: dict[str, Any], bo
     kinds = system.annotations()
     if name not in kinds:
         raise unknown("annotation", name, kinds)
-    annotation = validated(kinds[name], kinds[name].defaults(bound, options) | options, "format.options")
+    settings = kinds[name].defaults(bound, options) | options | {"system": system}
+    annotation = validated(kinds[name], settings, "format.options")
     annotation.check_range(bound)
     return annotation

@@ -12,7 +12,6 @@ from hf_selfprove.systems import get_system
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-DEFAULT_BOUND = 9999
 Distribution = Annotated[
     dict[str, PositiveFloat],
     Field(min_length=1),
@@ -94,6 +93,7 @@ class Recipe(Section):
         lenders = [lender for lender in (start, dataset) if lender]
         if lenders:
             inherited = _agreed(lenders[0], lenders[-1])
+            inherited["parameters"] = lenders[0].parameters | self.system.parameters
         else:
             inherited = {
                 "system": self.system.name,
@@ -101,17 +101,18 @@ class Recipe(Section):
                 "annotation": self.format.annotation,
                 "options": self.format.options,
                 "encoding": encoding,
-                "bound": DEFAULT_BOUND,
+                "bound": None,
                 "distribution": None,
             }
         if not inherited["system"]:
             raise SelfProveError("The recipe names no system. Add one, such as `system: gcd`, or start from a prover.")
         system = get_system(inherited["system"], inherited["parameters"])
-        bound = self.data.bound or inherited["bound"]
+        bound, samplers = self.data.bound or inherited["bound"] or system.bounds[1], system.samplers()
+        system.check_bound(bound)
         annotation = inherited["annotation"] or next(iter(system.annotations()), "")
-        distribution = self.data.distribution or inherited["distribution"] or {next(iter(system.samplers), ""): 1.0}
-        for name in distribution.keys() - system.samplers.keys():
-            raise unknown("distribution", name, system.samplers)
+        distribution = self.data.distribution or inherited["distribution"] or {next(iter(samplers), ""): 1.0}
+        for name in distribution.keys() - samplers.keys():
+            raise unknown("distribution", name, samplers)
         return Metadata(
             system=system.name,
             parameters=system.model_dump(),
@@ -127,7 +128,7 @@ class Recipe(Section):
             ("system", self.system.name, start.system),
             ("format.annotation", self.format.annotation, start.annotation),
             ("format.encoding", self.format.encoding, start.encoding),
-            *((f"system.parameters.{k}", v, start.parameters.get(k)) for k, v in self.system.parameters.items()),
+            *((f"system.parameters.{k}", v, start.parameters.get(k)) for k, v in _learned(self.system).items()),
             *((f"format.options.{k}", v, start.options.get(k)) for k, v in self.format.options.items()),
         ]
         if self.data.bound and self.data.bound < start.bound:
@@ -140,11 +141,17 @@ class Recipe(Section):
                 )
 
 
+def _learned(source: Metadata | SystemSection) -> dict[str, Any]:
+    """The parameters that a model depends on. It sees one repetition at a time."""
+    return {key: value for key, value in source.parameters.items() if key != "repetitions"}
+
+
 def _agreed(start: Metadata, dataset: Metadata) -> dict[str, Any]:
+    ours, theirs = (each.model_dump() | {"parameters": _learned(each)} for each in (start, dataset))
     for key in "system", "parameters", "annotation", "options":
-        if getattr(start, key) != getattr(dataset, key):
+        if ours[key] != theirs[key]:
             raise SelfProveError(
-                f"The start model has the {key} {getattr(start, key)!r}, and the dataset {getattr(dataset, key)!r}. "
+                f"The start model has the {key} {ours[key]!r}, and the dataset {theirs[key]!r}. "
                 "Make a dataset in the model's format: `selfprove data` takes --set model.name_or_path=M."
             )
     return dataset.model_dump() | {"bound": max(start.bound, dataset.bound)}

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from hf_selfprove.config.saved import DatasetFile
 from hf_selfprove.data.claims import claim_columns, parse_input, with_proofs
 from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.row import FileRow
-from hf_selfprove.data.rows import Row, crops, labelled
+from hf_selfprove.data.rows import Row, crops, honest_dialogue, labelled
 from hf_selfprove.data.splits import split_of
 from hf_selfprove.encoding.codec import Block, Codec
 from hf_selfprove.errors import SelfProveError
@@ -61,23 +62,33 @@ def dataset_record(data: DataSection) -> DatasetFile | None:
 
 def brought_transcripts(data: DataSection, codec: Codec, seed: int) -> Epochs:
     system = codec.system
-    if system.soundness_error > 0 or system.rounds > 1:
-        raise SelfProveError(
-            f"Recorded transcripts of {system.name!r} cannot be checked, because its verifier is interactive. Set "
-            "data.name_or_path to null, and they are made as training goes."
-        )
+    if system.is_interactive:
+        logger.info("A recorded dialogue proves nothing, so each row's is held again, with the honest prover.")
+    keys = (f"brought/{seed}/{number}" for number in count())
 
     def make(x: Message, row: FileRow) -> list[Row]:
-        blocks = _checked_transcript(codec, x, row)
-        pieces = map(labelled, crops(blocks, data.crop) if data.crop else [blocks])
+        blocks = _held_again(codec, x, row, next(keys)) if system.is_interactive else _checked_transcript(codec, x, row)
+        pieces = map(labelled, crops(codec, blocks, data.crop) if data.crop else [blocks])
         return [{name: np.array(ids, np.int32) for name, ids in piece.items()} for piece in pieces]
 
-    return Epochs(_usable_rows(data, system, claim_columns(system), make), seed)
+    columns = list(system.input_type.model_fields) if system.is_interactive else claim_columns(system)
+    return Epochs(_usable_rows(data, system, columns, make), seed)
 
 
 def brought_prompts(data: DataSection, system: ProofSystem, make: Callable[[Message], list[Row]], seed: int) -> Epochs:
     """Only the inputs are read, so the rows need no answers."""
     return Epochs(_usable_rows(data, system, list(system.input_type.model_fields), lambda x, _: make(x)), seed)
+
+
+def _held_again(codec: Codec, x: Message, row: FileRow, key: str) -> list[Block]:
+    """The transcript of a live run on the row's input. An answer that the row gives has to be the one proved."""
+    assert isinstance(row.data, Mapping)
+    codec.annotation.prompt(x)  # refuses an input that is too large, before any work on it
+    dialogue = honest_dialogue(codec.system, x, key)
+    claim = dialogue.messages[0].model_dump()
+    if "answer" in row.data and codec.system.claim_type.parse(claim | {"answer": row.data["answer"]}) != dialogue.claim:
+        raise Reject("the answer is wrong")
+    return codec.transcript(dialogue)
 
 
 def _checked_transcript(codec: Codec, x: Message, row: FileRow) -> list[Block]:
@@ -94,7 +105,7 @@ def _checked_transcript(codec: Codec, x: Message, row: FileRow) -> list[Block]:
     turn = [token for block in blocks[1:] for token in block.ids]
     if turn.index(codec.encoding.end) < len(turn) - 1:
         raise Reject("the completion goes on after an end token")
-    if len(turn) > codec.annotation.max_tokens + 1:
+    if len(turn) > codec.max_tokens:
         raise Reject("the transcript is longer than the format lets a model write")
     _accepted(codec.system, x, codec.read(Dialogue(x, codec.system.claim_type), turn))
     return blocks

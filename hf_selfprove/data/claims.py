@@ -48,7 +48,9 @@ def parse_input(system: ProofSystem, row: object) -> Message:
         raise row
     if isinstance(row, (dict, Mapping)) and "input" in row and not system.input_type.field_names() <= row.keys():
         row = row["input"]
-    return system.input_type.parse(row)
+    x = system.input_type.parse(row)
+    system.admit(x)
+    return x
 
 
 def proof_fields(system: ProofSystem) -> list[str]:

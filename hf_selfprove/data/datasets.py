@@ -11,14 +11,13 @@ from datasets import Dataset, IterableDataset
 
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.recipe import metadata_for
+from hf_selfprove.data.columns import row_table
 from hf_selfprove.data.rows import IndexedRows, Row, Rows, crop_rows, prompt_rows, transcript_rows
 from hf_selfprove.data.splits import InputSource
 from hf_selfprove.errors import unknown
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
-
-_TOKENS = ("input_ids", "labels")
 
 
 def make_dataset(
@@ -46,9 +45,9 @@ def make_dataset(
         return IterableDataset.from_generator(_endless, gen_kwargs={"rows": rows})
     made = [rows[index] for index in range(samples)]
     try:
-        return Dataset(row_table(made, as_text=False))
+        return Dataset(row_table(rows.source.system, made, as_text=False))
     except OverflowError:
-        return Dataset(row_table(made, as_text=True))
+        return Dataset(row_table(rows.source.system, made, as_text=True))
 
 
 def indexed_rows(
@@ -71,24 +70,6 @@ def lazy_dataset(rows: Rows, length: int) -> Dataset:
     dataset = Dataset(indices, fingerprint="selfprove")
     dataset.set_transform(partial(_columns, rows))
     return dataset
-
-
-def row_table(rows: list[Row], as_text: bool, schema: pa.Schema | None = None) -> pa.Table:
-    """Arrow's integers have 64 bits. Raises `OverflowError` past that, unless messages are to hold them `as_text`."""
-    if as_text:
-        rows = [{name: cell if name in _TOKENS else _spelled(cell) for name, cell in row.items()} for row in rows]
-    if schema is None:
-        fields = pa.Table.from_pylist(rows).schema
-        schema = pa.schema([f.with_type(pa.list_(pa.int32())) if f.name in _TOKENS else f for f in fields])
-    return pa.Table.from_pylist(rows, schema)
-
-
-def _spelled(data: Any) -> Any:
-    if isinstance(data, dict):
-        return {name: _spelled(value) for name, value in data.items()}
-    if isinstance(data, list | tuple):
-        return list(map(_spelled, data))
-    return str(data) if type(data) is int else data
 
 
 def _endless(rows: IndexedRows) -> Iterator[Row]:

@@ -11,6 +11,7 @@ from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.provers import HonestProver
+from hf_selfprove.proofs.system import ProofSystem, RepeatedSystem
 
 Row = dict[str, Any]
 NO_LOSS = -100
@@ -47,31 +48,34 @@ class IndexedRows:
 
 
 def transcript_rows(codec: Codec, x: Message, key: str) -> list[Row]:
-    dialogue = _honest_dialogue(codec, x, key)
+    dialogue = honest_dialogue(codec.system, x, key)
     script = codec.script(dialogue)
     claim = dialogue.messages[0].model_dump()
     return [{"input": x.model_dump(), **claim, **script.text(), **labelled(codec.tokens(script))}]
 
 
 def crop_rows(codec: Codec, size: int, x: Message, key: str) -> list[Row]:
-    blocks = codec.transcript(_honest_dialogue(codec, x, key))
-    return [{"input": x.model_dump(), **labelled(crop)} for crop in crops(blocks, size)]
+    blocks = codec.transcript(honest_dialogue(codec.system, x, key))
+    return [{"input": x.model_dump(), **labelled(crop)} for crop in crops(codec, blocks, size)]
 
 
-def crops(blocks: Sequence[Block], size: int) -> list[list[Block]]:
+def crops(codec: Codec, blocks: Sequence[Block], size: int) -> list[list[Block]]:
     """Runs of `size` blocks that cover the transcript. A run's first block is context only."""
     last = max(0, len(blocks) - size)
-    starts = [*range(0, last, size - 1), last]
-    return [[Block(blocks[start].ids, False), *blocks[start + 1 : start + size]] for start in starts]
+    runs = {start: blocks[start : start + size] for start in [*range(0, last, size - 1), last]}
+    return [[*codec.recap(blocks[:start], run), Block(run[0].ids, False), *run[1:]] for start, run in runs.items()]
 
 
 def prompt_rows(codec: Codec, decode: Callable[[list[int]], str], x: Message, key: str = "") -> list[Row]:
-    """Needs no honest prover."""
-    return [{"input": x.model_dump(), "prompt": decode(codec.prompt(x))}]
+    """Needs no honest prover. TRL gives a rollout function the prompt alone, so for many rounds that is the input."""
+    ids = codec.prompt(x)
+    return [{"input": x.model_dump(), "prompt": decode(ids) if codec.system.rounds == 1 else x.model_dump_json()}]
 
 
-def _honest_dialogue(codec: Codec, x: Message, key: str) -> Dialogue:
-    system = codec.system
+def honest_dialogue(system: ProofSystem, x: Message, key: str) -> Dialogue:
+    """One repetition, which is all that a model sees at a time."""
+    if isinstance(system, RepeatedSystem):
+        system = system.model_copy(update={"repetitions": 1})
     # Seeding is slow, and without a challenge no coin can show in a transcript.
     (dialogue,) = driver.run(system, HonestProver(system), [x], [key], seeded_coins=system.rounds > 1)
     if not dialogue.accepted:

@@ -15,7 +15,8 @@ from tqdm.auto import tqdm
 
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.saved import DatasetFile
-from hf_selfprove.data.datasets import indexed_rows, row_table
+from hf_selfprove.data.columns import row_table
+from hf_selfprove.data.datasets import indexed_rows
 from hf_selfprove.data.rows import IndexedRows
 from hf_selfprove.data.splits import SPLITS
 
@@ -56,10 +57,9 @@ def save_transcripts(
 
 def _write_split(rows: IndexedRows, length: int, as_text: bool, workers: int, path: Path) -> None:
     groups = [range(start, min(length, start + _ROW_GROUP)) for start in range(0, length, _ROW_GROUP)]
-    schema = row_table([rows[index] for index in range(min(length, 64))], as_text).schema
     with (
-        pq.ParquetWriter(path, schema) as writer,
-        closing(_tables(rows, groups, as_text, schema, min(workers, len(groups)))) as tables,
+        pq.ParquetWriter(path, _table(rows, range(1), as_text).schema) as writer,
+        closing(_tables(rows, groups, as_text, min(workers, len(groups)))) as tables,
         tqdm(total=length, desc=rows.source.split, disable=None) as bar,
     ):
         for table in tables:
@@ -67,17 +67,15 @@ def _write_split(rows: IndexedRows, length: int, as_text: bool, workers: int, pa
             bar.update(len(table))
 
 
-def _tables(
-    rows: IndexedRows, groups: list[range], as_text: bool, schema: pa.Schema, workers: int
-) -> Generator[pa.Table, None, None]:
+def _tables(rows: IndexedRows, groups: list[range], as_text: bool, workers: int) -> Generator[pa.Table, None, None]:
     """In order. A row is a function of its index, so it does not matter who makes it."""
     if workers == 1:
-        yield from (row_table([rows[index] for index in group], as_text, schema) for group in groups)
+        yield from (_table(rows, group, as_text) for group in groups)
         return
     with ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(rows,)) as pool:
         ahead: deque[Future[pa.Table]] = deque()  # `map` would let finished tables pile up
         for group in groups:
-            ahead.append(pool.submit(_worker_table, group, as_text, schema))
+            ahead.append(pool.submit(_worker_table, group, as_text))
             if len(ahead) > 2 * workers:
                 yield ahead.popleft().result()
         yield from (future.result() for future in ahead)
@@ -89,5 +87,9 @@ def _start_worker(rows: IndexedRows) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process answers a Ctrl-C
 
 
-def _worker_table(group: range, as_text: bool, schema: pa.Schema) -> pa.Table:
-    return row_table([_worker_rows[index] for index in group], as_text, schema)
+def _worker_table(group: range, as_text: bool) -> pa.Table:
+    return _table(_worker_rows, group, as_text)
+
+
+def _table(rows: IndexedRows, group: range, as_text: bool) -> pa.Table:
+    return row_table(rows.source.system, [rows[index] for index in group], as_text)

@@ -35,14 +35,15 @@ class InputSource:
     def __post_init__(self) -> None:
         if self.split not in SPLITS:
             raise unknown("split", self.split, SPLITS)
-        for name in self.distribution.keys() - self.system.samplers.keys():
-            raise unknown("distribution", name, self.system.samplers)
+        for name in self.distribution.keys() - self.system.samplers().keys():
+            raise unknown("distribution", name, self.system.samplers())
+        self.system.check_bound(self.bound)
 
     def stream(self, chunk: int = 0) -> Iterator[Message]:
         """Draws without end. Streams of different chunks are independent."""
         rng = Random(f"{self.seed}/{self.split}/{chunk}")
         names = sorted(self.distribution)
-        samplers = [self.system.samplers[name] for name in names]
+        samplers = [self.system.samplers()[name] for name in names]
         sums = list(accumulate(self.distribution[name] for name in names))
         while True:
             for _ in range(_PATIENCE):

@@ -41,6 +41,9 @@ class ChatEncoding:
         # Special tokens stay in: dropping them would read "1<pad>2" as 12.
         return self._tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
+    def most_tokens(self, word: str) -> int:
+        return len(word.encode()) + 1
+
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False)
 

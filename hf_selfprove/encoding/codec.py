@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from hf_selfprove.proofs.annotation import Annotation, Words
@@ -23,6 +24,8 @@ class Encoding(Protocol):
         """The prover's turn and its end token, in as many blocks as can be tokenized apart."""
 
     def text(self, ids: Sequence[int]) -> str: ...
+
+    def most_tokens(self, word: str) -> int: ...
 
 
 class Block(NamedTuple):
@@ -47,6 +50,12 @@ class Codec:
     system: ProofSystem
     annotation: Annotation
     encoding: Encoding
+
+    @cached_property
+    def max_tokens(self) -> int:
+        """The most tokens in an honest turn, with its end token."""
+        per_word = max(map(self.encoding.most_tokens, self.annotation.vocabulary() or ()), default=1)
+        return self.annotation.max_tokens * per_word + 1
 
     def prompt(self, x: Message) -> list[int]:
         return self.encoding.prompt(self.annotation.prompt(x))
@@ -75,6 +84,13 @@ class Codec:
 
     def transcript(self, dialogue: Dialogue) -> list[Block]:
         return self.tokens(self.script(dialogue))
+
+    def recap(self, earlier: Sequence[Block], crop: Sequence[Block]) -> list[Block]:
+        """What has to be put before a crop for it to be learned alone."""
+        if self.annotation.window:
+            return []
+        before, within = (self.encoding.text([i for block in part for i in block.ids]) for part in (earlier, crop))
+        return [Block(self.encoding.prompt(self.annotation.recap(before.split(), within.split()) or []), False)]
 
     def from_text(self, x: Message, completion: str) -> list[Block]:
         """The transcript of one turn that was written down as `Script.text` does."""

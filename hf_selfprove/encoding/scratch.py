@@ -54,3 +54,6 @@ class ScratchEncoding:
 
     def text(self, ids: Sequence[int]) -> str:
         return " ".join([self._words.get(index, UNKNOWN) for index in ids])
+
+    def most_tokens(self, word: str) -> int:
+        return 1

@@ -15,6 +15,7 @@ from hf_selfprove.evaluation.intervals import effective_size, wilson
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message
+from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.prover import ModelProver
 
@@ -55,6 +56,7 @@ def evaluate(
         "decoding": "sampled" if prover.temperature else "greedy",
         "temperature": prover.temperature,
         "rounds": system.rounds,
+        "repetitions": system.runs,
         "soundness_error": system.soundness_error,
         "processes": state.num_processes,
         "examples": [_example(prover.codec, dialogue) for _, dialogue in shown],
@@ -71,7 +73,7 @@ def _first_few(numbered: list[tuple[int, Dialogue]]) -> list[tuple[int, Dialogue
 
 
 def _example(codec: Codec, dialogue: Dialogue) -> dict[str, Any]:
-    context = dialogue.memory  # None if the model could not be asked
+    context = dialogue.deciding.memory  # None if the model could not be asked
     text = codec.encoding.text(context.prompt + context.completion) if context else ""
     return {"input": dialogue.input.model_dump(), "reason": dialogue.reason, "transcript": text[:_EXAMPLE_LENGTH]}
 
@@ -84,11 +86,17 @@ def judge(system: ProofSystem, dialogue: Dialogue) -> Outcome:
         canonical=system.canonical(x),
         verifiability=dialogue.accepted,
         correctness=None if truth is None else claim is not None and claim.answer == truth,
-        agreement=claim == next(system.prove(x)) if has_prover else None,
+        agreement=_agrees(system, dialogue) if has_prover else None,
         truth=None if truth is None else repr(truth),
         reason=dialogue.reason,
         strata=dict(system.strata(x)),
     )
+
+
+def _agrees(system: ProofSystem, dialogue: Dialogue) -> bool:
+    """Whether every message, in every repetition, is the honest prover's."""
+    honest = HonestProver(system)
+    return all(each.messages[::2] == honest.replies(each) for each in dialogue.repetitions)
 
 
 def summarise(outcomes: Sequence[Outcome]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ class Evaluator:
     def on_draws(
         self, samples: int, split: str = "validation", distribution: str | None = None, bound: int | None = None
     ) -> dict[str, Any]:
-        distribution = distribution or next(iter(self.system.samplers), "")
+        distribution = distribution or next(iter(self.system.samplers()), "")
         bound = bound or self._pipeline.metadata.bound
         self._prover.codec.annotation.check_range(bound)
         source = InputSource(self.system, {distribution: 1.0}, bound, split, self._seed)

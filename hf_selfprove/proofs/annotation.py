@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from hf_selfprove.proofs.messages import Message
 
@@ -19,6 +19,9 @@ class Annotation(BaseModel):
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+    system: Any = Field(None, exclude=True, repr=False)
+    """The system, for its parameters. It is no option."""
 
     @classmethod
     def defaults(cls, bound: int, options: dict[str, Any]) -> dict[str, Any]:
@@ -57,6 +60,14 @@ class Annotation(BaseModel):
         Such a transcript can be learned from crops, by a model with a sliding window.
         """
         return None
+
+    def recap(self, earlier: Words, crop: Words) -> Words | None:
+        """For learning from crops without a window: what `crop` needs of the words before it, to be put in front."""
+        return None
+
+    @property
+    def can_be_cropped(self) -> bool:
+        return self.window is not None or self.recap([], []) is not None
 
     def check_range(self, bound: int) -> None:
         """Raise `SelfProveError` if inputs up to `bound` do not all fit."""

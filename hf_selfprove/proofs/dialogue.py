@@ -1,5 +1,6 @@
 """One run of a protocol, and its verdict."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,10 @@ Record = dict[str, Any]
 
 @dataclass(eq=False)
 class Dialogue:
-    """All that a prover may see of one run. The verifier and its coins stay with the driver."""
+    """All that a prover may see of one repetition. The verifier and its coins stay with the driver.
+
+    The first repetition also holds the others, and the verdict on them all.
+    """
 
     input: Any
     expects: type[Message]
@@ -19,7 +23,9 @@ class Dialogue:
     key: str = ""
     """Names this run, so that a prover can seed its sampling without regard to the batch."""
     memory: Any = None
-    """The prover's own state between its turns."""
+    """The prover's own state between its turns. Repetitions start from the same, so replace it and never alter it."""
+    repeats: "Sequence[Dialogue]" = ()
+    """The further repetitions, which begin with the same claim."""
     accepted: bool = False
     reason: str | None = None
 
@@ -27,6 +33,15 @@ class Dialogue:
     def claim(self) -> Claim | None:
         first = self.messages[0] if self.messages else None
         return first if isinstance(first, Claim) else None
+
+    @property
+    def repetitions(self) -> "list[Dialogue]":
+        return [self, *self.repeats]
+
+    @property
+    def deciding(self) -> "Dialogue":
+        """The repetition that was rejected, or else the first."""
+        return next((repeat for repeat in self.repeats if repeat.reason), self)
 
     def record(self, attempts: int, soundness_error: float) -> Record:
         """The verdict as plain data. `answer` is filled only when the verifier accepted."""

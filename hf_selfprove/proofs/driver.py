@@ -1,11 +1,12 @@
 """The one place where a verifier is run. Training, evaluation and inference all come through `run`."""
 
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 from random import Random, SystemRandom
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from hf_selfprove.proofs.dialogue import Dialogue
-from hf_selfprove.proofs.messages import Claim, Message, Reject
+from hf_selfprove.proofs.messages import Challenge, Message, Reject
 from hf_selfprove.proofs.system import ProofSystem
 
 _OS_COINS = SystemRandom()
@@ -24,53 +25,60 @@ def run(
     *,
     seeded_coins: bool = False,
 ) -> list[Dialogue]:
-    """Take each input to a verdict. The open dialogues advance together, one round at a time.
+    """Take each input to a verdict. All open repetitions advance together, one round at a time.
 
     Coins come from the operating system. With `seeded_coins`, for training and evaluation only, they
     follow from each dialogue's key.
     """
     names = map(str, range(len(inputs))) if keys is None else keys
     dialogues = [Dialogue(x, system.claim_type, key=key) for x, key in zip(inputs, names, strict=True)]
-    waiting = {}
-    for dialogue in dialogues:
-        coins = Random(f"coins/{dialogue.key}") if seeded_coins else _OS_COINS
-        waiting[dialogue] = _verifier(system, dialogue, coins)
-        next(waiting[dialogue])
-    while waiting:
-        batch = list(waiting)
-        for dialogue, reply in zip(batch, prover.reply(batch), strict=True):
+    runs = system.runs
+    waiting: list[_Paused] = []
+    # Each claim is fixed before any coin is drawn for it.
+    for first, claim in zip(dialogues, prover.reply(dialogues) if dialogues else (), strict=True):
+        try:
+            claim = _receive(first, claim)
+            if runs > 1:
+                first.repeats = [replace(first, messages=[claim], key=f"{first.key}/{n}") for n in range(1, runs)]
+            for dialogue in first.repetitions:
+                coins = Random(f"coins/{dialogue.key}") if seeded_coins else _OS_COINS
+                if (verifier := system.verify(first.input, claim, coins)) is not None:
+                    waiting += _advance(system, _Paused(verifier, dialogue, first), None)
+        except Reject as rejection:
+            first.reason = str(rejection)
+    while batch := [paused for paused in waiting if paused.first.reason is None]:
+        waiting = []
+        for paused, reply in zip(batch, prover.reply([paused.dialogue for paused in batch]), strict=True):
             try:
-                waiting[dialogue].send(reply)
-                continue
-            except StopIteration:
-                dialogue.accepted = True
+                if paused.first.reason is None:
+                    waiting += _advance(system, paused, _receive(paused.dialogue, reply))
             except Reject as rejection:
-                dialogue.reason = str(rejection)
-            del waiting[dialogue]
+                paused.first.reason = paused.dialogue.reason = str(rejection)
+    for first in dialogues:
+        first.accepted = first.reason is None
     return dialogues
 
 
-def _verifier(system: ProofSystem, dialogue: Dialogue, coins: Random) -> Generator[None, object, None]:
-    """Pauses whenever it is the prover's turn."""
-    claim = _receive(dialogue, (yield))
-    assert isinstance(claim, Claim)
-    challenges = system.verify(dialogue.input, claim, coins)
-    if challenges is None:
-        return
+class _Paused(NamedTuple):
+    verifier: Generator[Challenge, Any, None]
+    dialogue: Dialogue
+    first: Dialogue
+
+
+def _advance(system: ProofSystem, paused: _Paused, reply: Message | None) -> list[_Paused]:
+    """Run a verifier up to its next challenge. If it accepts instead, nothing is left waiting."""
     # Anything else, such as `return False`, must not pass for acceptance.
-    if not isinstance(challenges, Generator):
+    if not isinstance(paused.verifier, Generator):
         raise TypeError(f"The verifier of {system.name!r} must return nothing to accept, and raise Reject otherwise.")
-    reply = None
-    while True:
-        try:
-            challenge = challenges.send(reply)
-        except StopIteration as end:
-            if end.value is not None:
-                raise TypeError(f"The verifier of {system.name!r} must return nothing to accept.") from None
-            return
-        dialogue.messages.append(challenge.message)
-        dialogue.expects = challenge.reply_type
-        reply = _receive(dialogue, (yield))
+    try:
+        challenge = paused.verifier.send(reply)
+    except StopIteration as end:
+        if end.value is not None:
+            raise TypeError(f"The verifier of {system.name!r} must return nothing to accept.") from None
+        return []
+    paused.dialogue.messages.append(challenge.message)
+    paused.dialogue.expects = challenge.reply_type
+    return [paused]
 
 
 def _receive(dialogue: Dialogue, reply: Any) -> Message:

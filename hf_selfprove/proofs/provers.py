@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.dialogue import Dialogue
+from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.system import ProofSystem
 
 
@@ -15,9 +16,12 @@ class HonestProver:
     system: ProofSystem
 
     def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
-        for dialogue in dialogues:
-            dialogue.memory = dialogue.memory or self.system.prove(dialogue.input)
-        return [d.memory.send(d.messages[-1] if d.messages else None) for d in dialogues]
+        return [self.replies(dialogue)[-1] for dialogue in dialogues]
+
+    def replies(self, dialogue: Dialogue) -> list[Message]:
+        """The claim, and the reply to each challenge so far. Played anew, since a paused prover cannot be copied."""
+        prover = self.system.prove(dialogue.input)
+        return [next(prover), *map(prover.send, dialogue.messages[1::2])]
 
 
 @dataclass
@@ -31,7 +35,7 @@ class RecordedProver:
 
 
 def require_replayable(system: ProofSystem) -> None:
-    if system.soundness_error > 0 or system.rounds > 1:
+    if system.is_interactive:
         raise SelfProveError(
             f"A recorded run of {system.name!r} proves nothing, because a forger could have picked the "
             "verifier's challenges. Run the prover live, with `selfprove prove`."

@@ -1,10 +1,13 @@
-"""A key-value cache whose sliding windows are written in place. The stock one copies them at every token."""
+"""A key-value cache that is written in place. The stock one copies itself at every token."""
 
 from typing import Any
 
 import torch
+from torch.nn.functional import pad
 from transformers import DynamicCache, PreTrainedConfig
-from transformers.cache_utils import DynamicSlidingWindowLayer
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
+
+_ROOM = 128  # tokens
 
 
 def new_cache(config: PreTrainedConfig, padded: bool) -> DynamicCache:
@@ -13,7 +16,30 @@ def new_cache(config: PreTrainedConfig, padded: bool) -> DynamicCache:
     for index, layer in enumerate(cache.layers):
         if type(layer) is DynamicSlidingWindowLayer and not padded:
             cache.layers[index] = _Ring(layer.sliding_window)
+        elif type(layer) is DynamicLayer:
+            cache.layers[index] = _Roomy()
     return cache
+
+
+class _Roomy(DynamicLayer):
+    """Its keys and values are views of larger tensors, which are copied only when they are full."""
+
+    _stores: tuple[torch.Tensor, ...] = ()
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        start = self.get_seq_length()
+        end = start + keys.shape[2]
+        if self._stores and end <= self._stores[0].shape[2]:
+            self._stores[0][:, :, start:end], self._stores[1][:, :, start:end] = keys, values
+        else:
+            self._stores = tuple(pad(part, (0, 0, 0, _ROOM)) for part in super().update(keys, values))
+        self.keys, self.values = (store[:, :, :end] for store in self._stores)
+        return self.keys, self.values
+
+    def reorder_cache(self, rows: torch.Tensor) -> None:
+        end = self.get_seq_length()
+        self._stores = tuple(store[rows.to(store.device)] for store in self._stores)
+        self.keys, self.values = (store[:, :, :end] for store in self._stores)
 
 
 class _Ring(DynamicSlidingWindowLayer):

@@ -10,6 +10,7 @@ from transformers import PreTrainedModel
 from hf_selfprove.proving.cache import new_cache
 
 _SHRINK = 0.9  # copying the cache costs about a step, so wait until a tenth of the rows have finished
+_PIECE = 64  # a long context is read in pieces, or its attention would take memory by the square
 
 
 @contextmanager
@@ -50,9 +51,10 @@ def decode(
         draws = torch.tensor(np.stack([np.random.default_rng(seed).random(max_tokens) for seed in seeds]))
         draws = draws.float().to(device)
     cache = new_cache(model.config, padded)
-    for step in range(max_tokens):
-        places = torch.arange(longest + step, device=device) - pads[:, None] if padded else None
-        logits = model(
+
+    def feed(tokens: torch.Tensor, total: int) -> torch.Tensor:
+        places = torch.arange(total, device=device) - pads[:, None] if padded else None
+        return model(
             input_ids=tokens,
             attention_mask=None if places is None else places >= 0,
             position_ids=None if places is None else places[:, -tokens.shape[1] :].clamp(min=0),
@@ -60,6 +62,12 @@ def decode(
             use_cache=True,
             logits_to_keep=1,
         ).logits[:, -1]
+
+    *pieces, tokens = tokens.split(_PIECE, dim=1)
+    for number, piece in enumerate(pieces, start=1):
+        feed(piece, number * _PIECE)
+    for step in range(max_tokens):
+        logits = feed(tokens, longest + step)
         chosen = _sample(logits, temperature, draws[rows, step]) if temperature else logits.argmax(dim=-1)
         output[rows, step] = chosen
         running &= chosen != end

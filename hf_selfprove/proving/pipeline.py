@@ -3,11 +3,12 @@
 import os
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import torch
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt
 from transformers import Pipeline, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.pipelines import PIPELINE_REGISTRY
 
@@ -17,7 +18,7 @@ from hf_selfprove.hub import locate_model
 from hf_selfprove.models.hardware import default_device, has_fast_bf16, weight_dtype
 from hf_selfprove.models.loading import VettedAutoModel, load_model, load_tokenizer
 from hf_selfprove.proofs.dialogue import Record
-from hf_selfprove.proofs.system import MAX_SOUNDNESS_ERROR, ProofSystem
+from hf_selfprove.proofs.system import MAX_REPETITIONS, MAX_SOUNDNESS_ERROR, ProofSystem, RepeatedSystem
 from hf_selfprove.proving.attempts import prove_rows
 from hf_selfprove.proving.prover import ModelProver
 from hf_selfprove.settings import validated
@@ -34,13 +35,15 @@ class _Options(BaseModel):
     seed: int | None = None
     batch_size: PositiveInt | None = None
     max_soundness_error: NonNegativeFloat = MAX_SOUNDNESS_ERROR
+    repetitions: int | None = Field(None, ge=1, le=MAX_REPETITIONS)
+    show: bool = False
 
 
 class SelfProvingPipeline(Pipeline):
     """Asks a model for an answer and its proof, and returns the answer only if the verifier accepts.
 
-    The options are `attempts`, `temperature`, `seed`, `batch_size` and `max_soundness_error`, given here or with
-    a call. `system` pins the proof system that the model must name.
+    The options are `attempts`, `temperature`, `seed`, `batch_size`, `max_soundness_error`, `repetitions` and `show`,
+    given here or with a call. `system` pins the proof system that the model must name.
     """
 
     _load_tokenizer = True
@@ -64,16 +67,18 @@ class SelfProvingPipeline(Pipeline):
         records = self._stream(inputs, *self._options(options))
         return list(records) if hasattr(inputs, "__len__") else records
 
-    def _options(self, given: dict[str, Any]) -> tuple[_Options, float]:
+    def _options(self, given: dict[str, Any]) -> tuple[_Options, ProofSystem, float]:
         return _checked({"batch_size": self._batch_size} | self._forward_params | given, self.codec.system)
 
-    def _stream(self, inputs: Iterable[object], options: _Options, soundness_error: float) -> Iterator[Record]:
+    def _stream(
+        self, inputs: Iterable[object], options: _Options, system: ProofSystem, error: float
+    ) -> Iterator[Record]:
         seed = secrets.randbits(64) if options.seed is None else options.seed
-        prover = ModelProver(self.model, self.codec, options.temperature, options.batch_size)
+        prover = ModelProver(self.model, replace(self.codec, system=system), options.temperature, options.batch_size)
         numbered = enumerate(inputs)
         while chunk := list(islice(numbered, max(_CHUNK, options.batch_size or 0))):
             keys = [f"{seed}/{index}" for index, _ in chunk]
-            yield from prove_rows(prover, [row for _, row in chunk], keys, options.attempts, soundness_error)
+            yield from prove_rows(prover, [row for _, row in chunk], keys, options.attempts, error, options.show)
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         options.pop("local_files_only", None)  # `pipeline` passes its own argument on
@@ -119,10 +124,14 @@ def load(
     return SelfProvingPipeline(weights, tokenizer, task=TASK, device=device, **options)
 
 
-def _checked(given: dict[str, Any], system: ProofSystem) -> tuple[_Options, float]:
-    """The options, and the soundness error that they allow."""
+def _checked(given: dict[str, Any], system: ProofSystem) -> tuple[_Options, ProofSystem, float]:
+    """The options, the system as they have it run, and the soundness error that they allow."""
     options = validated(_Options, given)
-    return options, system.total_soundness_error(options.attempts, options.max_soundness_error)
+    if options.repetitions:
+        if not isinstance(system, RepeatedSystem):
+            raise SelfProveError(f"The verifier of {system.name!r} is run only once. Leave out repetitions.")
+        system = system.model_copy(update={"repetitions": options.repetitions})
+    return options, system, system.total_soundness_error(options.attempts, options.max_soundness_error)
 
 
 def _pinned(tokenizer: PreTrainedTokenizerBase, system: str | None) -> Metadata:

@@ -3,7 +3,8 @@
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from transformers import PreTrainedModel
 
@@ -13,18 +14,26 @@ from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Reject
 from hf_selfprove.proving.decoding import decode, quick_attention
 
+_BATCH_TOKENS = 1 << 16  # of context; the cache, and the attention over it, grow with this
 
-@dataclass
-class Context:
-    """The tokens of one dialogue so far."""
+
+class Context(NamedTuple):
+    """The tokens of one repetition so far."""
 
     prompt: list[int]
-    completion: list[int] = field(default_factory=list)
-    by_prover: list[int] = field(default_factory=list)
+    turns: tuple[list[int], ...] = ()
+    """They alternate, beginning with the prover's."""
 
-    def extend(self, ids: list[int], by_prover: bool) -> None:
-        self.completion += ids
-        self.by_prover += [int(by_prover)] * len(ids)
+    def after(self, turn: list[int]) -> "Context":
+        return Context(self.prompt, (*self.turns, turn))
+
+    @property
+    def completion(self) -> list[int]:
+        return [token for turn in self.turns for token in turn]
+
+    @property
+    def by_prover(self) -> list[int]:
+        return [1 - index % 2 for index, turn in enumerate(self.turns) for _ in turn]
 
 
 @dataclass
@@ -46,27 +55,29 @@ class ModelProver:
         for dialogue in dialogues:
             try:
                 if dialogue.messages:
-                    dialogue.memory.extend(self.codec.challenge(dialogue.messages[-1]), by_prover=False)
+                    dialogue.memory = dialogue.memory.after(self.codec.challenge(dialogue.messages[-1]))
                 else:
                     dialogue.memory = Context(self.codec.prompt(dialogue.input))
             except Reject as rejection:
                 replies[dialogue] = rejection
-        ready = [dialogue for dialogue in dialogues if dialogue not in replies]
+        contexts = {d: d.memory.prompt + d.memory.completion for d in dialogues if d not in replies}
+        ready = sorted(contexts, key=lambda dialogue: len(contexts[dialogue]))  # like lengths need less padding
         # A small model's step is mostly overhead, which a large batch shares; a large model's cache fills memory.
-        size = self.batch_size or (512 if self.model.num_parameters() < 20_000_000 else 32)
+        rows = 512 if self.model.num_parameters() < 20_000_000 else 32
+        size = self.batch_size or max(1, min(rows, _BATCH_TOKENS // max(map(len, contexts.values()), default=1)))
         for start in range(0, len(ready), size):
             batch = ready[start : start + size]
             with quick_attention(self.model):
                 turns = decode(
                     self.model,
-                    [dialogue.memory.prompt + dialogue.memory.completion for dialogue in batch],
+                    [contexts[dialogue] for dialogue in batch],
                     [_seed(dialogue) for dialogue in batch],
                     end=self.codec.encoding.end,
-                    max_tokens=self.max_tokens or self.codec.annotation.max_tokens + 1,
+                    max_tokens=self.max_tokens or self.codec.max_tokens,
                     temperature=self.temperature,
                 )
             for dialogue, ids in zip(batch, turns, strict=True):
-                dialogue.memory.extend(ids, by_prover=True)
+                dialogue.memory = dialogue.memory.after(ids)
                 replies[dialogue] = self.codec.read(dialogue, ids)
         return [replies[dialogue] for dialogue in dialogues]
 

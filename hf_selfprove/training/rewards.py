@@ -1,29 +1,41 @@
-"""The verifier's verdict as a reward function for TRL."""
+"""The verifier as TRL takes it: a reward function, and for many rounds a rollout function."""
 
+import json
 from collections.abc import Callable, Sequence
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from hf_selfprove.config.recipe import metadata_for
+from hf_selfprove.data.claims import parse_input
 from hf_selfprove.encoding.codec import Codec
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
+from hf_selfprove.proofs.messages import Reject
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
+    from trl import GRPOTrainer
+
+_VERDICT = "selfprove_verdict"
 
 
 def verifier_reward(system: str, *, tokenizer: "PreTrainedTokenizerBase | None" = None) -> Callable[..., list[float]]:
     """A reward of 1 where the verifier accepts a completion, and otherwise 0.
 
-    It needs the `input` column of `make_dataset(kind="prompts")`. The prover's `tokenizer` supplies the format;
-    without one it is the system's default, which is that of its built-in model.
+    It needs the `input` column of `make_dataset(kind="prompts")`, and for many rounds `verifier_rollout`. The
+    prover's `tokenizer` supplies the format; without one it is the system's default.
     """
-    metadata = metadata_for(system, tokenizer)
-    codec = metadata.codec(metadata.new_tokenizer() if tokenizer is None else tokenizer)
-    require_one_message(codec, "verifier_reward")
+    codec = _codec(system, tokenizer)
 
     def verifier(completion_ids: Sequence[Sequence[int]], **columns: Any) -> list[float]:
+        if codec.system.rounds > 1:
+            if _VERDICT not in columns:
+                raise SelfProveError(
+                    f"A reward sees finished completions only, so it cannot put the challenges of {system!r} to the "
+                    f"model. Give the trainer rollout_func=verifier_rollout({system!r}) as well."
+                )
+            return list(map(float, columns[_VERDICT]))
         if "input" not in columns:
             raise SelfProveError('The reward needs an `input` column. Use make_dataset(..., kind="prompts").')
         return [float(d.accepted) for d in judge_completions(codec, columns["input"], completion_ids)]
@@ -31,12 +43,55 @@ def verifier_reward(system: str, *, tokenizer: "PreTrainedTokenizerBase | None" 
     return verifier
 
 
-def require_one_message(codec: Codec, what: str) -> None:
-    if codec.system.rounds > 1:
-        raise SelfProveError(
-            f"{what} sees finished completions only, so it cannot put the challenges of {codec.system.name!r} to "
-            "the model. Train with `selfprove train` and its own rollouts."
-        )
+def verifier_rollout(
+    system: str, *, tokenizer: "PreTrainedTokenizerBase | None" = None
+) -> "Callable[[list[str], GRPOTrainer], dict[str, Any]] | None":
+    """The `rollout_func` of a `GRPOTrainer`: it holds each dialogue with the verifier, whose tokens get no loss.
+
+    It needs the prompts of `make_dataset(kind="prompts")`, and hands its verdicts to `verifier_reward`. For a
+    system of one message it is None, which leaves the generation to TRL.
+    """
+    from trl.models import unwrap_model_for_generation
+
+    from hf_selfprove.proving.prover import ModelProver
+
+    codec, calls = _codec(system, tokenizer), count()
+
+    def roll_out(prompts: list[str], trainer: "GRPOTrainer") -> dict[str, Any]:
+        try:
+            inputs = [parse_input(codec.system, json.loads(prompt)) for prompt in prompts]
+        except (ValueError, TypeError, Reject):
+            raise SelfProveError(
+                f'A prompt is not an input of {system!r} in JSON. Use make_dataset(..., kind="prompts").'
+            ) from None
+        name = f"{trainer.args.seed}/{trainer.accelerator.process_index}/{trainer.state.global_step}/{next(calls)}"
+        was_training = trainer.model.training
+        with unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator) as model:
+            prover = ModelProver(model.eval(), codec, trainer.temperature)
+            keys = [f"rollout/{name}/{index}" for index in range(len(inputs))]
+            dialogues = driver.run(codec.system, prover, inputs, keys, seeded_coins=True)
+        trainer.model.train(was_training)
+        return rollout_tokens(dialogues) | {_VERDICT: [dialogue.accepted for dialogue in dialogues]}
+
+    return roll_out if codec.system.rounds > 1 else None
+
+
+def _codec(system: str, tokenizer: "PreTrainedTokenizerBase | None") -> Codec:
+    metadata = metadata_for(system, tokenizer)
+    codec = metadata.codec(metadata.new_tokenizer() if tokenizer is None else tokenizer)
+    codec.system.total_soundness_error(attempts=1)  # or a lie would be rewarded
+    return codec
+
+
+def rollout_tokens(dialogues: Sequence[Dialogue]) -> dict[str, Any]:
+    """TRL takes one sequence a rollout: the repetition that decided the verdict."""
+    contexts = [dialogue.deciding.memory for dialogue in dialogues]
+    return {
+        "prompt_ids": [context.prompt for context in contexts],
+        "completion_ids": [context.completion for context in contexts],
+        "env_mask": [context.by_prover for context in contexts],
+        "logprobs": None,
+    }
 
 
 def judge_completions(codec: Codec, inputs: Sequence[object], completions: Sequence[Sequence[int]]) -> list[Dialogue]:

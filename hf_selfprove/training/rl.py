@@ -26,7 +26,7 @@ from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proving.prover import ModelProver
 from hf_selfprove.training.base import ProverTrainer, Setup, is_sharded
-from hf_selfprove.training.rewards import judge_completions, require_one_message
+from hf_selfprove.training.rewards import judge_completions, rollout_tokens
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class RolloutTrainer(ProverTrainer, GRPOTrainer):
             "logging_steps": 10,
             "save_steps": 50,
             "beta": 0.0,
-            "max_completion_length": codec.annotation.max_tokens + 1,
+            "max_completion_length": codec.max_tokens,
             "shuffle_dataset": False,  # the rows are random draws already
             "disable_dropout": True,
             "num_generations_eval": 1,
@@ -77,9 +77,12 @@ class RolloutTrainer(ProverTrainer, GRPOTrainer):
             raise SelfProveError("RL needs a prover that is accepted at times. Name one with model.name_or_path.")
         if args.temperature <= 0:
             raise SelfProveError("RL learns from samples, so trainer.temperature must be above 0.")
-        if args.use_vllm:
-            require_one_message(setup.codec, "Generation by vLLM")
-        else:
+        if args.use_vllm and setup.codec.system.rounds > 1:
+            raise SelfProveError(
+                f"TRL's vLLM generation gives finished completions, so the challenges of {setup.metadata.system!r} "
+                "could not be put to the model. Leave out trainer.use_vllm."
+            )
+        if not args.use_vllm:
             require_settings(args, _UNFILTERED, "Rollouts are drawn from the model's whole distribution")
         data, codec = setup.recipe.data, setup.codec
         generations = -(-args.max_steps * args.gradient_accumulation_steps // args.steps_per_generation)
@@ -117,13 +120,7 @@ class RolloutTrainer(ProverTrainer, GRPOTrainer):
         with self.generating() as model:
             prover = ModelProver(model, codec, self.temperature, max_tokens=self.max_completion_length)
             self._dialogues = driver.run(codec.system, prover, inputs, keys, seeded_coins=True)
-        contexts = [dialogue.memory for dialogue in self._dialogues]
-        return {
-            "prompt_ids": [context.prompt for context in contexts],
-            "completion_ids": [context.completion for context in contexts],
-            "env_mask": [context.by_prover for context in contexts],
-            "logprobs": None,
-        }
+        return rollout_tokens(self._dialogues)
 
     def verifier(self, completion_ids: list[list[int]], **columns: Any) -> list[float]:
         """The reward: the verdict and nothing else."""
@@ -188,12 +185,12 @@ class RolloutTrainer(ProverTrainer, GRPOTrainer):
     def _compute_loss(self, model: torch.nn.Module, inputs: Batch) -> torch.Tensor:
         if not self._skips_rows():
             return super()._compute_loss(model, inputs)
-        advantages = inputs["advantages"]
+        silent = ~inputs["advantages"].reshape(len(inputs["advantages"]), -1).any(dim=1)
         # TRL gathers per-row metrics, so all processes keep equally many rows: at the least, one token of one.
-        count = int(self.accelerator.gather(advantages.count_nonzero()).max())
-        kept = (advantages == 0).int().argsort(stable=True)[:count]
+        count = int(self.accelerator.gather((~silent).sum()).max())
+        kept = silent.int().argsort(stable=True)[:count]
         rows = select(inputs, kept) if count else select(inputs, slice(1), width=1)
-        share = count / len(advantages) if _MEAN_OVER_ROWS[self.loss_type] else 1.0
+        share = count / len(silent) if _MEAN_OVER_ROWS[self.loss_type] else 1.0
         return super()._compute_loss(model, rows) * share
 
     def _get_per_token_logps_and_entropies(

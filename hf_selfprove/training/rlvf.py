@@ -28,4 +28,10 @@ class RLVFTrainer(RolloutTrainer):
         return super().dataset(setup)
 
     def advantages(self, batch: Batch, rewards: torch.Tensor) -> Batch:
-        return {"advantages": rewards}
+        runs = self.setup.codec.system.runs
+        if runs == 1:
+            return {"advantages": rewards}
+        # One repetition is scored. The others are alike in law and share its claim, so its replies count for all.
+        claims = torch.tensor([len(dialogue.memory.turns[0]) for dialogue in self._dialogues], device=rewards.device)
+        replies = torch.arange(batch["completion_mask"].shape[1], device=rewards.device) >= claims[:, None]
+        return {"advantages": rewards[:, None] * torch.where(replies, runs, 1)}

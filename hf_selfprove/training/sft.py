@@ -31,7 +31,7 @@ class TranscriptTrainer(ProverTrainer, SFTTrainer):
     @classmethod
     def dataset(cls, setup: Setup) -> Dataset:
         args, data, metadata = setup.args, setup.recipe.data, setup.metadata
-        if data.crop and not (setup.codec.annotation.window and metadata.encoding == "scratch"):
+        if data.crop and not (setup.codec.annotation.can_be_cropped and metadata.encoding == "scratch"):
             raise SelfProveError(
                 f"Transcripts in the annotation {metadata.annotation!r} and the {metadata.encoding} encoding cannot "
                 "be learned from crops. Set data.crop to null."

@@ -12,7 +12,7 @@ stages:
       data.validation_samples: 2000
       method.global_batch_size: 1024
       trainer.per_device_train_batch_size: 512
-      trainer.max_steps: 1300
+      trainer.max_steps: 800
       trainer.logging_steps: 50
-      trainer.eval_steps: 130
+      trainer.eval_steps: 100
       trainer.save_steps: 100

@@ -11,6 +11,7 @@ from hf_selfprove.data.files.row import MAX_LINE, FileRow, Line
 from hf_selfprove.errors import SelfProveError
 
 _DOCUMENT = re.compile(r"\s*(\[\s*[\[\]{]|\[\s*$|\{\s*$)")
+_LIST = re.compile(r"\s*\[[\s\[]*[-\d\]]")
 _RECORD = re.compile(r"""\s*(\{\s*(["'}]|\w+\s*:|$)|\[\s*["\d-][^\]]*\]\s*$)""")
 
 
@@ -41,9 +42,12 @@ def _text_rows(pieces: Iterator[Line], columns: Sequence[str], name: str) -> Ite
         return json_text.document_rows(chain(opening, pieces), columns)
     lines = _lines(chain(opening, pieces))
     head = list(islice(lines, delimited.LOOKAHEAD))
-    if not _RECORD.match(head[0][1]) and any(_DOCUMENT.match(text) for _, text in head[1:2]):
+    # Below a header, a line that begins with a list of numbers is a row of the table.
+    has_header = set(columns) <= set(re.findall(r"\w+", head[0][1].lower()))
+    second = "" if len(head) < 2 or (has_header and _LIST.match(head[1][1])) else head[1][1]
+    if not _RECORD.match(head[0][1]) and _DOCUMENT.match(second):
         raise SelfProveError(f"{name}, line {head[0][0]}: JSON allows no comment or code fence. Remove the line.")
-    if any(_RECORD.match(text) for _, text in head[:2]):
+    if _RECORD.match(head[0][1]) or _RECORD.match(second):
         return json_text.line_rows(chain(head, lines), columns)
     return delimited.rows(head, lines, columns, name)
 

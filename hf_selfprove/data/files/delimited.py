@@ -26,6 +26,8 @@ def rows(head: list[Line], rest: Iterator[Line], columns: Sequence[str], name: s
             yield too_long(number)
             continue
         written = _split(text, delimiter)
+        if len(written) > len(header):
+            written = _lists_rejoined(written, delimiter)
         cells = list(map(str.strip, written))
         if not any(cells) or (cells[0].lower() == lower[0] and [cell.lower() for cell in cells] == lower):
             continue
@@ -69,6 +71,20 @@ def _split(text: str, delimiter: str) -> list[str]:
         return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
     except csv.Error:  # stray quotes have joined lines that are not one row
         return [text]
+
+
+def _lists_rejoined(cells: list[str], delimiter: str) -> list[str]:
+    """A list that was typed without quotes has been cut at its own commas."""
+    groups: list[list[str]] = []
+    depth = 0
+    for cell in cells:
+        if depth <= 0:
+            groups.append([])
+            depth = 0
+        groups[-1].append(cell)
+        if groups[-1][0].lstrip().startswith(("[", "(")):
+            depth += sum(map(cell.count, "[(")) - sum(map(cell.count, "])"))
+    return cells if depth else [delimiter.join(group) for group in groups]
 
 
 def _cells(text: str, delimiter: str) -> list[str]:

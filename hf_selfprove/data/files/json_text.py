@@ -87,4 +87,5 @@ def _holds_a_table(record: dict[str, Any], columns: Sequence[str]) -> bool:
     """Columns that map row numbers to cells, or a list of rows under some other name."""
     if columns[0] in record:
         return type(record[columns[0]]) is dict and "0" in record[columns[0]]
-    return any(type(value) is list and value and type(value[0]) in (dict, list) for value in record.values())
+    others = (value for name, value in record.items() if name not in columns)
+    return any(type(value) is list and value and type(value[0]) in (dict, list) for value in others)

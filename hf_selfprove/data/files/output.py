@@ -54,7 +54,7 @@ class _Layout:
         repeated = {*self._inputs} if record["input"] else set()
         repeated |= self._claim if record["claimed"] is not None else set()
         own = "soundness_error" in cells  # one of our own records, whose verdict is being replaced
-        repeated |= {"verified", "reason", "attempts", "soundness_error"} if own else set()
+        repeated |= {"verified", "reason", "attempts", "soundness_error", "dialogue"} if own else set()
         kept: dict[str, str] = {}
         for name, cell in cells.items():
             lower = name.strip().lower()

@@ -36,13 +36,15 @@ def rows(file: BinaryIO, name: str) -> Iterator[FileRow]:
 
 
 def _has_floats(kind: pa.DataType) -> bool:
-    return pa.types.is_floating(kind) or (pa.types.is_struct(kind) and any(_has_floats(field.type) for field in kind))
+    return pa.types.is_floating(kind) or any(_has_floats(kind.field(index).type) for index in range(kind.num_fields))
 
 
 def _exact(value: Any, kind: pa.DataType) -> Any:
     """One blank cell turns a column of integers into floats. Those too large to be exact are marked by an exponent."""
     if isinstance(value, dict):
         return {field.name: _exact(value[field.name], field.type) for field in kind}
+    if isinstance(value, list) and not pa.types.is_map(kind):
+        return [_exact(item, kind.value_type) for item in value]
     if not isinstance(value, float):
         return value
     if abs(value) >= 2 ** _MANTISSA_BITS[kind.bit_width]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Generator, Iterator, Mapping
 from random import Random
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from hf_selfprove.proofs.integers import Integer
 from hf_selfprove.proofs.messages import Claim, Message, Reject
@@ -72,11 +72,6 @@ class Gcd(ProofSystem[Pair, GcdClaim]):
     guarantee = "An accepted answer is the greatest common divisor of a and b."
     input_type = Pair
     claim_type = GcdClaim
-    samplers: ClassVar[Mapping[str, Sampler]] = {
-        "log-uniform": log_uniform,
-        "uniform": uniform,
-        "common-factor": common_factor,
-    }
 
     def verify(self, x: Pair, claim: GcdClaim, coins: Random) -> None:
         """Every common divisor divides u*a + v*b. So a common divisor that equals it is the greatest, up to sign."""
@@ -98,6 +93,9 @@ class Gcd(ProofSystem[Pair, GcdClaim]):
         *_, (answer, u, v), _ = euclid(abs(x.a), abs(x.b))
         u, v = signed(x, u, v)
         yield GcdClaim(answer=answer, proof=Bezout(u=u, v=v))
+
+    def samplers(self) -> Mapping[str, Sampler]:
+        return {"log-uniform": log_uniform, "uniform": uniform, "common-factor": common_factor}
 
     def annotations(self) -> "Mapping[str, type[Annotation]]":
         # Imported here so that verifying loads none of them.

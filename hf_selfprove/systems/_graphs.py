@@ -1,0 +1,61 @@
+"""What the graph systems share: colour refinement, the fingerprint that it gives, and formats of fixed width."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from pydantic import Field
+
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs.annotation import Annotation
+from hf_selfprove.proofs.messages import Reject
+
+Links = Sequence[Sequence[tuple[int, int]]]
+"""For each vertex, the label and the other end of each of its edges."""
+
+_ROUNDS = 3
+
+
+def refinements(links: Links, colours: Sequence[int]) -> Iterator[tuple[list[int], list[Any]]]:
+    """Ever finer colourings that do not depend on the vertices' numbers, each with the sorted signatures behind it."""
+    while True:
+        signatures = [
+            (colour, tuple(sorted([(label, colours[other]) for label, other in edges])))
+            for colour, edges in zip(colours, links, strict=True)
+        ]
+        ordered = sorted(signatures)
+        ranks = {signature: rank for rank, signature in enumerate(dict.fromkeys(ordered))}
+        colours, before = [ranks[signature] for signature in signatures], colours
+        yield colours, ordered
+        if len(ranks) == len(set(before)):
+            return
+
+
+def fingerprint(links: Links, colours: Sequence[int]) -> str:
+    """A text that relabelling does not change. It decides splits, so it must stay as it is."""
+    rounds = [signatures for _, signatures in islice(refinements(links, colours), _ROUNDS)]
+    return hashlib.blake2b(repr(rounds).encode(), digest_size=16).hexdigest()
+
+
+class GraphAnnotation(Annotation):
+    width: int = Field(ge=1, le=64)
+    """The most vertices. A smaller graph is filled up with isolated ones."""
+
+    @classmethod
+    def defaults(cls, bound: int, options: dict[str, Any]) -> dict[str, Any]:
+        return {"width": bound}
+
+    def check_range(self, bound: int) -> None:
+        if bound > self.width:
+            raise SelfProveError(
+                f"Graphs of {bound} vertices do not fit this format, which holds {self.width}. Lower the bound, or "
+                "train a new model with a larger format.options.width."
+            )
+
+    def require_room(self, vertices: int) -> None:
+        if vertices > self.width:
+            raise Reject(
+                f"the graph is too large for this model, which reads up to {self.width} vertices; "
+                "train one with a larger data.bound"
+            )

@@ -1,0 +1,105 @@
+"""Three rounds of colour refinement, with sums in place of multisets, and then a match of vertices by colour.
+
+The second graph is coloured first. The first graph, and later a challenge, is coloured in the same way and matched
+against it. docs/annotations.md walks through an example.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import permutations
+from typing import Any
+
+from pydantic import Field
+
+from hf_selfprove.proofs.annotation import Words
+from hf_selfprove.proofs.messages import Message, Reject
+from hf_selfprove.systems._graphs import GraphAnnotation
+from hf_selfprove.systems.graph_isomorphism.search import Neighbours, neighbours
+from hf_selfprove.systems.graph_isomorphism.system import Graphs, Origin
+
+Key = tuple[int, int, int]
+"""A vertex's last two colours, and how many vertices before it have the same."""
+
+
+class Steps(GraphAnnotation):
+    colours: int = Field(31, ge=2, le=256)
+    """The modulus of the sums. More colours clash less often, but are a larger table to learn."""
+
+    def vocabulary(self) -> Words:
+        vertices = range(self.width)
+        return [
+            *("?", "degrees", "colour", "refine", "none", "yes", "no", "first", "second", "a:", "b:", "c:"),
+            *(f"{graph}{v}-{u}" for graph in "abc" for v, u in permutations(vertices, 2)),
+            *(f"{graph}{v}." for graph in "abc" for v in vertices),
+            *(f"{kind}{number}" for kind in "d#=" for number in vertices),
+            *(f"{kind}{colour}" for kind in "st" for colour in range(self.colours)),
+        ]
+
+    @property
+    def max_tokens(self) -> int:
+        return 2 * (7 * self.width * (self.width - 1) + 10 * self.width + 6) + 1
+
+    def prompt(self, x: Graphs) -> Words:
+        self.require_room(x.vertices)
+        return [*self._listed("b", x.second), *self._listed("a", x.first), "?"]
+
+    def challenge(self, message: Any) -> Words:
+        return [*self._listed("c", message.edges), "?"]
+
+    def write(self, x: Graphs, messages: Sequence[Any]) -> list[Words]:
+        coloured = list(self._coloured("b", neighbours(self.width, x.second)))
+        table = {key: w for w, key in enumerate(key for _, key in coloured if key)}
+        last = messages[-1]
+        if isinstance(last, Origin):
+            return [*self._matched("c", messages[-2].edges, table), [last.graph]]
+        # Where colours leave a choice that matters, the working cannot explain the permutation, but still gives it.
+        images = last.proof and [*last.proof.permutation, *range(x.vertices, self.width)]
+        return [*(block for block, _ in coloured), *self._matched("a", x.first, table, images), [last.answer]]
+
+    def read(self, x: Graphs, words: Words, expects: type[Message]) -> dict[str, Any]:
+        if not words or words[-1] not in (("first", "second") if expects is Origin else ("yes", "no")):
+            raise Reject("the output does not end with a well-formed message")
+        if expects is Origin:
+            return {"graph": words[-1]}
+        images = [word[1:] for word in words if word[0] == "=" and word[1:].isdigit()]
+        return {"answer": words[-1], "proof": {"permutation": images[: x.vertices]} if words[-1] == "yes" else None}
+
+    def _listed(self, graph: str, edges: Sequence[Sequence[int]]) -> Words:
+        rows = enumerate(neighbours(self.width, edges))
+        return [f"{graph}:", *(word for v, row in rows for word in (*(f"{graph}{v}-{u}" for u in row), f"{graph}{v}."))]
+
+    def _coloured(self, graph: str, rows: Neighbours) -> Iterator[tuple[Words, Key | None]]:
+        """A block for each vertex in each round. Those of the last round come with the vertex's key."""
+        degrees, colours = list(map(len, rows)), []
+        yield ["degrees", f"{graph}:"], None
+        for v, row in enumerate(rows):
+            yield [*(f"{graph}{v}-{u}" for u in row), f"{graph}{v}.", f"d{degrees[v]}"], None
+        yield ["colour", f"{graph}:"], None
+        for v, row in enumerate(rows):
+            block, total = [], 0
+            for u in row:
+                total = (total + 3 ** degrees[u]) % self.colours
+                block += [f"{graph}{v}-{u}", f"d{degrees[u]}", f"s{total}"]
+            colours.append((total + degrees[v]) % self.colours)
+            yield [*block, f"{graph}{v}.", f"d{degrees[v]}", f"s{colours[v]}"], None
+        yield ["refine", f"{graph}:"], None
+        seen: Counter[tuple[int, int]] = Counter()
+        for v, row in enumerate(rows):
+            block, total = [], 0
+            for u in row:
+                total = (total + colours[u]) % self.colours
+                block += [f"{graph}{v}-{u}", f"s{colours[u]}", f"t{total}"]
+            ties = seen[colours[v], total]
+            seen[colours[v], total] += 1
+            yield [*block, f"{graph}{v}.", f"s{colours[v]}", f"#{ties}"], (colours[v], total, ties)
+
+    def _matched(
+        self, graph: str, edges: Sequence[Sequence[int]], table: dict[Key, int], images: list[int] | None = None
+    ) -> Iterator[Words]:
+        """Each vertex is followed by the second graph's of the same key. The first that has none ends the working."""
+        given = iter(images or ())
+        for block, key in self._coloured(graph, neighbours(self.width, edges)):
+            if key and key not in table:
+                yield [*block, "none"]
+                return
+            yield [*block, f"={next(given, table[key])}"] if key else block

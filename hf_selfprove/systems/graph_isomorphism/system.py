@@ -1,0 +1,147 @@
+"""Graph isomorphism, with the protocol of Goldreich, Micali and Wigderson for "no": messages, verifier and prover."""
+
+from collections.abc import Generator, Mapping, Sequence
+from itertools import combinations
+from random import Random
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import model_validator
+
+from hf_selfprove.proofs.integers import Integer
+from hf_selfprove.proofs.lists import listed
+from hf_selfprove.proofs.messages import Challenge, Claim, Message, Reject
+from hf_selfprove.proofs.system import RepeatedSystem, Sampler
+from hf_selfprove.systems._graphs import fingerprint
+from hf_selfprove.systems.graph_isomorphism.search import isomorphism, neighbours
+
+if TYPE_CHECKING:
+    from hf_selfprove.proofs.annotation import Annotation
+
+MAX_VERTICES = 32
+Edges = Annotated[list[Annotated[list[Integer], listed(2, 2)]], listed(MAX_VERTICES**2)]
+
+
+class Graphs(Message):
+    """Two undirected graphs on the vertices from 0. An edge that is given twice counts once."""
+
+    vertices: Integer
+    first: Edges
+    second: Edges
+
+    @model_validator(mode="after")
+    def _are_graphs(self) -> Self:
+        if not 1 <= self.vertices <= MAX_VERTICES:
+            raise ValueError(f"vertices must be from 1 to {MAX_VERTICES}")
+        for u, v in self.first + self.second:
+            if u == v or not (0 <= u < self.vertices and 0 <= v < self.vertices):
+                raise ValueError(f"an edge must join two different vertices: number them from 0 to {self.vertices - 1}")
+        return self
+
+
+class Permutation(Message):
+    permutation: Annotated[list[Integer], listed(MAX_VERTICES)]
+    """For each vertex of the first graph, its image in the second."""
+
+
+class IsomorphismClaim(Claim):
+    answer: Literal["yes", "no"]
+    proof: Permutation | None = None
+
+
+class Shuffled(Message):
+    vertices: Integer
+    edges: Edges
+
+
+class Origin(Message):
+    graph: Literal["first", "second"]
+
+
+def relabelled(edges: Sequence[Sequence[int]], labels: Sequence[int]) -> list[list[int]]:
+    """Sorted and without repeats, so that nothing but the graph itself shows."""
+    return [list(edge) for edge in sorted({tuple(sorted((labels[u], labels[v]))) for u, v in edges})]
+
+
+def shuffled(edges: Sequence[Sequence[int]], vertices: int, coins: Random) -> list[list[int]]:
+    return relabelled(edges, coins.sample(range(vertices), vertices))
+
+
+def same_degrees(rng: Random, bound: int) -> Graphs:
+    """Half are isomorphic. The rest differ by swaps of edges' ends, which keep every degree."""
+    pairs = list(combinations(range(bound), 2))
+    while True:
+        first = rng.sample(pairs, rng.randint(5 * bound // 4, 7 * bound // 4))
+        second = list(first)
+        for _ in range(4 * bound):
+            i, j = rng.sample(range(len(second)), 2)
+            (a, b), (c, d) = second[i], rng.sample(second[j], 2)
+            swapped = (min(a, c), max(a, c)), (min(b, d), max(b, d))
+            if len({a, b, c, d}) == 4 and not any(edge in second for edge in swapped):
+                second[i], second[j] = swapped
+        # Both answers start from such a pair, so that one graph alone says nothing of the answer.
+        if not isomorphism(neighbours(bound, first), neighbours(bound, second)):
+            other = rng.choice([first, second])
+            return Graphs(vertices=bound, first=shuffled(first, bound, rng), second=shuffled(other, bound, rng))
+
+
+class GraphIsomorphism(RepeatedSystem[Graphs, IsomorphismClaim]):
+    name = "graph-isomorphism"
+    guarantee = "An accepted answer says rightly whether the two graphs are isomorphic."
+    input_type = Graphs
+    claim_type = IsomorphismClaim
+    bound_unit = "vertices"
+
+    def verify(self, x: Graphs, claim: IsomorphismClaim, coins: Random) -> Generator[Challenge, Any, None]:
+        if claim.answer == "yes":
+            if claim.proof is None or sorted(claim.proof.permutation) != list(range(x.vertices)):
+                raise Reject("the proof is not a permutation of the vertices")
+            if relabelled(x.first, claim.proof.permutation) != relabelled(x.second, range(x.vertices)):
+                raise Reject("the permutation does not carry the first graph to the second")
+            return
+        # If the graphs were isomorphic, a shuffle of either would have the same law, and the coin would stay hidden.
+        coin = coins.choice(["first", "second"])
+        edges = shuffled(getattr(x, coin), x.vertices, coins)
+        reply = yield Challenge(Shuffled(vertices=x.vertices, edges=edges), Origin)
+        if reply.graph != coin:
+            raise Reject("the shuffled graph was not recognised")
+
+    @property
+    def rounds(self) -> int:
+        return 2
+
+    @property
+    def repetition_error(self) -> float:
+        return 0.5
+
+    def solve(self, x: Graphs) -> str:
+        return "yes" if _match(x, x.second) else "no"
+
+    def prove(self, x: Graphs) -> Generator[Message, Any, None]:
+        if permutation := _match(x, x.second):
+            yield IsomorphismClaim(answer="yes", proof=Permutation(permutation=permutation))
+        else:
+            challenge = yield IsomorphismClaim(answer="no")
+            yield Origin(graph="first" if _match(x, challenge.edges) else "second")
+
+    def samplers(self) -> Mapping[str, Sampler]:
+        return {"same-degrees": same_degrees}
+
+    @property
+    def bounds(self) -> tuple[int, int, int]:
+        return 8, 8, MAX_VERTICES
+
+    def annotations(self) -> "Mapping[str, type[Annotation]]":
+        from hf_selfprove.systems.graph_isomorphism.steps import Steps
+
+        return {"steps": Steps}
+
+    def canonical(self, x: Graphs) -> str:
+        graphs = ([[(0, u) for u in row] for row in neighbours(x.vertices, edges)] for edges in (x.first, x.second))
+        return ",".join(sorted(fingerprint(links, [0] * x.vertices) for links in graphs))
+
+    def strata(self, x: Graphs) -> dict[str, str]:
+        return {"answer": self.solve(x), "edges": str(len(relabelled(x.first, range(x.vertices))))}
+
+
+def _match(x: Graphs, edges: Sequence[Sequence[int]]) -> list[int] | None:
+    return isomorphism(neighbours(x.vertices, x.first), neighbours(x.vertices, edges))

@@ -1,0 +1,163 @@
+"""Shortest paths in a directed graph with weights of 0 or more: the messages, the verifier, and the honest prover."""
+
+from collections.abc import Generator, Mapping, Sequence
+from heapq import heappop, heappush
+from itertools import pairwise, permutations
+from random import Random
+from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, Self
+
+from pydantic import PlainValidator, model_validator
+
+from hf_selfprove.proofs.integers import Integer, parse_integer
+from hf_selfprove.proofs.lists import listed
+from hf_selfprove.proofs.messages import Claim, Message, Reject
+from hf_selfprove.proofs.system import ProofSystem, Sampler
+from hf_selfprove.systems._graphs import fingerprint
+
+if TYPE_CHECKING:
+    from hf_selfprove.proofs.annotation import Annotation
+
+MAX_VERTICES, MAX_EDGES = 1000, 5000
+HEAVIEST_DRAWN = 9
+UNREACHABLE: Final = "unreachable"
+Vertices = Annotated[list[Integer], listed(MAX_VERTICES, optional=True)]
+
+
+class Route(Message):
+    """Each edge is [from, to, weight], on the vertices from 0."""
+
+    vertices: Integer
+    edges: Annotated[list[Annotated[list[Integer], listed(3, 3)]], listed(MAX_EDGES)]
+    source: Integer
+    target: Integer
+
+    @model_validator(mode="after")
+    def _is_a_graph(self) -> Self:
+        if not 1 <= self.vertices <= MAX_VERTICES:
+            raise ValueError(f"vertices must be from 1 to {MAX_VERTICES}")
+        ends = [self.source, self.target, *(end for u, v, _ in self.edges for end in (u, v))]
+        if min(ends) < 0 or max(ends) >= self.vertices:
+            raise ValueError(f"a vertex is out of range: number them from 0 to {self.vertices - 1}")
+        if any(weight < 0 for _, _, weight in self.edges):
+            raise ValueError("a weight is negative")
+        return self
+
+
+class Certificate(Message):
+    """A path and potentials for a distance; or for an unreachable target, a set that no edge leaves."""
+
+    path: Vertices = []  # noqa: RUF012 (pydantic copies a default)
+    potentials: Vertices = []  # noqa: RUF012
+    closed_set: Vertices = []  # noqa: RUF012
+
+
+def _distance(value: object) -> int | str:
+    return UNREACHABLE if isinstance(value, str) and value.strip().lower() == UNREACHABLE else parse_integer(value)
+
+
+class DistanceClaim(Claim):
+    answer: Annotated[int | Literal["unreachable"], PlainValidator(_distance)]
+    proof: Certificate | None = None
+
+
+def shortest_paths(vertices: int, edges: Sequence[Sequence[int]], source: int) -> dict[int, tuple[int, list[int]]]:
+    """Dijkstra's algorithm: the distance and a path to each vertex that can be reached. The lower vertex wins a tie."""
+    leaving: list[list[tuple[int, int]]] = [[] for _ in range(vertices)]
+    for u, v, weight in edges:
+        leaving[u].append((v, weight))
+    best, queue = {source: (0, [source])}, [(0, source)]
+    while queue:
+        distance, u = heappop(queue)
+        for v, weight in leaving[u] if distance == best[u][0] else ():
+            if v not in best or distance + weight < best[v][0]:
+                best[v] = distance + weight, [*best[u][1], v]
+                heappush(queue, (distance + weight, v))
+    return best
+
+
+def by_hops(rng: Random, bound: int) -> Route:
+    """Equal shares of unreachable targets, and of shortest paths of one, two, three, and four or more edges."""
+    hops, pairs = rng.randrange(5), list(permutations(range(bound), 2))
+    while True:
+        chosen = sorted(rng.sample(pairs, rng.randint(3 * bound // 2, 5 * bound // 2)))
+        edges, source = [[u, v, rng.randint(0, HEAVIEST_DRAWN)] for u, v in chosen], rng.randrange(bound)
+        paths = shortest_paths(bound, edges, source)
+        targets = [
+            v for v in range(bound) if v != source and hops == (min(4, len(paths[v][1]) - 1) if v in paths else 0)
+        ]
+        if targets and len(paths) > 1:
+            return Route(vertices=bound, edges=edges, source=source, target=rng.choice(targets))
+
+
+class ShortestPath(ProofSystem[Route, DistanceClaim]):
+    name = "shortest-path"
+    guarantee = (
+        'An accepted answer is the least weight of a path from source to target, or "unreachable" if none exists.'
+    )
+    input_type = Route
+    claim_type = DistanceClaim
+    bound_unit = "vertices"
+
+    def verify(self, x: Route, claim: DistanceClaim, coins: Random) -> None:
+        """No edge climbs by more than its weight, so no path is lighter than the climb from source to target."""
+        if claim.proof is None:
+            raise Reject("no proof was given")
+        if claim.answer == UNREACHABLE:
+            return _verify_closed(x, set(claim.proof.closed_set))
+        path, potentials = claim.proof.path, claim.proof.potentials
+        lightest = {(u, v): weight for u, v, weight in sorted(x.edges, reverse=True)}
+        if path[:1] != [x.source] or path[-1] != x.target or not all(step in lightest for step in pairwise(path)):
+            raise Reject("the path does not lead from the source to the target along edges")
+        if sum(lightest[step] for step in pairwise(path)) != claim.answer:
+            raise Reject("the path's weight is not the answer")
+        if len(potentials) != x.vertices:
+            raise Reject("there is not one potential for each vertex")
+        if any(potentials[v] - potentials[u] > weight for u, v, weight in x.edges):
+            raise Reject("the potentials climb by more than an edge's weight")
+        if potentials[x.target] - potentials[x.source] != claim.answer:
+            raise Reject("the potentials leave room for a shorter path")
+
+    def solve(self, x: Route) -> int | str:
+        return shortest_paths(x.vertices, x.edges, x.source).get(x.target, (UNREACHABLE,))[0]
+
+    def prove(self, x: Route) -> Generator[Message, Any, None]:
+        paths = shortest_paths(x.vertices, x.edges, x.source)
+        if x.target not in paths:
+            yield DistanceClaim(answer=UNREACHABLE, proof=Certificate(closed_set=sorted(paths)))
+            return
+        answer, path = paths[x.target]
+        # Capped at the answer, so that a prover can stop once it has reached the target.
+        potentials = [min(answer, paths[v][0]) if v in paths else answer for v in range(x.vertices)]
+        yield DistanceClaim(answer=answer, proof=Certificate(path=path, potentials=potentials))
+
+    def samplers(self) -> Mapping[str, Sampler]:
+        return {"by-hops": by_hops}
+
+    @property
+    def bounds(self) -> tuple[int, int, int]:
+        return 5, 8, 64
+
+    def annotations(self) -> "Mapping[str, type[Annotation]]":
+        from hf_selfprove.systems.shortest_path.steps import Steps
+
+        return {"steps": Steps}
+
+    def canonical(self, x: Route) -> str:
+        links: list[list[tuple[int, int]]] = [[] for _ in range(x.vertices)]
+        for u, v, weight in x.edges:
+            links[u].append((weight, v))
+            links[v].append((-weight - 1, u))
+        return fingerprint(links, [(v == x.source) + 2 * (v == x.target) for v in range(x.vertices)])
+
+    def strata(self, x: Route) -> dict[str, str]:
+        paths = shortest_paths(x.vertices, x.edges, x.source)
+        return {"hops": str(len(paths[x.target][1]) - 1) if x.target in paths else UNREACHABLE}
+
+
+def _verify_closed(x: Route, inside: set[int]) -> None:
+    if not inside <= set(range(x.vertices)):
+        raise Reject("the set holds a vertex that is out of range")
+    if x.source not in inside or x.target in inside:
+        raise Reject("the set does not part the source from the target")
+    if any(u in inside and v not in inside for u, v, _ in x.edges):
+        raise Reject("an edge leaves the set")

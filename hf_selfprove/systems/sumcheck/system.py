@@ -1,0 +1,141 @@
+"""The sum-check protocol of Lund, Fortnow, Karloff and Nisan: its messages, its verifier, and its honest prover.
+
+The polynomial is a product of `degree` multilinear ones. Each is given by its table of values on the cube, in which
+the lowest bit of the index is the first variable.
+"""
+
+from collections.abc import Generator, Mapping
+from fractions import Fraction
+from math import isqrt, prod
+from random import Random
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from hf_selfprove.proofs.integers import Integer
+from hf_selfprove.proofs.lists import listed
+from hf_selfprove.proofs.messages import Challenge, Claim, Message, Reject
+from hf_selfprove.proofs.system import RepeatedSystem, Sampler
+
+if TYPE_CHECKING:
+    from hf_selfprove.proofs.annotation import Annotation
+
+MAX_DEGREE, MAX_VARIABLES, MAX_MODULUS = 8, 12, 2**32
+Table = Annotated[list[Integer], listed(2**MAX_VARIABLES)]
+
+
+class Product(Message):
+    tables: Annotated[list[Table], listed(MAX_DEGREE)]
+
+
+class Polynomial(Message):
+    """A polynomial in one variable, by its values at 0, 1, 2 and so on."""
+
+    values: Table
+
+
+class SumClaim(Claim):
+    answer: Integer
+    proof: Polynomial
+
+
+class Point(Message):
+    variable: Integer
+    value: Integer
+
+
+class SumCheck(RepeatedSystem[Product, SumClaim]):
+    name = "sumcheck"
+    guarantee = "An accepted answer is the sum, in the field, of the products of the tables' entries at each index."
+    input_type = Product
+    claim_type = SumClaim
+
+    modulus: int = Field(31, ge=2, le=MAX_MODULUS, strict=True)
+    degree: int = Field(2, ge=1, le=MAX_DEGREE, strict=True)
+    variables: int = Field(4, ge=1, le=MAX_VARIABLES, strict=True)
+
+    @model_validator(mode="after")
+    def _is_a_field(self) -> Self:
+        if any(self.modulus % factor == 0 for factor in range(2, isqrt(self.modulus) + 1)):
+            raise ValueError(f"the modulus must be prime, and {self.modulus} is not")
+        if self.modulus <= self.degree:
+            raise ValueError("the modulus must be larger than the degree")
+        return self
+
+    def admit(self, x: Product) -> None:
+        if [len(table) for table in x.tables] != [2**self.variables] * self.degree:
+            raise Reject(f"tables must be {self.degree} list(s) of {2**self.variables} numbers")
+        if not all(0 <= value < self.modulus for table in x.tables for value in table):
+            raise Reject(f"tables must hold numbers from 0 to {self.modulus - 1}")
+
+    def verify(self, x: Product, claim: SumClaim, coins: Random) -> Generator[Challenge, Any, None]:
+        """Each round trades a sum over one variable for a value at a random point. The last is checked directly."""
+        self.admit(x)
+        p, expected, values, tables = self.modulus, claim.answer, claim.proof.values, x.tables
+        for variable in range(1, self.variables + 1):
+            if not 1 <= len(values) <= self.degree + 1:
+                raise Reject("a polynomial is not of the stated degree")
+            if not all(0 <= value < p for value in (expected, *values)):
+                raise Reject("a value is not in the field")
+            if (interpolate(values, 0, p) + interpolate(values, 1, p)) % p != expected:
+                raise Reject(f"the polynomial of round {variable} has the wrong sum")
+            point = coins.randrange(p)
+            expected, tables = interpolate(values, point, p), self.fix(tables, point)
+            if variable < self.variables:
+                values = (yield Challenge(Point(variable=variable, value=point), Polynomial)).values
+        if prod(table[0] for table in tables) % p != expected:
+            raise Reject("the last polynomial is wrong at a random point")
+
+    def fix(self, tables: list[list[int]], point: int) -> list[list[int]]:
+        """The tables of the other variables, once the first has been set to `point`."""
+        pairs = (zip(table[::2], table[1::2], strict=True) for table in tables)
+        return [[(low + point * (high - low)) % self.modulus for low, high in each] for each in pairs]
+
+    @property
+    def rounds(self) -> int:
+        return self.variables
+
+    @property
+    def repetition_error(self) -> float:
+        """A lie lasts until a point falls where it meets the truth, and two polynomials meet at `degree` at most."""
+        return float(1 - (1 - Fraction(self.degree, self.modulus)) ** self.variables)
+
+    def solve(self, x: Product) -> int:
+        return self._total(x.tables)
+
+    def prove(self, x: Product) -> Generator[Message, Any, None]:
+        tables = x.tables
+        point = yield SumClaim(answer=self._total(tables), proof=self._polynomial(tables))
+        while True:
+            tables = self.fix(tables, point.value)
+            point = yield self._polynomial(tables)
+
+    def _total(self, tables: list[list[int]]) -> int:
+        return sum(map(prod, zip(*tables, strict=True))) % self.modulus
+
+    def _polynomial(self, tables: list[list[int]]) -> Polynomial:
+        return Polynomial(values=[self._total(self.fix(tables, point)) for point in range(self.degree + 1)])
+
+    def samplers(self) -> Mapping[str, Sampler]:
+        def uniform(rng: Random, bound: int) -> Product:
+            return Product(tables=[rng.choices(range(bound + 1), k=2**self.variables) for _ in range(self.degree)])
+
+        return {"uniform": uniform}
+
+    @property
+    def bounds(self) -> tuple[int, int, int]:
+        return 1, self.modulus - 1, self.modulus - 1
+
+    def annotations(self) -> "Mapping[str, type[Annotation]]":
+        from hf_selfprove.systems.sumcheck.steps import Steps
+
+        return {"steps": Steps}
+
+    def canonical(self, x: Product) -> str:
+        return str(sorted(x.tables))
+
+
+def interpolate(values: list[int], point: int, p: int) -> int:
+    """Lagrange's formula for the polynomial of least degree that has `values` at 0, 1, 2 and so on."""
+    nodes = range(len(values))
+    return sum(values[i] * prod((point - j) * pow(i - j, -1, p) for j in nodes if j != i) for i in nodes) % p

@@ -1,0 +1,16 @@
+# The second stage of sumcheck/best. Whole transcripts teach recall from far back.
+model:
+  name_or_path: ./runs/crops
+method:
+  name: sft
+  muon_learning_rate: 0.008
+trainer:
+  max_steps: 800
+  per_device_train_batch_size: 1
+  gradient_accumulation_steps: 2
+  learning_rate: 0.004
+  adam_beta2: 0.95
+  weight_decay: 0.01
+  warmup_steps: 20
+  logging_steps: 50
+  eval_steps: 800
