@@ -5,7 +5,7 @@ method:
   name: sft
   muon_learning_rate: 0.008
 trainer:
-  max_steps: 800
+  max_steps: 400
   per_device_train_batch_size: 1
   gradient_accumulation_steps: 2
   learning_rate: 0.004
@@ -13,4 +13,4 @@ trainer:
   weight_decay: 0.01
   warmup_steps: 20
   logging_steps: 50
-  eval_steps: 800
+  eval_steps: 400
