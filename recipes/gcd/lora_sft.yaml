@@ -17,11 +17,11 @@ method:
   name: sft
   global_batch_size: 2
 trainer:
-  max_steps: 1600
+  max_steps: 1000
   per_device_train_batch_size: 1  # on a CPU, padding costs more than batching saves
   learning_rate: 1e-3
   adam_beta2: 0.99
   warmup_steps: 20
   logging_steps: 50
-  eval_steps: 1600
+  eval_steps: 1000
   save_steps: 100
