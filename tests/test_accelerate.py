@@ -70,4 +70,5 @@ def test_what_cannot_be_sharded_is_refused(cli, untrained, tmp_path, monkeypatch
     monkeypatch.setattr("hf_selfprove.training.run.is_sharded", lambda: True)
     monkeypatch.setattr("hf_selfprove.training.ppo.is_sharded", lambda: True)
     cli("train", "gcd/quickstart", "--output", tmp_path).refused("Muon needs whole weight matrices")
-    cli("train", "gcd/ppo", "--output", tmp_path, *sets(f"model.name_or_path={untrained}")).refused("not sharded")
+    ppo = sets(f"model.name_or_path={untrained}", "method.muon_learning_rate=null")
+    cli("train", "gcd/ppo", "--output", tmp_path, *ppo).refused("not sharded")

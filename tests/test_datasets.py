@@ -146,13 +146,15 @@ def test_a_users_transcripts_pass_the_verifier_on_the_way_in(tmp_path, caplog, m
 
 
 def test_claims_in_a_csv_train_in_crops_and_unusable_data_is_refused(cli, tmp_path, toy_systems):
-    def train(content, recipe="gcd/quickstart"):
+    def train(content, recipe="gcd/quickstart", run="run"):
         (tmp_path / "claims.csv").write_text(content)
         overrides = sets(*TINY, "data.bound=999", f"data.name_or_path={tmp_path / 'claims.csv'}")
-        return cli("train", recipe, "--output", tmp_path / "run", *overrides)
+        return cli("train", recipe, "--output", tmp_path / run, *overrides)
 
     train("a,b,answer,u,v\n212,159,1,1,1\n").refused("no row to train on", "claims.csv, line 2: u*a + v*b")
     train("n,answer\n7,8\n", toy_recipe(tmp_path, "guess")).refused("line 2: the answer is wrong")
+    for number, content in enumerate(["n,Answer\n7, 7\n", "n,answer\n7,\n", "n\n7\n"]):
+        assert train(content, toy_recipe(tmp_path, "guess"), f"guess-{number}").status == 0
     assert train("a,b,answer,u,v\n212,159,53,1,-1\n").status == 0
     (tmp_path / "empty").mkdir()
     cli("train", "gcd/tl", *sets(f"data.name_or_path={tmp_path / 'empty'}")).refused("no Parquet, JSON or CSV")

@@ -40,7 +40,8 @@ def test_the_page_is_self_contained_and_names_stay_text(cli, run, tmp_path):
     edit_json(odd / "evaluation.json", lambda record: record["results"][0].update(reasons={"<iframe>": 1}))
     assert cli("report", run, odd, "builtin:gcd", "--output", tmp_path / "report.html").status == 0
     page = Page(tmp_path / "report.html")
-    assert not page.tags & {"script", "iframe", "link"} and odd.name in page.text and "<iframe>25.00%" in page.text
+    assert not page.tags & {"script", "iframe", "link"} and odd.name in page.text
+    assert "<iframe>0.00%25.00%0.00%" in page.text
     for part in "Learning curves", "by depth", "by size", "Reasons for rejection", "<a> +", "99.95%", "done":
         assert part in page.text
     assert len(page.sources) == 5 and all(source.startswith("data:image/svg+xml") for source in page.sources)

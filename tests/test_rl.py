@@ -170,7 +170,7 @@ def test_a_start_that_is_never_accepted_gets_a_warning(cli, untrained, tmp_path,
 )
 def test_refusals_come_before_any_weights(cli, untrained, tmp_path, monkeypatch, recipe, override, cause):
     monkeypatch.setattr("hf_selfprove.training.run.load_start", None)
-    monkeypatch.setattr("hf_selfprove.models.loading.snapshot_download", None)
+    monkeypatch.setattr("hf_selfprove.hub.snapshot_download", None)
     monkeypatch.setattr("hf_selfprove.models.hardware.default_device", lambda: torch.device("cpu"))
     start = [f"model.name_or_path={untrained}"] if recipe in ("gcd/grpo", "gcd/rlvf", "gcd/ppo") else []
     cli("train", recipe, "--output", tmp_path / "run", *sets(override, *start)).refused(cause)

@@ -85,8 +85,8 @@ def _held_again(codec: Codec, x: Message, row: FileRow, key: str) -> list[Block]
     assert isinstance(row.data, Mapping)
     codec.annotation.prompt(x)  # refuses an input that is too large, before any work on it
     dialogue = honest_dialogue(codec.system, x, key)
-    claim = dialogue.messages[0].model_dump()
-    if "answer" in row.data and codec.system.claim_type.parse(claim | {"answer": row.data["answer"]}) != dialogue.claim:
+    claim, answer = dialogue.messages[0].model_dump(), row.data.get("answer", _cell(row, "answer"))
+    if answer not in (None, "") and codec.system.claim_type.parse(claim | {"answer": answer}) != dialogue.claim:
         raise Reject("the answer is wrong")
     return codec.transcript(dialogue)
 
@@ -94,7 +94,7 @@ def _held_again(codec: Codec, x: Message, row: FileRow, key: str) -> list[Block]
 def _checked_transcript(codec: Codec, x: Message, row: FileRow) -> list[Block]:
     """The tokens to learn: the row's own `completion`, or else its claim as the annotation writes it."""
     assert isinstance(row.data, Mapping)
-    completion = next((cell for name, cell in row.cells.items() if name.strip().lower() == "completion"), None)
+    completion = _cell(row, "completion")
     claimed = _accepted(codec.system, x, row.data) if "answer" in row.data or not completion else None
     if claimed and not completion:
         blocks = codec.transcript(claimed)
@@ -109,6 +109,11 @@ def _checked_transcript(codec: Codec, x: Message, row: FileRow) -> list[Block]:
         raise Reject("the transcript is longer than the format lets a model write")
     _accepted(codec.system, x, codec.read(Dialogue(x, codec.system.claim_type), turn))
     return blocks
+
+
+def _cell(row: FileRow, column: str) -> object:
+    """A column that the file need not have."""
+    return next((cell for name, cell in row.cells.items() if name.strip().lower() == column), None)
 
 
 def _accepted(system: ProofSystem, x: Message, claim: object) -> Dialogue:
