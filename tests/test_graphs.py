@@ -6,6 +6,7 @@ from random import Random
 
 import networkx as nx
 import pytest
+from cheaters import DenyingCheater
 from helpers import acceptance, draws, verdict
 from hypothesis import given
 from hypothesis import strategies as st
@@ -96,19 +97,6 @@ def test_on_isomorphic_graphs_the_challenge_is_independent_of_the_coin():
         for coin in ("first", "second")
     )
     assert first == second and len(first) == 12
-
-
-class DenyingCheater:
-    """Says no, and then looks for the coin in the order of the edges."""
-
-    def reply(self, dialogues):
-        return [{"graph": self.guess(d.input, d.messages[-1])} if d.messages else {"answer": "no"} for d in dialogues]
-
-    def guess(self, x, challenge):
-        def pattern(edges):
-            return [bool(set(e) & set(f)) for e, f in combinations(edges, 2)]
-
-        return "first" if pattern(challenge.edges) == pattern(x.first) else "second"
 
 
 def test_a_false_no_passes_half_the_time_at_each_repetition():

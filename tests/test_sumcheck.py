@@ -2,6 +2,7 @@ from itertools import product
 from math import prod, sqrt
 
 import pytest
+from cheaters import SumCheater
 from helpers import acceptance, codec_for, draws, verdict
 
 from hf_selfprove import SelfProveError
@@ -9,7 +10,7 @@ from hf_selfprove.data.rows import crop_rows, transcript_rows
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.systems import get_system
-from hf_selfprove.systems.sumcheck.system import Product, SumCheck, interpolate
+from hf_selfprove.systems.sumcheck.system import Product, SumCheck
 
 SHAPES = [(31, 2, 4), (2, 1, 1), (5, 1, 3), (7, 3, 2), (11, 4, 3), (11, 8, 1)]
 SMALL = SumCheck(modulus=7, variables=2, repetitions=1)
@@ -19,30 +20,6 @@ CLAIM = {"answer": 0, "proof": {"values": [5, 2, 3]}}
 
 def sumcheck(modulus, degree, variables, **more):
     return SumCheck(modulus=modulus, degree=degree, variables=variables, **more)
-
-
-class Cheater:
-    """The best there is: each false polynomial meets the true one at as many points as the degree allows."""
-
-    def __init__(self, system):
-        self.system, p = system, system.modulus
-        errors = ([prod(t - root for root in roots) for t in range(system.degree + 1)] for roots in self._roots())
-        error = next(error for error in errors if (error[0] + error[1]) % p)
-        self.error = [value * pow(error[0] + error[1], -1, p) for value in error]  # adds 1 to the sum
-
-    def _roots(self):
-        choices = product(range(self.system.modulus), repeat=self.system.degree)
-        return (roots for roots in choices if len(set(roots)) == len(roots))
-
-    def reply(self, dialogues):
-        return [self._lie(dialogue) for dialogue in dialogues]
-
-    def _lie(self, dialogue):
-        p, truth = self.system.modulus, HonestProver(self.system).replies(dialogue)[-1]
-        gap = prod(interpolate(self.error, point.value, p) for point in dialogue.messages[1::2])
-        values = getattr(truth, "proof", truth).values
-        lie = {"values": [(value + gap * error) % p for value, error in zip(values, self.error, strict=True)]}
-        return lie if dialogue.messages else {"answer": (truth.answer + 1) % p, "proof": lie}
 
 
 def test_a_case_worked_by_hand():
@@ -63,7 +40,7 @@ def test_the_best_cheater_wins_as_often_as_theory_says(shape, repetitions):
     system, (p, d, n) = sumcheck(*shape, repetitions=repetitions), shape
     expected = (1 - (1 - d / p) ** n) ** repetitions
     assert system.soundness_error == pytest.approx(expected)
-    rate = acceptance(system, Cheater(system), draws(system, 10) * 150)
+    rate = acceptance(system, SumCheater(system), draws(system, 10) * 150)
     assert rate == pytest.approx(expected, abs=3.3 * sqrt(expected * (1 - expected) / 1500))
 
 
@@ -75,7 +52,7 @@ def test_over_all_coins_the_best_cheater_meets_the_stated_error_exactly(monkeypa
     wins = 0
     for points in product(range(7), repeat=2):
         monkeypatch.setattr(driver, "_OS_COINS", Fixed(points))
-        wins += driver.run(SMALL, Cheater(SMALL), [X])[0].accepted
+        wins += driver.run(SMALL, SumCheater(SMALL), [X])[0].accepted
     assert wins == 24 and SMALL.soundness_error == pytest.approx(24 / 49)
 
 

@@ -1,4 +1,6 @@
 # The second stage of sumcheck/best. Whole transcripts teach recall from far back.
+data:
+  validation_samples: 32  # an input takes five dialogues of four rounds
 model:
   name_or_path: ./runs/crops
 method:
