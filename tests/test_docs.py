@@ -19,7 +19,7 @@ def run_shortened(cli, line):
     args = shlex.split(line, comments=True)[1:]
     shorter = {"train": sets(*TINY, "data.bound=9999"), "eval": ["--samples", 10], "data": ["--samples", 20]}
     result = cli(*args, *shorter.get(args[0], []))
-    barely_trained = args[0] == "prove" and "--model" in args
+    barely_trained = args[0] == "prove" and "runs/quickstart" in args
     assert result.status == (1 if barely_trained else 0), (line, result.err)
     return result
 
@@ -50,7 +50,7 @@ def test_the_python_snippets(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs").mkdir()
     (tmp_path / "runs/quickstart").symlink_to(locate_model("builtin:gcd"))
-    for page in (README, (ROOT / "model_cards/gcd.md").read_text()):
+    for page in (README, *((ROOT / f"model_cards/{name}.md").read_text() for name in ("gcd", "sumcheck"))):
         scope = {}
         exec("\n".join(blocks("python", page)), scope)
         assert scope["record"]["verified"]

@@ -63,10 +63,11 @@ def test_saved_results_reach_the_model_index(cli, tmp_path):
     cli("eval", "--save").refused("local folder")
 
 
-def test_the_built_in_models_card_is_the_generated_one(cli, tmp_path):
+@pytest.mark.parametrize("name", ["gcd", "sumcheck"])
+def test_a_built_in_models_card_is_the_generated_one(cli, tmp_path, name):
     """To renew it, copy the README.md of this export."""
-    assert cli("export", "builtin:gcd", tmp_path, "--license", "mit").status == 0
-    assert (tmp_path / "README.md").read_text() == (ROOT / "model_cards/gcd.md").read_text()
+    assert cli("export", f"builtin:{name}", tmp_path, "--license", "mit").status == 0
+    assert (tmp_path / "README.md").read_text() == (ROOT / f"model_cards/{name}.md").read_text()
 
 
 def test_an_export_holds_only_what_loading_needs(cli, finished, run, tmp_path):

@@ -5,8 +5,9 @@ import pytest
 from cheaters import SumCheater
 from helpers import acceptance, codec_for, draws, verdict
 
-from hf_selfprove import SelfProveError
+from hf_selfprove import SelfProveError, load
 from hf_selfprove.data.rows import crop_rows, transcript_rows
+from hf_selfprove.data.splits import InputSource
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.systems import get_system
@@ -128,3 +129,11 @@ def test_a_crop_holds_every_value_that_it_reads():
                     reads += 1
                 known[name] = value
     assert reads > 250 and max(len(crop["input_ids"]) for crop in crops) < len(whole["input_ids"]) / 8
+
+
+def test_the_built_in_model_convinces_the_verifier_of_held_out_sums():
+    prover = load("builtin:sumcheck", system="sumcheck")
+    inputs = InputSource(prover.codec.system, {"uniform": 1}, 30, "validation").take(3)
+    for x, record in zip(inputs, prover(inputs), strict=True):
+        assert record["answer"] == sum(map(prod, zip(*x.tables, strict=True))) % 31
+        assert 0 < record["soundness_error"] <= 0.001
