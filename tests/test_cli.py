@@ -63,6 +63,12 @@ def test_light_commands_import_no_heavy_library(args):
     assert not imported & {"torch", "transformers", "datasets", "numpy"}
 
 
+def test_text_that_the_terminal_cannot_show_is_escaped(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    run = subprocess.run([*SELFPROVE, "verify", "gcd", "4", "6", "zwölf", "1", "1"], capture_output=True, text=True)
+    assert "zw\\xf6lf" in run.stdout and "Traceback" not in run.stderr
+
+
 def test_the_built_in_model_needs_no_network(cli, monkeypatch):
     monkeypatch.setattr("socket.socket.connect", lambda *args: pytest.fail("the network was used"))
     assert cli("prove", 212, 159).status == 0

@@ -247,6 +247,7 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # reasons quote the user's text
     speaks = os.environ.get("RANK", "0") == "0"  # under a launcher, one process speaks for all
     logger = logging.getLogger("hf_selfprove")
     logger.handlers = [logging.StreamHandler()]
