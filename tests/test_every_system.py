@@ -25,7 +25,7 @@ from hf_selfprove.training.run import train
 
 RECIPES = {
     "sumcheck": "sumcheck/crops",
-    "graph-isomorphism": "graph-isomorphism/sft",
+    "graph-isomorphism": "graph-isomorphism/crops",
     "shortest-path": "shortest-path/sft",
 }
 SHORT = [setting for setting in TINY if "bound" not in setting] + ["trainer.max_steps=2", "data.validation_samples=2"]

@@ -7,11 +7,12 @@ from random import Random
 import networkx as nx
 import pytest
 from cheaters import DenyingCheater
-from helpers import acceptance, draws, verdict
+from helpers import acceptance, codec_for, draws, verdict
 from hypothesis import given
 from hypothesis import strategies as st
 
 import hf_selfprove
+from hf_selfprove.data.rows import crop_rows
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.messages import Reject
 from hf_selfprove.proofs.provers import HonestProver
@@ -113,6 +114,20 @@ def test_the_prover_is_shown_the_graphs_and_nothing_else():
     assert len(set(map(repr, challenges))) == 10
     for challenge in challenges:
         assert challenge == {"vertices": 8, "edges": sorted(map(sorted, challenge["edges"]))}
+
+
+def test_a_crop_holds_the_keys_and_every_match_is_a_copy():
+    codec, matches = codec_for("steps", 8, "graph-isomorphism"), Counter()
+    for x in draws(ISOMORPHISM, 30):
+        (crop,) = crop_rows(codec, 32, x, str(x))
+        words = codec.encoding.text(crop["input_ids"]).split()
+        lines = [words[start : start + 4] for start in range(0, len(words), 4)]
+        assert [line[0] for line in lines[:8]] == [f"b{v}." for v in range(8)]
+        for vertex, *key, match in lines[8:]:
+            known = [line[3] for line in lines[:8] if line[1:3] == key]
+            assert match in {"a": [*known, "none"], "c": ["found" if known else "none"]}[vertex[0]]
+            matches[vertex[0], match == "none"] += 1
+    assert len(matches) == 4
 
 
 def test_relabelling_keeps_an_input_in_its_split():

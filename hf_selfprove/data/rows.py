@@ -61,6 +61,7 @@ def crop_rows(codec: Codec, size: int, x: Message, key: str) -> list[Row]:
 
 def crops(codec: Codec, blocks: Sequence[Block], size: int) -> list[list[Block]]:
     """Runs of `size` blocks that cover the transcript. A run's first block is context only."""
+    blocks = codec.excerpts(blocks)
     last = max(0, len(blocks) - size)
     runs = {start: blocks[start : start + size] for start in [*range(0, last, size - 1), last]}
     return [[*codec.recap(blocks[:start], run), Block(run[0].ids, False), *run[1:]] for start, run in runs.items()]

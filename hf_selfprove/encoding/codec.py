@@ -85,6 +85,11 @@ class Codec:
     def transcript(self, dialogue: Dialogue) -> list[Block]:
         return self.tokens(self.script(dialogue))
 
+    def excerpts(self, blocks: Sequence[Block]) -> list[Block]:
+        """What crops are cut from. They need the scratch encoding, in which a word is a token."""
+        parts = ((block, self.annotation.excerpt(self.encoding.text(block.ids).split())) for block in blocks)
+        return [Block(ids[part], by_prover) for (ids, by_prover), part in parts if ids[part]]
+
     def recap(self, earlier: Sequence[Block], crop: Sequence[Block]) -> list[Block]:
         """What has to be put before a crop for it to be learned alone."""
         if self.annotation.window:

@@ -65,6 +65,10 @@ class Annotation(BaseModel):
         """For learning from crops without a window: what `crop` needs of the words before it, to be put in front."""
         return None
 
+    def excerpt(self, block: Words) -> slice:
+        """The part of a block that crops hold. Leaving out the rest makes them a drill of one hard step."""
+        return slice(None)
+
     @property
     def can_be_cropped(self) -> bool:
         return self.window is not None or self.recap([], []) is not None

@@ -4,9 +4,8 @@ The second graph is coloured first. The first graph, and later a challenge, is c
 against it. docs/annotations.md walks through an example.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import permutations
+from itertools import permutations, product
 from typing import Any
 
 from pydantic import Field
@@ -17,8 +16,8 @@ from hf_selfprove.systems._graphs import GraphAnnotation
 from hf_selfprove.systems.graph_isomorphism.search import Neighbours, neighbours
 from hf_selfprove.systems.graph_isomorphism.system import Graphs, Origin
 
-Key = tuple[int, int, int]
-"""A vertex's last two colours, and how many vertices before it have the same."""
+Key = tuple[int, int]
+"""A vertex's last two colours."""
 
 
 class Steps(GraphAnnotation):
@@ -28,16 +27,25 @@ class Steps(GraphAnnotation):
     def vocabulary(self) -> Words:
         vertices = range(self.width)
         return [
-            *("?", "degrees", "colour", "refine", "none", "yes", "no", "first", "second", "a:", "b:", "c:"),
+            *("?", "degrees", "colour", "refine", "found", "none", "yes", "no", "first", "second", "a:", "b:", "c:"),
             *(f"{graph}{v}-{u}" for graph in "abc" for v, u in permutations(vertices, 2)),
             *(f"{graph}{v}." for graph in "abc" for v in vertices),
-            *(f"{kind}{number}" for kind in "d#=" for number in vertices),
-            *(f"{kind}{colour}" for kind in "st" for colour in range(self.colours)),
+            *(f"d{degree}" for degree in vertices),
+            *(f"{colour}={v}" for colour, v in product(range(self.colours), vertices)),
+            *(f"{kind}{colour}" for kind in "stk" for colour in range(self.colours)),
         ]
 
     @property
     def max_tokens(self) -> int:
-        return 2 * (7 * self.width * (self.width - 1) + 10 * self.width + 6) + 1
+        return 2 * (7 * self.width * (self.width - 1) + 11 * self.width + 6) + 1
+
+    @property
+    def can_be_cropped(self) -> bool:
+        return True
+
+    def excerpt(self, block: Words) -> slice:
+        """Crops hold only keys and matches, which in a whole transcript are too rare and too far apart to be learned."""
+        return slice(-4, None) if len(block) >= 4 and block[-2].startswith("k") else slice(0)
 
     def prompt(self, x: Graphs) -> Words:
         self.require_room(x.vertices)
@@ -48,20 +56,21 @@ class Steps(GraphAnnotation):
 
     def write(self, x: Graphs, messages: Sequence[Any]) -> list[Words]:
         coloured = list(self._coloured("b", neighbours(self.width, x.second)))
-        table = {key: w for w, key in enumerate(key for _, key in coloured if key)}
+        keys = [key for _, key in coloured if key]
         last = messages[-1]
         if isinstance(last, Origin):
-            return [*self._matched("c", messages[-2].edges, table), [last.graph]]
+            return [*self._sought(neighbours(self.width, messages[-2].edges), keys), [last.graph]]
         # Where colours leave a choice that matters, the working cannot explain the permutation, but still gives it.
         images = last.proof and [*last.proof.permutation, *range(x.vertices, self.width)]
-        return [*(block for block, _ in coloured), *self._matched("a", x.first, table, images), [last.answer]]
+        matched = self._matched(neighbours(self.width, x.first), keys, images)
+        return [*(block for block, _ in coloured), *matched, [last.answer]]
 
     def read(self, x: Graphs, words: Words, expects: type[Message]) -> dict[str, Any]:
         if not words or words[-1] not in (("first", "second") if expects is Origin else ("yes", "no")):
             raise Reject("the output does not end with a well-formed message")
         if expects is Origin:
             return {"graph": words[-1]}
-        images = [word[1:] for word in words if word[0] == "=" and word[1:].isdigit()]
+        images = [word.partition("=")[2] for word in words if "=" in word][self.width :]
         return {"answer": words[-1], "proof": {"permutation": images[: x.vertices]} if words[-1] == "yes" else None}
 
     def _listed(self, graph: str, edges: Sequence[Sequence[int]]) -> Words:
@@ -83,23 +92,31 @@ class Steps(GraphAnnotation):
             colours.append((total + degrees[v]) % self.colours)
             yield [*block, f"{graph}{v}.", f"d{degrees[v]}", f"s{colours[v]}"], None
         yield ["refine", f"{graph}:"], None
-        seen: Counter[tuple[int, int]] = Counter()
         for v, row in enumerate(rows):
             block, total = [], 0
             for u in row:
                 total = (total + colours[u]) % self.colours
                 block += [f"{graph}{v}-{u}", f"s{colours[u]}", f"t{total}"]
-            ties = seen[colours[v], total]
-            seen[colours[v], total] += 1
-            yield [*block, f"{graph}{v}.", f"s{colours[v]}", f"#{ties}"], (colours[v], total, ties)
+            block += [f"{graph}{v}.", f"s{colours[v]}", f"k{total}"]
+            yield [*block, f"{total}={v}"] if graph == "b" else block, (colours[v], total)
 
-    def _matched(
-        self, graph: str, edges: Sequence[Sequence[int]], table: dict[Key, int], images: list[int] | None = None
-    ) -> Iterator[Words]:
-        """Each vertex is followed by the second graph's of the same key. The first that has none ends the working."""
-        given = iter(images or ())
-        for block, key in self._coloured(graph, neighbours(self.width, edges)):
-            if key and key not in table:
+    def _matched(self, rows: Neighbours, keys: list[Key], images: list[int] | None) -> Iterator[Words]:
+        """Each vertex takes the second graph's first free one of its key. One that finds none ends the working."""
+        free, given = list(range(self.width)), iter(images or ())
+        for block, key in self._coloured("a", rows):
+            if key:
+                image = next(given, next((w for w in free if keys[w] == key), None))
+                if image is None:
+                    yield [*block, "none"]
+                    return
+                free.remove(image)
+                block.append(f"{key[1]}={image}")
+            yield block
+
+    def _sought(self, rows: Neighbours, keys: list[Key]) -> Iterator[Words]:
+        """A challenge needs no matching, only a key that the second graph lacks."""
+        for block, key in self._coloured("c", rows):
+            if key and key not in keys:
                 yield [*block, "none"]
                 return
-            yield [*block, f"={next(given, table[key])}"] if key else block
+            yield [*block, "found"] if key else block

@@ -1,7 +1,8 @@
-# Colour refinement on graphs of 8 vertices.
+# The first stage of graph-isomorphism/best. Short rows teach the matching of vertices by their colours.
 system: graph-isomorphism
 data:
   bound: 8
+  crop: 32
 model:
   config:
     hidden_size: 96
@@ -9,7 +10,7 @@ model:
     num_hidden_layers: 3
     num_attention_heads: 4
     initializer_range: 0.04
-    rope_parameters: {rope_type: default, rope_theta: 10000.0}
+    rope_parameters: {rope_type: default, rope_theta: 100000.0}
     use_sliding_window: true
     sliding_window: 8
     layer_types: [sliding_attention, full_attention, full_attention]
@@ -19,10 +20,12 @@ method:
   name: sft
   muon_learning_rate: 0.015
 trainer:
-  max_steps: 6000
-  per_device_train_batch_size: 3
+  max_steps: 1200
+  per_device_train_batch_size: 16
   learning_rate: 0.01
   adam_beta2: 0.95
   weight_decay: 0.01
   warmup_steps: 20
+  lr_scheduler_type: constant_with_warmup
   logging_steps: 100
+  eval_strategy: "no"

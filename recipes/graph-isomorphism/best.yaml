@@ -1,0 +1,4 @@
+# Colour refinement on graphs of 8 vertices.
+stages:
+  - recipe: graph-isomorphism/crops
+  - recipe: graph-isomorphism/whole
