@@ -121,11 +121,13 @@ def test_a_crop_holds_the_keys_and_every_match_is_a_copy():
     for x in draws(ISOMORPHISM, 30):
         (crop,) = crop_rows(codec, 32, x, str(x))
         words = codec.encoding.text(crop["input_ids"]).split()
-        lines = [words[start : start + 4] for start in range(0, len(words), 4)]
+        lines = [words[start : start + 5] for start in range(0, len(words), 5)]
         assert [line[0] for line in lines[:8]] == [f"b{v}." for v in range(8)]
         for vertex, *key, match in lines[8:]:
-            known = [line[3] for line in lines[:8] if line[1:3] == key]
-            assert match in {"a": [*known, "none"], "c": ["found" if known else "none"]}[vertex[0]]
+            known = [line[4] for line in lines[:8] if line[1:3] == key[:2]]
+            ties = int(key[2].removeprefix("#"))
+            assert match in [*(known if vertex[0] == "a" else known[ties : ties + 1]), "none"]
+            assert (match == "none") == (ties == len(known))
             matches[vertex[0], match == "none"] += 1
     assert len(matches) == 4
 

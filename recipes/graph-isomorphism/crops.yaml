@@ -26,6 +26,5 @@ trainer:
   adam_beta2: 0.95
   weight_decay: 0.01
   warmup_steps: 20
-  lr_scheduler_type: constant_with_warmup
   logging_steps: 100
   eval_strategy: "no"

@@ -4,6 +4,7 @@ The second graph is coloured first. The first graph, and later a challenge, is c
 against it. docs/annotations.md walks through an example.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import permutations, product
 from typing import Any
@@ -16,8 +17,8 @@ from hf_selfprove.systems._graphs import GraphAnnotation
 from hf_selfprove.systems.graph_isomorphism.search import Neighbours, neighbours
 from hf_selfprove.systems.graph_isomorphism.system import Graphs, Origin
 
-Key = tuple[int, int]
-"""A vertex's last two colours."""
+Key = tuple[int, int, int]
+"""A vertex's last two colours, and how many vertices before it have the same."""
 
 
 class Steps(GraphAnnotation):
@@ -27,17 +28,17 @@ class Steps(GraphAnnotation):
     def vocabulary(self) -> Words:
         vertices = range(self.width)
         return [
-            *("?", "degrees", "colour", "refine", "found", "none", "yes", "no", "first", "second", "a:", "b:", "c:"),
+            *("?", "degrees", "colour", "refine", "none", "yes", "no", "first", "second", "a:", "b:", "c:"),
             *(f"{graph}{v}-{u}" for graph in "abc" for v, u in permutations(vertices, 2)),
             *(f"{graph}{v}." for graph in "abc" for v in vertices),
-            *(f"d{degree}" for degree in vertices),
+            *(f"{kind}{number}" for kind in "d#" for number in vertices),
             *(f"{colour}={v}" for colour, v in product(range(self.colours), vertices)),
             *(f"{kind}{colour}" for kind in "stk" for colour in range(self.colours)),
         ]
 
     @property
     def max_tokens(self) -> int:
-        return 2 * (7 * self.width * (self.width - 1) + 11 * self.width + 6) + 1
+        return 2 * (7 * self.width * (self.width - 1) + 12 * self.width + 6) + 1
 
     @property
     def can_be_cropped(self) -> bool:
@@ -45,7 +46,7 @@ class Steps(GraphAnnotation):
 
     def excerpt(self, block: Words) -> slice:
         """Crops hold only keys and matches, which in a whole transcript are too rare and too far apart to be learned."""
-        return slice(-4, None) if len(block) >= 4 and block[-2].startswith("k") else slice(0)
+        return slice(-5, None) if len(block) >= 5 and block[-3].startswith("k") else slice(0)
 
     def prompt(self, x: Graphs) -> Words:
         self.require_room(x.vertices)
@@ -56,14 +57,13 @@ class Steps(GraphAnnotation):
 
     def write(self, x: Graphs, messages: Sequence[Any]) -> list[Words]:
         coloured = list(self._coloured("b", neighbours(self.width, x.second)))
-        keys = [key for _, key in coloured if key]
+        table = {key: w for w, key in enumerate(key for _, key in coloured if key)}
         last = messages[-1]
         if isinstance(last, Origin):
-            return [*self._sought(neighbours(self.width, messages[-2].edges), keys), [last.graph]]
+            return [*self._matched("c", messages[-2].edges, table), [last.graph]]
         # Where colours leave a choice that matters, the working cannot explain the permutation, but still gives it.
         images = last.proof and [*last.proof.permutation, *range(x.vertices, self.width)]
-        matched = self._matched(neighbours(self.width, x.first), keys, images)
-        return [*(block for block, _ in coloured), *matched, [last.answer]]
+        return [*(block for block, _ in coloured), *self._matched("a", x.first, table, images), [last.answer]]
 
     def read(self, x: Graphs, words: Words, expects: type[Message]) -> dict[str, Any]:
         if not words or words[-1] not in (("first", "second") if expects is Origin else ("yes", "no")):
@@ -92,31 +92,24 @@ class Steps(GraphAnnotation):
             colours.append((total + degrees[v]) % self.colours)
             yield [*block, f"{graph}{v}.", f"d{degrees[v]}", f"s{colours[v]}"], None
         yield ["refine", f"{graph}:"], None
+        seen: Counter[tuple[int, int]] = Counter()
         for v, row in enumerate(rows):
             block, total = [], 0
             for u in row:
                 total = (total + colours[u]) % self.colours
                 block += [f"{graph}{v}-{u}", f"s{colours[u]}", f"t{total}"]
-            block += [f"{graph}{v}.", f"s{colours[v]}", f"k{total}"]
-            yield [*block, f"{total}={v}"] if graph == "b" else block, (colours[v], total)
+            ties = seen[colours[v], total]
+            seen[colours[v], total] += 1
+            block += [f"{graph}{v}.", f"s{colours[v]}", f"k{total}", f"#{ties}"]
+            yield [*block, f"{total}={v}"] if graph == "b" else block, (colours[v], total, ties)
 
-    def _matched(self, rows: Neighbours, keys: list[Key], images: list[int] | None) -> Iterator[Words]:
-        """Each vertex takes the second graph's first free one of its key. One that finds none ends the working."""
-        free, given = list(range(self.width)), iter(images or ())
-        for block, key in self._coloured("a", rows):
-            if key:
-                image = next(given, next((w for w in free if keys[w] == key), None))
-                if image is None:
-                    yield [*block, "none"]
-                    return
-                free.remove(image)
-                block.append(f"{key[1]}={image}")
-            yield block
-
-    def _sought(self, rows: Neighbours, keys: list[Key]) -> Iterator[Words]:
-        """A challenge needs no matching, only a key that the second graph lacks."""
-        for block, key in self._coloured("c", rows):
-            if key and key not in keys:
+    def _matched(
+        self, graph: str, edges: Sequence[Sequence[int]], table: dict[Key, int], images: list[int] | None = None
+    ) -> Iterator[Words]:
+        """Each vertex is followed by the second graph's of the same key. The first that has none ends the working."""
+        given = iter(images or ())
+        for block, key in self._coloured(graph, neighbours(self.width, edges)):
+            if key and key not in table:
                 yield [*block, "none"]
                 return
-            yield [*block, "found"] if key else block
+            yield [*block, f"{key[1]}={next(given, table[key])}"] if key else block
