@@ -45,7 +45,7 @@ class Steps(GraphAnnotation):
         return True
 
     def excerpt(self, block: Words) -> slice:
-        """Crops hold only keys and matches, which in a whole transcript are too rare and too far apart to be learned."""
+        """Only keys and matches, which in a whole transcript are too rare and too far apart to be learned."""
         return slice(-5, None) if len(block) >= 5 and block[-3].startswith("k") else slice(0)
 
     def prompt(self, x: Graphs) -> Words:
