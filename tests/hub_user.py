@@ -30,7 +30,7 @@ def _stay_on_loopback(event, args):
 def command(args, token, offline):
     from hf_selfprove.cli.app import main
 
-    out, err = io.StringIO(), io.StringIO()
+    out, err = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True), io.StringIO()
     with (
         patch.dict(os.environ, HF_TOKEN=token),
         patch("huggingface_hub.constants.HF_HUB_OFFLINE", offline),
@@ -41,7 +41,7 @@ def command(args, token, offline):
         try:
             main()
         except SystemExit as stop:
-            return stop.code or 0, out.getvalue(), err.getvalue()
+            return stop.code or 0, out.buffer.getvalue().decode(), err.getvalue()
 
 
 def python(source, expression):
