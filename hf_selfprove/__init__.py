@@ -13,10 +13,21 @@ from hf_selfprove.errors import SelfProveError
 if TYPE_CHECKING:
     from hf_selfprove.data.claims import verify
     from hf_selfprove.data.datasets import make_dataset
-    from hf_selfprove.proving.pipeline import SelfProvingPipeline, load
+    from hf_selfprove.proofs.annotation import Annotation
+    from hf_selfprove.proofs.messages import Challenge, Claim, Message, Reject
+    from hf_selfprove.proofs.system import ProofSystem, RepeatedSystem
+    from hf_selfprove.proving.loading import load
+    from hf_selfprove.proving.pipeline import SelfProvingPipeline
     from hf_selfprove.training.rewards import verifier_reward, verifier_rollout
 
 __all__ = [
+    "Annotation",
+    "Challenge",
+    "Claim",
+    "Message",
+    "ProofSystem",
+    "Reject",
+    "RepeatedSystem",
     "SelfProveError",
     "SelfProvingPipeline",
     "load",
@@ -28,8 +39,11 @@ __all__ = [
 
 # Imported on first use, so that verifying never waits for torch.
 _HOMES = {
+    "Annotation": "proofs.annotation",
+    **dict.fromkeys(["Challenge", "Claim", "Message", "Reject"], "proofs.messages"),
+    **dict.fromkeys(["ProofSystem", "RepeatedSystem"], "proofs.system"),
     "SelfProvingPipeline": "proving.pipeline",
-    "load": "proving.pipeline",
+    "load": "proving.loading",
     "make_dataset": "data.datasets",
     "verifier_reward": "training.rewards",
     "verifier_rollout": "training.rewards",

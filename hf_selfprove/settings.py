@@ -1,5 +1,6 @@
 """Validation of settings, with errors that name the key and the fix."""
 
+from types import NoneType
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -29,11 +30,21 @@ def validated(model: type[ModelT], data: Any, section: str = "") -> ModelT:
 def _owner(model: type[BaseModel], path: list[str]) -> type[BaseModel]:
     for name in path:
         if name in model.model_fields:
-            model = nested_model(model, name) or model
+            model = next(filter(_is_model, _kinds(model, name)), model)
     return model
 
 
-def nested_model(model: type[BaseModel], field: str) -> type[BaseModel] | None:
-    """The model that `field` holds, alone or as an option or a list's item."""
+def record_type(model: type[BaseModel], field: str) -> type[BaseModel] | None:
+    """The one model that `field` holds, if it holds nothing else but None."""
+    kind, *parts = _kinds(model, field)
+    kinds = [part for part in parts if part is not NoneType] if NoneType in parts else [kind]
+    return kinds[0] if len(kinds) == 1 and _is_model(kinds[0]) else None
+
+
+def _kinds(model: type[BaseModel], field: str) -> list[Any]:
     kind = model.model_fields[field].annotation
-    return next((k for k in (kind, *get_args(kind)) if isinstance(k, type) and issubclass(k, BaseModel)), None)
+    return [kind, *get_args(kind)]
+
+
+def _is_model(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, BaseModel)

@@ -58,6 +58,15 @@ def toy_systems(monkeypatch):
         monkeypatch.setitem(SYSTEMS, system.name, system)
 
 
+@pytest.fixture
+def own_systems():
+    """Forgets the systems that a test has named by their files."""
+    before = dict(SYSTEMS)
+    yield
+    for name in SYSTEMS.keys() - before.keys():
+        del SYSTEMS[name]
+
+
 @pytest.fixture(scope="session")
 def untrained(tmp_path_factory):
     """A saved prover with random weights."""

@@ -19,6 +19,8 @@ from hf_selfprove.proofs import driver
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
 SELFPROVE = [sys.executable, "-m", "hf_selfprove"]
+_UNLESS_TORCH = "app(standalone_mode=False); assert 'torch' not in sys.modules"
+WITHOUT_TORCH = [sys.executable, "-c", f"import sys; from hf_selfprove.cli.app import app; {_UNLESS_TORCH}"]
 # The command line with the toy systems registered, for tests that need another process.
 WITH_TOYS = str(ROOT / "tests" / "toy.py")
 TINY = [

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 
+import pyarrow.parquet as pq
 import pytest
 import torch
 from accelerate.commands.config.config_args import load_config_from_file
@@ -43,6 +44,15 @@ def test_two_processes_run_the_same_experiment_as_one(cli, learner, toy_systems,
     assert cli("train", *args, "--output", tmp_path / "one").status == 0
     assert history(tmp_path / "two", "grad_norm") == pytest.approx(history(tmp_path / "one", "grad_norm"), rel=1e-3)
     torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-3, rtol=0)
+
+
+def test_two_processes_iterate_as_one_does(cli, learner, toy_systems, tmp_path):
+    recipe = rl_recipe(tmp_path, "expert-iteration", learner, optim="sgd", eval_strategy="no")
+    args = "train", recipe, *sets("method.rounds=2", "data.samples=101")
+    assert launch(WITH_TOYS, *args, "--output", tmp_path / "two").stderr.count("of 101 inputs") == 2
+    assert cli(*args, "--output", tmp_path / "one").status == 0
+    assert pq.read_table(tmp_path / "two/kept-2/data") == pq.read_table(tmp_path / "one/kept-2/data")
+    torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-4, rtol=0)
 
 
 def test_sharded_weights_decode_although_processes_finish_apart(tmp_path):

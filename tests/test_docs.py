@@ -67,7 +67,7 @@ def test_links_between_pages_lead_somewhere():
             )
 
 
-@pytest.mark.parametrize("module", ["", ".data.claims", ".data.datasets", ".proving.pipeline"])
+@pytest.mark.parametrize("module", ["", ".data.claims", ".data.datasets", ".proving.loading"])
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(import_module(f"hf_selfprove{module}"))
     assert attempted and not failed

@@ -52,7 +52,7 @@ def test_a_verifier_that_returns_false_does_not_accept():
         def verify(self, x, claim, coins):
             return False
 
-    with pytest.raises(TypeError, match="raise Reject"):
+    with pytest.raises(hf_selfprove.SelfProveError, match="raise Reject"):
         driver.run(Careless(), HonestProver(Copy()), [Number(n=7)])
 
 

@@ -15,7 +15,9 @@ from hf_selfprove.cli.rows import Job
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.recipe import metadata_for
+from hf_selfprove.data.claims import parse_input
 from hf_selfprove.data.rows import honest_dialogue
+from hf_selfprove.data.splits import split_of
 from hf_selfprove.evaluation.metrics import judge
 from hf_selfprove.models.loading import load_tokenizer
 from hf_selfprove.proofs import driver
@@ -68,10 +70,13 @@ class Writer:
 
 
 def test_every_system_is_listed_with_a_small_soundness_error(cli):
-    assert set(system_names()) == {"gcd", *RECIPES}
+    assert set(system_names()) == {"gcd", "sat", "linear-program", *RECIPES}
     for name in system_names():
         assert get_system(name).name == name and get_system(name).soundness_error <= 0.001
-    assert "parameters:      modulus=31, degree=2, variables=4" in cli("systems").out
+        assert split_of(get_system(name), parse_input(get_system(name), get_system(name).examples[0])) == "train"
+    listing = cli("systems").out
+    assert "parameters:      modulus=31, degree=2, variables=4" in listing
+    assert listing.count("  example:  ") == listing.count("soundness error: ") == len(system_names())
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ CLEAN = [(212, 159), (46, 39), (1200, 84)]
 
 def pairs(path):
     found = []
-    for row in read_rows(str(path), ["a", "b"]):
+    for row in read_rows(str(path), ["a", "b"], Gcd()):
         try:
             x = parse_input(Gcd(), row.data)
             found.append((x.a, x.b))

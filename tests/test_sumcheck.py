@@ -2,7 +2,6 @@ from itertools import product
 from math import prod, sqrt
 
 import pytest
-from cheaters import SumCheater
 from helpers import acceptance, codec_for, draws, verdict
 
 from hf_selfprove import SelfProveError, load
@@ -11,6 +10,7 @@ from hf_selfprove.data.splits import InputSource
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.systems import get_system
+from hf_selfprove.systems.sumcheck.cheaters import SumCheater
 from hf_selfprove.systems.sumcheck.system import Product, SumCheck
 
 SHAPES = [(31, 2, 4), (2, 1, 1), (5, 1, 3), (7, 3, 2), (11, 4, 3), (11, 8, 1)]

@@ -3,17 +3,16 @@
 from typing import ClassVar
 
 from hf_selfprove.proofs.annotation import Annotation
-from hf_selfprove.proofs.integers import Integer
 from hf_selfprove.proofs.messages import Challenge, Claim, Message, Reject
 from hf_selfprove.proofs.system import ProofSystem, RepeatedSystem
 
 
 class Number(Message):
-    n: Integer
+    n: int
 
 
 class Digit(Claim):
-    answer: Integer
+    answer: int
 
 
 class Digits(Annotation):
@@ -23,9 +22,11 @@ class Digits(Annotation):
         return [*"0123456789=?"]
 
     def prompt(self, x):
+        if x.n < 0:
+            raise Reject("the input is negative")
         return [*str(x.n), "="]
 
-    def challenge(self, message):
+    def challenge(self, message, expects):
         return ["?", str(message.n)]
 
     def write(self, x, messages):
@@ -35,13 +36,10 @@ class Digits(Annotation):
         return {"answer": "".join(words)}
 
 
-class Copy(ProofSystem):
+class Copy(ProofSystem[Number, Digit]):
     """The answer is the input's last digit."""
 
-    name = "copy"
     guarantee = "An accepted answer is the last digit of n."
-    input_type = Number
-    claim_type = Digit
 
     def samplers(self):
         return {"uniform": lambda rng, bound: Number(n=rng.randint(0, bound))}
@@ -63,7 +61,6 @@ class Copy(ProofSystem):
 class Guess(Copy):
     """Asks for random digits back. A wrong claim escapes whenever every coin is 0."""
 
-    name = "guess"
     challenges: int = 3
 
     @property
@@ -92,7 +89,6 @@ class Guess(Copy):
 class Echo(RepeatedSystem, Copy):
     """One of Guess's challenges, repeated in contexts of its own."""
 
-    name = "echo"
     challenges: ClassVar[int] = 1
     rounds: ClassVar[int] = 2
     repetition_error: ClassVar[float] = 0.1

@@ -11,6 +11,31 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from hf_selfprove.cli.options import (
+    BaseUrl,
+    Concurrency,
+    File,
+    Json,
+    License,
+    MaxSoundnessError,
+    MaxTokens,
+    Merge,
+    Model,
+    Overrides,
+    Pinned,
+    RecipeName,
+    RecordsFile,
+    Repetitions,
+    Revision,
+    Source,
+    System,
+    SystemFile,
+    Temperature,
+    Timeout,
+    quiet_libraries,
+    reaching,
+    register_file,
+)
 from hf_selfprove.errors import SelfProveError
 
 app = typer.Typer(
@@ -21,18 +46,6 @@ app = typer.Typer(
     rich_markup_mode=None,  # importing Rich would double the time that --help takes
 )
 _NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
-
-Model = Annotated[str, Option(help="A folder, a Hub id, or a built-in model.")]
-Revision = Annotated[str | None, Option(help="A branch, tag or commit on the Hub.")]
-File = Annotated[str | None, Option(help="A CSV, TSV, JSON, JSON lines or Parquet file; - is standard input.")]
-RecordsFile = Annotated[Path | None, Option(help="Write the records to this .csv or .jsonl file, with your columns.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Temperature = Annotated[float, Option(min=0, help="0 is greedy.")]
-RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A YAML file, or a shipped recipe such as gcd/quickstart.")]
-Source = Annotated[str, Argument(help="A model or an adapter, or the folder of a dataset.")]
-Merge = Annotated[bool, Option("--merge", help="Fold an adapter into its base, which gives a full model.")]
-License = Annotated[str | None, Option(help="For the card, such as mit or apache-2.0.")]
-Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of the recipe.")]
 
 
 @app.command(context_settings=_NEGATIVE_NUMBERS)
@@ -45,29 +58,31 @@ def prove(
     attempts: Annotated[int, Option(min=1, help="Sample again for rejected rows, up to this many tries.")] = 1,
     temperature: Temperature = 0.0,
     seed: Annotated[int | None, Option(help="Seeds the model's sampling, never the verifier's coins.")] = None,
-    system: Annotated[str | None, Option(help="Refuse a model of any other proof system.")] = None,
-    max_soundness_error: Annotated[float, Option(min=0, help="Refuse a weaker guarantee than this.")] = 0.001,
-    repetitions: Annotated[
-        int | None, Option(min=1, help="How often a randomized verifier tests each claim.  [default: as trained]")
-    ] = None,
+    system: Pinned = None,
+    max_soundness_error: MaxSoundnessError = 0.001,
+    repetitions: Repetitions = None,
+    max_tokens: MaxTokens = None,
     show: Annotated[bool, Option("--show", help="Print the dialogue; with --json, the model's working too.")] = False,
     revision: Revision = None,
+    base_url: BaseUrl = None,
+    concurrency: Concurrency = None,
+    timeout: Timeout = None,
 ) -> None:
     """Get verified answers from a model."""
     from hf_selfprove.cli.rows import Job
 
     job = Job(values, file, as_json, output, show)
-    _quiet_libraries()
-    from hf_selfprove.proving.pipeline import load
+    options = reaching(base_url, concurrency, timeout) | {"attempts": attempts, "temperature": temperature}
+    options |= {"seed": seed, "repetitions": repetitions, "max_tokens": max_tokens, "show": show}
+    from hf_selfprove.proving.loading import load
 
-    options = {"attempts": attempts, "temperature": temperature, "seed": seed, "repetitions": repetitions, "show": show}
     prover = load(model, revision=revision, system=system, max_soundness_error=max_soundness_error, **options)
-    job.prove(prover.codec.system, prover)
+    job.prove(prover.system, prover)
 
 
 @app.command(context_settings=_NEGATIVE_NUMBERS)
 def verify(
-    system: Annotated[str, Argument(help="A proof system, such as gcd.")],
+    system: System,
     values: Annotated[list[str] | None, Argument(help="Input, answer and proof, such as 212 159 53 1 -1.")] = None,
     file: File = None,
     as_json: Json = False,
@@ -84,29 +99,39 @@ def verify(
 def data(
     recipe: RecipeName,
     output: Annotated[Path, Option(help="A new or empty folder.")],
-    samples: Annotated[int, Option(min=1, help="Training rows; the other splits get a twentieth each.")] = 10_000,
+    samples: Annotated[int, Option(min=1, help="Training inputs; the other splits get a twentieth each.")] = 10_000,
     seed: int = 0,
     workers: Annotated[
         int | None, Option(min=1, help="Processes; the rows are the same.  [default: the cores]")
     ] = None,
     overrides: Overrides = None,
+    prover: Annotated[
+        str | None,
+        Option(help="Keep what the verifier accepts of this model, or of `guess`.  [default: the honest one]"),
+    ] = None,
+    attempts: Annotated[int, Option(min=1, help="With --prover, tries for each input.")] = 1,
+    temperature: Temperature = 0.0,
+    max_tokens: MaxTokens = None,
+    base_url: BaseUrl = None,
+    concurrency: Concurrency = None,
+    timeout: Timeout = None,
 ) -> None:
-    """Write honest transcripts as a Parquet dataset."""
+    """Write transcripts as a Parquet dataset."""
+    if prover in (None, "guess") and (temperature or max_tokens or base_url or (attempts > 1 and not prover)):
+        raise SelfProveError("Those options are for a model's sampling. Name the model with --prover.")
     from hf_selfprove.config.loading import load_recipe
 
     loaded = load_recipe(recipe, overrides or ())
-    _quiet_libraries()
+    options = reaching(base_url, concurrency, timeout) | {"temperature": temperature, "max_tokens": max_tokens}
+    quiet_libraries()
+    from hf_selfprove.cli.rows import require_no_faults
     from hf_selfprove.config.recipe import Chain
-    from hf_selfprove.data.saving import save_transcripts
-    from hf_selfprove.models.start import resolve_start
-    from hf_selfprove.publishing.cards import write_card
-    from hf_selfprove.writing import whole_folder
+    from hf_selfprove.training.sampling import write_dataset
 
-    start = resolve_start(loaded.stages[0] if isinstance(loaded, Chain) else loaded)
-    with whole_folder(output) as draft:
-        save_transcripts(draft, start.metadata, start.tokenizer, samples, seed, workers or os.cpu_count() or 1)
-        write_card(draft)
+    first = loaded.stages[0] if isinstance(loaded, Chain) else loaded
+    faults = write_dataset(first, output, samples, seed, workers or os.cpu_count() or 1, prover, attempts, **options)
     typer.echo(f"Saved the dataset to {output}.", err=True)
+    require_no_faults(faults)
 
 
 @app.command()
@@ -119,7 +144,7 @@ def train(
     from hf_selfprove.config.loading import load_recipe
 
     loaded = load_recipe(recipe, overrides or ())
-    _quiet_libraries()
+    quiet_libraries()
     from hf_selfprove.training import run
 
     run.train(loaded, output or Path("runs", Path(recipe).stem))
@@ -140,22 +165,41 @@ def evaluate(
     revision: Revision = None,
     as_json: Json = False,
     save: Annotated[bool, Option("--save", help="Keep the result in the model's folder, and on its card.")] = False,
+    system: Pinned = None,
+    max_soundness_error: MaxSoundnessError = 0.001,
+    repetitions: Repetitions = None,
+    max_tokens: MaxTokens = None,
+    base_url: BaseUrl = None,
+    concurrency: Concurrency = None,
+    timeout: Timeout = None,
 ) -> None:
     """Measure verifiability on held-out inputs."""
-    if file and (samples or split or distribution or bound):
-        raise SelfProveError("--file gives the inputs, so leave out --samples, --split, --distribution and --bound.")
-    if save and (file or not Path(model).expanduser().is_dir()):
-        raise SelfProveError("--save needs a model in a local folder, and drawn inputs. Leave it out, or --file.")
-    _quiet_libraries()
+    if file and (distribution or bound or (samples and not split)):
+        raise SelfProveError(
+            "--file gives the inputs, so leave out --distribution and --bound, and --samples unless you name a --split."
+        )
+    if save and (
+        (file and not split) or base_url or repetitions or max_tokens or not Path(model).expanduser().is_dir()
+    ):
+        raise SelfProveError(
+            "--save needs a prover in a local folder, run as it was trained, on the inputs of one split. Leave it out."
+        )
+    options = reaching(base_url, concurrency, timeout) | {"revision": revision, "temperature": temperature}
+    options |= {"max_soundness_error": max_soundness_error, "repetitions": repetitions, "max_tokens": max_tokens}
     from hf_selfprove.cli import rows, tables
+    from hf_selfprove.data.inputs import FileInputs
     from hf_selfprove.evaluation.models import Evaluator
 
-    evaluator = Evaluator(model, revision, temperature, seed)
-    if file:
-        result = evaluator.on_inputs(rows.Job(None, file).usable_inputs(evaluator.system)) | {"file": file}
-    else:
+    job = file and rows.Job(None, file)
+    evaluator = Evaluator(model, seed, system=system, **options)
+    if not job:
         result = evaluator.on_draws(samples or 1000, split or "validation", distribution, bound)
-    if evaluator.state.is_main_process:
+    elif split:
+        source = FileInputs.among(evaluator.system, str(file), job.usable_inputs(evaluator.system), split, seed)
+        result = evaluator.on_source(source, samples or len(source.rows))
+    else:
+        result = evaluator.on_inputs(job.usable_inputs(evaluator.system)) | {"file": file}
+    if evaluator.speaks:
         try:
             tables.print_evaluation(result, as_json)
         finally:  # even if the reader of the output has gone
@@ -163,6 +207,7 @@ def evaluate(
                 from hf_selfprove.publishing.cards import add_results
 
                 add_results(Path(model).expanduser(), result)
+    rows.require_no_faults(result["faults"])
 
 
 @app.command()
@@ -186,9 +231,11 @@ def export(
     merge: Merge = False,
     license: License = None,
     revision: Revision = None,
+    system: SystemFile = None,
 ) -> None:
     """Copy a model or a dataset into a clean folder, with its card."""
-    _quiet_libraries()
+    register_file(system)
+    quiet_libraries()
     from hf_selfprove.publishing.cards import Listing
     from hf_selfprove.publishing.export import export
 
@@ -208,9 +255,11 @@ def push(
     license: License = None,
     related: Annotated[list[str] | None, Option(help="Link this on the card: you/model or datasets/you/name.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List the files, and upload nothing.")] = False,
+    system: SystemFile = None,
 ) -> None:
     """Publish a model, an adapter or a dataset on the Hub."""
-    _quiet_libraries()
+    register_file(system)
+    quiet_libraries()
     from huggingface_hub.utils import enable_progress_bars
 
     from hf_selfprove.config.recipe import HubSection
@@ -235,11 +284,28 @@ def systems() -> None:
     print_systems()
 
 
-def _quiet_libraries() -> None:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    import transformers
+@app.command()
+def check(
+    system: System,
+    file: Annotated[str | None, Option(help="Inputs of yours to test on, with right answers if you have them.")] = None,
+    samples: Annotated[int, Option(min=1, max=100_000, help="How many inputs to draw.")] = 100,
+    seed: int = 0,
+    as_json: Json = False,
+) -> None:
+    """Look for faults in a verifier, before anyone trains on it."""
+    from hf_selfprove.checking.run import check
+    from hf_selfprove.cli import rows, tables
+    from hf_selfprove.systems import get_system
 
-    transformers.logging.disable_progress_bar()
+    built = get_system(system)
+    result = check(built, samples, seed, *(rows.Job(None, file).inputs_and_claims(built) if file else ()))
+    tables.print_check(result, as_json)
+    if result["faults"]:
+        raise typer.Exit(1)
+    if not result["tests"]:
+        raise SelfProveError(
+            "Nothing could be tested. Give the system `examples`, or give a --file with right answers."
+        )
 
 
 def main() -> None:
@@ -256,4 +322,11 @@ def main() -> None:
         app(prog_name="selfprove")
     except (SelfProveError, OSError) as error:  # such as a full disk; any process may be the only one to meet it
         print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except Exception as error:
+        from hf_selfprove.systems import fault_of_a_user
+
+        if not (fault := fault_of_a_user(error)):
+            raise
+        print(f"Error: {fault}", file=sys.stderr)
         sys.exit(2)

@@ -4,7 +4,8 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import tee
@@ -17,7 +18,7 @@ from pydantic_core import to_json
 from hf_selfprove.data.claims import claim_columns, parse_input, verify_claims, with_proofs
 from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.output import check_output, record_writer
-from hf_selfprove.data.files.row import FileRow
+from hf_selfprove.data.files.row import FileRow, folded
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.dialogue import Record
 from hf_selfprove.proofs.messages import Message, Reject
@@ -50,27 +51,37 @@ class Job:
             check_output(self.output, self.file)
 
     def prove(self, system: ProofSystem, prover: Judge) -> None:
-        self._report(system, self._rows(list(system.input_type.model_fields)), prover, of_claims=False)
+        self._report(system, self._rows(system, list(system.input_type.model_fields)), prover, of_claims=False)
 
     def verify(self, system: ProofSystem) -> None:
         require_replayable(system)
-        rows = with_proofs(system, self._rows(claim_columns(system)))
+        rows = with_proofs(system, self._rows(system, claim_columns(system)))
         self._report(system, rows, lambda claims: verify_claims(system, claims), of_claims=True)
 
     def usable_inputs(self, system: ProofSystem) -> list[Message]:
+        return [x for x, _ in self._usable(system)]
+
+    def inputs_and_claims(self, system: ProofSystem) -> tuple[list[Message], list[dict[str, Any]]]:
+        """The claims are those of the rows that have an answer."""
+        usable = self._usable(system)
+        rows = (row._replace(data=folded(dict(row.cells)) | row.data | {"input": x}) for x, row in usable)
+        claims = [row.data for row in with_proofs(system, rows) if isinstance(row.data, dict)]
+        return [x for x, _ in usable], [claim for claim in claims if claim.get("answer") not in (None, "")]
+
+    def _usable(self, system: ProofSystem) -> list[tuple[Message, Any]]:
         usable = []
-        for row in self._rows(list(system.input_type.model_fields)):
+        for row in self._rows(system, list(system.input_type.model_fields)):
             try:
-                usable.append(parse_input(system, row.data))
+                usable.append((parse_input(system, row.data), row))
             except Reject as rejection:
                 logger.warning("Skipped %s", row.locate(rejection))
         if not usable:
             raise SelfProveError(f"{self.file} holds no usable input.")
         return usable
 
-    def _rows(self, columns: list[str]) -> Iterable[FileRow]:
+    def _rows(self, system: ProofSystem, columns: list[str]) -> Iterable[FileRow]:
         if self.file:
-            return read_rows(self.file, columns)
+            return read_rows(self.file, columns, system)
         values = self.values or ()
         if len(values) % len(columns):
             raise SelfProveError(f"Got {len(values)} value(s), but a row takes {len(columns)}: {' '.join(columns)}.")
@@ -82,9 +93,11 @@ class Job:
         rows, ahead = tee(rows)
         show = _json if self.as_json else _dialogue if self.shows_dialogues else None if self.output else _line
         total = verified = 0
+        faults: Counter[str] = Counter()
         with record_writer(self.output, system, of_claims) if self.output else nullcontext() as write:
             for row, record in zip(rows, judge(row.data for row in ahead), strict=True):
                 if not record["verified"]:
+                    faults.update([record["reason"]] if "fault" in record else ())
                     record["reason"] = row.locate(record["reason"])
                 if show:
                     sys.stdout.write(show(record) + "\n")
@@ -96,8 +109,18 @@ class Job:
                 raise SelfProveError("The file has no rows. Add them, below the header if it has one.")
         if total > 1 or self.output:
             logger.info("%d of %d rows verified.%s", verified, total, f" Wrote {self.output}." if self.output else "")
+        require_no_faults(faults)
         if verified < total:
             raise typer.Exit(1)
+
+
+def require_no_faults(faults: Mapping[str, int]) -> None:
+    """For after the finished rows have been given out."""
+    if faults:
+        raise SelfProveError(
+            f"The server failed on {sum(faults.values())} row(s), which are not rejections; any others are kept. "
+            f"Most had {max(faults, key=faults.__getitem__)}."
+        )
 
 
 def _json(record: Record) -> str:
@@ -109,8 +132,8 @@ def _line(record: Record) -> str:
     if record["verified"]:
         error, proof = record["soundness_error"], record["proof"]
         notes = [_fields(proof)] * (proof is not None) + [f"soundness error {error:.2g}"] * (error > 0)
-        return f"{asked}answer={record['answer']}  verified" + (f"  ({'; '.join(notes)})" if notes else "")
-    return f"{asked}NOT VERIFIED: {record['reason']}"
+        return f"{asked}answer={_fields(record['answer'])}  verified" + (f"  ({'; '.join(notes)})" if notes else "")
+    return f"{asked}{'FAULT' if 'fault' in record else 'NOT VERIFIED'}: {record['reason']}"
 
 
 def _dialogue(record: Record) -> str:
@@ -129,4 +152,5 @@ def _fields(data: object) -> str:
     if isinstance(data, dict):
         shown = {key: value for key, value in data.items() if value is not None and value != []}
         return " ".join([_fields(v) if isinstance(v, dict) else f"{key}={_fields(v)}" for key, v in shown.items()])
-    return to_json(data).decode() if isinstance(data, list) else str(data)
+    is_word = isinstance(data, str) and data.isprintable() and " " not in data and data
+    return str(data) if is_word else to_json(data).decode()

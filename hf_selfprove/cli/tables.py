@@ -1,4 +1,4 @@
-"""Evaluations and systems, printed for a person."""
+"""Evaluations, systems and checks, printed for a person."""
 
 import json
 from typing import Any
@@ -7,6 +7,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from hf_selfprove.config.metadata import annotations_of
+from hf_selfprove.config.origin import Origin
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs.fields import plain
 from hf_selfprove.systems import get_system, system_names
 
 
@@ -15,7 +19,8 @@ def print_evaluation(result: dict[str, Any], as_json: bool) -> None:
         print(json.dumps(result))
         return
     console = Console(markup=False, highlight=False)
-    source = result.get("file") or f"{result['split']} split, {result['distribution']} up to {result['bound']}"
+    size = f" up to {result['bound']}" if result.get("bound") else ""
+    source = result.get("file") or f"{result['split']} split, {result['distribution']}{size}"
     decoding = f"temperature {result['temperature']:g}" if result["temperature"] else "greedy"
     console.print(f"{source}: {result['samples']} samples, {result['distinct_inputs']} distinct, {decoding}\n")
     for name in result["intervals"]:
@@ -33,16 +38,52 @@ def print_evaluation(result: dict[str, Any], as_json: bool) -> None:
 
 
 def print_systems() -> None:
-    for system in map(get_system, system_names()):
-        print(f"{system.name}: {system.guarantee}")
-        print(f"  input:           {', '.join(system.input_type.model_fields)}")
-        if parameters := system.model_dump(exclude={"repetitions"}):
-            print(f"  parameters:      {', '.join(f'{key}={value}' for key, value in parameters.items())}")
-        print(f"  rounds:          {system.rounds}")
-        print(f"  repetitions:     {system.runs}")
-        print(f"  soundness error: {system.soundness_error:g}")
-        print(f"  distributions:   {', '.join(system.samplers())}")
-        print(f"  annotations:     {', '.join(system.annotations())}")
+    for name in system_names():
+        try:
+            system = get_system(name)
+        except SelfProveError as error:  # one package's fault does not hide the other systems
+            print(f"{name}: {error}")
+            continue
+        print(f"{name}: {system.guarantee}")
+        parameters, origin = system.model_dump(mode="json", exclude={"repetitions"}), Origin.of(system)
+        for label, text in {
+            "from": "" if origin.is_built_in else origin,
+            "input": ", ".join(system.input_type.model_fields),
+            "example": "".join(_json(example) for example in system.examples[:1]),
+            "parameters": ", ".join(f"{key}={value}" for key, value in parameters.items()),
+            "rounds": system.rounds,
+            "repetitions": system.runs,
+            "soundness error": f"{system.soundness_error:g}",
+            "distributions": ", ".join(system.samplers()),
+            "annotations": ", ".join(annotations_of(system)),
+        }.items():
+            if text:
+                print(f"  {label + ':':<16} {text}")
+
+
+def print_check(result: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(_json(result))
+        return
+    print(f"{result['system']}, on {result['inputs']} inputs: {result['guarantee']}")
+    for test in result["tests"]:
+        if not (found := test["counterexample"]):
+            print(f"  ok     {test['name']} ({test['runs']:,} run{'s' * (test['runs'] != 1)})")
+            continue
+        print(f"  FAULT  {test['name']}: {found['fault']}")
+        said = [(("prover", "verifier")[turn % 2], message) for turn, message in enumerate(found["dialogue"])]
+        for label, data in [("input", found["input"])] * bool(found["input"]) + said:
+            print(f"           {label + ':':<9} {_json(data)}")
+    for gap in result["untested"]:
+        print(f"  Not tested: {gap}")
+    if result["faults"]:
+        print(f"{result['faults']} test(s) found a fault.")
+    elif result["tests"]:
+        print("No fault was found. That is evidence, and no proof: only an argument covers every input and prover.")
+
+
+def _json(data: object) -> str:
+    return json.dumps(data, default=lambda value: str(plain(value)))
 
 
 def _rate(rates: dict[str, Any], name: str) -> str:

@@ -70,6 +70,7 @@ def _overridden(data: dict[str, Any], overrides: Sequence[str]) -> Recipe:
         if not equals:
             raise SelfProveError(f"Cannot read --set {override}. Write KEY=VALUE, such as trainer.max_steps=100.")
         _assign(data, key.strip(), _parse(value, f"--set {override}"))
+        data = _expanded(data)
     return validated(Recipe, _expanded(data))
 
 
@@ -85,7 +86,15 @@ def _read(source: str) -> dict[str, Any]:
         raise SelfProveError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
     if not isinstance(data, dict):
         raise SelfProveError(f"{source} is not a recipe. It needs sections such as `system:` and `trainer:`.")
-    return _expanded(data)
+    return _with_neighbours(_expanded(data), path.parent)
+
+
+def _with_neighbours(data: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A system's file may stand beside the recipe that names it."""
+    name = data["system"].get("name") if isinstance(data.get("system"), dict) else None
+    if isinstance(name, str) and name.endswith(".py") and (folder / name).is_file():
+        data["system"]["name"] = str((folder / name).resolve())
+    return data
 
 
 def _parse(text: str, origin: str) -> Any:

@@ -8,14 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from hf_selfprove.config.origin import Origin
 from hf_selfprove.encoding.chat import ChatEncoding
 from hf_selfprove.encoding.codec import Codec
+from hf_selfprove.encoding.fields import Fields
+from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.encoding.scratch import ScratchEncoding, build_tokenizer
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.proofs.annotation import Annotation, Words
-from hf_selfprove.proofs.system import MAX_BOUND, ProofSystem
+from hf_selfprove.proofs.system import MAX_BOUND, NAME, ProofSystem
 from hf_selfprove.settings import validated
-from hf_selfprove.systems import get_system
+from hf_selfprove.systems import Source, get_system, is_known, register, system_names
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -30,13 +33,16 @@ class Metadata(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     format_version: int = FORMAT_VERSION
-    system: str
+    system: str = Field(pattern=f"^{NAME}$")
+    """Only ever a name. A path here would have a stranger's file run."""
     parameters: dict[str, Any]
     annotation: str
     options: dict[str, Any]
     encoding: EncodingName
     bound: Bound
     distribution: dict[str, float]
+    """Empty if the inputs were the trainer's own."""
+    verifier: Origin | None = None
 
     @classmethod
     def read(cls, tokenizer_config: Mapping[str, Any]) -> Self | None:
@@ -57,16 +63,26 @@ class Metadata(BaseModel):
         """The record of a model that has to be a prover."""
         if metadata := cls.read(tokenizer.init_kwargs):
             return metadata
-        raise SelfProveError(
-            f"{tokenizer.name_or_path or 'This model'} is not a self-proving model: its tokenizer names no proof "
-            "system. Train it with `selfprove train`. For an adapter, pass its folder as `tokenizer=` too."
-        )
+        raise _not_a_prover(tokenizer.name_or_path)
 
     def attach(self, tokenizer: "PreTrainedTokenizerBase") -> None:
-        tokenizer.init_kwargs[KEY] = self.model_dump()
+        tokenizer.init_kwargs[KEY] = self.model_dump() | {
+            "verifier": self.verifier and self.verifier.model_dump(exclude_none=True)
+        }
 
     def build_system(self) -> ProofSystem:
+        if not is_known(self.system):
+            if not self.verifier:
+                raise unknown("proof system", self.system, system_names())
+            raise SelfProveError(
+                f"The proof system {self.system!r} is not installed. Its verifier is said to come from "
+                f"{self.verifier}, and nothing is fetched for you. {self.verifier.advice}"
+            )
         return get_system(self.system, self.parameters)
+
+    def warn_of_another_verifier(self) -> None:
+        if self.verifier:
+            self.verifier.warn_if_not(self.build_system())
 
     def build_annotation(self) -> Annotation:
         return build_annotation(self.build_system(), self.annotation, self.options, self.bound)
@@ -90,8 +106,47 @@ class Metadata(BaseModel):
         return vocabulary
 
 
+def prover_metadata(tokenizer_config: Mapping[str, Any], source: Source | None, name: str) -> Metadata:
+    """How to ask a model: as its own record says, if that is of the system asked for; any other by instructions."""
+    metadata = Metadata.read(tokenizer_config)
+    system = None if source is None else register(source)
+    if metadata is None:
+        if system is None:
+            raise _not_a_prover(name, " Or name a system with --system, and it is asked as a chat model.")
+        return Metadata(
+            system=system.name,
+            parameters=system.model_dump(mode="json"),
+            annotation="json",
+            options={},
+            encoding="chat",
+            bound=system.bounds[1],
+            distribution={},
+        )
+    if system and system.name != metadata.system:
+        raise SelfProveError(
+            f"The model proves {metadata.system!r}, but {system.name!r} was asked for. Use another model."
+        )
+    own = metadata.build_system()
+    if isinstance(source, ProofSystem) and own.once().model_dump() != source.once().model_dump():
+        raise SelfProveError(f"The model proves {own!r}, but {source!r} was asked for. Use another model.")
+    return metadata
+
+
+def _not_a_prover(name: str, alternative: str = "") -> SelfProveError:
+    return SelfProveError(
+        f"{name or 'This model'} is not a self-proving model: its tokenizer names no proof system. Train it with "
+        f"`selfprove train`.{alternative} For an adapter, pass its folder as `tokenizer=` too."
+    )
+
+
+def annotations_of(system: ProofSystem) -> dict[str, type[Annotation]]:
+    """The system's own, and then the two that serve any."""
+    own = dict(system.annotations())
+    return own | {"fields": Fields, "json": Json} | own
+
+
 def build_annotation(system: ProofSystem, name: str, options: dict[str, Any], bound: int) -> Annotation:
-    kinds = system.annotations()
+    kinds = annotations_of(system)
     if name not in kinds:
         raise unknown("annotation", name, kinds)
     settings = kinds[name].defaults(bound, options) | options | {"system": system}

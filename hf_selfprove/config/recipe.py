@@ -1,13 +1,14 @@
 """The recipe schema. docs/recipes.md describes each key."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 from hf_selfprove.config.metadata import Bound, EncodingName, Metadata, build_annotation
+from hf_selfprove.config.origin import Origin
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.settings import validated
-from hf_selfprove.systems import get_system
+from hf_selfprove.systems import Source, get_system, register
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -17,6 +18,7 @@ Distribution = Annotated[
     Field(min_length=1),
     BeforeValidator(lambda value: {value: 1.0} if isinstance(value, str) else value),
 ]
+_GENERIC = {"scratch": "fields", "chat": "json"}
 
 
 class Section(BaseModel):
@@ -37,6 +39,7 @@ class FormatSection(Section):
 class DataSection(Section):
     name_or_path: str | None = None
     revision: str | None = None
+    inputs: str | None = None
     bound: Bound | None = None
     distribution: Distribution | None = None
     samples: PositiveInt | None = None
@@ -54,10 +57,29 @@ class ModelSection(Section):
     attention_gain: PositiveFloat | None = None
 
 
+class Curriculum(Section):
+    """Raises `data.bound` by `step` after each round whose first attempts are accepted at the rate `threshold`."""
+
+    bound: Bound
+    step: PositiveInt = 1
+    threshold: float = Field(0.5, ge=0, le=1)
+
+
 class MethodSection(Section):
-    name: Literal["sft", "rlvf", "grpo", "ppo"] = "sft"
+    name: Literal["sft", "rlvf", "grpo", "ppo", "expert-iteration"] = "sft"
     global_batch_size: PositiveInt | None = None
     muon_learning_rate: PositiveFloat | None = None
+    rounds: PositiveInt = 4
+    attempts: PositiveInt = 4
+    temperature: PositiveFloat = 1.0
+    curriculum: Curriculum | None = None
+
+    @model_validator(mode="after")
+    def _keys_have_an_effect(self) -> Self:
+        for key in ("rounds", "attempts", "temperature", "curriculum") if self.name != "expert-iteration" else ():
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"{key} is a key of expert-iteration, and not of {self.name}")
+        return self
 
 
 class HubSection(Section):
@@ -84,19 +106,22 @@ class Recipe(Section):
     def metadata(self, start: Metadata | None = None, dataset: Metadata | None = None) -> Metadata:
         """What this recipe trains a model to do. The start model, the dataset or the system fills in the rest."""
         encoding = self.format.encoding or ("chat" if self.model.name_or_path else "scratch")
+        name = self.system.name and register(self.system.name).name
         if start:
-            self._check_against(start, "start model")
+            self._check_against(start, name, "start model")
         if dataset:
             # A dataset's text is tokenized afresh, so it has no say in the encoding.
             dataset = dataset.model_copy(update={"encoding": start.encoding if start else encoding})
-            self._check_against(dataset, "dataset")
+            self._check_against(dataset, name, "dataset")
         lenders = [lender for lender in (start, dataset) if lender]
         if lenders:
+            lenders[0].warn_of_another_verifier()
+            lenders[0].build_system()  # says what to install, if it is missing
             inherited = _agreed(lenders[0], lenders[-1])
             inherited["parameters"] = lenders[0].parameters | self.system.parameters
         else:
             inherited = {
-                "system": self.system.name,
+                "system": name,
                 "parameters": self.system.parameters,
                 "annotation": self.format.annotation,
                 "options": self.format.options,
@@ -109,23 +134,24 @@ class Recipe(Section):
         system = get_system(inherited["system"], inherited["parameters"])
         bound, samplers = self.data.bound or inherited["bound"] or system.bounds[1], system.samplers()
         system.check_bound(bound)
-        annotation = inherited["annotation"] or next(iter(system.annotations()), "")
-        distribution = self.data.distribution or inherited["distribution"] or {next(iter(samplers), ""): 1.0}
-        for name in distribution.keys() - samplers.keys():
-            raise unknown("distribution", name, samplers)
+        annotation = inherited["annotation"] or next(iter(system.annotations()), _GENERIC[inherited["encoding"]])
+        distribution = self.data.distribution or inherited["distribution"] or dict.fromkeys([*samplers][:1], 1.0)
+        for sampler in distribution.keys() - samplers.keys():
+            raise unknown("distribution", sampler, samplers)
         return Metadata(
             system=system.name,
-            parameters=system.model_dump(),
+            parameters=system.model_dump(mode="json"),
             annotation=annotation,
             options=build_annotation(system, annotation, inherited["options"], bound).model_dump(),
             encoding=inherited["encoding"],
             bound=bound,
-            distribution=distribution,
+            distribution={} if self.data.inputs else distribution,
+            verifier=Origin.of(system),
         )
 
-    def _check_against(self, start: Metadata, source: str) -> None:
+    def _check_against(self, start: Metadata, system: str | None, source: str) -> None:
         pairs = [
-            ("system", self.system.name, start.system),
+            ("system", system, start.system),
             ("format.annotation", self.format.annotation, start.annotation),
             ("format.encoding", self.format.encoding, start.encoding),
             *((f"system.parameters.{k}", v, start.parameters.get(k)) for k, v in _learned(self.system).items()),
@@ -163,7 +189,9 @@ class Chain(Section):
     stages: list[Recipe] = Field(min_length=1)
 
 
-def metadata_for(system: str, tokenizer: "PreTrainedTokenizerBase | None", **data: Any) -> Metadata:
+def metadata_for(system: Source, tokenizer: "PreTrainedTokenizerBase | None", **data: Any) -> Metadata:
     """For users' own scripts: the format of a prover's tokenizer, or without one the system's default."""
-    recipe = validated(Recipe, {"system": {"name": system}, "data": data})
+    built = register(system)
+    parameters = built.model_dump(mode="json", exclude_unset=True)
+    recipe = validated(Recipe, {"system": {"name": built.name, "parameters": parameters}, "data": data})
     return recipe.metadata(None if tokenizer is None else Metadata.of(tokenizer))

@@ -49,8 +49,13 @@ class DatasetFile(SavedFile):
 
     format: Metadata
     seed: int
-    rows: dict[str, NonNegativeInt]
+    rows: dict[Literal["train", "validation", "test"], NonNegativeInt]
     integers: Literal["int64", "string"]
+    prover: str | None = None
+    """Who wrote the transcripts, if not the honest prover."""
+    attempts: PositiveInt = 1
+    acceptance: float | None = None
+    """In a round of expert iteration, the share of first attempts that were accepted."""
 
 
 class Stage(BaseModel):
@@ -102,7 +107,7 @@ class Example(BaseModel):
 class Result(Rates):
     split: str
     distribution: str
-    bound: PositiveInt
+    bound: PositiveInt | None
     temperature: float
     reasons: dict[str, NonNegativeInt]
     breakdown: dict[str, dict[str, Rates]]
@@ -114,7 +119,7 @@ class Result(Rates):
 
     @property
     def inputs(self) -> str:
-        return f"{self.distribution} up to {self.bound:,}"
+        return f"{self.distribution} up to {self.bound:,}" if self.bound else self.distribution
 
 
 class EvaluationFile(SavedFile):

@@ -10,13 +10,13 @@ from hf_selfprove.proofs.dialogue import Record, refusal
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.provers import RecordedProver, require_replayable
 from hf_selfprove.proofs.system import ProofSystem
-from hf_selfprove.settings import nested_model
-from hf_selfprove.systems import get_system
+from hf_selfprove.settings import record_type
+from hf_selfprove.systems import Source, get_system
 
 _CHUNK = 128
 
 
-def verify(system: str, claim: Mapping[str, Any]) -> Record:
+def verify(system: Source, claim: Mapping[str, Any]) -> Record:
     """The verdict on a record with `input`, `answer` and `proof`. Its own `verified` is ignored.
 
     >>> verify("gcd", {"input": {"a": 12, "b": 18}, "answer": 3, "proof": {"u": 1, "v": -1}})["reason"]
@@ -54,13 +54,14 @@ def parse_input(system: ProofSystem, row: object) -> Message:
 
 
 def proof_fields(system: ProofSystem) -> list[str]:
-    proof_type = nested_model(system.claim_type, "proof")
+    proof_type = record_type(system.claim_type, "proof")
     return list(proof_type.model_fields) if proof_type else []
 
 
 def claim_columns(system: ProofSystem) -> list[str]:
     """In a flat row, the proof's fields stand beside the answer."""
-    return [*system.input_type.model_fields, "answer", *proof_fields(system)]
+    has_proof = system.claim_type.model_fields["proof"].annotation is not Any
+    return [*system.input_type.model_fields, "answer", *(proof_fields(system) or ["proof"] * has_proof)]
 
 
 def with_proofs(system: ProofSystem, rows: Iterable[FileRow]) -> Iterator[FileRow]:
@@ -68,7 +69,7 @@ def with_proofs(system: ProofSystem, rows: Iterable[FileRow]) -> Iterator[FileRo
     fields = proof_fields(system)
     for row in rows:
         data = row.data
-        if isinstance(data, dict) and "proof" not in data:
+        if fields and isinstance(data, dict) and "proof" not in data:
             proof = {name: data[name] for name in fields if name in data}
             row = FileRow(row.number, data | {"proof": proof or None}, row.cells, row.unit)
         yield row

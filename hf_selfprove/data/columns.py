@@ -14,7 +14,12 @@ from hf_selfprove.proofs.system import ProofSystem
 def row_table(system: ProofSystem, rows: list[Row], as_text: bool) -> pa.Table:
     """Arrow's integers have 64 bits. Raises `OverflowError` past that, unless messages are to hold them `as_text`."""
     integer, tokens = pa.string() if as_text else pa.int64(), pa.list_(pa.int32())
-    types = {"input": _type(system.input_type, integer), "input_ids": tokens, "labels": tokens}
+    types = {
+        "input": _type(system.input_type, integer),
+        "input_ids": tokens,
+        "labels": tokens,
+        "turns": pa.list_(pa.string()),
+    }
     types |= {field.name: field.type for field in _type(system.claim_type, integer)}
     columns = {}
     for name in rows[0]:
@@ -23,17 +28,27 @@ def row_table(system: ProofSystem, rows: list[Row], as_text: bool) -> pa.Table:
     return pa.table(columns)
 
 
-def _type(annotation: Any, integer: pa.DataType) -> pa.DataType:
-    origin, parts = get_origin(annotation), [part for part in get_args(annotation) if part is not NoneType]
+def fitting_tables(system: ProofSystem, groups: list[list[Row]]) -> tuple[list[pa.Table], bool]:
+    """A table for each group, all of the same types, and whether their integers had to be text."""
+    try:
+        return [row_table(system, rows, as_text=False) for rows in groups], False
+    except OverflowError:
+        return [row_table(system, rows, as_text=True) for rows in groups], True
+
+
+def _type(annotation: Any, integer: pa.DataType, within: tuple[type, ...] = ()) -> pa.DataType:
+    origin, parts = get_origin(annotation), [part for part in get_args(annotation) if part not in (NoneType, ...)]
     if origin is Annotated or (origin in (Union, UnionType) and len(parts) == 1):
-        return _type(parts[0], integer)
+        return _type(parts[0], integer, within)
     if origin is Literal and len(set(map(type, parts))) == 1:
         return _type(type(parts[0]), integer)
-    if origin is list:
-        return pa.list_(_type(parts[0], integer))
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return pa.struct({name: _type(field.annotation, integer) for name, field in annotation.model_fields.items()})
-    return {int: integer, bool: pa.bool_()}.get(annotation, pa.string())  # so too a field of several types
+    if origin in (list, tuple) and parts and parts.count(parts[0]) == len(parts):
+        return pa.list_(_type(parts[0], integer, within))
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel) and annotation not in within:
+        fields = annotation.model_fields.items()
+        return pa.struct({name: _type(field.annotation, integer, (*within, annotation)) for name, field in fields})
+    # Text also holds a fraction, a field of several types, and a message within one of its own type.
+    return {int: integer, bool: pa.bool_()}.get(annotation, pa.string())
 
 
 def _spelled(data: Any, kind: pa.DataType) -> Any:

@@ -1,5 +1,6 @@
 """Rows as `datasets` objects: streamed, materialised, or made on demand."""
 
+import os
 from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import count
@@ -10,18 +11,19 @@ import pyarrow as pa
 from datasets import Dataset, IterableDataset
 
 from hf_selfprove.config.metadata import Metadata
-from hf_selfprove.config.recipe import metadata_for
-from hf_selfprove.data.columns import row_table
+from hf_selfprove.config.recipe import DataSection, metadata_for
+from hf_selfprove.data.columns import fitting_tables
+from hf_selfprove.data.inputs import Inputs, recipe_inputs
 from hf_selfprove.data.rows import IndexedRows, Row, Rows, crop_rows, prompt_rows, transcript_rows
-from hf_selfprove.data.splits import InputSource
 from hf_selfprove.errors import unknown
+from hf_selfprove.systems import Source
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 
 def make_dataset(
-    system: str,
+    system: Source,
     kind: str = "transcripts",
     *,
     tokenizer: "PreTrainedTokenizerBase | None" = None,
@@ -29,29 +31,28 @@ def make_dataset(
     samples: int | None = None,
     bound: int | None = None,
     distribution: str | Mapping[str, float] | None = None,
+    inputs: str | os.PathLike[str] | None = None,
     seed: int = 0,
 ) -> Dataset | IterableDataset:
     """Honest transcripts for `SFTTrainer`, or prompts for `GRPOTrainer`, from one hash split.
 
     With `samples` the result is a `Dataset`, and without it an endless `IterableDataset`. A prover's
-    `tokenizer` supplies the format and the range; without one they are the system's defaults.
+    `tokenizer` supplies the format and the range; without one they are the system's defaults. `inputs`
+    names a file or a dataset to draw from, in place of the system's sampler.
 
     >>> make_dataset("gcd", samples=2).column_names
     ['input', 'answer', 'proof', 'prompt', 'completion', 'input_ids', 'labels']
     """
     metadata = metadata_for(system, tokenizer, bound=bound, distribution=distribution, samples=samples)
-    rows = indexed_rows(metadata, metadata.new_tokenizer() if tokenizer is None else tokenizer, kind, split, seed)
+    source = recipe_inputs(metadata, DataSection(inputs=None if inputs is None else os.fspath(inputs)), split, seed)
+    rows = indexed_rows(metadata, metadata.new_tokenizer() if tokenizer is None else tokenizer, kind, source)
     if samples is None:
         return IterableDataset.from_generator(_endless, gen_kwargs={"rows": rows})
-    made = [rows[index] for index in range(samples)]
-    try:
-        return Dataset(row_table(rows.source.system, made, as_text=False))
-    except OverflowError:
-        return Dataset(row_table(rows.source.system, made, as_text=True))
+    return Dataset(fitting_tables(source.system, [[rows[index] for index in range(samples)]])[0][0])
 
 
 def indexed_rows(
-    metadata: Metadata, tokenizer: "PreTrainedTokenizerBase", kind: str, split: str, seed: int, crop: int | None = None
+    metadata: Metadata, tokenizer: "PreTrainedTokenizerBase", kind: str, source: Inputs, crop: int | None = None
 ) -> IndexedRows:
     codec = metadata.codec(tokenizer)
     makers = {
@@ -60,7 +61,7 @@ def indexed_rows(
     }
     if kind not in makers:
         raise unknown("kind of dataset", kind, makers)
-    return IndexedRows(InputSource(codec.system, metadata.distribution, metadata.bound, split, seed), makers[kind])
+    return IndexedRows(source, makers[kind])
 
 
 def lazy_dataset(rows: Rows, length: int) -> Dataset:

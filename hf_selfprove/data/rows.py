@@ -2,16 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import attrgetter
 from random import Random
 from typing import Any, Protocol
 
-from hf_selfprove.data.splits import InputSource
-from hf_selfprove.encoding.codec import Block, Codec
+from hf_selfprove.data.inputs import Inputs
+from hf_selfprove.encoding.codec import TOO_LONG, Block, Codec
+from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
-from hf_selfprove.proofs.messages import Message
+from hf_selfprove.proofs.faults import SystemFault
+from hf_selfprove.proofs.messages import ABSTAINED, Message, Reject
 from hf_selfprove.proofs.provers import HonestProver
-from hf_selfprove.proofs.system import ProofSystem, RepeatedSystem
+from hf_selfprove.proofs.system import ProofSystem
 
 Row = dict[str, Any]
 NO_LOSS = -100
@@ -29,7 +33,7 @@ class IndexedRows:
     Rows are made a chunk at a time, because one transcript can give several.
     """
 
-    source: InputSource
+    source: Inputs
     make: Callable[[Message, str], list[Row]]
     """The rows of one input. The text is a key for seeding the verifier's coins."""
     _latest: tuple[int, list[Row]] = field(default=(-1, []), init=False)
@@ -40,18 +44,30 @@ class IndexedRows:
             key = f"{self.source.seed}/{self.source.split}/{chunk}"
             rows: list[Row] = []
             stream = self.source.stream(chunk)
-            while len(rows) < _CHUNK:
-                rows += self.make(next(stream), f"{key}/{len(rows)}")
+            try:
+                while len(rows) < _CHUNK:
+                    rows += self.make(next(stream), f"{key}/{len(rows)}")
+            except Reject as rejection:
+                raise SelfProveError(
+                    f"A drawn input cannot be learned: {rejection}. Lower data.bound, or see format.options."
+                ) from None
             Random(f"order/{key}").shuffle(rows)
             self._latest = chunk, rows
         return self._latest[1][offset]
 
 
 def transcript_rows(codec: Codec, x: Message, key: str) -> list[Row]:
-    dialogue = honest_dialogue(codec.system, x, key)
-    script = codec.script(dialogue)
+    return [dialogue_row(codec, honest_dialogue(codec.system, x, key))]
+
+
+def dialogue_row(codec: Codec, dialogue: Dialogue, texts: Sequence[str] = ()) -> Row:
+    script = codec.script(dialogue, texts)
+    blocks = codec.tokens(script)
+    turns = groupby(blocks, attrgetter("by_prover"))
+    if any(sum(len(block.ids) for block in turn) > codec.max_tokens for by_prover, turn in turns if by_prover):
+        raise Reject(TOO_LONG)
     claim = dialogue.messages[0].model_dump()
-    return [{"input": x.model_dump(), **claim, **script.text(), **labelled(codec.tokens(script))}]
+    return {"input": dialogue.input.model_dump(), **claim, **script.text(), **labelled(blocks)}
 
 
 def crop_rows(codec: Codec, size: int, x: Message, key: str) -> list[Row]:
@@ -75,12 +91,30 @@ def prompt_rows(codec: Codec, decode: Callable[[list[int]], str], x: Message, ke
 
 def honest_dialogue(system: ProofSystem, x: Message, key: str) -> Dialogue:
     """One repetition, which is all that a model sees at a time."""
-    if isinstance(system, RepeatedSystem):
-        system = system.model_copy(update={"repetitions": 1})
+    system = system.once()
     # Seeding is slow, and without a challenge no coin can show in a transcript.
     (dialogue,) = driver.run(system, HonestProver(system), [x], [key], seeded_coins=system.rounds > 1)
-    if not dialogue.accepted:
-        raise RuntimeError(f"The verifier of {system.name!r} rejects its honest prover on {x}: {dialogue.reason}")
+    if dialogue.reason not in (None, ABSTAINED):
+        raise SystemFault(
+            f"The verifier of {system.name!r} rejects its honest prover on {x.model_dump_json()[:300]}: "
+            f"{dialogue.reason}. `selfprove check` tests the two."
+        )
+    return dialogue
+
+
+def replayed_dialogue(codec: Codec, x: Message, texts: Sequence[str], key: str) -> Dialogue:
+    """The dialogue in which the prover's turns are `texts`, by way of their tokens, against the coins of `key`."""
+
+    class Recorded:
+        def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
+            turn = len(dialogues[0].messages) // 2
+            if turn >= len(texts):
+                raise Reject("the dialogue is cut short")
+            return [codec.read(dialogues[0], codec.turn(texts[turn]))]
+
+    (dialogue,) = driver.run(codec.system.once(), Recorded(), [x], [key], seeded_coins=True)
+    if dialogue.reason not in (None, ABSTAINED):
+        raise Reject(dialogue.reason)
     return dialogue
 
 

@@ -1,4 +1,4 @@
-"""Honest transcripts saved as a Parquet dataset, in bounded memory."""
+"""Transcripts saved as a Parquet dataset. Those of the honest prover on drawn inputs take bounded memory."""
 
 import logging
 import signal
@@ -6,8 +6,9 @@ from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import closing
+from multiprocessing import get_start_method
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,10 +16,10 @@ from tqdm.auto import tqdm
 
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.saved import DatasetFile
-from hf_selfprove.data.columns import row_table
+from hf_selfprove.data.columns import fitting_tables, row_table
 from hf_selfprove.data.datasets import indexed_rows
-from hf_selfprove.data.rows import IndexedRows
-from hf_selfprove.data.splits import SPLITS
+from hf_selfprove.data.rows import IndexedRows, Row
+from hf_selfprove.data.splits import SPLITS, InputSource
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -34,16 +35,37 @@ def split_file(split: str) -> str:
     return f"data/{split}-00000-of-00001.parquet"
 
 
+def split_sizes(samples: int) -> dict[Any, int]:
+    return {split: samples if split == "train" else max(1, samples // 20) for split in SPLITS}
+
+
+def save_rows(
+    folder: Path, metadata: Metadata, tokenizer: "PreTrainedTokenizerBase", rows: dict[Any, list[Row]], **facts: Any
+) -> None:
+    """Write the splits that have rows. `facts` are the other fields of a `DatasetFile`."""
+    rows = {split: members for split, members in rows.items() if members}
+    tables, as_text = fitting_tables(metadata.build_system(), list(rows.values()))
+    (folder / "data").mkdir()
+    for split, table in zip(rows, tables, strict=True):
+        pq.write_table(table, folder / split_file(split), row_group_size=_ROW_GROUP)
+    counts = {split: len(members) for split, members in rows.items()}
+    DatasetFile(format=metadata, rows=counts, integers="string" if as_text else "int64", **facts).write(folder)
+    tokenizer.save_pretrained(folder / TOKENIZER)
+
+
 def save_transcripts(
     folder: Path, metadata: Metadata, tokenizer: "PreTrainedTokenizerBase", samples: int, seed: int, workers: int
 ) -> None:
     """Write `samples` training transcripts, and a twentieth as many of each other split."""
-    lengths = {split: samples if split == "train" else max(1, samples // 20) for split in SPLITS}
+    lengths, system = split_sizes(samples), metadata.build_system()
+    if metadata.verifier and not metadata.verifier.package and get_start_method() != "fork":
+        workers = 1  # a new interpreter could not import the system
     (folder / "data").mkdir()
 
     def write(as_text: bool) -> None:
         for split, length in lengths.items():
-            rows = indexed_rows(metadata, tokenizer, "transcripts", split, seed)
+            source = InputSource(system, metadata.distribution, metadata.bound, split, seed)
+            rows = indexed_rows(metadata, tokenizer, "transcripts", source)
             _write_split(rows, length, as_text, workers, folder / split_file(split))
         DatasetFile(format=metadata, seed=seed, rows=lengths, integers="string" if as_text else "int64").write(folder)
 

@@ -8,6 +8,7 @@ from itertools import accumulate
 from random import Random
 
 from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.proofs.faults import SystemFault
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.system import ProofSystem
 
@@ -20,6 +21,12 @@ def split_of(system: ProofSystem, x: Message) -> str:
     digest = hashlib.blake2b(system.canonical(x).encode(), digest_size=8).digest()
     bucket = int.from_bytes(digest, "big") % 100
     return "train" if bucket < 90 else "validation" if bucket < 95 else "test"
+
+
+def describe(distribution: Mapping[str, float]) -> str:
+    total = sum(distribution.values())
+    parts = [f"{weight / total:.0%} {name}" for name, weight in distribution.items()]
+    return " + ".join(parts if len(parts) > 1 else distribution)
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,11 @@ class InputSource:
     def __post_init__(self) -> None:
         if self.split not in SPLITS:
             raise unknown("split", self.split, SPLITS)
+        if not self.distribution:
+            raise SelfProveError(
+                f"The system {self.system.name!r} has no sampler, so it needs inputs of yours. Give them with --file, "
+                "or in a recipe with data.inputs."
+            )
         for name in self.distribution.keys() - self.system.samplers().keys():
             raise unknown("distribution", name, self.system.samplers())
         self.system.check_bound(self.bound)
@@ -48,6 +60,8 @@ class InputSource:
         while True:
             for _ in range(_PATIENCE):
                 x = samplers[bisect(sums, rng.random() * sums[-1], hi=len(sums) - 1)](rng, self.bound)
+                if not isinstance(x, self.system.input_type):
+                    raise SystemFault(f"A sampler of {self.system.name!r} gave no {self.system.input_type.__name__}.")
                 if split_of(self.system, x) == self.split:
                     yield x
                     break
@@ -56,10 +70,7 @@ class InputSource:
 
     def description(self) -> dict[str, object]:
         """For the record of an evaluation."""
-        total = sum(self.distribution.values())
-        parts = [f"{weight / total:.0%} {name}" for name, weight in self.distribution.items()]
-        distribution = " + ".join(parts if len(parts) > 1 else self.distribution)
-        return {"split": self.split, "distribution": distribution, "bound": self.bound}
+        return {"split": self.split, "distribution": describe(self.distribution), "bound": self.bound}
 
     def take(self, count: int) -> list[Message]:
         stream = self.stream()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from jinja2 import TemplateError
 
+from hf_selfprove.encoding.codec import as_text
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.annotation import Words
 
@@ -24,9 +25,13 @@ class ChatEncoding:
         if tokenizer.eos_token is None:
             raise SelfProveError("The model's tokenizer has no end token, so a turn could not end. Use another model.")
         self._tokenizer = tokenizer
-        self.end: int = tokenizer.eos_token_id
         self._opening = self._render(_USER)
-        self._between = self._render(_USER, _REPLY, _CHALLENGE).partition(_REPLY)[2].removeprefix(tokenizer.eos_token)
+        between = self._render(_USER, _REPLY, _CHALLENGE).partition(_REPLY)[2]
+        # Some templates, such as Gemma's, end a turn with a special token of their own.
+        special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+        end = max((token for token in special if between.startswith(token)), key=len, default=tokenizer.eos_token)
+        self.end: int = tokenizer.convert_tokens_to_ids(end)
+        self._between = between.removeprefix(end)
 
     def prompt(self, words: Words) -> list[int]:
         return self._encode(self._opening.replace(_USER, " ".join(words)))
@@ -35,7 +40,7 @@ class ChatEncoding:
         return self._encode(self._between.replace(_CHALLENGE, " ".join(words)))
 
     def turn(self, blocks: Sequence[Words]) -> list[list[int]]:
-        return [[*self._encode("\n".join(map(" ".join, blocks))), self.end]]
+        return [[*self._encode(as_text(blocks)), self.end]]
 
     def text(self, ids: Sequence[int]) -> str:
         # Special tokens stay in: dropping them would read "1<pad>2" as 12.

@@ -11,6 +11,7 @@ from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.system import ProofSystem
 
 TRUNCATED = "the output reached the length limit"
+TOO_LONG = "the transcript is longer than the format lets a model write"
 
 
 class Encoding(Protocol):
@@ -41,8 +42,7 @@ class Script(NamedTuple):
 
     def text(self) -> dict[str, str]:
         """As TRL's `prompt` and `completion`, one block a line."""
-        lines = [" ".join(block) for turn in self.turns for block in turn]
-        return {"prompt": " ".join(self.prompt) + "\n", "completion": "\n".join(lines)}
+        return {"prompt": " ".join(self.prompt) + "\n", "completion": "\n".join(map(as_text, self.turns))}
 
 
 @dataclass(frozen=True)
@@ -60,17 +60,21 @@ class Codec:
     def prompt(self, x: Message) -> list[int]:
         return self.encoding.prompt(self.annotation.prompt(x))
 
-    def challenge(self, message: Message) -> list[int]:
-        return self.encoding.challenge(self.annotation.challenge(message))
+    def challenge(self, dialogue: Dialogue) -> list[int]:
+        return self.encoding.challenge(self.annotation.challenge(dialogue.messages[-1], dialogue.expects))
 
-    def script(self, dialogue: Dialogue) -> Script:
-        """A finished dialogue, with the honest working added to each of the prover's turns."""
+    def script(self, dialogue: Dialogue, texts: Sequence[str] = ()) -> Script:
+        """A finished dialogue. The prover's turns are `texts`, or else its messages with the honest working."""
         x, messages = dialogue.input, dialogue.messages
         prompt = self.annotation.prompt(x)  # first, since it is what refuses an input that is too large
-        turns = [
-            [self.annotation.challenge(message)] if index % 2 else self.annotation.write(x, messages[: index + 1])
-            for index, message in enumerate(messages)
-        ]
+        turns = []
+        for index, message in enumerate(messages):
+            if index % 2:
+                turns.append([self.annotation.challenge(message, type(messages[index + 1]))])
+            elif texts:
+                turns.append(self.annotation.blocks(texts[index // 2]) or [[]])
+            else:
+                turns.append(self.annotation.write(x, messages[: index + 1]))
         return Script(prompt, turns)
 
     def tokens(self, script: Script) -> list[Block]:
@@ -97,17 +101,30 @@ class Codec:
         before, within = (self.encoding.text([i for block in part for i in block.ids]) for part in (earlier, crop))
         return [Block(self.encoding.prompt(self.annotation.recap(before.split(), within.split()) or []), False)]
 
-    def from_text(self, x: Message, completion: str) -> list[Block]:
-        """The transcript of one turn that was written down as `Script.text` does."""
-        turn = [words for line in completion.splitlines() if (words := line.split())]
-        return self.tokens(Script(self.annotation.prompt(x), [turn or [[]]]))
+    def turn(self, text: str) -> list[int]:
+        """The tokens of one of the prover's turns, which a model has to be able to write."""
+        ids = [token for block in self.encoding.turn(self.annotation.blocks(text) or [[]]) for token in block]
+        if ids.index(self.encoding.end) < len(ids) - 1:
+            raise Reject("the completion goes on after an end token")
+        if len(ids) > self.max_tokens:
+            raise Reject(TOO_LONG)
+        return ids
 
     def read(self, dialogue: Dialogue, ids: Sequence[int]) -> object:
         """The reply in a model's turn, up to its first end token, or the `Reject` that it has earned."""
         if self.encoding.end not in ids:
             return Reject(TRUNCATED)
-        words = self.encoding.text(ids[: ids.index(self.encoding.end)]).split()
-        try:
-            return self.annotation.read(dialogue.input, words, dialogue.expects)
-        except Reject as rejection:
-            return rejection
+        return read_text(self.annotation, dialogue, self.encoding.text(ids[: ids.index(self.encoding.end)]))
+
+
+def read_text(annotation: Annotation, dialogue: Dialogue, text: str) -> object:
+    """The reply in the text of a whole turn, or the `Reject` that it has earned."""
+    words = [word for block in annotation.blocks(text) for word in block]
+    try:
+        return annotation.read(dialogue.input, words, dialogue.expects)
+    except Reject as rejection:
+        return rejection
+
+
+def as_text(blocks: Sequence[Words]) -> str:
+    return "\n".join(map(" ".join, blocks))

@@ -4,20 +4,21 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from accelerate import PartialState
-from accelerate.utils import gather_object
 from tqdm.auto import tqdm
 
-from hf_selfprove.encoding.codec import Codec
+from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.intervals import effective_size, wilson
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.proofs.system import ProofSystem
-from hf_selfprove.proving.prover import ModelProver
+from hf_selfprove.proving.records import WritingProver
+
+if TYPE_CHECKING:
+    from accelerate import PartialState
 
 RATES = ("verifiability", "correctness", "agreement")
 _CHUNK = 512
@@ -35,31 +36,47 @@ class Outcome(NamedTuple):
 
 
 def evaluate(
-    prover: ModelProver, inputs: Sequence[Message], state: PartialState, seed: int = 0, progress: bool = False
+    prover: WritingProver,
+    inputs: Sequence[Message],
+    state: "PartialState | None",
+    seed: int = 0,
+    progress: bool = False,
 ) -> dict[str, Any]:
-    """One attempt an input. The processes of `state` share the work, and each gets the whole result."""
-    system = prover.codec.system
-    mine = range(state.process_index, len(inputs), state.num_processes)
+    """One attempt an input. The processes of `state` share the work, and each gets the whole result.
+
+    An input on which the prover could not be asked has no verdict, so it is in no rate.
+    """
+    system = prover.system
+    rank, processes = (state.process_index, state.num_processes) if state else (0, 1)
+    mine = range(rank, len(inputs), processes)
     outcomes = []
+    faults: Counter[str | None] = Counter()
     shown: list[tuple[int, Dialogue]] = []
-    hidden = None if progress and state.is_main_process else True
-    with tqdm(total=len(mine), desc="Evaluating", leave=False, disable=hidden) as bar:
+    with tqdm(total=len(mine), desc="Evaluating", leave=False, disable=None if progress and not rank else True) as bar:
         for start in range(0, len(mine), _CHUNK):
             indices = mine[start : start + _CHUNK]
             keys = [f"eval/{seed}/{index}" for index in indices]
             dialogues = driver.run(system, prover, [inputs[index] for index in indices], keys, seeded_coins=True)
-            outcomes += [judge(system, dialogue) for dialogue in dialogues]
-            shown = _first_few([*shown, *zip(indices, dialogues, strict=True)])
+            faults.update(dialogue.reason for dialogue in dialogues if dialogue.fault)
+            judged = [(index, d) for index, d in zip(indices, dialogues, strict=True) if not d.fault]
+            outcomes += [judge(system, dialogue) for _, dialogue in judged]
+            shown = _first_few([*shown, *judged])
             bar.update(len(indices))
-    shown = _first_few(gather_object(shown))
-    return summarise(gather_object(outcomes)) | {
+    if processes > 1:
+        from accelerate.utils import gather_object  # it imports torch, which a served model does without
+
+        outcomes, shown = gather_object(outcomes), _first_few(gather_object(shown))
+    if not outcomes:
+        raise SelfProveError(f"Nothing was measured. Every input had {faults.most_common(1)[0][0]}.")
+    return summarise(outcomes) | {
+        "faults": dict(faults),
         "decoding": "sampled" if prover.temperature else "greedy",
         "temperature": prover.temperature,
         "rounds": system.rounds,
         "repetitions": system.runs,
         "soundness_error": system.soundness_error,
-        "processes": state.num_processes,
-        "examples": [_example(prover.codec, dialogue) for _, dialogue in shown],
+        "processes": processes,
+        "examples": [_example(prover, dialogue) for _, dialogue in shown],
     }
 
 
@@ -72,21 +89,23 @@ def _first_few(numbered: list[tuple[int, Dialogue]]) -> list[tuple[int, Dialogue
     return [*kept[True].values(), *kept[False].values()]
 
 
-def _example(codec: Codec, dialogue: Dialogue) -> dict[str, Any]:
-    context = dialogue.deciding.memory  # None if the model could not be asked
-    text = codec.encoding.text(context.prompt + context.completion) if context else ""
+def _example(prover: WritingProver, dialogue: Dialogue) -> dict[str, Any]:
+    text = prover.transcript(dialogue.deciding)
     return {"input": dialogue.input.model_dump(), "reason": dialogue.reason, "transcript": text[:_EXAMPLE_LENGTH]}
 
 
 def judge(system: ProofSystem, dialogue: Dialogue) -> Outcome:
     x, claim = dialogue.input, dialogue.claim
-    truth = system.solve(x)
-    has_prover = type(system).prove is not ProofSystem.prove
+    truth = None if system.many_answers else system.solve(x)
+    if claim is not None and claim.answer is not None:
+        right = system.is_right(x, claim.answer)
+    else:
+        right = False if truth is not None or system.defines("is_right") else None
     return Outcome(
         canonical=system.canonical(x),
         verifiability=dialogue.accepted,
-        correctness=None if truth is None else claim is not None and claim.answer == truth,
-        agreement=_agrees(system, dialogue) if has_prover else None,
+        correctness=right,
+        agreement=_agrees(system, dialogue) if system.defines("prove") else None,
         truth=None if truth is None else repr(truth),
         reason=dialogue.reason,
         strata=dict(system.strata(x)),

@@ -1,32 +1,40 @@
-"""Evaluating a saved model, on one process or under a launcher."""
+"""Evaluating a model: a saved one, on one process or under a launcher, or a served one."""
 
 from collections.abc import Sequence
 from typing import Any
 
+from hf_selfprove.data.inputs import Inputs
 from hf_selfprove.data.splits import InputSource
 from hf_selfprove.evaluation.metrics import evaluate
-from hf_selfprove.models.hardware import processes
 from hf_selfprove.proofs.messages import Message
-from hf_selfprove.proving.pipeline import load
-from hf_selfprove.proving.prover import ModelProver
+from hf_selfprove.proving.loading import load
 
 
 class Evaluator:
-    def __init__(self, model: str, revision: str | None = None, temperature: float = 0.0, seed: int = 0) -> None:
-        self.state = processes()
-        self._pipeline = load(model, revision=revision, device=self.state.device)
-        self._prover = ModelProver(self._pipeline.model, self._pipeline.codec, temperature)
-        self._seed = seed
-        self.system = self._prover.codec.system
+    """`options` are those of `load`."""
+
+    def __init__(self, model: str, seed: int = 0, **options: Any) -> None:
+        self._state = None
+        if not options.get("base_url"):
+            from hf_selfprove.models.hardware import processes
+
+            self._state = processes()
+            options["device"] = self._state.device
+        pipeline = load(model, **options)
+        self.metadata, self._prover, self._seed = pipeline.metadata, pipeline.prover(), seed
+        self.system = self._prover.system
+        self.speaks = self._state is None or self._state.is_main_process
 
     def on_draws(
         self, samples: int, split: str = "validation", distribution: str | None = None, bound: int | None = None
     ) -> dict[str, Any]:
-        distribution = distribution or next(iter(self.system.samplers()), "")
-        bound = bound or self._pipeline.metadata.bound
-        self._prover.codec.annotation.check_range(bound)
-        source = InputSource(self.system, {distribution: 1.0}, bound, split, self._seed)
+        names = [distribution] if distribution else list(self.system.samplers())[:1]
+        bound = bound or self.metadata.bound
+        self._prover.annotation.check_range(bound)
+        return self.on_source(InputSource(self.system, dict.fromkeys(names, 1.0), bound, split, self._seed), samples)
+
+    def on_source(self, source: Inputs, samples: int) -> dict[str, Any]:
         return self.on_inputs(source.take(samples)) | source.description()
 
     def on_inputs(self, inputs: Sequence[Message]) -> dict[str, Any]:
-        return evaluate(self._prover, inputs, self.state, self._seed, progress=True)
+        return evaluate(self._prover, inputs, self._state, self._seed, progress=True)

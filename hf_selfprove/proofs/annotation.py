@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from hf_selfprove.proofs.messages import Message
 
 Words = list[str]
-"""Words hold no white space. In the scratch encoding each is one token."""
+"""In the scratch encoding each word is one token, and holds no white space."""
 
 
 class Annotation(BaseModel):
@@ -40,9 +40,13 @@ class Annotation(BaseModel):
     def read(self, x: Any, words: Words, expects: type[Message]) -> object:
         """The message that ends a model's turn, as data for the driver to check. Raises `Reject` if there is none."""
 
-    def challenge(self, message: Message) -> Words:
+    def challenge(self, message: Message, expects: type[Message]) -> Words:
         """The verifier's message in words. Only a system of several rounds needs it."""
         raise NotImplementedError(f"{type(self).__name__} cannot write a challenge")
+
+    def blocks(self, text: str) -> list[Words]:
+        """A turn's text cut into the words that `read` takes, one block a line."""
+        return [words for line in text.splitlines() if (words := line.split())]
 
     @property
     @abstractmethod

@@ -28,6 +28,8 @@ class Dialogue:
     """The further repetitions, which begin with the same claim."""
     accepted: bool = False
     reason: str | None = None
+    fault: bool = False
+    """Whether the prover could not be asked, so that there is no verdict."""
 
     @property
     def claim(self) -> Claim | None:
@@ -48,7 +50,7 @@ class Dialogue:
         x, made = self.input, self.claim
         # `model_dump` takes twice as long, in passing its options on.
         claim = made.__pydantic_serializer__.to_python(made) if made else {"answer": None, "proof": None}
-        return {
+        record = {
             "input": x.__pydantic_serializer__.to_python(x) if x else None,
             "verified": self.accepted,
             "answer": claim["answer"] if self.accepted else None,
@@ -58,6 +60,7 @@ class Dialogue:
             "attempts": attempts,
             "soundness_error": soundness_error,
         }
+        return record | {"fault": True} if self.fault else record
 
 
 def refusal(reason: object, soundness_error: float, x: Message | None = None) -> Record:

@@ -4,10 +4,6 @@ import re
 import reprlib
 from decimal import Decimal
 from numbers import Integral
-from typing import Annotated
-
-from pydantic import GetPydanticSchema
-from pydantic_core import core_schema
 
 MAX_DIGITS = 1000
 _LIMIT = 10**MAX_DIGITS
@@ -67,7 +63,3 @@ def _from_text(text: str, decimal_point: bool = False) -> int:
         if match := _FORMATTED.fullmatch(text):
             return int(re.sub(r"[^0-9-]", "", match["whole"]))
     raise ValueError(f"is not an integer: {shown}")
-
-
-# `PlainValidator` would also route each dump through Python.
-Integer = Annotated[int, GetPydanticSchema(lambda *_: core_schema.no_info_plain_validator_function(parse_integer))]

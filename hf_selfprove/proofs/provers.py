@@ -1,11 +1,14 @@
 """The provers that need no model."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
+from random import Random
+from typing import Any
 
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.dialogue import Dialogue
-from hf_selfprove.proofs.messages import Message
+from hf_selfprove.proofs.faults import SystemFault
+from hf_selfprove.proofs.messages import Reject
 from hf_selfprove.proofs.system import ProofSystem
 
 
@@ -18,10 +21,27 @@ class HonestProver:
     def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
         return [self.replies(dialogue)[-1] for dialogue in dialogues]
 
-    def replies(self, dialogue: Dialogue) -> list[Message]:
+    def replies(self, dialogue: Dialogue) -> list[Any]:
         """The claim, and the reply to each challenge so far. Played anew, since a paused prover cannot be copied."""
         prover = self.system.prove(dialogue.input)
-        return [next(prover), *map(prover.send, dialogue.messages[1::2])]
+        if not isinstance(prover, Generator):
+            raise SystemFault(f"`prove` of {self.system.name!r} has to yield its claim, and not return it.")
+        return [next(prover, Reject("`prove` yields no claim")), *map(prover.send, dialogue.messages[1::2])]
+
+
+@dataclass
+class Guesser:
+    """Draws claims at random, as the system's `guess` does. It has no reply to a challenge."""
+
+    system: ProofSystem
+
+    def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
+        return [
+            Reject("a guess answers no challenge")
+            if d.messages
+            else self.system.guess(d.input, Random(f"guess/{d.key}"))
+            for d in dialogues
+        ]
 
 
 @dataclass

@@ -1,18 +1,21 @@
 """The interface of a proof system."""
 
+import re
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from random import Random
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.proofs.messages import Challenge, Claim, Message
+from hf_selfprove.proofs.fields import plain
+from hf_selfprove.proofs.messages import Challenge, Claim, Message, Reject
 
 if TYPE_CHECKING:
     from hf_selfprove.proofs.annotation import Annotation
+    from hf_selfprove.proofs.driver import Prover
 
 InputT = TypeVar("InputT", bound=Message)
 ClaimT = TypeVar("ClaimT", bound=Claim)
@@ -22,22 +25,56 @@ Sampler = Callable[[Random, int], Message]
 MAX_SOUNDNESS_ERROR = 0.001
 MAX_REPETITIONS = 256
 MAX_BOUND = 10**60
+NAME = r"[a-z0-9][a-z0-9-]{0,63}"
+
+
+class FileFormat(NamedTuple):
+    """A kind of text file that holds one system's inputs, such as DIMACS."""
+
+    suffix: str
+    opening: re.Pattern[str]
+    """Matches such a file's first line that is not blank."""
+    rows: Callable[[Iterable[tuple[int, str]]], Iterator[tuple[int, dict[str, Any] | Reject]]]
+    """From numbered lines to rows, each with the number of its first line."""
 
 
 class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
     """Typed messages and a verifier. A subclass's fields are its parameters, which are validated on loading.
 
-    Only `verify` is required. The first sampler and the first annotation are the defaults.
+    Subclass `ProofSystem[Input, Claim]`. Only `verify` is required. The first sampler and annotation are the defaults.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     name: ClassVar[str]
-    guarantee: ClassVar[str]
+    """By default the class's own: `shortest-path` for `ShortestPath`."""
+    guarantee: ClassVar[str] = "An accepted answer has passed the verifier, which states no guarantee."
+    statement: ClassVar[str] = ""
+    """The task and what a proof has to be, as a chat model is told."""
+    examples: ClassVar[Sequence[Mapping[str, Any]]] = ()
+    """Right claims, each with `input`, `answer` and `proof`. Written out, since inference may call no solver."""
+    many_answers: ClassVar[bool] = False
+    """Whether an input can have more than one right answer."""
     input_type: ClassVar[type[Message]]
     claim_type: ClassVar[type[Claim]]
+    exchanges: ClassVar[Sequence[type[Message]]] = ()
+    """The types of the challenges and the replies, for the vocabulary of the `fields` annotation."""
+    file_format: ClassVar[FileFormat | None] = None
     bound_unit: ClassVar[str] = ""
     """What the bound on drawn inputs counts, if it is not their value."""
+    if not TYPE_CHECKING:  # lets a subclass give these properties as plain values
+        rounds: ClassVar[int]
+        soundness_error: ClassVar[float]
+        repetition_error: ClassVar[float]
+        bounds: ClassVar[tuple[int, int, int]]
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        # Never inherited: another verifier must not pass under its parent's name.
+        if "name" not in vars(cls):
+            cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", cls.__name__).strip("-").lower()
+        if types := cls.__pydantic_generic_metadata__["args"]:
+            cls.input_type, cls.claim_type = types
 
     @abstractmethod
     def verify(self, x: InputT, claim: ClaimT, coins: Random) -> Generator[Challenge, Any, None] | None:
@@ -55,6 +92,10 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
     def runs(self) -> int:
         """How many times `verify` has to accept the same claim."""
         return 1
+
+    def once(self) -> Self:
+        """This system with one repetition."""
+        return self
 
     @property
     def soundness_error(self) -> float:
@@ -82,15 +123,37 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
             raise SelfProveError(f"No inputs of {self.name!r} can be drawn at the bound {bound}. Make it {limit}.")
 
     def solve(self, x: InputT) -> object | None:
-        """The right answer, or None without a solver. Only evaluation calls it."""
+        """A right answer, or None without a solver. Only evaluation and `check` call it."""
         return None
+
+    def is_right(self, x: InputT, answer: Any) -> bool | None:
+        """None if that cannot be told. A system of many answers can define it, apart from its verifier."""
+        truth = None if self.many_answers else self.solve(x)
+        return None if truth is None else bool(plain(answer) == plain(truth))
 
     def prove(self, x: InputT) -> Generator[Message, Any, None]:
         """The honest prover: yields the claim, then is sent each challenge and yields its reply. It uses no coins."""
-        raise SelfProveError(f"The system {self.name!r} has no honest prover, so it has no transcripts to train on.")
+        raise SelfProveError(
+            f"The system {self.name!r} has no honest prover to write transcripts. Keep another prover's with "
+            "`selfprove data --prover`, or train by the method expert-iteration."
+        )
+
+    def guess(self, x: InputT, rng: Random) -> ClaimT:
+        """A well-formed claim, drawn with no thought. Those that pass can start a model with no honest prover."""
+        raise SelfProveError(
+            f"The system {self.name!r} defines no `guess`. Add one, or start from a model that is accepted at times."
+        )
+
+    def defines(self, method: str) -> bool:
+        """Whether the system has an optional part, such as `prove`."""
+        return getattr(type(self), method) is not getattr(ProofSystem, method)
+
+    def cheaters(self) -> "Mapping[str, Prover]":
+        """Provers that know how to lie to this verifier, by name, for `selfprove check`."""
+        return {}
 
     def annotations(self) -> "Mapping[str, type[Annotation]]":
-        """The ways in which a model can write this system's dialogues, by name."""
+        """The system's own ways for a model to write its dialogues, by name. `fields` and `json` serve any."""
         return {}
 
     def canonical(self, x: InputT) -> str:
@@ -129,6 +192,9 @@ class RepeatedSystem(ProofSystem[InputT, ClaimT]):
     @property
     def runs(self) -> int:
         return self.repetitions or self._fewest(MAX_SOUNDNESS_ERROR) or MAX_REPETITIONS
+
+    def once(self) -> Self:
+        return self.model_copy(update={"repetitions": 1})
 
     @property
     def soundness_error(self) -> float:

@@ -10,8 +10,10 @@ from transformers import PreTrainedModel
 
 from hf_selfprove.encoding.codec import Codec
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Reject
+from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.decoding import decode, quick_attention
 
 _BATCH_TOKENS = 1 << 16  # of context; the cache, and the attention over it, grow with this
@@ -50,12 +52,29 @@ class ModelProver:
         if not 0 <= self.temperature < math.inf:
             raise SelfProveError(f"The temperature must be 0 (greedy) or more, not {self.temperature}.")
 
+    @property
+    def system(self) -> ProofSystem:
+        return self.codec.system
+
+    @property
+    def annotation(self) -> Annotation:
+        return self.codec.annotation
+
+    def turns(self, dialogue: Dialogue) -> list[str]:
+        encoding = self.codec.encoding
+        turns = dialogue.memory.turns if dialogue.memory else ()
+        return [encoding.text(ids[:-1] if ids[-1:] == [encoding.end] else ids) for ids in turns]
+
+    def transcript(self, dialogue: Dialogue) -> str:
+        context = dialogue.memory  # None if the model could not be asked
+        return self.codec.encoding.text(context.prompt + context.completion) if context else ""
+
     def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
         replies: dict[Dialogue, object] = {}
         for dialogue in dialogues:
             try:
                 if dialogue.messages:
-                    dialogue.memory = dialogue.memory.after(self.codec.challenge(dialogue.messages[-1]))
+                    dialogue.memory = dialogue.memory.after(self.codec.challenge(dialogue))
                 else:
                     dialogue.memory = Context(self.codec.prompt(dialogue.input))
             except Reject as rejection:

@@ -15,7 +15,7 @@ from huggingface_hub.repocard import metadata_load
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.saved import DatasetFile, EvaluationFile, Result, TrainingFile
 from hf_selfprove.data.saving import split_file
-from hf_selfprove.data.splits import InputSource
+from hf_selfprove.data.splits import InputSource, describe
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.metrics import RATES
 from hf_selfprove.hub import is_hub_id
@@ -99,21 +99,29 @@ def _model_card(folder: Path, listing: Listing, license: str | None) -> str:
     )
     proved = [example for result in results for example in result.examples if not example.reason]
     example = max(proved, key=lambda example: len(example.transcript), default=None)
-    source = InputSource(system, metadata.distribution, metadata.bound, "train")
     return _render(
         "model.md.jinja",
         data,
         metadata,
         listing,
-        row=_literal(example.input if example else source.take(1)[0].model_dump()),
+        row=_literal(example.input if example else _some_input(metadata)),
         from_scratch=bool(training.stages) and not training.stages[0].setting("model", "name_or_path"),
-        brought=any(stage.setting("data", "name_or_path") for stage in training.stages),
+        brought=any(stage.setting("data", key) for stage in training.stages for key in ("name_or_path", "inputs")),
         architecture="a LoRA adapter" if adapter else f"stock {load_config(folder).model_type}",
         parameters=stored_numbers(folder, "adapter_model" if adapter else "model"),
         base=base,
         training=training,
         results=results,
     )
+
+
+def _some_input(metadata: Metadata) -> object:
+    system = metadata.build_system()
+    if metadata.distribution:
+        return InputSource(system, metadata.distribution, metadata.bound, "train").take(1)[0].model_dump()
+    for example in system.examples:
+        return system.input_type.parse(example["input"]).model_dump()
+    return dict.fromkeys(system.input_type.model_fields, "...")
 
 
 def _index_entries(system: str, result: Result) -> list[EvalResult]:
@@ -123,7 +131,7 @@ def _index_entries(system: str, result: Result) -> list[EvalResult]:
             task_name="Self-proving",
             dataset_type=system,
             dataset_name=f"{system}, {result.inputs}",
-            dataset_config=f"{result.distribution}/{result.bound}",
+            dataset_config=f"{result.distribution}/{result.bound}" if result.bound else "own",
             dataset_split=result.split,
             metric_type=name,
             metric_name=f"{name.capitalize()} ({result.decoding})",
@@ -160,7 +168,7 @@ def _dataset_card(folder: Path, listing: Listing, license: str | None) -> str:
 
 def _render(template: str, data: Any, metadata: Metadata, listing: Listing, **values: Any) -> str:
     system = metadata.build_system()
-    mixture = InputSource(system, metadata.distribution, metadata.bound, "train").description()["distribution"]
+    mixture = describe(metadata.distribution)
     values |= {"metadata": metadata, "system": system, "mixture": mixture, "listing": listing}
     return f"---\n{data.to_yaml()}\n---\n\n{templates().get_template(template).render(values)}"
 

@@ -10,7 +10,6 @@ import torch
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.saved import DatasetFile, EvaluationFile, TrainingFile
 from hf_selfprove.data.saving import TOKENIZER, split_file
-from hf_selfprove.data.splits import SPLITS
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import NOTICES, is_hub_id, locate_model
 from hf_selfprove.models.loading import base_of, is_adapter, load_model, load_tokenizer, vet
@@ -80,7 +79,7 @@ def _copy_dataset(source: Path, draft: Path) -> None:
     record = DatasetFile.read(source)
     assert record
     (draft / "data").mkdir()
-    for split in SPLITS:
+    for split in record.rows:
         path = source / split_file(split)
         try:
             whole = pq.read_metadata(path).num_rows == record.rows.get(split)

@@ -8,7 +8,7 @@ from hf_selfprove.config.recipe import Recipe
 from hf_selfprove.config.saved import Stage, TrainingFile
 from hf_selfprove.hub import is_hub_id, is_path, locate_model
 
-_PATH = re.compile(r"[/\\~]|\.\.?[/\\]|[A-Za-z]:[/\\]")
+_PATH = re.compile(r"[/\\~]|\.\.?[/\\]|[A-Za-z]:[/\\]|.*\.py$")
 _PATH_KEY = re.compile(r"(_dir|_path|_file|fsdp_config|accelerator_config|deepspeed)$")
 
 
@@ -20,7 +20,7 @@ def training_record(recipe: Recipe, **facts: Any) -> TrainingFile:
     settings = recipe.model_dump(mode="json", exclude_defaults=True, exclude={"hub"})
     return TrainingFile(
         base_model=start if is_hub_id(start) else record.base_model,
-        datasets=list(dict.fromkeys([*record.datasets, *filter(is_hub_id, [dataset or ""])])),
+        datasets=list(dict.fromkeys([*record.datasets, *filter(is_hub_id, [dataset or "", recipe.data.inputs or ""])])),
         stages=[*record.stages, Stage(recipe=_without_paths(settings), **facts)],
     )
 
@@ -32,7 +32,7 @@ def _without_paths(data: Any, key: str = "") -> Any:
     if isinstance(data, list):
         return [_without_paths(value, key) for value in data]
     if isinstance(data, str) and (
-        is_path(data) if key == "name_or_path" else _PATH.match(data) or _PATH_KEY.search(key)
+        is_path(data) if key in ("name_or_path", "inputs") else _PATH.match(data) or _PATH_KEY.search(key)
     ):
         return f"./{PureWindowsPath(data).name}"  # this flavour knows both separators
     return data

@@ -44,12 +44,14 @@ class Run:
 
 
 def read_runs(names: list[str]) -> list[Run]:
-    """A run of stages counts as one run a stage."""
+    """Each stage or round counts as a run."""
     runs = []
     names = list(dict.fromkeys(names))
     for name, label in zip(names, _labels(names), strict=True):
         folder = locate_model(name, weights=False)
-        stages = sorted(folder.glob("stage-*"), key=lambda path: (len(path.name), path.name))
+        stages = sorted(
+            [*folder.glob("stage-*"), *folder.glob("round-*")], key=lambda path: (len(path.name), path.name)
+        )
         found = [_read(stage, f"{label}/{stage.name}") for stage in stages] or [_read(folder, label)]
         if stages and (results := EvaluationFile.results_in(folder)):  # the folder's own model is the last stage's
             found[-1] = replace(found[-1], results=results)

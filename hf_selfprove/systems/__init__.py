@@ -1,28 +1,71 @@
-"""The installed proof systems. A model names one of these, and never supplies code.
+"""The proof systems that can be named. A model names one of these, and never supplies code.
 
-Each module or package here is one system, which it gives as `SYSTEM`. Only the one that is asked for is imported.
+Each module or package here is one system, which it gives as `SYSTEM`. Other packages add theirs through entry points,
+and a caller can name a Python file. Only the one that is asked for is imported.
 """
 
+import os
 from collections.abc import Mapping
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any
 
-from hf_selfprove.errors import unknown
+from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.settings import validated
+from hf_selfprove.systems import _outside
+from hf_selfprove.systems._outside import fault_of_a_user as fault_of_a_user
+from hf_selfprove.systems._outside import origin_of as origin_of
+
+Source = str | os.PathLike[str] | type[ProofSystem] | ProofSystem
+"""What a caller may give for a system: its name, its file, its class, or an instance."""
 
 SYSTEMS: dict[str, type[ProofSystem]] = {}
 _MODULES = {module.name.replace("_", "-"): module.name for module in iter_modules(__path__) if module.name[0] != "_"}
 
 
 def system_names() -> list[str]:
-    return sorted({*SYSTEMS, *_MODULES})
+    return sorted({*SYSTEMS, *_MODULES, *_outside.entry_points()})
 
 
-def get_system(name: str, parameters: Mapping[str, Any] | None = None) -> ProofSystem:
+def is_known(name: str) -> bool:
+    return name in SYSTEMS or name in _MODULES or name in _outside.entry_points()
+
+
+def get_system(source: Source, parameters: Mapping[str, Any] | None = None) -> ProofSystem:
+    """Only a caller may supply `source`, since a file is run. What a model names is checked to be a bare name."""
+    if isinstance(source, ProofSystem):
+        _outside.require_well_formed(type(source))
+        return source
+    if isinstance(source, type):
+        kind = _outside.require_well_formed(source)
+    elif isinstance(source, str) and not _outside.is_file_name(source):
+        kind = _named(source)
+    else:
+        kind = _outside.from_file(source)
+    return validated(kind, parameters or {}, "system.parameters")
+
+
+def register(source: Source, parameters: Mapping[str, Any] | None = None) -> ProofSystem:
+    """Also lets models name the system from now on. It never takes the place of an installed one."""
+    system = get_system(source, parameters)
+    name = system.name
+    if name not in _MODULES and name not in _outside.entry_points():
+        SYSTEMS[name] = type(system)
+    elif not _outside.is_same(_named(name), type(system)):
+        raise SelfProveError(
+            f"Another system named {name!r} is installed, so a model could not tell the two apart. Give yours "
+            "another `name`, or name the installed one."
+        )
+    return system
+
+
+def _named(name: str) -> type[ProofSystem]:
     if name not in SYSTEMS:
-        if name not in _MODULES:
-            raise unknown("proof system", name, system_names())
-        SYSTEMS[name] = import_module(f"{__name__}.{_MODULES[name]}").SYSTEM
-    return validated(SYSTEMS[name], parameters or {}, "system.parameters")
+        if name in _MODULES:
+            SYSTEMS[name] = import_module(f"{__name__}.{_MODULES[name]}").SYSTEM
+        elif name in _outside.entry_points():
+            SYSTEMS[name] = _outside.from_entry_point(name)
+        else:
+            raise SelfProveError(f"{unknown('proof system', name, system_names())} A file's name must end in .py.")
+    return SYSTEMS[name]

@@ -25,7 +25,7 @@ from trl.models import unwrap_model_for_generation
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.recipe import Recipe
 from hf_selfprove.data.datasets import lazy_dataset
-from hf_selfprove.data.splits import InputSource
+from hf_selfprove.data.inputs import recipe_inputs
 from hf_selfprove.encoding.codec import Codec
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.metrics import RATES, evaluate
@@ -80,10 +80,10 @@ class ProverTrainer(Trainer):
 
     def __init__(self, setup: Setup, model: PreTrainedModel, dataset: Dataset, **kwargs: Any) -> None:
         self.setup = setup
-        source = InputSource(setup.codec.system, setup.metadata.distribution, setup.metadata.bound, "validation")
-        validates = setup.args.eval_strategy != "no" or setup.args.eval_on_start
-        rows = [{"input": x.model_dump()} for x in source.take(setup.recipe.data.validation_samples * validates)]
-        self._source = source
+        rows = []
+        if setup.args.eval_strategy != "no" or setup.args.eval_on_start:
+            self._source = recipe_inputs(setup.metadata, setup.recipe.data, "validation")
+            rows = [{"input": x.model_dump()} for x in self._source.take(setup.recipe.data.validation_samples)]
         self._latest: tuple[int, list[dict[str, Any]]] = -1, []
         super().__init__(
             model=model,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -24,7 +24,6 @@ _INCIDENTAL = re.compile(r"(stages\.\d+\.)?(hub|trainer\.(logging_|eval_|save_|r
 class RunFolder:
     path: Path
     recipe: Recipe | Chain
-    OWN_FILES: ClassVar = (_RECORD, _PENDING, _LOCK)
 
     def is_finished(self) -> bool:
         """Whether this recipe's run has ended here. Refuses a folder that holds anything but that run."""
@@ -68,6 +67,12 @@ class RunFolder:
         record = {"format_version": FORMAT_VERSION, "finished": finished, "recipe": self.recipe.model_dump(mode="json")}
         (self.path / _PENDING).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
         (self.path / _PENDING).replace(self.path / _RECORD)
+
+    def adopt(self, run: Path) -> None:
+        """Make the model of a stage or a round this folder's own."""
+        for file in run.iterdir():
+            if file.is_file() and file.name not in (_RECORD, _PENDING, _LOCK):
+                shutil.copy(file, self.path)
 
     def last_checkpoint(self) -> Path | None:
         return max(filter(_is_whole, self._checkpoints()), key=_step, default=None)

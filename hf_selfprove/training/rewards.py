@@ -12,6 +12,7 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Reject
+from hf_selfprove.systems import Source
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 _VERDICT = "selfprove_verdict"
 
 
-def verifier_reward(system: str, *, tokenizer: "PreTrainedTokenizerBase | None" = None) -> Callable[..., list[float]]:
+def verifier_reward(
+    system: Source, *, tokenizer: "PreTrainedTokenizerBase | None" = None
+) -> Callable[..., list[float]]:
     """A reward of 1 where the verifier accepts a completion, and otherwise 0.
 
     It needs the `input` column of `make_dataset(kind="prompts")`, and for many rounds `verifier_rollout`. The
@@ -44,7 +47,7 @@ def verifier_reward(system: str, *, tokenizer: "PreTrainedTokenizerBase | None" 
 
 
 def verifier_rollout(
-    system: str, *, tokenizer: "PreTrainedTokenizerBase | None" = None
+    system: Source, *, tokenizer: "PreTrainedTokenizerBase | None" = None
 ) -> "Callable[[list[str], GRPOTrainer], dict[str, Any]] | None":
     """The `rollout_func` of a `GRPOTrainer`: it holds each dialogue with the verifier, whose tokens get no loss.
 
@@ -76,7 +79,7 @@ def verifier_rollout(
     return roll_out if codec.system.rounds > 1 else None
 
 
-def _codec(system: str, tokenizer: "PreTrainedTokenizerBase | None") -> Codec:
+def _codec(system: Source, tokenizer: "PreTrainedTokenizerBase | None") -> Codec:
     metadata = metadata_for(system, tokenizer)
     codec = metadata.codec(metadata.new_tokenizer() if tokenizer is None else tokenizer)
     codec.system.total_soundness_error(attempts=1)  # or a lie would be rewarded

@@ -19,6 +19,7 @@ from trl import GRPOConfig, GRPOTrainer
 from hf_selfprove.config.recipe import Recipe
 from hf_selfprove.data.brought import brought_prompts
 from hf_selfprove.data.datasets import indexed_rows, lazy_dataset
+from hf_selfprove.data.inputs import recipe_inputs
 from hf_selfprove.data.rows import Rows, prompt_rows
 from hf_selfprove.encoding.codec import TRUNCATED, Codec
 from hf_selfprove.errors import SelfProveError
@@ -92,7 +93,8 @@ class RolloutTrainer(ProverTrainer, GRPOTrainer):
             rows = brought_prompts(data, codec.system, partial(prompt_rows, codec, setup.tokenizer.decode), args.seed)
             length = generations * prompts if args.max_steps > 0 else len(rows.rows)
         else:
-            rows = indexed_rows(setup.metadata, setup.tokenizer, "prompts", "train", args.seed)
+            source = recipe_inputs(setup.metadata, data, "train", args.seed)
+            rows = indexed_rows(setup.metadata, setup.tokenizer, "prompts", source)
             length = data.samples or generations * prompts
         if length < prompts:
             raise SelfProveError(f"One batch of rollouts takes {prompts} inputs. Raise data.samples to that or more.")

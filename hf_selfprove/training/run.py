@@ -1,15 +1,16 @@
 """From a recipe to a trained model in a folder."""
 
 import logging
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from accelerate import PartialState
-from transformers import set_seed
+from transformers import TrainingArguments, set_seed
 
 from hf_selfprove.config.recipe import Chain, Recipe
+from hf_selfprove.config.saved import TrainingFile
+from hf_selfprove.data.inputs import FileInputs, recipe_inputs
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.models import Evaluator
 from hf_selfprove.models.hardware import processes
@@ -18,6 +19,7 @@ from hf_selfprove.publishing.cards import add_results
 from hf_selfprove.publishing.export import require_public_base
 from hf_selfprove.publishing.provenance import training_record
 from hf_selfprove.publishing.push import check_login, push
+from hf_selfprove.training import expert
 from hf_selfprove.training.arguments import build_arguments, check_keys
 from hf_selfprove.training.base import ProverTrainer, Setup, is_sharded
 from hf_selfprove.training.callbacks import SaveOnInterrupt
@@ -35,6 +37,7 @@ METHODS: dict[str, type[ProverTrainer]] = {
     "rlvf": RLVFTrainer,
     "grpo": RolloutTrainer,
     "ppo": PPOTrainer,
+    expert.NAME: TranscriptTrainer,  # in each round
 }
 
 
@@ -50,6 +53,8 @@ def train(recipe: Recipe | Chain, output: Path) -> None:
         logger.info("%s already holds this recipe's finished model.", output)
     elif isinstance(recipe, Chain):
         _train_stages(recipe, folder, state)
+    elif recipe.method.name == expert.NAME:
+        _train_rounds(recipe, folder, state)
     else:
         _train_one(recipe, folder, state)
     if hub:
@@ -85,6 +90,8 @@ def _prepare(recipe: Recipe, output: Path, state: PartialState, previous: Start 
         _check_merge(recipe, start)
     codec = start.metadata.codec(start.tokenizer)
     codec.system.total_soundness_error(attempts=1)
+    if recipe.method.name == expert.NAME:
+        expert.check(recipe, start)
     args = build_arguments(method.config_type, recipe, method.defaults(recipe, codec), output, state, start.hidden_size)
     return Setup(recipe, start.metadata, start.tokenizer, codec, args), start
 
@@ -100,14 +107,12 @@ def _check_merge(recipe: Recipe, start: Start) -> None:
 def _train_one(recipe: Recipe, folder: RunFolder, state: PartialState) -> None:
     trainer = build_trainer(recipe, folder.path, state)
     args = trainer.args
-    precision = "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32"
-    # Begun now, since the start model may be gone by the end.
-    record = training_record(recipe, processes=args.world_size, device=args.device.type, precision=precision)
+    record = _record(recipe, args)
     with _writing(folder, state):
         logger.info(
             "Training %s parameters by %s on %d x %s, in %s.",
             *(f"{trainer.get_num_trainable_parameters():,}", recipe.method.name),
-            *(args.world_size, args.device.type, precision),
+            *(args.world_size, args.device.type, record.stages[-1].precision),
         )
         if checkpoint := folder.last_checkpoint():
             logger.info("Resuming from %s.", checkpoint)
@@ -141,20 +146,40 @@ def _train_stages(chain: Chain, folder: RunFolder, state: PartialState) -> None:
             stage = stage.model_copy(update={"hub": None})
         path = folder.path / f"stage-{number}"
         setup, start = _prepare(stage, path, state, start)  # a fault in a late stage should not cost the early ones
-        METHODS[stage.method.name].dataset(setup)
+        if stage.method.name != expert.NAME:
+            METHODS[stage.method.name].dataset(setup)
         stages[path] = stage.model_copy(update={"hub": None})  # the whole run pushes, after its evaluation
     with _writing(folder, state):
         for path, stage in stages.items():
             train(stage, path)
-        result = Evaluator(str(path)).on_draws(stage.data.validation_samples)
+        evaluator, count = Evaluator(str(path)), stage.data.validation_samples
+        source = recipe_inputs(evaluator.metadata, stage.data, "validation")
+        result = evaluator.on_source(source, count) if isinstance(source, FileInputs) else evaluator.on_draws(count)
         logger.info(
             "Verifiability: %.1f%% greedy, on %d validation draws.", 100 * result["verifiability"], result["samples"]
         )
         if state.is_main_process:
-            for file in path.iterdir():
-                if file.is_file() and file.name not in RunFolder.OWN_FILES:
-                    shutil.copy(file, folder.path)
+            folder.adopt(path)
             add_results(folder.path, result)
+
+
+def _train_rounds(recipe: Recipe, folder: RunFolder, state: PartialState) -> None:
+    """The last round's model becomes the folder's own, with the rounds recorded as one stage."""
+    record = _record(recipe, _prepare(recipe, folder.path, state)[0].args)
+    with _writing(folder, state):
+        last = expert.train_rounds(recipe, folder.path, state, train)
+        if state.is_main_process:
+            folder.adopt(last)
+            rounds = (TrainingFile.read(last) or record).stages[-recipe.method.rounds :]
+            record.stages[-1].steps, record.stages[-1].rows = sum(r.steps for r in rounds), sum(r.rows for r in rounds)
+            record.write(folder.path)
+            add_results(folder.path)
+
+
+def _record(recipe: Recipe, args: TrainingArguments) -> TrainingFile:
+    """Begun before training, since the start model may be gone by the end."""
+    precision = "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32"
+    return training_record(recipe, processes=args.world_size, device=args.device.type, precision=precision)
 
 
 @contextmanager

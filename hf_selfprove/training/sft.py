@@ -8,6 +8,7 @@ from trl import SFTConfig, SFTTrainer
 from hf_selfprove.config.recipe import Recipe
 from hf_selfprove.data.brought import brought_transcripts
 from hf_selfprove.data.datasets import indexed_rows, lazy_dataset
+from hf_selfprove.data.inputs import recipe_inputs
 from hf_selfprove.data.rows import Rows
 from hf_selfprove.encoding.codec import Codec
 from hf_selfprove.errors import SelfProveError
@@ -42,7 +43,9 @@ class TranscriptTrainer(ProverTrainer, SFTTrainer):
             rows = brought_transcripts(data, setup.codec, args.seed)
             length = length if length > 0 else len(rows.rows)
         else:
-            rows = indexed_rows(metadata, setup.tokenizer, "transcripts", "train", args.seed, data.crop)
+            source = recipe_inputs(metadata, data, "train", args.seed)
+            rows = indexed_rows(metadata, setup.tokenizer, "transcripts", source, data.crop)
+            rows[0]  # a system that cannot give transcripts is refused before any weights are loaded
             length = data.samples or length
         if args.max_length:
             # Rows are never cut, so a longer one that comes later is still trained on whole.

@@ -9,14 +9,16 @@ from itertools import chain, islice
 from hf_selfprove.data.files import delimited, json_text
 from hf_selfprove.data.files.row import MAX_LINE, FileRow, Line
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs.system import FileFormat, ProofSystem
+from hf_selfprove.settings import record_type
 
 _DOCUMENT = re.compile(r"\s*(\[\s*[\[\]{]|\[\s*$|\{\s*$)")
 _LIST = re.compile(r"\s*\[[\s\[]*[-\d\]]")
 _RECORD = re.compile(r"""\s*(\{\s*(["'}]|\w+\s*:|$)|\[\s*["\d-][^\]]*\]\s*$)""")
 
 
-def read_rows(path: str, columns: Sequence[str]) -> Iterator[FileRow]:
-    """The rows of a table with `columns`, of JSON, or of Parquet, told apart by content. `-` is standard input."""
+def read_rows(path: str, columns: Sequence[str], system: ProofSystem) -> Iterator[FileRow]:
+    """The rows of a table, JSON, Parquet or the system's own format, told apart by content. `-` is standard input."""
     name = "Standard input" if path == "-" else path
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
@@ -25,17 +27,20 @@ def read_rows(path: str, columns: Sequence[str]) -> Iterator[FileRow]:
 
                 yield from parquet.rows(file, name)
             else:
-                yield from _text_rows(_pieces(io.TextIOWrapper(file, encoding="utf-8-sig"), name), columns, name)
+                pieces = _pieces(io.TextIOWrapper(file, encoding="utf-8-sig"), name)
+                yield from _text_rows(pieces, columns, system, name)
     except UnicodeDecodeError:
         raise _not_text(name) from None
     except OSError as error:
         raise SelfProveError(f"Cannot read {name}: {error.strerror or error}. Check the path.") from None
 
 
-def _text_rows(pieces: Iterator[Line], columns: Sequence[str], name: str) -> Iterator[FileRow]:
+def _text_rows(pieces: Iterator[Line], columns: Sequence[str], system: ProofSystem, name: str) -> Iterator[FileRow]:
     first = next((piece for piece in pieces if piece[1].strip()), None)
     if first is None:
         raise SelfProveError(f"{name} is empty. It needs rows of {', '.join(columns)}.")
+    if system.file_format and system.file_format.opening.match(first[1]):
+        return _own_rows(system.file_format, _lines(chain([first], pieces)), name)
     opening = [first, *islice(pieces, 1)]
     is_wrapped = _RECORD.match(first[1]) and first[1].rstrip().endswith(",") and opening[-1][1].lstrip()[:1] == '"'
     if _DOCUMENT.match(first[1]) or is_wrapped:
@@ -49,7 +54,23 @@ def _text_rows(pieces: Iterator[Line], columns: Sequence[str], name: str) -> Ite
         raise SelfProveError(f"{name}, line {head[0][0]}: JSON allows no comment or code fence. Remove the line.")
     if _RECORD.match(head[0][1]) or _RECORD.match(second):
         return json_text.line_rows(chain(head, lines), columns)
-    return delimited.rows(head, lines, columns, name)
+    return delimited.rows(head, lines, columns, _text_columns(system), name)
+
+
+def _own_rows(form: FileFormat, lines: Iterator[Line], name: str) -> Iterator[FileRow]:
+    def whole_lines() -> Iterator[Line]:
+        for number, text in lines:
+            if len(text) > MAX_LINE:
+                raise SelfProveError(f"{name}, line {number}: it is longer than {MAX_LINE} characters. Break it up.")
+            yield number, text
+
+    return (FileRow(number, data) for number, data in form.rows(whole_lines()))
+
+
+def _text_columns(system: ProofSystem) -> set[str]:
+    kinds = system.input_type, system.claim_type, record_type(system.claim_type, "proof")
+    fields = (item for kind in kinds if kind for item in kind.model_fields.items())
+    return {name for name, field in fields if field.annotation in (str, str | None)}
 
 
 def _pieces(file: io.TextIOWrapper, name: str) -> Iterator[Line]:

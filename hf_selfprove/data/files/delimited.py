@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
-from hf_selfprove.data.files.row import MAX_LINE, FileRow, Line, distinct, too_long
+from hf_selfprove.data.files.row import FORMULA, MAX_LINE, FileRow, Line, distinct, too_long
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.messages import Reject
 
@@ -14,18 +14,25 @@ _DELIMITERS = ",;\t| "
 _NUMBER_LIKE = re.compile(
     "[-+\N{MINUS SIGN}]?[0-9][0-9.,'\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]*(?<!,)([eE][-+]?[0-9]+)?"
 )
+_DISARMED = re.compile(f"'({FORMULA.pattern})")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
-def rows(head: list[Line], rest: Iterator[Line], columns: Sequence[str], name: str) -> Iterator[FileRow]:
+def rows(
+    head: list[Line], rest: Iterator[Line], columns: Sequence[str], texts: set[str], name: str
+) -> Iterator[FileRow]:
+    """In the columns `texts`, spaces are part of a cell, unless the header too is padded with them."""
     delimiter, header, skip = _layout(head, columns, name)
     names, lower = distinct(header), [cell.lower() for cell in header]
     places = {column: lower.index(column) for column in columns}
+    padded = delimiter == " " or f"{delimiter} " in head[max(0, skip - 1)][1]
+    verbatim = {column: place for column, place in places.items() if column in texts}
+    is_ours = "soundness_error" in lower
     for number, text in _joined(chain(head[skip:], rest), delimiter):
         if len(text) > MAX_LINE:
             yield too_long(number)
             continue
-        written = _split(text, delimiter)
+        written = _split(text, delimiter, padded or not verbatim)
         if len(written) > len(header):
             written = _lists_rejoined(written, delimiter)
         cells = list(map(str.strip, written))
@@ -36,10 +43,15 @@ def rows(head: list[Line], rest: Iterator[Line], columns: Sequence[str], name: s
             more = distinct(header + [""] * (len(cells) - len(header)))
             yield FileRow(number, Reject(cause), dict(zip(more, written, strict=True)))
             continue
+        exact = cells if padded else written
         if delimiter == "," and '"' in text:
             # Where commas part the cells, the decimal mark is a point, so a quoted "1,200" is thousands.
             cells = [cell.replace(",", "") if _THOUSANDS.fullmatch(cell) else cell for cell in cells]
         data = {column: cells[place] for column, place in places.items() if place < len(cells)}
+        if verbatim:
+            data |= {column: exact[place] for column, place in verbatim.items() if place < len(exact)}
+        if is_ours and "'" in text:
+            data = {column: cell[1:] if _DISARMED.match(cell) else cell for column, cell in data.items()}
         yield FileRow(number, data, dict(zip(names, written, strict=False)))
 
 
@@ -63,12 +75,12 @@ def _joined(lines: Iterable[Line], delimiter: str) -> Iterator[Line]:
     yield from held
 
 
-def _split(text: str, delimiter: str) -> list[str]:
+def _split(text: str, delimiter: str, padded: bool = True) -> list[str]:
     if delimiter != " " and '"' not in text:
         return text.split(delimiter)
     text = text.strip() if delimiter == " " else text
     try:
-        return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
+        return next(csv.reader([text], delimiter=delimiter, skipinitialspace=padded), [])
     except csv.Error:  # stray quotes have joined lines that are not one row
         return [text]
 

@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from hf_selfprove.data.claims import proof_fields
-from hf_selfprove.data.files.row import distinct
+from hf_selfprove.data.files.row import FORMULA, distinct
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.dialogue import Record, refusal
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.writing import whole_file
 
 _RECORD_KEYS = list(refusal("", 0.0))
-_FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")
 Writer = Callable[[Mapping[str, Any], Record], None]
 
@@ -47,14 +46,15 @@ class _Layout:
         self._claim = {"answer", *(proof or ["proof"])} if of_claims else set()
         parts = {"input": self._inputs, "proof": proof or ["proof"]}
         self.columns = [column for key in _RECORD_KEYS for column in parts.get(key, [key])]
-        self._reserved = {*_RECORD_KEYS, *proof}
+        self._reserved = {*_RECORD_KEYS, *proof, "fault"}
+        self._spread = ["input", "proof"] if proof else ["input"]
 
     def kept(self, cells: Mapping[str, Any], record: Record) -> dict[str, str]:
         """As text, the cells that the record does not repeat. Those of a malformed input are among them."""
         repeated = {*self._inputs} if record["input"] else set()
         repeated |= self._claim if record["claimed"] is not None else set()
         own = "soundness_error" in cells  # one of our own records, whose verdict is being replaced
-        repeated |= {"verified", "reason", "attempts", "soundness_error", "dialogue"} if own else set()
+        repeated |= {"verified", "reason", "attempts", "soundness_error", "dialogue", "fault"} if own else set()
         kept: dict[str, str] = {}
         for name, cell in cells.items():
             lower = name.strip().lower()
@@ -67,8 +67,8 @@ class _Layout:
     def flat(self, record: Record) -> dict[str, str]:
         cells: dict[str, Any] = {}
         for key, value in record.items():
-            cells |= value if key in ("input", "proof") and isinstance(value, dict) else {key: value}
-        return {column: _text(cells[column]) for column in self.columns if column in cells}
+            cells |= value if key in self._spread and value else {key: value}
+        return {column: _text(cells[column]) for column in [*self.columns, "fault"] if column in cells}
 
 
 @contextmanager
@@ -97,4 +97,4 @@ def _text(cell: object) -> str:
 
 def _inert(text: str) -> str:
     """An apostrophe keeps a spreadsheet from running text as a formula."""
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+    return f"'{text}" if FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

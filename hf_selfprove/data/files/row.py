@@ -1,11 +1,14 @@
 """A row of a user's file, whatever the format."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from hf_selfprove.proofs.messages import Reject
 
 MAX_LINE = 100_000
+FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
+"""What a spreadsheet would run. Our own CSV files put an apostrophe before it."""
 Line = tuple[int, str]
 
 

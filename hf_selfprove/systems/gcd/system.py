@@ -5,7 +5,6 @@ from collections.abc import Generator, Iterator, Mapping
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from hf_selfprove.proofs.integers import Integer
 from hf_selfprove.proofs.messages import Claim, Message, Reject
 from hf_selfprove.proofs.system import ProofSystem, Sampler
 
@@ -14,17 +13,17 @@ if TYPE_CHECKING:
 
 
 class Pair(Message):
-    a: Integer
-    b: Integer
+    a: int
+    b: int
 
 
 class Bezout(Message):
-    u: Integer
-    v: Integer
+    u: int
+    v: int
 
 
 class GcdClaim(Claim):
-    answer: Integer
+    answer: int
     proof: Bezout | None = None
 
 
@@ -68,10 +67,11 @@ def signed(x: Pair, u: int, v: int) -> tuple[int, int]:
 
 
 class Gcd(ProofSystem[Pair, GcdClaim]):
-    name = "gcd"
     guarantee = "An accepted answer is the greatest common divisor of a and b."
-    input_type = Pair
-    claim_type = GcdClaim
+    statement = (
+        "Find the greatest common divisor of a and b. Prove it with integers u and v such that u*a + v*b equals it."
+    )
+    examples = ({"input": {"a": 212, "b": 159}, "answer": 53, "proof": {"u": 1, "v": -1}},)
 
     def verify(self, x: Pair, claim: GcdClaim, coins: Random) -> None:
         """Every common divisor divides u*a + v*b. So a common divisor that equals it is the greatest, up to sign."""

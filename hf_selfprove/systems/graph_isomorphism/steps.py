@@ -52,14 +52,14 @@ class Steps(GraphAnnotation):
         self.require_room(x.vertices)
         return [*self._listed("b", x.second), *self._listed("a", x.first), "?"]
 
-    def challenge(self, message: Any) -> Words:
+    def challenge(self, message: Any, expects: type[Message]) -> Words:
         return [*self._listed("c", message.edges), "?"]
 
     def write(self, x: Graphs, messages: Sequence[Any]) -> list[Words]:
         coloured = list(self._coloured("b", neighbours(self.width, x.second)))
         table = {key: w for w, key in enumerate(key for _, key in coloured if key)}
         last = messages[-1]
-        if isinstance(last, Origin):
+        if len(messages) > 1:
             return [*self._matched("c", messages[-2].edges, table), [last.graph]]
         # Where colours leave a choice that matters, the working cannot explain the permutation, but still gives it.
         images = last.proof and [*last.proof.permutation, *range(x.vertices, self.width)]

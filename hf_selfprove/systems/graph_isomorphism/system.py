@@ -5,10 +5,8 @@ from itertools import combinations
 from random import Random
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from hf_selfprove.proofs.integers import Integer
-from hf_selfprove.proofs.lists import listed
 from hf_selfprove.proofs.messages import Challenge, Claim, Message, Reject
 from hf_selfprove.proofs.system import RepeatedSystem, Sampler
 from hf_selfprove.systems._graphs import fingerprint
@@ -16,15 +14,16 @@ from hf_selfprove.systems.graph_isomorphism.search import isomorphism, neighbour
 
 if TYPE_CHECKING:
     from hf_selfprove.proofs.annotation import Annotation
+    from hf_selfprove.proofs.driver import Prover
 
 MAX_VERTICES = 32
-Edges = Annotated[list[Annotated[list[Integer], listed(2, 2)]], listed(MAX_VERTICES**2)]
+Edges = Annotated[list[Annotated[list[int], Field(min_length=2, max_length=2)]], Field(max_length=MAX_VERTICES**2)]
 
 
 class Graphs(Message):
     """Two undirected graphs on the vertices from 0. An edge that is given twice counts once."""
 
-    vertices: Integer
+    vertices: int
     first: Edges
     second: Edges
 
@@ -39,7 +38,7 @@ class Graphs(Message):
 
 
 class Permutation(Message):
-    permutation: Annotated[list[Integer], listed(MAX_VERTICES)]
+    permutation: Annotated[list[int], Field(max_length=MAX_VERTICES)]
     """For each vertex of the first graph, its image in the second."""
 
 
@@ -49,7 +48,7 @@ class IsomorphismClaim(Claim):
 
 
 class Shuffled(Message):
-    vertices: Integer
+    vertices: int
     edges: Edges
 
 
@@ -85,10 +84,20 @@ def same_degrees(rng: Random, bound: int) -> Graphs:
 
 
 class GraphIsomorphism(RepeatedSystem[Graphs, IsomorphismClaim]):
-    name = "graph-isomorphism"
     guarantee = "An accepted answer says rightly whether the two graphs are isomorphic."
-    input_type = Graphs
-    claim_type = IsomorphismClaim
+    statement = (
+        'Say whether two undirected graphs on the vertices from 0 are isomorphic. Prove "yes" with a permutation that '
+        'gives each vertex of the first graph its image in the second. "no" takes no proof: the verifier relabels one '
+        "of the two graphs, and you say which it was."
+    )
+    examples = (
+        {
+            "input": {"vertices": 3, "first": [[0, 1], [1, 2]], "second": [[0, 1], [0, 2]]},
+            "answer": "yes",
+            "proof": {"permutation": [1, 0, 2]},
+        },
+    )
+    exchanges = Shuffled, Origin
     bound_unit = "vertices"
 
     def verify(self, x: Graphs, claim: IsomorphismClaim, coins: Random) -> Generator[Challenge, Any, None]:
@@ -122,6 +131,11 @@ class GraphIsomorphism(RepeatedSystem[Graphs, IsomorphismClaim]):
         else:
             challenge = yield IsomorphismClaim(answer="no")
             yield Origin(graph="first" if _match(x, challenge.edges) else "second")
+
+    def cheaters(self) -> "Mapping[str, Prover]":
+        from hf_selfprove.systems.graph_isomorphism.cheaters import DenyingCheater
+
+        return {"the order of the edges": DenyingCheater()}
 
     def samplers(self) -> Mapping[str, Sampler]:
         return {"same-degrees": same_degrees}

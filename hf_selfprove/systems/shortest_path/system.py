@@ -6,10 +6,8 @@ from itertools import pairwise, permutations
 from random import Random
 from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, Self
 
-from pydantic import PlainValidator, model_validator
+from pydantic import Field, model_validator
 
-from hf_selfprove.proofs.integers import Integer, parse_integer
-from hf_selfprove.proofs.lists import listed
 from hf_selfprove.proofs.messages import Claim, Message, Reject
 from hf_selfprove.proofs.system import ProofSystem, Sampler
 from hf_selfprove.systems._graphs import fingerprint
@@ -20,16 +18,16 @@ if TYPE_CHECKING:
 MAX_VERTICES, MAX_EDGES = 1000, 5000
 HEAVIEST_DRAWN = 9
 UNREACHABLE: Final = "unreachable"
-Vertices = Annotated[list[Integer], listed(MAX_VERTICES, optional=True)]
+Vertices = Annotated[list[int], Field(max_length=MAX_VERTICES)]
 
 
 class Route(Message):
     """Each edge is [from, to, weight], on the vertices from 0."""
 
-    vertices: Integer
-    edges: Annotated[list[Annotated[list[Integer], listed(3, 3)]], listed(MAX_EDGES)]
-    source: Integer
-    target: Integer
+    vertices: int
+    edges: Annotated[list[Annotated[list[int], Field(min_length=3, max_length=3)]], Field(max_length=MAX_EDGES)]
+    source: int
+    target: int
 
     @model_validator(mode="after")
     def _is_a_graph(self) -> Self:
@@ -51,12 +49,8 @@ class Certificate(Message):
     closed_set: Vertices = []  # noqa: RUF012
 
 
-def _distance(value: object) -> int | str:
-    return UNREACHABLE if isinstance(value, str) and value.strip().lower() == UNREACHABLE else parse_integer(value)
-
-
 class DistanceClaim(Claim):
-    answer: Annotated[int | Literal["unreachable"], PlainValidator(_distance)]
+    answer: int | Literal["unreachable"]
     proof: Certificate | None = None
 
 
@@ -90,12 +84,22 @@ def by_hops(rng: Random, bound: int) -> Route:
 
 
 class ShortestPath(ProofSystem[Route, DistanceClaim]):
-    name = "shortest-path"
     guarantee = (
         'An accepted answer is the least weight of a path from source to target, or "unreachable" if none exists.'
     )
-    input_type = Route
-    claim_type = DistanceClaim
+    statement = (
+        "Find the least weight of a directed path from source to target. Prove it with such a path, and with a "
+        "potential for each vertex, such that no edge climbs by more than its weight and the climb from source to "
+        'target is the answer. If there is no path, answer "unreachable", and give a closed_set that holds the source '
+        "but not the target, and that no edge leaves."
+    )
+    examples = (
+        {
+            "input": {"vertices": 3, "edges": [[0, 1, 2], [1, 2, 3], [0, 2, 7]], "source": 0, "target": 2},
+            "answer": 5,
+            "proof": {"path": [0, 1, 2], "potentials": [0, 2, 5]},
+        },
+    )
     bound_unit = "vertices"
 
     def verify(self, x: Route, claim: DistanceClaim, coins: Random) -> None:

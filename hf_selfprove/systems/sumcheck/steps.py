@@ -72,7 +72,7 @@ class Steps(Annotation):
         self.system.admit(x)
         return [*(word for name, value in self._inputs(x).items() for word in (name, str(value))), "sum"]
 
-    def challenge(self, message: Any) -> Words:
+    def challenge(self, message: Any, expects: type[Message]) -> Words:
         return [f"r{message.variable}", str(message.value)]
 
     def write(self, x: Product, messages: Sequence[Any]) -> list[Words]:

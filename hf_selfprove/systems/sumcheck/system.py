@@ -12,20 +12,19 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from hf_selfprove.proofs.integers import Integer
-from hf_selfprove.proofs.lists import listed
 from hf_selfprove.proofs.messages import Challenge, Claim, Message, Reject
 from hf_selfprove.proofs.system import RepeatedSystem, Sampler
 
 if TYPE_CHECKING:
     from hf_selfprove.proofs.annotation import Annotation
+    from hf_selfprove.proofs.driver import Prover
 
 MAX_DEGREE, MAX_VARIABLES, MAX_MODULUS = 8, 12, 2**32
-Table = Annotated[list[Integer], listed(2**MAX_VARIABLES)]
+Table = Annotated[list[int], Field(max_length=2**MAX_VARIABLES)]
 
 
 class Product(Message):
-    tables: Annotated[list[Table], listed(MAX_DEGREE)]
+    tables: Annotated[list[Table], Field(max_length=MAX_DEGREE)]
 
 
 class Polynomial(Message):
@@ -35,20 +34,32 @@ class Polynomial(Message):
 
 
 class SumClaim(Claim):
-    answer: Integer
+    answer: int
     proof: Polynomial
 
 
 class Point(Message):
-    variable: Integer
-    value: Integer
+    variable: int
+    value: int
 
 
 class SumCheck(RepeatedSystem[Product, SumClaim]):
     name = "sumcheck"
     guarantee = "An accepted answer is the sum, in the field, of the products of the tables' entries at each index."
-    input_type = Product
-    claim_type = SumClaim
+    statement = (
+        "Each table lists a multilinear polynomial's values on the Boolean cube, with the first variable in the lowest "
+        "bit of the index. Find the sum of their product over the cube, modulo the modulus. The proof is that sum as a "
+        "polynomial in the first variable, by its values at 0, 1, ..., degree. The verifier then fixes that variable "
+        "at a value, and you reply with the polynomial in the next one."
+    )
+    examples = (
+        {
+            "input": {"tables": [[3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8, 9, 7, 9, 3], [1, 0] * 8]},
+            "answer": 11,
+            "proof": {"values": [11, 0, 28]},
+        },
+    )
+    exchanges = Point, Polynomial
 
     modulus: int = Field(31, ge=2, le=MAX_MODULUS, strict=True)
     degree: int = Field(2, ge=1, le=MAX_DEGREE, strict=True)
@@ -115,6 +126,11 @@ class SumCheck(RepeatedSystem[Product, SumClaim]):
 
     def _polynomial(self, tables: list[list[int]]) -> Polynomial:
         return Polynomial(values=[self._total(self.fix(tables, point)) for point in range(self.degree + 1)])
+
+    def cheaters(self) -> "Mapping[str, Prover]":
+        from hf_selfprove.systems.sumcheck.cheaters import SumCheater
+
+        return {"false polynomials": SumCheater(self), "remembered points": SumCheater(self, remembers=True)}
 
     def samplers(self) -> Mapping[str, Sampler]:
         def uniform(rng: Random, bound: int) -> Product:

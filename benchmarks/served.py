@@ -1,0 +1,86 @@
+"""Rows a second from a served model, one request at a time and 16 at a time, against a mock with a fixed delay.
+
+python benchmarks/served.py
+"""
+
+import json
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+import hf_selfprove
+
+DELAY, ROWS = 0.2, 256
+Reply = tuple[int, Any]
+
+
+def completion(text: str | None, finish_reason: str = "stop", **more: str) -> Reply:
+    message = {"role": "assistant", "content": text, **more}
+    return 200, {"choices": [{"index": 0, "message": message, "finish_reason": finish_reason}]}
+
+
+def bezout(request: dict[str, Any]) -> Reply:
+    """Answers the prompt of `gcd` rightly, for positive numbers."""
+    a, b = json.loads(request["messages"][-1]["content"].rpartition("Input: ")[2]).values()
+    gcd = math.gcd(a, b)
+    u = pow(a // gcd, -1, b // gcd)
+    return completion(f"By Euclid.\n{json.dumps({'answer': gcd, 'proof': {'u': u, 'v': (gcd - u * a) // b}})}")
+
+
+@contextmanager
+def mock_server(answer: Callable[[dict[str, Any]], Reply]) -> Iterator[str]:
+    """The base URL of a chat server on loopback. `answer` is given each request's body, with its `authorization`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def do_POST(self) -> None:
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            status, data = answer(request | {"authorization": self.headers["Authorization"]})
+            body = json.dumps(data).encode()
+            self.send_response(status)
+            for header in ("Content-Type", "application/json"), ("Content-Length", len(body)), ("Retry-After-Ms", 1):
+                self.send_header(header[0], str(header[1]))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 64
+
+        def handle_error(self, *_: object) -> None:
+            """A client that has timed out hangs up."""
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/v1"
+        finally:
+            server.shutdown()
+
+
+def main() -> None:
+    def slow(request: dict[str, Any]) -> Reply:
+        time.sleep(DELAY)
+        return bezout(request)
+
+    rows, rates = [{"a": 1000 + n, "b": 360} for n in range(ROWS)], {}
+    with mock_server(slow) as url:
+        for concurrency in 1, 16:
+            prover = hf_selfprove.load("mock", system="gcd", base_url=url, concurrency=concurrency)
+            prover(rows[0])  # the client's first request loads modules
+            start = time.perf_counter()
+            verified = sum(record["verified"] for record in prover(rows))
+            rates[concurrency] = verified / (time.perf_counter() - start)
+    print(f"{rates[1]:.1f} and {rates[16]:.1f} verified rows a second: {rates[16] / rates[1]:.1f} times")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+"""What has to work for a prover that tells the truth: its claims are accepted, and can be written and read back."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hf_selfprove.checking.trial import Found, Trial
+from hf_selfprove.config.metadata import annotations_of, build_annotation
+from hf_selfprove.data.claims import parse_input
+from hf_selfprove.encoding.codec import as_text, read_text
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs.annotation import Annotation
+from hf_selfprove.proofs.dialogue import Dialogue
+from hf_selfprove.proofs.messages import ABSTAINED, Message, Reject
+from hf_selfprove.proofs.provers import HonestProver
+
+_COIN_RUNS, _COIN_INPUTS = 20, 10
+
+
+class _Quoting:
+    """Makes a claim that was written down, and leaves any challenge to the honest prover."""
+
+    def __init__(self, trial: Trial, claim: object) -> None:
+        self._system, self._claim = trial.system, claim
+
+    def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
+        if not dialogues[0].messages:
+            return [self._claim]
+        return HonestProver(self._system).reply(dialogues) if self._system.defines("prove") else [Reject(ABSTAINED)]
+
+
+def completeness(trial: Trial, claims: Sequence[Mapping[str, Any]]) -> None:
+    """`claims` are said to be right."""
+    for claim in claims:
+        try:
+            x = parse_input(trial.system, claim)
+        except Reject as rejection:
+            raise Found(f"An example's input is malformed: {rejection}.", said=[claim]) from None
+        _require_accepted(trial, trial.play(x, _Quoting(trial, claim)), "An example")
+    for x in trial.inputs if trial.system.defines("prove") else ():
+        _require_accepted(trial, trial.play(x, HonestProver(trial.system)), "The honest prover")
+
+
+def _require_accepted(trial: Trial, dialogue: Dialogue, who: str) -> None:
+    if dialogue.reason not in (None, ABSTAINED):
+        raise Found(f"{who} was rejected: {dialogue.reason}.", dialogue.input, dialogue.messages)
+    if fault := trial.wrongly_accepted(dialogue):
+        raise Found(f"{who} and the verifier disagree with the reference. {fault}", dialogue.input, dialogue.messages)
+    if dialogue.accepted:
+        trial.trust(dialogue)
+
+
+def fresh_coins(trial: Trial) -> None:
+    system, asked = trial.system, [dialogue for dialogue in trial.proved if len(dialogue.messages) > 1]
+    if not (asked and system.soundness_error and system.defines("prove")):
+        return
+    for first in trial.rng.sample(asked, min(len(asked), _COIN_INPUTS)):
+        runs = (trial.play(first.input, HonestProver(system)) for _ in range(_COIN_RUNS))
+        if any(run.messages[1::2] != first.messages[1::2] for run in runs):
+            return
+    raise Found("The challenges are the same in every run. Draw them from `coins`.", first.input, first.messages)
+
+
+def round_trips(trial: Trial) -> None:
+    system = trial.system
+    for dialogue in trial.proved:
+        for message in dialogue.input, *dialogue.messages:
+            trial.runs += 1
+            if (read := _parsed(type(message), json.loads(message.model_dump_json()))) != message:
+                raise Found(f"A message reads back from JSON as {read!r}.", dialogue.input, [message])
+    for name in annotations_of(system):
+        try:
+            annotation = build_annotation(system, name, {}, system.bounds[1])
+            vocabulary = annotation.vocabulary()
+        except SelfProveError as error:
+            trial.untested.append(f"The annotation {name!r}. {error}")
+            continue
+        runs, words = trial.runs, None if vocabulary is None else set(vocabulary)
+        for dialogue in trial.proved:
+            _round_trip(trial, name, annotation, words, dialogue)
+        if trial.proved and trial.runs == runs:
+            trial.untested.append(f"The annotation {name!r}, which holds none of these inputs at its defaults.")
+
+
+def _round_trip(trial: Trial, name: str, annotation: Annotation, vocabulary: set[str] | None, whole: Dialogue) -> None:
+    x, messages = whole.input, whole.messages
+    try:
+        words = annotation.prompt(x)
+    except Reject:
+        return
+    trial.runs += 1
+    for index, message in enumerate(messages):
+        if index % 2:
+            words = [*words, *annotation.challenge(message, type(messages[index + 1]))]
+            continue
+        blocks = annotation.write(x, messages[: index + 1])
+        words = [*words, *(word for block in blocks for word in block)]
+        data = read_text(annotation, Dialogue(x, type(message)), as_text(blocks))
+        read = data if isinstance(data, Reject) else _parsed(type(message), data)
+        # An annotation may leave the proof out, as a baseline does.
+        if read not in (message, message.model_copy(update={"proof": None} if not index else {})):
+            raise Found(f"In the annotation {name!r}, a message reads back as {read!r}.", x, messages[: index + 1])
+    if vocabulary is not None and (strays := set(words) - vocabulary):
+        raise Found(f"The annotation {name!r} writes {min(strays)!r}, which is not in its vocabulary.", x, messages)
+
+
+def _parsed(kind: type[Message], data: object) -> Message | Reject:
+    try:
+        return kind.parse(data)
+    except Reject as rejection:
+        return rejection

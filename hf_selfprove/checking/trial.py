@@ -1,0 +1,137 @@
+"""One verifier on trial: running provers against it, telling a wrong answer, and keeping what was found."""
+
+import math
+import signal
+import threading
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any, NoReturn
+
+from hf_selfprove.proofs import driver
+from hf_selfprove.proofs.dialogue import Dialogue
+from hf_selfprove.proofs.faults import SystemFault, blame, file_of, place_of, source_files
+from hf_selfprove.proofs.fields import plain
+from hf_selfprove.proofs.messages import ABSTAINED, Message
+from hf_selfprove.proofs.system import ProofSystem
+
+TIME_LIMIT = 10  # seconds for one dialogue
+# A sound verifier is blamed for one lucky liar with a chance of at most 1 in _CERTAIN.
+_CERTAIN, _DOUBTFUL, _MAX_RERUNS = 1e12, 0.1, 2000
+
+
+class Found(Exception):
+    """Ends a test with its counterexample."""
+
+    def __init__(self, fault: str, x: Message | None = None, said: Sequence[Any] = ()) -> None:
+        self.record = {"fault": fault, "input": x and x.model_dump(), "dialogue": list(map(plain, said))}
+
+
+@dataclass
+class Trial:
+    system: ProofSystem
+    """With one repetition, at which a flaw shows soonest."""
+    rng: Random
+    inputs: list[Message] = field(default_factory=list)
+    proved: list[Dialogue] = field(default_factory=list)
+    """Accepted dialogues, which the liars draw on."""
+    tests: list[dict[str, Any]] = field(default_factory=list)
+    untested: list[str] = field(default_factory=list)
+    verdicts: Counter[bool] = field(default_factory=Counter)
+    """Of the verifier itself, on well-formed claims."""
+    runs: int = 0
+    _answers: dict[str, Any] = field(default_factory=dict)
+
+    @contextmanager
+    def test(self, name: str) -> Iterator[None]:
+        """A test that ran nothing is not listed as passed."""
+        found, before = None, self.runs
+        try:
+            yield
+        except Found as counterexample:
+            found = counterexample.record
+        except SystemFault as fault:
+            found = Found(str(fault)).record
+        except Exception as error:
+            files = [*source_files(type(self.system)), *map(file_of, self.system.annotations().values())]
+            if not place_of(error, files):
+                raise
+            found = Found(str(blame(error, files, f"The system {self.system.name!r}"))).record
+        if found or self.runs > before:
+            self.tests.append({"name": name, "runs": self.runs - before, "counterexample": found})
+
+    def play(self, x: Message, prover: driver.Prover) -> Dialogue:
+        said: list[Any] = []
+
+        class Overheard:
+            def reply(self, dialogues: Sequence[Dialogue]) -> Sequence[object]:
+                replies = prover.reply(dialogues)
+                said[:] = [*dialogues[0].messages, replies[0]]
+                return replies
+
+        self.runs += 1
+        try:
+            with time_limit():
+                (dialogue,) = driver.run(self.system, Overheard(), [x], [str(self.rng.random())], seeded_coins=True)
+        except SystemFault as fault:
+            raise Found(str(fault), x, said) from None
+        return dialogue
+
+    def trust(self, dialogue: Dialogue) -> None:
+        """Keep an honest claim that was accepted."""
+        assert dialogue.claim
+        self.proved.append(dialogue)
+        self._answers.setdefault(dialogue.input.model_dump_json(), plain(dialogue.claim.answer))
+
+    def attack(self, x: Message, prover: driver.Prover) -> Dialogue:
+        """Raises `Found` if `prover` gets a wrong answer accepted more often than the system allows."""
+        dialogue, allowed = self.play(x, prover), self.system.soundness_error
+        if dialogue.claim and dialogue.reason != ABSTAINED:
+            self.verdicts[dialogue.accepted] += 1
+        if not (fault := self.wrongly_accepted(dialogue)):
+            return dialogue
+        if allowed:
+            # A sequential test of the stated error against its square root.
+            odds, wins, runs, suspected = 1.0, 0, 0, math.sqrt(allowed)
+            while _DOUBTFUL < odds < _CERTAIN and runs < _MAX_RERUNS and allowed < 1:
+                won = bool(self.wrongly_accepted(self.play(x, prover)))
+                odds *= suspected / allowed if won else (1 - suspected) / (1 - allowed)
+                wins, runs = wins + won, runs + 1
+            if odds < _CERTAIN:
+                return dialogue
+            fault += f" It passed {wins} of {runs} times, where the stated error of one repetition is {allowed:.3g}."
+        raise Found(fault, x, dialogue.messages)
+
+    def wrongly_accepted(self, dialogue: Dialogue) -> str | None:
+        if not (dialogue.accepted and dialogue.claim):
+            return None
+        system, x, answer = self.system, dialogue.input, dialogue.claim.answer
+        with time_limit():
+            right = system.is_right(x, answer)
+        if right is not None or system.many_answers:
+            return "A wrong answer was accepted." if right is False else None
+        answers = self._answers if not system.soundness_error else dict(self._answers)  # a lucky lie is no reference
+        if (known := answers.setdefault(x.model_dump_json(), plain(answer))) != plain(answer):
+            return f"This answer was accepted, and so was {known!r}. If both are right, set many_answers = True."
+        return None
+
+
+@contextmanager
+def time_limit() -> Iterator[None]:
+    """Where the platform has timers. The error names the line at which the time ran out."""
+
+    def stop(*_: object) -> NoReturn:
+        raise TimeoutError(f"it was still running after {TIME_LIMIT} seconds")
+
+    if not hasattr(signal, "setitimer") or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, TIME_LIMIT)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)

@@ -1,0 +1,52 @@
+"""Where a model's verifier came from. It is only ever shown: nothing is imported or installed on its word."""
+
+import logging
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.systems import origin_of
+
+logger = logging.getLogger(__name__)
+
+
+class Origin(BaseModel):
+    """A package and its version, or a file's name and its hash. The patterns keep a stranger's words out of advice."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    package: str | None = Field(None, pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")
+    version: str | None = Field(None, pattern=r"^[0-9][A-Za-z0-9.+_-]{0,63}$")
+    file: str | None = Field(None, pattern=r"^[A-Za-z0-9._-]{1,255}$")
+    sha256: str | None = Field(None, pattern=r"^[0-9a-f]{64}$")
+
+    @classmethod
+    def of(cls, system: ProofSystem) -> Self:
+        return cls(**origin_of(type(system)))
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.package == "hf_selfprove"
+
+    def __str__(self) -> str:
+        if self.package:
+            return f"the package {self.package} {self.version or ''}".rstrip()
+        return f"the file {self.file} (SHA-256 {(self.sha256 or '')[:12]})" if self.file else "its trainer's own code"
+
+    @property
+    def advice(self) -> str:
+        """For someone who lacks the verifier."""
+        if self.is_built_in:
+            return "Upgrade hf_selfprove."
+        if self.package:
+            pin = f"=={self.version}" if self.version else ""
+            return f"If you trust that package, install it: pip install {self.package}{pin}"
+        return f"Get that code, read it, and name it: --system {self.file or 'FILE.py'}, or system= in Python."
+
+    def warn_if_not(self, system: ProofSystem) -> None:
+        here = self.of(system)
+        if here != self and Origin() not in (here, self) and not (here.is_built_in and self.is_built_in):
+            logger.warning(
+                "The model was trained with the verifier from %s. The one that judges it here is from %s.", self, here
+            )

@@ -1,0 +1,75 @@
+"""Where a recipe's inputs come from: the system's samplers, or the user's own rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from typing import Self
+
+from hf_selfprove.config.metadata import Metadata
+from hf_selfprove.config.recipe import DataSection
+from hf_selfprove.data.files.row import FileRow
+from hf_selfprove.data.sources import find_files, usable_rows
+from hf_selfprove.data.splits import SPLITS, InputSource, split_of
+from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.proofs.messages import Message
+from hf_selfprove.proofs.system import ProofSystem
+
+
+@dataclass(frozen=True)
+class FileInputs:
+    """The rows of a file that a hash puts in one split. It stands in for an `InputSource`."""
+
+    system: ProofSystem
+    name: str
+    rows: list[Message]
+    split: str
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.split not in SPLITS:
+            raise unknown("split", self.split, SPLITS)
+
+    @classmethod
+    def among(cls, system: ProofSystem, name: str, rows: list[Message], split: str, seed: int) -> Self:
+        return cls(system, name, [x for x in rows if split_of(system, x) == split], split, seed)
+
+    def stream(self, chunk: int = 0) -> Iterator[Message]:
+        rng = Random(f"{self.seed}/{self.split}/{chunk}")
+        while True:
+            yield from self._sample(rng, 1024)
+
+    def description(self) -> dict[str, object]:
+        return {"split": self.split, "distribution": f"rows of {Path(self.name).name}", "bound": None}
+
+    def take(self, count: int) -> list[Message]:
+        """No row twice, so there may be fewer."""
+        return self._sample(Random(f"{self.seed}/{self.split}"), count)
+
+    def _sample(self, rng: Random, count: int) -> list[Message]:
+        if not self.rows:
+            raise SelfProveError(
+                f"No row of {self.name} falls in the {self.split} split, which a hash gives "
+                f"{'90' if self.split == 'train' else '5'}% of all inputs. Give it more rows."
+            )
+        return rng.sample(self.rows, min(count, len(self.rows)))
+
+
+Inputs = InputSource | FileInputs
+
+
+def recipe_inputs(metadata: Metadata, data: DataSection, split: str, seed: int = 0) -> Inputs:
+    """Without a sampler or `data.inputs`, they are those of the recipe's dataset."""
+    annotation = metadata.build_annotation()
+    system = annotation.system
+    name, revision = (data.inputs, None) if data.inputs or system.samplers() else (data.name_or_path, data.revision)
+    if not name:
+        return InputSource(system, metadata.distribution, metadata.bound, split, seed)
+
+    def keep(x: Message, row: FileRow) -> list[Message]:
+        annotation.prompt(x)  # refuses one that is too large
+        return [x]
+
+    files, columns = find_files(system, name, revision), list(system.input_type.model_fields)
+    rows = usable_rows(system, name, files, columns, keep, quiet=split != "train")
+    return FileInputs.among(system, name, rows, split, seed)

@@ -1,0 +1,101 @@
+"""Verified inference, whoever runs the model: rows go in, and records come out."""
+
+import secrets
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt
+
+from hf_selfprove.config.metadata import Metadata
+from hf_selfprove.data.claims import parse_input
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs.dialogue import Record, refusal
+from hf_selfprove.proofs.messages import Message, Reject
+from hf_selfprove.proofs.system import MAX_REPETITIONS, MAX_SOUNDNESS_ERROR, ProofSystem, RepeatedSystem
+from hf_selfprove.proving.attempts import last_attempts
+from hf_selfprove.proving.records import WritingProver, dialogue_entries
+from hf_selfprove.settings import validated
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    attempts: PositiveInt = 1
+    temperature: NonNegativeFloat = 0.0
+    seed: int | None = None
+    batch_size: PositiveInt | None = None
+    max_tokens: int | None = Field(None, ge=1, le=1_000_000)
+    max_soundness_error: NonNegativeFloat = MAX_SOUNDNESS_ERROR
+    repetitions: int | None = Field(None, ge=1, le=MAX_REPETITIONS)
+    show: bool = False
+
+    def applied(self, system: ProofSystem) -> tuple[ProofSystem, float]:
+        """The system as these options have it run, and the soundness error that they allow."""
+        if self.repetitions:
+            if not isinstance(system, RepeatedSystem):
+                raise SelfProveError(f"The verifier of {system.name!r} is run only once. Leave out repetitions.")
+            system = system.model_copy(update={"repetitions": self.repetitions})
+        return system, system.total_soundness_error(self.attempts, self.max_soundness_error)
+
+
+class Verifying:
+    """What `load` returns. A subclass supplies the prover."""
+
+    chunk: ClassVar[int] = 1024
+    """Rows held in memory at a time."""
+
+    metadata: Metadata
+    system: ProofSystem
+    _defaults: dict[str, Any]
+
+    def __call__(self, inputs: Any, **options: Any) -> Record | list[Record] | Iterator[Record]:
+        """A record for one input; a list of records for a list or a Dataset; an iterator for any other stream."""
+        chosen = self._options(options)
+        if isinstance(inputs, Mapping | Message | str | bytes) or not isinstance(inputs, Iterable):
+            return next(self._stream([inputs], chosen))
+        records = self._stream(inputs, chosen)
+        return list(records) if hasattr(inputs, "__len__") else records
+
+    def prover(self) -> WritingProver:
+        """The model as a prover, with the options that it was loaded with."""
+        options = self._options({})
+        return self._prover(options.applied(self.system)[0], options)
+
+    def _prover(self, system: ProofSystem, options: Options) -> WritingProver:
+        raise NotImplementedError
+
+    def _options(self, given: dict[str, Any]) -> Options:
+        options = validated(Options, self._defaults | given)
+        options.applied(self.system)
+        return options
+
+    def _stream(self, inputs: Iterable[object], options: Options) -> Iterator[Record]:
+        seed = secrets.randbits(64) if options.seed is None else options.seed
+        system, error = options.applied(self.system)
+        prover, numbered = self._prover(system, options), enumerate(inputs)
+        while chunk := list(islice(numbered, max(self.chunk, options.batch_size or 0))):
+            yield from _records(prover, chunk, seed, options, error)
+
+
+def _records(
+    prover: WritingProver, rows: Sequence[tuple[int, object]], seed: int, options: Options, error: float
+) -> list[Record]:
+    """One record a row, in order. A row that the model cannot be asked is refused with no attempt."""
+    records: dict[int, Record] = {}
+    asked: dict[int, Message] = {}
+    for index, row in rows:
+        x = None
+        try:
+            x = parse_input(prover.system, row)
+            prover.annotation.prompt(x)
+            asked[index] = x
+        except Reject as rejection:
+            records[index] = refusal(rejection, error, x) | ({"dialogue": []} if options.show else {})
+    keys = [f"{seed}/{index}" for index in asked]
+    outcomes = last_attempts(prover.system, prover, list(asked.values()), keys, options.attempts)
+    for index, (dialogue, attempt) in zip(asked, outcomes, strict=True):
+        records[index] = dialogue.record(attempt, error)
+        if options.show:
+            records[index]["dialogue"] = dialogue_entries(prover, dialogue)
+    return [records[index] for index, _ in rows]

@@ -1,0 +1,146 @@
+"""Users' systems, from a file or an entry point: loading them, and refusing one that could not work."""
+
+import hashlib
+import inspect
+import os
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from hf_selfprove.errors import SelfProveError, first_line
+from hf_selfprove.proofs.dialogue import refusal
+from hf_selfprove.proofs.faults import SystemFault, blame, place_of, source_files
+from hf_selfprove.proofs.messages import Claim, Message
+from hf_selfprove.proofs.system import NAME, ProofSystem, RepeatedSystem
+from hf_selfprove.settings import record_type
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+GROUP = "hf_selfprove.systems"
+_PREFIX = "hf_selfprove_system_"
+_ORIGINS: dict[type[ProofSystem], dict[str, str]] = {}
+
+
+def is_file_name(source: str) -> bool:
+    return source.endswith(".py")
+
+
+def entry_points() -> "dict[str, EntryPoint]":
+    from importlib import metadata  # slow, and a built-in system does without it
+
+    return {point.name: point for point in metadata.entry_points(group=GROUP)}
+
+
+def origin_of(kind: type[ProofSystem]) -> dict[str, str]:
+    """Where a verifier came from, as a model records it. Empty for a class that the caller handed over."""
+    if kind.__module__.startswith(f"{__package__}."):
+        from importlib import metadata
+
+        return {"package": "hf_selfprove", "version": metadata.version("hf_selfprove")}
+    return _ORIGINS.get(kind, {})
+
+
+def is_same(first: type, second: type) -> bool:
+    """Also for an installed system that is named by its file."""
+    files = [os.path.realpath(source_files(kind)[0]) for kind in (first, second)]
+    return first is second or (first.__qualname__ == second.__qualname__ and files[0] == files[1])
+
+
+def fault_of_a_user(error: BaseException) -> SystemFault | None:
+    """The report of an error that has come through a user's system, such as from its sampler."""
+    for kind in reversed(_ORIGINS):
+        if place_of(error, source_files(kind)[:1]):
+            return blame(error, source_files(kind), f"The system {kind.name!r}")
+    return None
+
+
+def from_file(source: str | os.PathLike[str]) -> type[ProofSystem]:
+    path = Path(source).expanduser().resolve()
+    try:
+        code = path.read_bytes()
+    except OSError as error:
+        raise SelfProveError(f"Cannot read the system {source}: {error.strerror}. Check the path.") from None
+    digest = hashlib.sha256(code.replace(b"\r\n", b"\n")).hexdigest()
+    name = _PREFIX + hashlib.sha256(os.fsencode(path) + code).hexdigest()[:16]
+    if name not in sys.modules:
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))  # as for a script, so that it can import a checker from beside it
+        try:
+            exec(compile(code, str(path), "exec"), vars(module))
+        except (Exception, SystemExit) as error:
+            del sys.modules[name]
+            raise blame(error, [str(path)], "Importing the system") from error
+    kind = require_well_formed(_only_system(sys.modules[name], source))
+    _ORIGINS[kind] = {"file": re.sub(r"[^A-Za-z0-9._-]", "_", path.name), "sha256": digest}
+    return kind
+
+
+def from_entry_point(name: str) -> type[ProofSystem]:
+    point = entry_points()[name]
+    assert point.dist
+    try:
+        kind = point.load()
+    except (Exception, SystemExit) as error:
+        files = [str(point.dist.locate_file(file)) for file in point.dist.files or ()]
+        raise blame(error, [point.value, *files], f"Importing {name!r} from {point.dist.name}") from error
+    if require_well_formed(kind).name != name:
+        raise SystemFault(f"{point.dist.name} offers the system {kind.name!r} as {name!r}. Make the two names agree.")
+    _ORIGINS[kind] = {"package": point.dist.name, "version": point.dist.version}
+    return kind
+
+
+def _only_system(module: ModuleType, source: object) -> Any:
+    if hasattr(module, "SYSTEM"):
+        return module.SYSTEM
+    found = [kind for kind in vars(module).values() if _is_system(kind) and kind.__module__ == module.__name__]
+    found = [kind for kind in found if not kind.__pydantic_generic_metadata__["origin"]]  # ProofSystem[Input, Answer]
+    found = [kind for kind in found if not inspect.isabstract(kind)] or found
+    if not found:
+        raise SystemFault(f"{source} defines no proof system. Add a subclass of hf_selfprove.ProofSystem.")
+    if len(set(found)) > 1:
+        raise SystemFault(f"{source} defines several proof systems. Pick one with `SYSTEM = {found[-1].__name__}`.")
+    return found[0]
+
+
+def _is_system(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, ProofSystem)
+
+
+def require_well_formed(kind: Any) -> type[ProofSystem]:
+    if not _is_system(kind):
+        raise SystemFault(f"{kind!r} is not a subclass of hf_selfprove.ProofSystem.")
+    try:
+        cause = _flaw(kind)
+    except (TypeError, NameError) as error:  # from a message's fields
+        cause = first_line(error)
+    if cause:
+        raise SystemFault(f"The system {kind.__name__} in {source_files(kind)[0]} cannot be used: {cause}.")
+    return kind
+
+
+def _flaw(kind: type[ProofSystem]) -> str | None:
+    if inspect.isabstract(kind):
+        return f"it has to define {', '.join(sorted(kind.__abstractmethods__))}"
+    types: dict[type, Any] = {Message: getattr(kind, "input_type", None), Claim: getattr(kind, "claim_type", None)}
+    if not all(isinstance(given, type) and issubclass(given, base) for base, given in types.items()):
+        return "it has to subclass ProofSystem[Input, Answer], where Input is a Message and Answer is a Claim"
+    if not re.fullmatch(NAME, kind.name):
+        return f"its name {kind.name!r} has to be lower-case letters, digits and hyphens"
+    if taken := [name for name in kind.model_fields if hasattr(RepeatedSystem, name)]:
+        return f"{taken[0]} has a type, which makes it a parameter that a model could set. Write it without one"
+    for message in *types.values(), *kind.exchanges:
+        message.model_rebuild()
+    if extra := kind.claim_type.model_fields.keys() - Claim.model_fields.keys():
+        return f"a claim has only an answer and a proof, so move {min(extra)} into the proof"
+    proof = record_type(kind.claim_type, "proof")
+    columns = [*kind.input_type.model_fields, *(proof.model_fields if proof else ()), *refusal("", 0.0), "fault"]
+    if not kind.input_type.model_fields:
+        return "its input has no fields"
+    if bad := [name for name in columns if columns.count(name) > 1 or name != name.lower()]:
+        return f"the field {bad[0]} names a column in files, so it needs a lower-case name that no other column has"
+    return None

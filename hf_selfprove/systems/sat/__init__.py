@@ -1,0 +1,5 @@
+"""Satisfying assignments of formulas in conjunctive normal form."""
+
+from hf_selfprove.systems.sat.system import Sat
+
+SYSTEM = Sat

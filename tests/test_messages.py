@@ -1,0 +1,202 @@
+"""Users' message types: exact and bounded, and carried by both generic annotations and by files."""
+
+import csv
+import json
+from fractions import Fraction
+from random import Random
+from typing import Literal
+
+import pytest
+from datasets import load_dataset
+from helpers import TINY, sets
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import BaseModel
+from systems_of_users import ORDER, Kitchen, Order, Total, Unit
+
+import hf_selfprove
+from hf_selfprove import Message, Reject
+from hf_selfprove.cli.rows import Job
+from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.encoding.codec import read_text
+from hf_selfprove.encoding.fields import Fields
+from hf_selfprove.encoding.instructions import Json
+from hf_selfprove.models.loading import load_tokenizer
+from hf_selfprove.proofs.dialogue import Dialogue
+from hf_selfprove.proofs.rationals import parse_rational
+from hf_selfprove.systems import SYSTEMS, get_system
+
+X = Order.parse(ORDER)
+CLAIM = next(Kitchen().prove(X))
+
+
+@pytest.fixture(autouse=True)
+def kitchen(monkeypatch):
+    monkeypatch.setitem(SYSTEMS, "kitchen", Kitchen)
+
+
+def test_a_verifier_gets_pythons_types_and_a_record_holds_plain_data():
+    assert (X.first.amount, X.first.unit, X.size) == (Fraction(-3, 4), Unit.FLUID_OUNCE, (-120, 7))
+    record = hf_selfprove.verify(Kitchen, {"input": ORDER, **CLAIM.model_dump()})
+    assert record["verified"] and record["input"] == ORDER and json.loads(json.dumps(record)) == record
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"size": [1.0, 2]}, "size.0 is not an integer"),
+        ({"size": [1, True]}, "size.1 is not an integer"),
+        ({"size": [1, -1]}, "greater than or equal to 0"),
+        ({"size": [1, 2, 3]}, "size must have 2 items"),
+        ({"size": [10**1000, 0]}, "more than 1000 digits"),
+        ({"rush": 1}, "rush is not one of"),
+        ({"note": "x" * 10_001}, "at most 10000"),
+        ({"note": 5}, "note is malformed"),
+        ({"rest": [ORDER["first"]] * 4}, "at most 3 items"),
+        ({"first": ORDER["first"] | {"amount": 0.5}}, "first.amount is a float"),
+        ({"first": ORDER["first"] | {"unit": "kg"}}, "first.unit is not one of g, fl oz"),
+        ({"first": ORDER["first"] | {"parts": [ORDER["first"] | {"amount": True}]}}, "first.parts.0.amount is not a"),
+        ({"first": ORDER["first"] | {"parts": [ORDER["first"]] * 10_001}}, "at most 10000 items"),
+    ],
+)
+def test_fields_are_exact_and_bounded_at_every_depth(change, reason):
+    with pytest.raises(Reject, match=reason):
+        Order.parse(ORDER | change)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("0.1", "1/10"), ("-6/4", "-3/2"), ("0,25", "1/4"), (" 1 200 ", "1200"), ("1e-3", "1/1000"), ("1.200", "6/5")],
+)
+def test_fractions_as_people_write_them(text, value):
+    assert parse_rational(text) == Fraction(value)
+
+
+@pytest.mark.parametrize("text", ["1/0", "1e999999999", "1e-999999999", "1,200", "nan", "1/2/3", "9" * 1001 + "/7", ""])
+def test_what_is_no_exact_fraction(text):
+    with pytest.raises(ValueError, match=r"^(is|has|could) "):
+        parse_rational(text)
+
+
+class Foreign(BaseModel):
+    n: int
+
+
+@pytest.mark.parametrize("kind", [float, list[float], dict[str, int], set[int], list, object, Foreign, Foreign | None])
+def test_a_type_that_is_not_exact_or_not_bounded_is_refused(kind):
+    with pytest.raises(TypeError, match=r"Bad\.value .* A message holds"):
+        type("Bad", (Message,), {"__annotations__": {"value": kind}}).model_rebuild()
+
+
+def test_an_option_is_named_in_any_case_but_true_is_not_one():
+    class Pick(Message):
+        value: Literal[1, "two"]
+
+    assert [Pick.parse({"value": given}).value for given in (1, "1", " TWO ")] == [1, 1, "two"]
+    with pytest.raises(Reject):
+        Pick.parse({"value": True})
+
+
+@pytest.mark.parametrize("annotation", ["fields", "json"])
+@pytest.mark.parametrize("encoding", ["scratch", "chat"])
+def test_every_kind_of_field_survives_the_tokens(annotation, encoding, llm):
+    recipe = {"system": {"name": "kitchen"}, "format": {"annotation": annotation, "encoding": encoding}}
+    metadata = Recipe.model_validate(recipe).metadata()
+    if (annotation, encoding) == ("json", "scratch"):
+        with pytest.raises(hf_selfprove.SelfProveError, match="free text"):
+            metadata.new_tokenizer()
+        return
+    codec = metadata.codec(metadata.new_tokenizer() if encoding == "scratch" else load_tokenizer(llm))
+    assert codec.prompt(X)
+    for message in X, CLAIM, Total(answer=None, proof=[]):
+        ids = [token for block in codec.encoding.turn(codec.annotation.write(X, [message])) for token in block]
+        assert type(message).parse(codec.read(Dialogue(X, type(message)), ids)) == message
+
+
+@given(st.fractions(), st.lists(st.text(), max_size=3), st.integers(1, 3))
+def test_any_claim_reads_back_from_the_vocabulary(answer, proof, digits):
+    annotation, claim = Fields(system=Kitchen(), digits=digits), Total(answer=answer, proof=proof)
+    (words,) = annotation.write(X, [claim])
+    assert set(words) <= set(annotation.vocabulary())
+    assert Total.parse(annotation.read(X, words, Total)) == claim
+
+
+def test_damaged_words_get_a_reason_and_never_an_error():
+    annotation, rng, reasons = Fields(system=Kitchen()), Random(0), 0
+    vocabulary = [*annotation.vocabulary()[:60], "«", "»", "'a", "<pad>"]
+    for _ in range(3000):
+        (words,) = annotation.write(X, [rng.choice([X, CLAIM])])
+        for _ in range(rng.randint(1, 3)):
+            place = rng.randrange(len(words))
+            words[place : place + rng.randrange(3)] = rng.choices(vocabulary, k=rng.randrange(3))
+        reasons += isinstance(read_text(annotation, Dialogue(X, Total), " ".join(words)), Reject)
+    assert 1000 < reasons < 3000
+
+
+RIGHT = '{"answer": 53, "proof": {"u": 1, "v": -1}}'
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        RIGHT,
+        f'Let me see. The set {{1, 53}} and a 5" nail.\n```json\n{RIGHT}\n```\nThat is all }}.',
+        f'A draft: {{"answer": 1}}. No, rather {RIGHT}',
+        f'<think>Perhaps {{"answer": </think>{RIGHT}',
+        f'Perhaps {{"answer": 1}}</think>{RIGHT}<think>Or {{"answer": 2}}',
+        f'```json\n{{"answer": 1,\n```\nI mean:\n```json\n{json.dumps(json.loads(RIGHT), indent=2)}\n```',
+    ],
+)
+def test_the_last_json_object_is_the_reply(reply):
+    assert Json(system=get_system("gcd")).read(X, [reply], Total) == json.loads(RIGHT)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    ["53", f"<think>{RIGHT}</think>", f'{RIGHT} or {{"answer": }}', '{"answer": 1, "answer": 2}', '{"a":' * 50_000],
+)
+def test_a_reply_without_a_last_whole_object_is_rejected(reply):
+    with pytest.raises(Reject, match="JSON object"):
+        Json(system=get_system("gcd")).read(X, [reply], Total)
+
+
+def test_a_number_in_a_reply_does_not_pass_through_a_float():
+    reply = Json(system=Kitchen()).read(X, ['{"answer": 9007199254740993.1, "proof": []}'], Total)
+    assert Total.parse(reply).answer == Fraction(90071992547409931, 10)
+
+
+def test_the_prompt_holds_the_statement_the_schema_and_the_examples(monkeypatch):
+    system = get_system("sat")
+    x = system.input_type.parse({"variables": 1, "clauses": [[-1]]})
+    (prompt,) = Json(system=system).prompt(x)
+    for part in system.statement, system.guarantee, '"maxItems":1000', '{"answer":[1,-2,3]}', '{"answer":null}':
+        assert part in prompt
+    assert prompt.endswith(Json(system=system, instructions=False).prompt(x)[0])
+
+
+def test_text_records_and_fractions_survive_a_csv_and_our_own_output(cli, tmp_path):
+    row = ORDER | {"note": "=SUM(A1) ", "rest": []}
+    cells = {key: value if isinstance(value, str) else json.dumps(value) for key, value in row.items()}
+    with open(tmp_path / "in.csv", "w", newline="") as file:
+        as_pandas = {key: str(value) for key, value in ORDER.items()}
+        claims = [{"answer": "-0.75", "proof": '["=1+1"]'}, CLAIM.model_dump()]
+        writer = csv.DictWriter(file, [*cells, "answer", "proof"])
+        writer.writeheader()
+        writer.writerows([cells | claims[0], as_pandas | claims[1]])
+    first = cli("verify", "kitchen", "--file", tmp_path / "in.csv", "--json", "--output", tmp_path / "out.csv")
+    assert first.status == 0 and [record["input"] for record in first.records] == [row, ORDER]
+    assert "'=SUM" in (tmp_path / "out.csv").read_text()
+    assert cli("verify", "kitchen", "--file", tmp_path / "out.csv", "--json").records == first.records
+
+
+def test_such_messages_make_a_dataset_that_trains(cli, tmp_path):
+    orders = [ORDER | {"size": [n, n]} for n in range(60)]
+    (tmp_path / "orders.jsonl").write_text("\n".join(map(json.dumps, orders)))
+    (tmp_path / "r.yaml").write_text(f"system: kitchen\ndata: {{inputs: {tmp_path / 'orders.jsonl'}}}")
+    assert cli("data", tmp_path / "r.yaml", "--output", tmp_path / "data").status == 0
+    assert load_dataset(str(tmp_path / "data"), cache_dir=tmp_path / "cache")["train"][0]["answer"] == str(CLAIM.answer)
+    saved = [x for path in tmp_path.glob("data/data/*") for x in Job(None, str(path)).usable_inputs(Kitchen())]
+    assert sorted((x.model_dump() for x in saved), key=lambda order: order["size"]) == orders
+    quick = sets(*TINY, "data.bound=null", f"data.name_or_path={tmp_path / 'data'}", "trainer.eval_strategy='no'")
+    result = cli("train", tmp_path / "r.yaml", "--output", tmp_path / "run", *quick)
+    assert result.status == 0 and "Left out" not in result.err

@@ -1,0 +1,85 @@
+from itertools import product
+from random import Random
+
+import pytest
+from helpers import acceptance, draws, verdict
+
+from hf_selfprove.cli.rows import Job
+from hf_selfprove.config.recipe import DataSection, metadata_for
+from hf_selfprove.data.inputs import recipe_inputs
+from hf_selfprove.proofs.provers import Guesser
+from hf_selfprove.systems.sat.system import Formula, Sat
+
+SAT = Sat()
+X = Formula(variables=3, clauses=[[1, -2], [2, 3], [-1, -3]])
+CLEAN = "c a comment\np cnf 3 3\n1 -2 0\n2 3 0\n-1 -3 0\n"
+
+
+def test_exactly_the_satisfying_assignments_are_accepted():
+    for x in draws(SAT, 20, 4):
+        for values in product([False, True], repeat=4):
+            holds = all(any(values[abs(literal) - 1] == (literal > 0) for literal in clause) for clause in x.clauses)
+            answer = [v if value else -v for v, value in enumerate(values, start=1)]
+            assert (
+                (verdict(SAT, x, {"answer": Random(0).sample(answer, 4)}) is None) == holds == SAT.is_right(x, answer)
+            )
+
+
+@pytest.mark.parametrize("answer", [[1, -1, 2, -3], [1, 2], [1, 2, 2], [0, 1, 2], [1, 2, -3, 4], "unsatisfiable", []])
+def test_what_is_no_assignment_is_rejected(answer):
+    assert verdict(SAT, X, {"answer": answer})
+
+
+def test_abstaining_is_never_verified(cli):
+    (record,) = cli("verify", "sat", 1, "[[1],[-1]]", "", "--json").records
+    assert (record["verified"], record["answer"]) == (False, None)
+    assert verdict(SAT, X, {"answer": None}) == "the prover abstained"
+
+
+def test_there_is_no_solver_and_a_guess_passes_as_often_as_theory_says():
+    assert not SAT.defines("solve") and not SAT.defines("prove")
+    assert acceptance(SAT, Guesser(SAT), draws(SAT, 2000)) == pytest.approx((7 / 8) ** 16, abs=0.025)
+
+
+def test_the_order_of_clauses_does_not_move_a_formula_to_another_split():
+    assert SAT.canonical(X) == SAT.canonical(Formula(variables=3, clauses=[[3, 2], [-3, -1], [1, -2], [2, 3]]))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        "c\n" * 80 + "p  cnf 3  3 \n 1 -2 0 2\n\nc within\n3 0\t-1 -3",
+        CLEAN + "%\n0\n\n",
+        CLEAN.partition("\n")[2].upper(),
+    ],
+)
+def test_dimacs_as_people_save_it(tmp_path, text):
+    (tmp_path / "f").write_bytes(text.encode())
+    assert Job(None, str(tmp_path / "f")).usable_inputs(SAT) == [X]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (CLEAN.removesuffix("-1 -3 0\n"), "line 2: the header gives 3 clauses, and 2 follow"),
+        (CLEAN.replace("2 3 0", "2 x 0"), "on line 4 is not an integer"),
+        (CLEAN.replace("2 3 0", "2 4 0"), "out of range"),
+        (CLEAN.replace("cnf", "wcnf"), "has to begin with `p cnf"),
+        (CLEAN.replace("p cnf 3 3\n", ""), "has to begin with `p cnf"),
+        ("p cnf 1001 1\n1 0\n", "from 1 to 1000"),
+    ],
+)
+def test_a_bad_formula_is_rejected_alone(cli, tmp_path, text, reason):
+    (tmp_path / "f.cnf").write_text(text + CLEAN + "s SATISFIABLE\nv 1 2\nv -3 0\n")
+    bad, good = cli("verify", "sat", "--file", tmp_path / "f.cnf", "--json").records
+    assert reason in bad["reason"] and good["answer"] == [1, 2, -3]
+
+
+def test_a_folder_of_dimacs_files_gives_a_recipe_its_inputs(tmp_path):
+    formulas = draws(SAT, 5)
+    for number, x in enumerate(formulas):
+        lines = [f"p cnf {x.variables} {len(x.clauses)}", *(" ".join(map(str, [*clause, 0])) for clause in x.clauses)]
+        (tmp_path / f"{number}.cnf").write_text("\n".join(lines))
+    assert recipe_inputs(metadata_for("sat", None), DataSection(inputs=str(tmp_path)), "train").rows == formulas

@@ -1,0 +1,233 @@
+"""Models behind an OpenAI-compatible server: a mock for each kind of failure, and then a real one."""
+
+import csv
+import json
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+from urllib.request import urlopen
+
+import pyarrow.parquet as pq
+import pytest
+from helpers import WITHOUT_TORCH, sets
+from huggingface_hub import snapshot_download
+from served import bezout, completion, mock_server
+
+import hf_selfprove
+
+KEY = "sk-test-0123456789"
+PAIRS = [212, 159, 46, 39, 12, 18]
+
+
+@pytest.fixture(autouse=True)
+def key(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+
+
+def served(url, system="gcd"):
+    return "--base-url", url, "--model", "some-llm", "--system", system
+
+
+def asks_for(request, number):
+    return request["messages"][-1]["content"].rpartition("Input: ")[2].startswith(f'{{"a":{number},')
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def test_prove_and_eval_need_no_torch():
+    with mock_server(bezout) as url:
+        proved, evaluated = (
+            subprocess.run([*WITHOUT_TORCH, *command, *served(url), "--json"], capture_output=True, check=True)
+            for command in (["prove", "212", "159"], ["eval", "--samples", "20"])
+        )
+    assert json.loads(proved.stdout)["answer"] == 53 and json.loads(evaluated.stdout)["verifiability"] == 1
+
+
+def test_requests_overlap_up_to_the_limit_and_records_keep_their_order():
+    gate, lock, open_now, most = threading.Barrier(4, timeout=60), threading.Lock(), 0, 0
+
+    def answer(request):
+        nonlocal open_now, most
+        with lock:
+            most = max(most, open_now := open_now + 1)
+        gate.wait()
+        with lock:
+            open_now -= 1
+        return bezout(request)
+
+    with mock_server(answer) as url:
+        records = hf_selfprove.load("llm", system="gcd", base_url=url, concurrency=4)(
+            [{"a": n, "b": n} for n in range(1, 25)]
+        )
+    assert most == 4 and [record["answer"] for record in records] == list(range(1, 25))
+
+
+def test_a_wrong_or_cut_reply_is_a_rejection_and_is_sampled_again(cli):
+    requests = []
+
+    def answer(request):
+        requests.append(request)
+        replies = [completion('{"answer": 1, "proof": {"u": 1, "v": 1}}'), completion(None, "length", reasoning="Hm")]
+        return [*replies, bezout(request)][len(requests) - 1]
+
+    with mock_server(answer) as url:
+        (record,) = cli("prove", *served(url), "--attempts", 5, "--max-tokens", 77, "--json", 212, 159).records
+    assert (record["answer"], record["attempts"]) == (53, 3) and "fault" not in record
+    assert [(r["temperature"], r["max_tokens"]) for r in requests] == [(0, 77), (1, 77), (1, 77)]
+    assert len({r["seed"] for r in requests}) == 3 and requests[0]["authorization"] == f"Bearer {KEY}"
+
+
+def test_many_rounds_each_repetition_in_a_chat_of_its_own(cli, toy_systems, tmp_path):
+    chats = []
+
+    def answer(request):
+        chats.append(messages := request["messages"])
+        if len(messages) == 1:
+            n = json.loads(messages[0]["content"].rpartition("Input: ")[2])["n"]
+            return completion(f'<think>It ends in</think>{{"answer": {n % 10}}}')
+        return completion(f'{{"answer": {messages[-1]["content"].partition(":")[2].split("}")[0][-1]}}}')
+
+    with mock_server(answer) as url:
+        (record,) = cli("prove", *served(url, "echo"), "--repetitions", 4, "--json", 17).records
+        assert record["answer"] == 7 and record["soundness_error"] == pytest.approx(1e-4)
+        assert [[m["role"] for m in chat] for chat in chats] == [["user"]] + [["user", "assistant", "user"]] * 4
+        cli("prove", *served(url, "echo"), "--repetitions", 1, 17).refused("soundness error")
+
+
+@pytest.mark.parametrize("status", [429, 500, 503])
+def test_a_passing_failure_is_retried(cli, status):
+    failures = iter([(status, {})] * 3)
+    with mock_server(lambda request: next(failures, None) or bezout(request)) as url:
+        result = cli("prove", *served(url), "--json", 212, 159)
+    assert result.status == 0 and result.records[0]["attempts"] == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "phrase", "requests"),
+    [
+        ((429, {}), "too many requests", 4),
+        ((502, {}), "fault of its own (502)", 4),
+        (None, "timed out", 4),
+        ((400, {"error": {"message": f"too long for {KEY}"}}), "too long for ***", 1),
+        ((200, {"choices": []}), "did not send a chat completion", 1),
+        ((200, "<html>"), "did not send a chat completion", 1),
+    ],
+)
+def test_a_lasting_failure_is_a_fault_and_the_other_rows_are_kept(cli, tmp_path, reply, phrase, requests):
+    asked, done = Counter(), threading.Event()
+
+    def answer(request):
+        asked[asks_for(request, 46)] += 1
+        return bezout(request) if not asks_for(request, 46) else reply or done.wait(60)
+
+    with mock_server(answer) as url:
+        options = "--attempts", 3, "--timeout", 30 if reply else 1, "--output", tmp_path / "out.csv"
+        result = cli("prove", *served(url), *options, "--json", *PAIRS)
+        done.set()
+    assert result.status == 2 and "failed on 1 row(s)" in result.err and phrase in result.err
+    assert [(r["answer"], r.get("fault")) for r in result.records] == [(53, None), (None, True), (6, None)]
+    assert asked[True] == requests
+    text = (tmp_path / "out.csv").read_text()
+    assert [(row["answer"], row["fault"]) for row in csv.DictReader(text.splitlines())] == [
+        ("53", ""),
+        ("", "true"),
+        ("6", ""),
+    ]
+    assert KEY not in result.out + result.err + text
+
+
+@pytest.mark.parametrize(
+    ("status", "phrase", "most"), [(401, "OPENAI_API_KEY", 2), (404, "/v1", 2), (500, "its log", 40)]
+)
+def test_a_server_that_is_gone_is_not_asked_for_every_row(cli, status, phrase, most):
+    requests = []
+    with mock_server(lambda request: requests.append(request) or (status, {})) as url:
+        result = cli("prove", *served(url), "--concurrency", 2, "--json", *range(1, 601))
+        assert result.status == 2 and phrase in result.err and len(requests) <= most
+        assert len(result.records) == 300 and all(record["fault"] for record in result.records)
+        cli("eval", *served(url), "--samples", 5).refused("Nothing was measured", phrase)
+
+
+def test_eval_leaves_faults_out_of_its_rates(cli, tmp_path):
+    (tmp_path / "pairs.csv").write_text("a,b\n212,159\n46,39\n12,18\n")
+    with mock_server(lambda request: (500, {}) if asks_for(request, 46) else bezout(request)) as url:
+        result = cli("eval", *served(url), "--file", tmp_path / "pairs.csv", "--json")
+    (rates,) = result.records
+    assert (result.status, rates["samples"], rates["verifiability"], rates["reasons"]) == (2, 2, 1, {})
+    assert list(rates["faults"].values()) == [1]
+
+
+def test_unusable_calls_are_refused(cli, untrained, monkeypatch):
+    with mock_server(bezout) as url:
+        cli("prove", *served("localhost:8000"), 4, 6).refused("http://localhost:8000/v1")
+        cli("prove", "--base-url", url, 4, 6).refused("--model NAME")
+        cli("prove", "--base-url", url, "--model", "./absent", 4, 6).refused("--system")
+        cli("prove", "--base-url", url, "--model", untrained, 4, 6).refused("knows no chat")
+        cli("prove", "--concurrency", 4, 4, 6).refused("--base-url")
+        cli("prove", *served(url), "--timeout", 0, 4, 6).refused("timeout")
+        monkeypatch.setenv("OPENAI_API_KEY", "sk-\nsecret")
+        result = cli("prove", *served(url), 4, 6)
+    result.refused("line break")
+    assert "secret" not in result.err
+
+
+def test_a_tuned_prover_is_asked_in_its_own_format(cli, adapter):
+    requests = []
+    with mock_server(lambda request: requests.append(request) or completion("a:46-39=7\ng=1,u=-11,v=13")) as url:
+        assert cli("prove", "--base-url", url, "--model", adapter, 46, 39).status == 0
+    assert [message["content"] for message in requests[0]["messages"]] == ["", "gcd(46,39)"]
+
+
+def test_a_served_models_accepted_reasoning_becomes_a_dataset_that_tunes_another(cli, llm, tmp_path):
+    replies = iter(range(10**6))
+    recipe = (
+        "gcd/lora_sft",
+        *sets("format={annotation: json, options: {instructions: false}}", f"model.name_or_path={llm}"),
+    )
+    with mock_server(lambda request: bezout(request) if next(replies) % 3 else completion("No idea.")) as url:
+        options = "--prover", "some-llm", "--base-url", url, "--samples", 30
+        result = cli("data", *recipe, *options, "--output", tmp_path / "data")
+    rows = pq.read_table(next(tmp_path.glob("data/data/train*"))).to_pylist()
+    assert result.status == 0 and len(rows) == 20 and all(row["completion"].startswith("By Euclid.\n{") for row in rows)
+    saved = b"".join(path.read_bytes() for path in (tmp_path / "data").rglob("*") if path.is_file())
+    assert KEY.encode() not in saved and url.encode() not in saved and b"The model some-llm wrote" in saved
+    quick = sets(f"data.name_or_path={tmp_path / 'data'}", "trainer.max_steps=1", "trainer.eval_strategy='no'")
+    result = cli("train", *recipe, *quick, "--output", tmp_path / "run")
+    assert result.status == 0 and "Left out" not in result.err
+
+
+def test_a_real_server_writes_what_the_same_model_writes_here(cli, tmp_path):
+    model = snapshot_download(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.txt", "*.safetensors"]
+    )
+    port = free_port()
+    command = [Path(sys.executable).with_name("transformers"), "serve", model, "--host", "127.0.0.1", "--port", port]
+    with open(tmp_path / "log", "w") as log:
+        server = subprocess.Popen(
+            list(map(str, [*command, "--device", "cpu", "--dtype", "float32"])), stdout=log, stderr=log
+        )
+    try:
+        for _ in range(600):
+            assert server.poll() is None, (tmp_path / "log").read_text()
+            try:
+                urlopen(f"http://127.0.0.1:{port}/health", timeout=5).close()
+                break
+            except OSError:
+                time.sleep(0.5)
+        common = "--model", model, "--system", "gcd", "--max-tokens", 12, "--json"
+        remote = cli("prove", "--base-url", f"http://127.0.0.1:{port}/v1", *common, "--show", 46, 39)
+        (rates,) = cli("eval", "--base-url", f"http://127.0.0.1:{port}/v1", *common, "--samples", 2).records
+    finally:
+        server.kill()
+        server.wait()
+    assert remote.status in (0, 1) and (rates["samples"], rates["faults"]) == (2, {})
+    (local,) = cli("prove", *common, "--show", 46, 39).records
+    assert local["dialogue"][0]["text"] and remote.records == [local]
