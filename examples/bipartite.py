@@ -1,6 +1,7 @@
 """Is a graph bipartite? "yes" is proved by a colouring, and "no" by a closed walk of odd length."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import combinations as pairs
 from random import Random
 from typing import Literal
 

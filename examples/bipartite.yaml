@@ -1,5 +1,7 @@
 # The tutorial's prover, from nothing.
 system: bipartite.py
+format:
+  options: {limit: 64}  # words in an input, and in a reply
 data:
   validation_samples: 500
 model:
@@ -16,8 +18,8 @@ method:
   name: sft
   muon_learning_rate: 0.015
 trainer:
-  max_steps: 6000
-  per_device_train_batch_size: 48
+  max_steps: 7000
+  per_device_train_batch_size: 32
   learning_rate: 0.01
   adam_beta2: 0.95
   weight_decay: 0.01

@@ -111,6 +111,15 @@ def test_the_curriculum_follows_the_acceptance(cli, tmp_path, threshold, bounds)
     assert hf_selfprove.load(tmp_path).metadata.bound == bounds[-1]
 
 
+def test_guesses_carry_a_model_over_to_a_new_bound(cli, tmp_path):
+    settings = *TINY, "data.bound=4", "data.samples=20", "format.options.limit=128", "trainer.eval_strategy='no'"
+    result = cli(
+        "train", "sat/expert_iteration", "--output", tmp_path, *sets(*settings, "method.curriculum.threshold=0")
+    )
+    assert "Round 2 of 12, on inputs up to 6: kept 0 of 20" in result.err and rows_of(tmp_path / "kept-2")
+    assert result.status == 2 and "Round 4 has nothing to learn from" in result.err
+
+
 def test_it_follows_another_stage_and_trains_an_adapter(cli, toy_systems, tmp_path):
     first, method = toy_recipe(tmp_path, "copy", max_steps=30), {"name": "expert-iteration", "rounds": 2}
     second = {"method": method, "lora": {"r": 2}, "data": {"samples": 50}, "trainer": {"logging_steps": 1}}

@@ -33,7 +33,7 @@ _INPUTS = 1000
 def check(recipe: Recipe, start: Start) -> None:
     """Refuse what could not run, before the first round."""
     method, metadata, system = recipe.method, start.metadata, start.metadata.build_system()
-    system.total_soundness_error(method.attempts)
+    system.total_soundness_error(method.attempts * (1 + bool(method.curriculum and system.defines("guess"))))
     if recipe.data.name_or_path:
         raise SelfProveError("Expert iteration makes its own transcripts. Give a file of inputs as data.inputs.")
     if not (recipe.model.name_or_path or system.defines("guess")):
@@ -82,13 +82,18 @@ def _sample(recipe: Recipe, stage: Recipe, number: int, output: Path, state: Par
     kept = keep_accepted(codec, prover, inputs, method.attempts, f"expert/{seed}", state)
     size = f" up to {start.metadata.bound}" if start.metadata.distribution else ""
     logger.info("Round %d of %d, on inputs%s: %s.", number, method.rounds, size, kept)
-    rows = kept.rows
+    rows, earlier = kept.rows, DatasetFile.read(output / f"kept-{number - 1}")
+    if earlier and earlier.format.bound < start.metadata.bound and kept.missed and codec.system.defines("guess"):
+        # A model may be right on none of the larger inputs, since they bring words that it has never written.
+        guessed = keep_accepted(codec, Guesser(codec.system), kept.missed, method.attempts, f"guess/{seed}", state)
+        logger.info("The bound is new, so the other inputs got guesses: %s.", guessed)
+        rows = rows + guessed.rows
     if stage.data.inputs and number > 1:
         rows = _with_earlier(codec.system, rows, output / f"kept-{number - 1}")
     if not rows:
         raise SelfProveError(
-            f"Round {number} has nothing to learn from: {kept}. Raise method.attempts or data.samples, or start from "
-            "easier inputs or a stronger prover. An LLM that is not tuned needs format.annotation: json."
+            f"Round {number} has nothing to learn from: {kept}. Raise method.attempts or data.samples, or take easier "
+            "inputs, smaller steps or a stronger prover. An LLM that is not tuned needs format.annotation: json."
         )
     if state.is_main_process:
         facts = {"prover": "the model" if stage.model.name_or_path else GUESS, "acceptance": kept.at_once / kept.tried}

@@ -37,6 +37,8 @@ _CHUNK = 512
 @dataclass
 class Kept:
     rows: list[Row] = field(default_factory=list)
+    missed: list[Message] = field(default_factory=list)
+    """The inputs that got no row."""
     tried: int = 0
     at_once: int = 0
     """Inputs on which the first attempt was accepted."""
@@ -69,10 +71,11 @@ def keep_accepted(
                 results.append((index, row, dialogue.accepted and attempt == 1, dialogue.fault))
             bar.update(len(indices))
     kept = Kept(tried=len(inputs))
-    for _, row, at_once, fault in sorted(gather_object(results) if processes > 1 else results):
+    for index, row, at_once, fault in sorted(gather_object(results) if processes > 1 else results):
         kept.at_once += at_once
         if isinstance(row, str):
             (kept.faults if fault else kept.reasons)[row] += 1
+            kept.missed.append(inputs[index])
         else:
             kept.rows.append(row)
     return kept

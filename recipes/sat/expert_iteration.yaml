@@ -16,9 +16,9 @@ model:
   attention_gain: 2.0
 method:
   name: expert-iteration
-  rounds: 8
+  rounds: 12
   attempts: 4
-  curriculum: {bound: 8, step: 2, threshold: 0.5}
+  curriculum: {bound: 8, step: 2, threshold: 0.4}
   muon_learning_rate: 0.01
 trainer:
   max_steps: 200
