@@ -8,6 +8,7 @@ from systems_of_users import GUESS, PROVE, write_numbers, write_system
 
 from hf_selfprove.systems import get_system, system_names
 
+NUMERIC = "\n    def is_right(self, x, answer):\n        return int(answer == x.n % 10)"
 FIXED_COINS = "        self.admit(x)\n        coins = Random({})\n"
 PLANTED = {
     "no sign test": ("gcd", "if claim.answer < 0:", "if False:", "mutated claims"),
@@ -92,6 +93,8 @@ def test_a_files_answers_stand_in_for_the_honest_prover(cli, tmp_path):
         ([PROVE], ("claim.answer !=", "[*range(10)][claim.answer] !="), "malformed messages", "IndexError"),
         ([PROVE], ("answer=x.n % 10", "answer=x.n % 9"), "completeness", "honest prover was rejected"),
         ([PROVE], ("answer=x.n % 10", "answer=x.m"), "completeness", "line 19"),
+        ([PROVE], ("if claim", "if __import__('random').random() < 2 and claim"), "repeatability", "of its own"),
+        ([PROVE, NUMERIC], ("claim.answer != x.n % 10", "claim.answer > 9"), "mutated claims", "wrong answer"),
         ([PROVE], ("yield Digit", "return Digit"), "completeness", "has to yield"),
         ([PROVE, "    many_answers = True"], ("raise Reject", "Reject"), "rejections", "accepted all"),
         (

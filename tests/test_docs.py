@@ -1,6 +1,7 @@
 """The commands and snippets in the README, and the examples in docstrings, run as written."""
 
 import doctest
+import json
 import re
 import shlex
 import subprocess
@@ -8,8 +9,11 @@ from importlib import import_module
 
 import pytest
 from helpers import ROOT, TINY, blocks, sets
+from served import completion, mock_server
+from systems_of_users import write_numbers
 
 from hf_selfprove.hub import locate_model
+from hf_selfprove.systems import SYSTEMS
 
 README = (ROOT / "README.md").read_text()
 
@@ -44,6 +48,46 @@ def test_the_demo(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for command in commands:
         run_shortened(cli, command)
+
+
+def test_the_tutorial(cli, tmp_path, monkeypatch, own_systems):
+    page, example = (ROOT / "docs/tutorial.md").read_text(), (ROOT / "examples/bipartite.py").read_text()
+    assert len(example.splitlines()) <= 50 and all(block in example for block in blocks("python", page))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    shorter = {
+        "train": sets("trainer.max_steps=150", "trainer.eval_strategy='no'", "model.config.num_hidden_layers=2"),
+        "eval": ["--samples", 20],
+        "prove": ["--attempts", 500, "--seed", 0],  # so young a prover is seldom right, and is still never trusted
+    }
+    for line in "".join(blocks("sh", page)).splitlines():
+        args = shlex.split(line)[1:]
+        result = cli(*args, *shorter.get(args[0], []))
+        assert result.status == 0, (line, result.err)
+        assert args[0] != "prove" or "answer=yes  verified" in result.out
+        SYSTEMS.pop("bipartite", None)  # each command is a new process
+    (tmp_path / "flawed.py").write_text(example.replace("len(cycle) % 2 and", ""))
+    assert "A wrong answer was accepted" in cli("check", "flawed.py").out
+
+
+def test_from_a_checker_and_a_served_model_to_a_tuned_one(cli, llm, tmp_path, monkeypatch, own_systems):
+    def smallest_factor(request):
+        n = int(re.findall(r"[0-9]+", request["messages"][0]["content"])[-1])
+        return completion(json.dumps({"answer": next((k for k in range(2, n) if n % k == 0), None)}))
+
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs/llms.md").read_text()
+    (tmp_path / "factoring.py").write_text(blocks("python", (ROOT / "docs/own-systems.md").read_text())[0])
+    (tmp_path / "tune.yaml").write_text(
+        blocks("yaml", page)[0].replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(llm))
+    )
+    write_numbers(tmp_path, 60)
+    shorter = {"train": sets("trainer.max_steps=1", "trainer.eval_strategy='no'"), "eval": ["--max-tokens", 4]}
+    with mock_server(smallest_factor) as url:
+        for line in blocks("sh", page)[-1].replace("http://localhost:8000/v1", url).splitlines():
+            args = shlex.split(line)[1:]
+            result = cli(*args, *shorter.get(args[0], []))
+            assert result.status == 0 and (args[0] != "data" or "the prover abstained" in result.err), result.err
 
 
 def test_the_python_snippets(tmp_path, monkeypatch):

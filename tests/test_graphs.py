@@ -208,7 +208,7 @@ def test_no_constant_distance_scores_well():
         (Graphs, {"vertices": 33}, "from 1 to 32"),
         (Graphs, {"first": [[1, 1]]}, "two different vertices"),
         (Graphs, {"first": [[-1, 1]]}, "from 0 to 3"),
-        (Graphs, {"first": "[" * 5000}, "not a list of numbers"),
+        (Graphs, {"first": "[" * 5000}, "not a list in brackets"),
         (Graphs, {"first": None}, "first is empty"),
     ],
 )

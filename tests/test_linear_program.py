@@ -73,3 +73,8 @@ def test_denominators_that_would_stall_the_verifier_are_refused():
 def test_fractions_can_be_typed_bare(cli):
     result = cli("verify", "linear-program", "1,1", "[[2,1],[1,3]]", "4 6", "14/5", "6/5, 1.6", "[2/5 1/5]", "")
     assert result.status == 0 and "answer=14/5  verified" in result.out
+
+
+def test_a_table_needs_no_column_for_an_unused_part_of_the_proof(cli, tmp_path):
+    (tmp_path / "lp.csv").write_text("objective;matrix;limits;answer;primal;dual\n[1];[[2]];[1];0,5;[1/2];[0.5]")
+    assert cli("verify", "linear-program", "--file", tmp_path / "lp.csv").status == 0

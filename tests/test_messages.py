@@ -200,3 +200,30 @@ def test_such_messages_make_a_dataset_that_trains(cli, tmp_path):
     quick = sets(*TINY, "data.bound=null", f"data.name_or_path={tmp_path / 'data'}", "trainer.eval_strategy='no'")
     result = cli("train", tmp_path / "r.yaml", "--output", tmp_path / "run", *quick)
     assert result.status == 0 and "Left out" not in result.err
+
+
+class Add(Message):
+    op: Literal["+"]
+    left: "Add | Times | Leaf | int"
+
+
+class Times(Add):
+    op: Literal["*"]
+
+
+class Leaf(Message):
+    left: list[int] | int
+    floor: int | None = 2
+
+
+def test_a_union_goes_straight_to_the_choice_that_fits():
+    tree = {"left": 5, "floor": None}
+    for _ in range(60):  # by trial and error, 2**60 steps
+        tree = {"op": "*", "left": tree}
+    assert Times.parse(tree).model_dump() == tree and type(Times.parse(tree).left) is Times
+    assert [Leaf.parse({"left": text, "floor": ""}).model_dump() for text in ("5", "[5]")] == [
+        {"left": 5, "floor": 2},
+        {"left": [5], "floor": 2},
+    ]
+    with pytest.raises(Reject, match=r"^left\.left is not an integer"):
+        Times.parse({"op": "*", "left": {"op": "+", "left": 0.5}})

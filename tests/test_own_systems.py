@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from helpers import ROOT, TINY, WITHOUT_TORCH, edit_json, rl_recipe, run_snippet, sets
+from served import completion, mock_server
 from systems_of_users import PROVE, write_numbers, write_system
 
 import hf_selfprove
@@ -40,6 +41,8 @@ def test_a_system_can_import_a_checker_from_beside_it(cli, tmp_path):
         (("x.n % 10", "coins.randrange(10)"), ["state its soundness_error", "line 15"]),
         (('raise Reject("wrong digit")', "yield 5"), ["must yield Challenge"]),
         (("n: int", "n: float"), ["Number.n is of the type float"]),
+        (("n: int", "n: int | str"), ["Number.n is a union with str"]),
+        (("n: int", "n: int = __import__('pydantic').Field(alias='m')"), ["an alias"]),
         (("n: int", "N: int"), ["lower-case name"]),
         (("n: int", "answer: int"), ["no other column"]),
         (("answer: int", "result: int"), ["Digit.answer has no type"]),
@@ -191,3 +194,55 @@ def test_any_chat_model_is_asked_when_a_system_is_named(cli, llm, tmp_path):
     assert (record["verified"], record["attempts"]) == (False, 1) and record["dialogue"][0]["text"]
     (result,) = cli("eval", "--model", llm, "--system", "gcd", "--max-tokens", 5, "--samples", 2, "--json").records
     assert result["verifiability"] == 0 and "greatest common divisor" in result["examples"][0]["transcript"]
+
+
+SORTED = """
+class Items(Message):
+    items: list[int]
+
+
+class Order(Claim):
+    answer: list[int]
+
+
+class SYSTEM(ProofSystem[Items, Order]):
+    def verify(self, x, claim, coins):
+        while claim.answer and claim.answer[0] == min(x.items):
+            x.items.remove(claim.answer.pop(0))
+        if x.items or claim.answer:
+            raise Reject("not sorted")
+"""
+
+
+def test_a_verifier_that_empties_its_lists_changes_no_later_attempt(tmp_path):
+    replies = iter([[1, 2], [3], [1, 2, 3]])
+    with mock_server(lambda _: completion(json.dumps({"answer": next(replies)}))) as url:
+        record = hf_selfprove.load("llm", system=write_system(tmp_path, SORTED), base_url=url, attempts=3)(
+            {"items": [3, 1, 2]}
+        )
+    assert (record["input"], record["answer"], record["attempts"]) == ({"items": [3, 1, 2]}, [1, 2, 3], 3)
+
+
+def test_parameters_are_set_shown_and_pinned(cli, tmp_path):
+    system = write_system(tmp_path, PROVE, "    base: int", change=("% 10", "% self.base"))
+    assert cli("verify", system, "--parameter", "base=7", 17, 3).status == 0
+    cli("verify", system, 17, 3).refused("base")
+    data = {
+        "system": {"name": str(system), "parameters": {"base": 7}},
+        "data": {"inputs": str(write_numbers(tmp_path))},
+    }
+    (tmp_path / "own.yaml").write_text(json.dumps(data))
+    assert cli("train", tmp_path / "own.yaml", "--output", tmp_path / "run", *sets(*SHORT)).status == 0
+    command = "prove", "--model", tmp_path / "run", "--system", system, 17
+    assert "run with base=7" in cli(*command).err and not cli(*command, "--parameter", "base=7").err
+    cli(*command, "--parameter", "base=10").refused("base=7", "base=10")
+
+
+def test_optional_text_keeps_its_commas_and_spaces(cli, tmp_path):
+    imports = "from pydantic import constr\nclass Number(Message):\n    n: constr(max_length=9) | None"
+    system = write_system(tmp_path)
+    system.write_text(
+        system.read_text().replace("class Number(Message):\n    n: int", imports).replace("x.n % 10", "len(x.n)")
+    )
+    (tmp_path / "rows.csv").write_text('n,answer\n"1,000",5\n b ,3\n')
+    assert cli("verify", system, "--file", tmp_path / "rows.csv").status == 0

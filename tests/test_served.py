@@ -118,6 +118,7 @@ def test_a_passing_failure_is_retried(cli, status):
         (None, "timed out", 4),
         ((400, {"error": {"message": f"too long for {KEY}"}}), "too long for ***", 1),
         ((200, {"choices": []}), "did not send a chat completion", 1),
+        (completion("", "abort"), "broke it off", 1),
         ((200, "<html>"), "did not send a chat completion", 1),
     ],
 )

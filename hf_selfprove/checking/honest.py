@@ -1,7 +1,9 @@
 """What has to work for a prover that tells the truth: its claims are accepted, and can be written and read back."""
 
 import json
+import random
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from hf_selfprove.checking.trial import Found, Trial
@@ -9,6 +11,7 @@ from hf_selfprove.config.metadata import annotations_of, build_annotation
 from hf_selfprove.data.claims import parse_input
 from hf_selfprove.encoding.codec import as_text, read_text
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import ABSTAINED, Message, Reject
@@ -59,6 +62,24 @@ def fresh_coins(trial: Trial) -> None:
         if any(run.messages[1::2] != first.messages[1::2] for run in runs):
             return
     raise Found("The challenges are the same in every run. Draw them from `coins`.", first.input, first.messages)
+
+
+def own_coins(trial: Trial) -> None:
+    """The same messages and the same coins have to give the same run."""
+    for x, said, key, outcome in trial.samples:
+        before, script = random.getstate(), _Script(said)
+        trial.runs += 1
+        (again,) = driver.run(trial.system, script, [x], [key], seeded_coins=True)
+        if (again.reason, again.messages) != outcome or random.getstate() != before:
+            raise Found("The verifier draws on chance of its own. Draw from `coins`, and state the error.", x, said)
+
+
+@dataclass
+class _Script:
+    said: Sequence[object]
+
+    def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
+        return [self.said[min(len(dialogues[0].messages), len(self.said) - 1)]]
 
 
 def round_trips(trial: Trial) -> None:

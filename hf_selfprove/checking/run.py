@@ -36,6 +36,7 @@ def check(
         "malformed messages": liars.malformed,
         "mutated claims": liars.mutated,
         "replayed claims": liars.replayed,
+        "repeatability": honest.own_coins,
     }.items():
         with trial.test(name):
             test(trial)

@@ -17,6 +17,7 @@ from hf_selfprove.proofs.fields import plain
 from hf_selfprove.proofs.messages import ABSTAINED, Message
 from hf_selfprove.proofs.system import ProofSystem
 
+_SAMPLED = 13
 TIME_LIMIT = 10  # seconds for one dialogue
 # A sound verifier is blamed for one lucky liar with a chance of at most 1 in _CERTAIN.
 _CERTAIN, _DOUBTFUL, _MAX_RERUNS = 1e12, 0.1, 2000
@@ -41,6 +42,8 @@ class Trial:
     untested: list[str] = field(default_factory=list)
     verdicts: Counter[bool] = field(default_factory=Counter)
     """Of the verifier itself, on well-formed claims."""
+    samples: list[tuple[Message, list[Any], str, object]] = field(default_factory=list)
+    """Some runs, to be repeated: the input, what was said, the key, and how it went."""
     runs: int = 0
     _answers: dict[str, Any] = field(default_factory=dict)
 
@@ -77,6 +80,8 @@ class Trial:
                 (dialogue,) = driver.run(self.system, Overheard(), [x], [str(self.rng.random())], seeded_coins=True)
         except SystemFault as fault:
             raise Found(str(fault), x, said) from None
+        if dialogue.claim and self.runs % _SAMPLED == 1:
+            self.samples.append((x, said, dialogue.key, (dialogue.reason, dialogue.messages)))
         return dialogue
 
     def trust(self, dialogue: Dialogue) -> None:
@@ -109,7 +114,7 @@ class Trial:
             return None
         system, x, answer = self.system, dialogue.input, dialogue.claim.answer
         with time_limit():
-            right = system.is_right(x, answer)
+            right = system.rightness(x, dialogue.claim)
         if right is not None or system.many_answers:
             return "A wrong answer was accepted." if right is False else None
         answers = self._answers if not system.soundness_error else dict(self._answers)  # a lucky lie is no reference

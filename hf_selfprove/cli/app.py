@@ -22,6 +22,7 @@ from hf_selfprove.cli.options import (
     Merge,
     Model,
     Overrides,
+    Parameters,
     Pinned,
     RecipeName,
     RecordsFile,
@@ -35,6 +36,7 @@ from hf_selfprove.cli.options import (
     quiet_libraries,
     reaching,
     register_file,
+    with_parameters,
 )
 from hf_selfprove.errors import SelfProveError
 
@@ -59,6 +61,7 @@ def prove(
     temperature: Temperature = 0.0,
     seed: Annotated[int | None, Option(help="Seeds the model's sampling, never the verifier's coins.")] = None,
     system: Pinned = None,
+    parameters: Parameters = None,
     max_soundness_error: MaxSoundnessError = 0.001,
     repetitions: Repetitions = None,
     max_tokens: MaxTokens = None,
@@ -76,7 +79,13 @@ def prove(
     options |= {"seed": seed, "repetitions": repetitions, "max_tokens": max_tokens, "show": show}
     from hf_selfprove.proving.loading import load
 
-    prover = load(model, revision=revision, system=system, max_soundness_error=max_soundness_error, **options)
+    prover = load(
+        model,
+        revision=revision,
+        system=with_parameters(system, parameters),
+        max_soundness_error=max_soundness_error,
+        **options,
+    )
     job.prove(prover.system, prover)
 
 
@@ -87,12 +96,13 @@ def verify(
     file: File = None,
     as_json: Json = False,
     output: RecordsFile = None,
+    parameters: Parameters = None,
 ) -> None:
     """Check claims with the verifier alone."""
     from hf_selfprove.cli.rows import Job
     from hf_selfprove.systems import get_system
 
-    Job(values, file, as_json, output).verify(get_system(system))
+    Job(values, file, as_json, output).verify(get_system(with_parameters(system, parameters)))
 
 
 @app.command()
@@ -166,6 +176,7 @@ def evaluate(
     as_json: Json = False,
     save: Annotated[bool, Option("--save", help="Keep the result in the model's folder, and on its card.")] = False,
     system: Pinned = None,
+    parameters: Parameters = None,
     max_soundness_error: MaxSoundnessError = 0.001,
     repetitions: Repetitions = None,
     max_tokens: MaxTokens = None,
@@ -191,7 +202,7 @@ def evaluate(
     from hf_selfprove.evaluation.models import Evaluator
 
     job = file and rows.Job(None, file)
-    evaluator = Evaluator(model, seed, system=system, **options)
+    evaluator = Evaluator(model, seed, system=with_parameters(system, parameters), **options)
     if not job:
         result = evaluator.on_draws(samples or 1000, split or "validation", distribution, bound)
     elif split:
@@ -291,13 +302,14 @@ def check(
     samples: Annotated[int, Option(min=1, max=100_000, help="How many inputs to draw.")] = 100,
     seed: int = 0,
     as_json: Json = False,
+    parameters: Parameters = None,
 ) -> None:
     """Look for faults in a verifier, before anyone trains on it."""
     from hf_selfprove.checking.run import check
     from hf_selfprove.cli import rows, tables
     from hf_selfprove.systems import get_system
 
-    built = get_system(system)
+    built = get_system(with_parameters(system, parameters))
     result = check(built, samples, seed, *(rows.Job(None, file).inputs_and_claims(built) if file else ()))
     tables.print_check(result, as_json)
     if result["faults"]:

@@ -24,6 +24,9 @@ Pinned = Annotated[
     Option("--system", help="A system's name or Python file: what a prover must prove, or any chat model is asked to."),
 ]
 SystemFile = Annotated[str | None, Option("--system", help="The Python file of a system that is not installed.")]
+Parameters = Annotated[
+    list[str] | None, Option("--parameter", metavar="KEY=VALUE", help="A parameter of the system, such as modulus=17.")
+]
 MaxSoundnessError = Annotated[float, Option(min=0, help="Refuse a weaker guarantee than this.")]
 Repetitions = Annotated[
     int | None, Option(min=1, help="How often a randomized verifier tests each claim.  [default: as trained]")
@@ -35,6 +38,18 @@ BaseUrl = Annotated[str | None, Option(help="An OpenAI-compatible server; its ke
 Concurrency = Annotated[int | None, Option(min=1, help="With --base-url, requests at a time.  [default: 16]")]
 Timeout = Annotated[float | None, Option(help="With --base-url, seconds for one request.  [default: 300]")]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of the recipe.")]
+
+
+def with_parameters(system: str | None, settings: list[str] | None) -> Any:
+    """The system as `load` and `get_system` take it. An instance pins all its parameters."""
+    if not settings:
+        return system
+    if not system:
+        raise SelfProveError("--parameter needs the system that it belongs to. Name it with --system.")
+    from hf_selfprove.config.loading import assigned
+    from hf_selfprove.systems import get_system
+
+    return get_system(system, assigned({}, settings, "--parameter"))
 
 
 def register_file(system: str | None) -> None:

@@ -66,12 +66,18 @@ def load_recipe(source: str, overrides: Sequence[str] = ()) -> Recipe | Chain:
 
 def _overridden(data: dict[str, Any], overrides: Sequence[str]) -> Recipe:
     for override in overrides:
-        key, equals, value = override.partition("=")
-        if not equals:
-            raise SelfProveError(f"Cannot read --set {override}. Write KEY=VALUE, such as trainer.max_steps=100.")
-        _assign(data, key.strip(), _parse(value, f"--set {override}"))
-        data = _expanded(data)
+        data = _expanded(assigned(data, [override], "--set"))
     return validated(Recipe, _expanded(data))
+
+
+def assigned(data: dict[str, Any], settings: Sequence[str], option: str) -> dict[str, Any]:
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not equals:
+            example = "trainer.max_steps=100" if option == "--set" else "modulus=17"
+            raise SelfProveError(f"Cannot read {option} {setting}. Write KEY=VALUE, such as {example}.")
+        _assign(data, key.strip(), _parse(value, f"{option} {setting}"))
+    return data
 
 
 def _read(source: str) -> dict[str, Any]:

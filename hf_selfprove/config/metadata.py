@@ -3,6 +3,7 @@
 It lives in `tokenizer_config.json`, the only file that survives full saves, checkpoints and adapter saves alike.
 """
 
+import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -22,6 +23,8 @@ from hf_selfprove.systems import Source, get_system, is_known, register, system_
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
+
+logger = logging.getLogger(__name__)
 
 KEY = "hf_selfprove"
 FORMAT_VERSION = 1
@@ -84,6 +87,15 @@ class Metadata(BaseModel):
         if self.verifier:
             self.verifier.warn_if_not(self.build_system())
 
+    def warn_of_surprises(self, asked: Source | None) -> None:
+        """At inference. Parameters change what acceptance means, so a model may not set them unseen."""
+        self.warn_of_another_verifier()
+        system = self.build_system()
+        chosen = system.model_dump(mode="json", exclude_defaults=True, exclude={"repetitions"})
+        if chosen and not isinstance(asked, ProofSystem):
+            shown = ", ".join(f"{key}={value!r}" for key, value in chosen.items())
+            logger.warning("The model has its verifier run with %s. --system and --parameter would pin that.", shown)
+
     def build_annotation(self) -> Annotation:
         return build_annotation(self.build_system(), self.annotation, self.options, self.bound)
 
@@ -109,10 +121,11 @@ class Metadata(BaseModel):
 def prover_metadata(tokenizer_config: Mapping[str, Any], source: Source | None, name: str) -> Metadata:
     """How to ask a model: as its own record says, if that is of the system asked for; any other by instructions."""
     metadata = Metadata.read(tokenizer_config)
-    system = None if source is None else register(source)
+    wanted = None if source is None else register(source)
     if metadata is None:
-        if system is None:
+        if source is None:
             raise _not_a_prover(name, " Or name a system with --system, and it is asked as a chat model.")
+        system = get_system(source)
         return Metadata(
             system=system.name,
             parameters=system.model_dump(mode="json"),
@@ -122,10 +135,8 @@ def prover_metadata(tokenizer_config: Mapping[str, Any], source: Source | None, 
             bound=system.bounds[1],
             distribution={},
         )
-    if system and system.name != metadata.system:
-        raise SelfProveError(
-            f"The model proves {metadata.system!r}, but {system.name!r} was asked for. Use another model."
-        )
+    if wanted not in (None, metadata.system):
+        raise SelfProveError(f"The model proves {metadata.system!r}, but {wanted!r} was asked for. Use another model.")
     own = metadata.build_system()
     if isinstance(source, ProofSystem) and own.once().model_dump() != source.once().model_dump():
         raise SelfProveError(f"The model proves {own!r}, but {source!r} was asked for. Use another model.")

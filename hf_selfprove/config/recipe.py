@@ -7,6 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloa
 from hf_selfprove.config.metadata import Bound, EncodingName, Metadata, build_annotation
 from hf_selfprove.config.origin import Origin
 from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.settings import validated
 from hf_selfprove.systems import Source, get_system, register
 
@@ -106,7 +107,7 @@ class Recipe(Section):
     def metadata(self, start: Metadata | None = None, dataset: Metadata | None = None) -> Metadata:
         """What this recipe trains a model to do. The start model, the dataset or the system fills in the rest."""
         encoding = self.format.encoding or ("chat" if self.model.name_or_path else "scratch")
-        name = self.system.name and register(self.system.name).name
+        name = self.system.name and register(self.system.name)
         if start:
             self._check_against(start, name, "start model")
         if dataset:
@@ -191,7 +192,6 @@ class Chain(Section):
 
 def metadata_for(system: Source, tokenizer: "PreTrainedTokenizerBase | None", **data: Any) -> Metadata:
     """For users' own scripts: the format of a prover's tokenizer, or without one the system's default."""
-    built = register(system)
-    parameters = built.model_dump(mode="json", exclude_unset=True)
-    recipe = validated(Recipe, {"system": {"name": built.name, "parameters": parameters}, "data": data})
+    parameters = system.model_dump(mode="json", exclude_unset=True) if isinstance(system, ProofSystem) else {}
+    recipe = validated(Recipe, {"system": {"name": register(system), "parameters": parameters}, "data": data})
     return recipe.metadata(None if tokenizer is None else Metadata.of(tokenizer))

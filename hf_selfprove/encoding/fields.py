@@ -171,7 +171,13 @@ def _nodes(system: type[ProofSystem]) -> list[dict[str, Any]]:
 def _walk(schema: dict[str, Any]) -> Iterator[dict[str, Any]]:
     yield schema
     named = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values()]
-    for inner in *named, *schema.get("anyOf", ()), *schema.get("prefixItems", ()), schema.get("items"):
+    for inner in (
+        *named,
+        *schema.get("anyOf", ()),
+        *schema.get("oneOf", ()),
+        *schema.get("prefixItems", ()),
+        schema.get("items"),
+    ):
         if isinstance(inner, dict):
             yield from _walk(inner)
 

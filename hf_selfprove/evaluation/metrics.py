@@ -96,9 +96,9 @@ def _example(prover: WritingProver, dialogue: Dialogue) -> dict[str, Any]:
 
 def judge(system: ProofSystem, dialogue: Dialogue) -> Outcome:
     x, claim = dialogue.input, dialogue.claim
-    truth = None if system.many_answers else system.solve(x)
+    truth = None if system.many_answers else system.solve(x.private_copy())
     if claim is not None and claim.answer is not None:
-        right = system.is_right(x, claim.answer)
+        right = system.rightness(x, claim)
     else:
         right = False if truth is not None or system.defines("is_right") else None
     return Outcome(

@@ -57,7 +57,7 @@ def run(
                 first.repeats = [replace(first, messages=[claim], key=f"{first.key}/{n}") for n in range(1, runs)]
             for dialogue in first.repetitions:
                 coins = _NO_COINS if not randomized else Random(f"coins/{dialogue.key}") if seeded_coins else _OS_COINS
-                if (verifier := system.verify(first.input, claim, coins)) is not None:
+                if (verifier := system.verify(first.input.private_copy(), claim.private_copy(), coins)) is not None:
                     waiting += _advance(system, _Paused(verifier, dialogue, first), None)
         except Reject as rejection:
             _end(first, first, rejection)
@@ -90,7 +90,7 @@ def _advance(system: ProofSystem, paused: _Paused, reply: Message | None) -> lis
     if not isinstance(paused.verifier, Generator):
         raise Breach("a verifier must return nothing to accept, and raise Reject otherwise")
     try:
-        challenge = paused.verifier.send(reply)
+        challenge = paused.verifier.send(reply and reply.private_copy())
     except StopIteration as end:
         if end.value is not None:
             raise Breach("a verifier must return nothing to accept, and raise Reject otherwise") from None
@@ -99,7 +99,7 @@ def _advance(system: ProofSystem, paused: _Paused, reply: Message | None) -> lis
         raise Breach("a verifier must yield Challenge(message, reply_type)")
     if len(paused.dialogue.messages) // 2 + 2 > system.rounds:
         raise Breach(f"a verifier may ask for no more messages than its rounds, which is {system.rounds}")
-    paused.dialogue.messages.append(challenge.message)
+    paused.dialogue.messages.append(challenge.message.private_copy())
     paused.dialogue.expects = challenge.reply_type
     return [paused]
 

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, PlainValidator, ValidationError
 from pydantic.json_schema import SkipJsonSchema
 
-from hf_selfprove.proofs.fields import make_exact
+from hf_selfprove.proofs.fields import exact_schema
+from hf_selfprove.settings import record_type
 
 ABSTAINED = "the prover abstained"
 
@@ -28,14 +29,28 @@ class Message(BaseModel):
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> Any:
-        schema = handler(source)
-        make_exact(handler.resolve_ref_schema(schema), handler.resolve_ref_schema)
-        return schema
+        return exact_schema(cls, handler)
 
     @classmethod
     @cache
     def field_names(cls) -> frozenset[str]:
         return frozenset(cls.model_fields)
+
+    @classmethod
+    @cache
+    def _is_immutable(cls) -> bool:
+        """Only the plainest types are recognised."""
+        inner = {record for name in cls.model_fields if (record := record_type(cls, name))}
+        flat = all(field.annotation is int for record in inner for field in record.model_fields.values())
+        return flat and all(
+            field.annotation is int or record_type(cls, name) for name, field in cls.model_fields.items()
+        )
+
+    def private_copy(self) -> Self:
+        """For a system's own code, which may sort or empty a list that it is given."""
+        if self._is_immutable():
+            return self
+        return self.model_copy(update={name: _copied(value) for name, value in vars(self).items()})
 
     @classmethod
     def parse(cls, data: object) -> Self:
@@ -49,12 +64,18 @@ class Message(BaseModel):
             return cls.__pydantic_validator__.validate_python(data)  # a third faster than `model_validate`
         except ValidationError as error:
             fault = error.errors()[0]
-        field = ".".join(str(part) for part in fault["loc"] if part != "")  # a union's choices have no names
+        field = ".".join(str(part) for part in fault["loc"] if str(part).strip())  # a union's choices have no names
         if fault["type"] == "missing":
             raise Reject(f"{field} is missing")
         if fault["type"] == "value_error":
             raise Reject(f"{field} {fault['ctx']['error']}".strip())
         raise Reject(f"{field} is malformed: {fault['msg']}")
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)([item if type(item) is int else _copied(item) for item in value])
+    return value.private_copy() if isinstance(value, Message) else value
 
 
 class Claim(Message):

@@ -23,7 +23,7 @@ class HonestProver:
 
     def replies(self, dialogue: Dialogue) -> list[Any]:
         """The claim, and the reply to each challenge so far. Played anew, since a paused prover cannot be copied."""
-        prover = self.system.prove(dialogue.input)
+        prover = self.system.prove(dialogue.input.private_copy())
         if not isinstance(prover, Generator):
             raise SystemFault(f"`prove` of {self.system.name!r} has to yield its claim, and not return it.")
         return [next(prover, Reject("`prove` yields no claim")), *map(prover.send, dialogue.messages[1::2])]
@@ -39,7 +39,7 @@ class Guesser:
         return [
             Reject("a guess answers no challenge")
             if d.messages
-            else self.system.guess(d.input, Random(f"guess/{d.key}"))
+            else self.system.guess(d.input.private_copy(), Random(f"guess/{d.key}"))
             for d in dialogues
         ]
 

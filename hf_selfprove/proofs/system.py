@@ -131,6 +131,11 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
         truth = None if self.many_answers else self.solve(x)
         return None if truth is None else bool(plain(answer) == plain(truth))
 
+    def rightness(self, x: InputT, claim: Claim) -> bool | None:
+        """`is_right`, safe from what it may do to its arguments and from NumPy's booleans."""
+        right = self.is_right(x.private_copy(), claim.private_copy().answer)
+        return None if right is None else bool(right)
+
     def prove(self, x: InputT) -> Generator[Message, Any, None]:
         """The honest prover: yields the claim, then is sent each challenge and yields its reply. It uses no coins."""
         raise SelfProveError(

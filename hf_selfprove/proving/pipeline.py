@@ -36,7 +36,7 @@ class SelfProvingPipeline(Verifying, Pipeline):
         self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, system: Source | None = None, **kwargs: Any
     ) -> None:
         self.metadata = prover_metadata(tokenizer.init_kwargs, system, tokenizer.name_or_path)
-        self.metadata.warn_of_another_verifier()
+        self.metadata.warn_of_surprises(system)
         self.codec = self.metadata.codec(tokenizer)
         self.system = self.codec.system
         super().__init__(model, tokenizer, **kwargs)

@@ -91,7 +91,7 @@ class ServedPipeline(Verifying):
         self.metadata = prover_metadata(config, system, model)
         if self.metadata.encoding != "chat":
             raise SelfProveError(f"{model} was trained from scratch, and knows no chat. Leave out the base URL.")
-        self.metadata.warn_of_another_verifier()
+        self.metadata.warn_of_surprises(system)
         self._annotation = self.metadata.build_annotation()
         self.system = self._annotation.system
         self._options({})

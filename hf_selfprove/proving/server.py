@@ -85,11 +85,13 @@ class Session:
             if self._client.api_key != "none":  # a server may quote the request's headers
                 said = said.replace(self._client.api_key, "***")
             return f"refused the request: {said[:200]}"
-        return "did not send a chat completion; check --base-url"
+        return "did not send a chat completion, or broke it off; check --base-url, and its log"
 
 
 def _completion(response: Any) -> Completion:
     choice = response.choices[0]
+    if choice.finish_reason in ("abort", "error"):
+        raise ValueError
     message = choice.message
     thought = getattr(message, "reasoning", None) or getattr(message, "reasoning_content", None)
     text = (f"<think>{thought}</think>" if thought else "") + (message.content or "")

@@ -34,30 +34,29 @@ def is_known(name: str) -> bool:
 
 def get_system(source: Source, parameters: Mapping[str, Any] | None = None) -> ProofSystem:
     """Only a caller may supply `source`, since a file is run. What a model names is checked to be a bare name."""
-    if isinstance(source, ProofSystem):
-        _outside.require_well_formed(type(source))
-        return source
-    if isinstance(source, type):
-        kind = _outside.require_well_formed(source)
-    elif isinstance(source, str) and not _outside.is_file_name(source):
-        kind = _named(source)
-    else:
-        kind = _outside.from_file(source)
-    return validated(kind, parameters or {}, "system.parameters")
+    kind = _class_of(source)
+    return source if isinstance(source, ProofSystem) else validated(kind, parameters or {}, "system.parameters")
 
 
-def register(source: Source, parameters: Mapping[str, Any] | None = None) -> ProofSystem:
-    """Also lets models name the system from now on. It never takes the place of an installed one."""
-    system = get_system(source, parameters)
-    name = system.name
-    if name not in _MODULES and name not in _outside.entry_points():
-        SYSTEMS[name] = type(system)
-    elif not _outside.is_same(_named(name), type(system)):
+def register(source: Source) -> str:
+    """The system's name, which models may use from now on. It never takes the place of an installed one."""
+    kind = _class_of(source)
+    if kind.name not in _MODULES and kind.name not in _outside.entry_points():
+        SYSTEMS[kind.name] = kind
+    elif not _outside.is_same(_named(kind.name), kind):
         raise SelfProveError(
-            f"Another system named {name!r} is installed, so a model could not tell the two apart. Give yours "
+            f"Another system named {kind.name!r} is installed, so a model could not tell the two apart. Give yours "
             "another `name`, or name the installed one."
         )
-    return system
+    return kind.name
+
+
+def _class_of(source: Source) -> type[ProofSystem]:
+    if isinstance(source, type | ProofSystem):
+        return _outside.require_well_formed(source if isinstance(source, type) else type(source))
+    return (
+        _named(source) if isinstance(source, str) and not _outside.is_file_name(source) else _outside.from_file(source)
+    )
 
 
 def _named(name: str) -> type[ProofSystem]:

@@ -9,6 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from pydantic import PydanticUserError
+
 from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.proofs.dialogue import refusal
 from hf_selfprove.proofs.faults import SystemFault, blame, place_of, source_files
@@ -116,8 +118,10 @@ def require_well_formed(kind: Any) -> type[ProofSystem]:
         raise SystemFault(f"{kind!r} is not a subclass of hf_selfprove.ProofSystem.")
     try:
         cause = _flaw(kind)
-    except (TypeError, NameError) as error:  # from a message's fields
+    except (TypeError, LookupError, NameError, PydanticUserError) as error:  # from a message's fields
         cause = first_line(error)
+        if "discriminator" in cause:
+            cause = "a union tells its records apart by their Literal fields, so leave out `discriminator`"
     if cause:
         raise SystemFault(f"The system {kind.__name__} in {source_files(kind)[0]} cannot be used: {cause}.")
     return kind

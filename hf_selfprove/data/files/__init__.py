@@ -5,6 +5,8 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from hf_selfprove.data.files import delimited, json_text
 from hf_selfprove.data.files.row import MAX_LINE, FileRow, Line
@@ -39,8 +41,8 @@ def _text_rows(pieces: Iterator[Line], columns: Sequence[str], system: ProofSyst
     first = next((piece for piece in pieces if piece[1].strip()), None)
     if first is None:
         raise SelfProveError(f"{name} is empty. It needs rows of {', '.join(columns)}.")
-    if system.file_format and system.file_format.opening.match(first[1]):
-        return _own_rows(system.file_format, _lines(chain([first], pieces)), name)
+    if (form := system.file_format) and (name.lower().endswith(form.suffix) or form.opening.match(first[1])):
+        return _own_rows(form, _lines(chain([first], pieces)), name)
     opening = [first, *islice(pieces, 1)]
     is_wrapped = _RECORD.match(first[1]) and first[1].rstrip().endswith(",") and opening[-1][1].lstrip()[:1] == '"'
     if _DOCUMENT.match(first[1]) or is_wrapped:
@@ -54,7 +56,7 @@ def _text_rows(pieces: Iterator[Line], columns: Sequence[str], system: ProofSyst
         raise SelfProveError(f"{name}, line {head[0][0]}: JSON allows no comment or code fence. Remove the line.")
     if _RECORD.match(head[0][1]) or _RECORD.match(second):
         return json_text.line_rows(chain(head, lines), columns)
-    return delimited.rows(head, lines, columns, _text_columns(system), name)
+    return delimited.rows(head, lines, columns, _text_columns(system), _optional_columns(system), name)
 
 
 def _own_rows(form: FileFormat, lines: Iterator[Line], name: str) -> Iterator[FileRow]:
@@ -70,7 +72,21 @@ def _own_rows(form: FileFormat, lines: Iterator[Line], name: str) -> Iterator[Fi
 def _text_columns(system: ProofSystem) -> set[str]:
     kinds = system.input_type, system.claim_type, record_type(system.claim_type, "proof")
     fields = (item for kind in kinds if kind for item in kind.model_fields.items())
-    return {name for name, field in fields if field.annotation in (str, str | None)}
+    return {name for name, field in fields if _is_text(field.annotation)}
+
+
+def _is_text(kind: Any) -> bool:
+    """Through `Annotated`, None, aliases and `NewType`."""
+    if get_origin(kind) in (Annotated, Union, UnionType):
+        return any(map(_is_text, get_args(kind)))
+    inner = getattr(kind, "__supertype__", None) or getattr(kind, "__value__", None)
+    return _is_text(inner) if inner else kind is str
+
+
+def _optional_columns(system: ProofSystem) -> set[str]:
+    """Only a proof's. A misspelt column of the input must not give way to a default, which is another question."""
+    proof = record_type(system.claim_type, "proof")
+    return {name for name, field in proof.model_fields.items() if not field.is_required()} if proof else set()
 
 
 def _pieces(file: io.TextIOWrapper, name: str) -> Iterator[Line]:

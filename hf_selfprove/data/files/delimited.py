@@ -19,12 +19,12 @@ _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
 def rows(
-    head: list[Line], rest: Iterator[Line], columns: Sequence[str], texts: set[str], name: str
+    head: list[Line], rest: Iterator[Line], columns: Sequence[str], texts: set[str], optional: set[str], name: str
 ) -> Iterator[FileRow]:
     """In the columns `texts`, spaces are part of a cell, unless the header too is padded with them."""
-    delimiter, header, skip = _layout(head, columns, name)
+    delimiter, header, skip = _layout(head, columns, optional, name)
     names, lower = distinct(header), [cell.lower() for cell in header]
-    places = {column: lower.index(column) for column in columns}
+    places = {column: lower.index(column) for column in columns if column in lower}
     padded = delimiter == " " or f"{delimiter} " in head[max(0, skip - 1)][1]
     verbatim = {column: place for column, place in places.items() if column in texts}
     is_ours = "soundness_error" in lower
@@ -103,13 +103,13 @@ def _cells(text: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in _split(text, delimiter)]
 
 
-def _layout(head: list[Line], columns: Sequence[str], name: str) -> tuple[str, list[str], int]:
+def _layout(head: list[Line], columns: Sequence[str], optional: set[str], name: str) -> tuple[str, list[str], int]:
     """The delimiter, the names of the columns, and how many lines precede the data."""
     # Spaces come last, since a title such as "values of a and b" would pass for a header.
     for delimiter in _DELIMITERS:
         for number, text in _joined(head, delimiter):
             header = [cell.lower() for cell in _cells(text, delimiter)]
-            if set(columns) <= set(header):
+            if set(columns) - optional <= set(header):
                 if twice := [column for column in columns if header.count(column) > 1]:
                     raise SelfProveError(f"{name}, line {number}: two columns are named {twice[0]!r}. Rename one.")
                 skip = number - head[0][0] + text.count("\n") + 1
