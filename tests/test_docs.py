@@ -58,7 +58,7 @@ def test_the_tutorial(cli, tmp_path, monkeypatch, own_systems):
     shorter = {
         "train": sets("trainer.max_steps=150", "trainer.eval_strategy='no'", "model.config.num_hidden_layers=2"),
         "eval": ["--samples", 20],
-        "prove": ["--attempts", 500, "--seed", 0],  # so young a prover is seldom right, and is still never trusted
+        "prove": ["--attempts", 10_000, "--seed", 0],  # so young a prover is seldom right, and is still never trusted
     }
     for line in "".join(blocks("sh", page)).splitlines():
         args = shlex.split(line)[1:]

@@ -72,7 +72,14 @@ def test_fractions_as_people_write_them(text, value):
     assert parse_rational(text) == Fraction(value)
 
 
-@pytest.mark.parametrize("text", ["1/0", "1e999999999", "1e-999999999", "1,200", "nan", "1/2/3", "9" * 1001 + "/7", ""])
+@pytest.mark.parametrize("text", ["1,250.5", "1.250,5", "1 250.50", "1.2505E+03"])
+def test_fractions_as_spreadsheets_write_them(text):
+    assert parse_rational(text) == Fraction(2501, 2)
+
+
+@pytest.mark.parametrize(
+    "text", ["1/0", "1e999999999", "1e-999999999", "1,200", "1.25E+03", "nan", "1/2/3", "9" * 1001 + "/7", ""]
+)
 def test_what_is_no_exact_fraction(text):
     with pytest.raises(ValueError, match=r"^(is|has|could) "):
         parse_rational(text)

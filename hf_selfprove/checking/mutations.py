@@ -15,7 +15,25 @@ _MAPS: list[Callable[[Fraction], Fraction]] = [
     *(lambda n: -n, lambda n: 2 * n, lambda n: 0 * n, lambda n: n / 2),
     *(lambda n: n + 1, lambda n: n - 1),
 ]
-_JUNK = [None, "", "text", True, 0.5, -1, 0, 10**30, -(10**30), "1/0", "1/3", [], [[]], [None], [-1], [10**30], {}]
+_JUNK: list[Any] = [
+    None,
+    "",
+    "text",
+    True,
+    0.5,
+    -1,
+    0,
+    10**30,
+    -(10**30),
+    "1/0",
+    "1/3",
+    [],
+    [[]],
+    [None],
+    [-1],
+    [10**30],
+    {},
+]
 _FRACTION = re.compile(r"-?[0-9]+/[1-9][0-9]*")
 
 
@@ -110,8 +128,8 @@ class Mutator:
             return mapped(value, rng.choice(_MAPS))
         items, place = list(value), rng.randint(0, max(0, len(value) - 1))
         extra = items[place : place + 1] or (["a"] if isinstance(value, str) else [self._number()])
-        edits = [], items[::-1], items[:place], items[:place] + items[place + 1 :], items + extra, extra * len(items)
-        items = rng.choice([*edits, rng.sample(items, len(items))])
+        shorter = items[:0], items[:place], items[:place] + items[place + 1 :]
+        items = rng.choice([*shorter, items[::-1], items + extra, extra * len(items), rng.sample(items, len(items))])
         return "".join(items) if isinstance(value, str) else items
 
 

@@ -75,7 +75,8 @@ def prove(
     from hf_selfprove.cli.rows import Job
 
     job = Job(values, file, as_json, output, show)
-    options = reaching(base_url, concurrency, timeout) | {"attempts": attempts, "temperature": temperature}
+    options = reaching(base_url, concurrency, timeout)
+    options |= {"attempts": attempts, "temperature": temperature}
     options |= {"seed": seed, "repetitions": repetitions, "max_tokens": max_tokens, "show": show}
     from hf_selfprove.proving.loading import load
 

@@ -16,10 +16,10 @@ class Origin(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    package: str | None = Field(None, pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")
-    version: str | None = Field(None, pattern=r"^[0-9][A-Za-z0-9.+_-]{0,63}$")
-    file: str | None = Field(None, pattern=r"^[A-Za-z0-9._-]{1,255}$")
-    sha256: str | None = Field(None, pattern=r"^[0-9a-f]{64}$")
+    package: str | None = Field(default=None, pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")
+    version: str | None = Field(default=None, pattern=r"^[0-9][A-Za-z0-9.+_-]{0,63}$")
+    file: str | None = Field(default=None, pattern=r"^[A-Za-z0-9._-]{1,255}$")
+    sha256: str | None = Field(default=None, pattern=r"^[0-9a-f]{64}$")
 
     @classmethod
     def of(cls, system: ProofSystem) -> Self:

@@ -45,7 +45,7 @@ class Fields(Annotation):
             )
         chunks = dict.fromkeys(f"{n:0{width}}" for width in (1, self.digits) for n in range(10**self.digits))
         numbers = [sign + chunk + more for sign in ("", "-") for more in ("", "_") for chunk in chunks]
-        nodes = _nodes(type(self.system))
+        nodes = _nodes(self.system.__class__)
         keys = {f"{name}:" for node in nodes for name in node.get("properties", ())}
         spelled = any(node.get("type") == "string" and not _options(node) for node in nodes)
         letters = ["«", "»", *map(_letter, range(256))] if spelled else []

@@ -27,7 +27,7 @@ _ORIGINS: dict[type[ProofSystem], dict[str, str]] = {}
 
 
 def is_file_name(source: str) -> bool:
-    return source.endswith(".py")
+    return source.lower().endswith(".py")
 
 
 def entry_points() -> "dict[str, EntryPoint]":
