@@ -40,7 +40,8 @@ def test_streamed_and_materialised_rows_agree():
 
 def test_a_row_is_a_function_of_its_index():
     metadata = load_recipe("gcd/quickstart").metadata()
-    first, second = (indexed_rows(metadata, metadata.new_tokenizer(), "transcripts", "train", 0, 4) for _ in range(2))
+    source = InputSource(Gcd(), metadata.distribution, metadata.bound, "train")
+    first, second = (indexed_rows(metadata, metadata.new_tokenizer(), "transcripts", source, 4) for _ in range(2))
     in_order = [first[index] for index in range(1100)]
     assert [second[index] for index in (1099, 3, 600)] == [in_order[index] for index in (1099, 3, 600)]
 

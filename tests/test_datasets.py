@@ -116,7 +116,7 @@ def test_a_dataset_lends_its_format_and_is_shuffled_each_epoch(make, cli, untrai
 
 
 def test_a_users_transcripts_pass_the_verifier_on_the_way_in(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr("hf_selfprove.data.brought._SHOWN_REASONS", 20)
+    monkeypatch.setattr("hf_selfprove.data.sources._SHOWN_REASONS", 20)
     codec, pair = codec_for("plain"), {"a": 212, "b": 159}
     held_out = InputSource(Gcd(), {"uniform": 1}, 999, "test").take(1)[0]
     rows = [

@@ -61,7 +61,7 @@ def test_each_repetition_is_a_context_of_its_own(expert):
         "repetition": None,
         "speaker": "prover",
         "message": {"answer": 7, "proof": None},
-        "text": "7 <eos>",
+        "text": "7",
     }
     assert [(e["repetition"], e["speaker"]) for e in rest] == [
         (n, s) for n in range(1, 7) for s in ("verifier", "prover")

@@ -4,10 +4,11 @@ It lives in `tokenizer_config.json`, the only file that survives full saves, che
 """
 
 import logging
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from hf_selfprove.config.origin import Origin
 from hf_selfprove.encoding.chat import ChatEncoding
@@ -36,8 +37,7 @@ class Metadata(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     format_version: int = FORMAT_VERSION
-    system: str = Field(pattern=f"^{NAME}$")
-    """Only ever a name. A path here would have a stranger's file run."""
+    system: str
     parameters: dict[str, Any]
     annotation: str
     options: dict[str, Any]
@@ -46,6 +46,14 @@ class Metadata(BaseModel):
     distribution: dict[str, float]
     """Empty if the inputs were the trainer's own."""
     verifier: Origin | None = None
+
+    @field_validator("system")
+    @classmethod
+    def _is_a_bare_name(cls, name: str) -> str:
+        """A path here would have a stranger's file run."""
+        if not re.fullmatch(NAME, name):
+            raise ValueError("Unknown proof system: a model may give a name, and no path or module. Use another model")
+        return name
 
     @classmethod
     def read(cls, tokenizer_config: Mapping[str, Any]) -> Self | None:
