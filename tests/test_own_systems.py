@@ -189,6 +189,7 @@ def test_verifying_and_checking_a_file_need_no_torch(tmp_path):
 
 def test_any_chat_model_is_asked_when_a_system_is_named(cli, llm, tmp_path):
     cli("prove", "--model", llm, 17).refused("not a self-proving model", "--system")
+    cli("eval", "--model", llm, "--system", "gcd", "--save").refused("is no prover")
     system = write_system(tmp_path)
     (record,) = cli("prove", "--model", llm, "--system", system, "--max-tokens", 5, "--show", "--json", 17).records
     assert (record["verified"], record["attempts"]) == (False, 1) and record["dialogue"][0]["text"]

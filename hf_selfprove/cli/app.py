@@ -204,6 +204,8 @@ def evaluate(
 
     job = file and rows.Job(None, file)
     evaluator = Evaluator(model, seed, system=with_parameters(system, parameters), **options)
+    if save and not evaluator.is_tuned:
+        raise SelfProveError(f"{model} is no prover, so it has no card of ours for --save to write to. Leave it out.")
     if not job:
         result = evaluator.on_draws(samples or 1000, split or "validation", distribution, bound)
     elif split:

@@ -23,6 +23,7 @@ class Evaluator:
         pipeline = load(model, **options)
         self.metadata, self._prover, self._seed = pipeline.metadata, pipeline.prover(), seed
         self.system = self._prover.system
+        self.is_tuned = pipeline.is_tuned
         self.speaks = self._state is None or self._state.is_main_process
 
     def on_draws(

@@ -8,7 +8,7 @@ import torch
 from transformers import Pipeline, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from hf_selfprove.config.metadata import prover_metadata
+from hf_selfprove.config.metadata import KEY, prover_metadata
 from hf_selfprove.hub import locate_model
 from hf_selfprove.models.hardware import default_device, has_fast_bf16, weight_dtype
 from hf_selfprove.models.loading import VettedAutoModel, load_model, load_tokenizer
@@ -37,6 +37,7 @@ class SelfProvingPipeline(Verifying, Pipeline):
     ) -> None:
         self.metadata = prover_metadata(tokenizer.init_kwargs, system, tokenizer.name_or_path)
         self.metadata.warn_of_surprises(system)
+        self.is_tuned = KEY in tokenizer.init_kwargs
         self.codec = self.metadata.codec(tokenizer)
         self.system = self.codec.system
         super().__init__(model, tokenizer, **kwargs)

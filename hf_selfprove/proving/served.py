@@ -87,7 +87,7 @@ class ServedPipeline(Verifying):
         self._model, self._defaults = model, options
         self._client = connect(base_url, self._traffic.timeout)
         config = _tokenizer_config(model, revision, must_exist=system is None)
-        self._is_tuned = Metadata.read(config) is not None
+        self.is_tuned = Metadata.read(config) is not None
         self.metadata = prover_metadata(config, system, model)
         if self.metadata.encoding != "chat":
             raise SelfProveError(f"{model} was trained from scratch, and knows no chat. Leave out the base URL.")
@@ -99,7 +99,7 @@ class ServedPipeline(Verifying):
     def _prover(self, system: ProofSystem, options: Options) -> ServedProver:
         # A word of the other annotations may take as many tokens as it has characters.
         per_word = max((len(word.encode()) + 1 for word in self._annotation.vocabulary() or ()), default=1)
-        limit = self._annotation.max_tokens * per_word + self._is_tuned  # and its end token
+        limit = self._annotation.max_tokens * per_word + self.is_tuned  # and its end token
         return ServedProver(
             Session(self._client, self._model),
             system,
@@ -107,7 +107,7 @@ class ServedPipeline(Verifying):
             options.temperature,
             options.max_tokens or limit,
             self._traffic.concurrency,
-            self._is_tuned,
+            self.is_tuned,
         )
 
 

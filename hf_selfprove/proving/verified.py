@@ -47,6 +47,8 @@ class Verifying:
 
     metadata: Metadata
     system: ProofSystem
+    is_tuned: bool
+    """Whether the model is a prover, and not just a chat model that is given instructions."""
     _defaults: dict[str, Any]
 
     def __call__(self, inputs: Any, **options: Any) -> Record | list[Record] | Iterator[Record]:
