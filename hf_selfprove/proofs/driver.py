@@ -46,6 +46,7 @@ def run(
     names = map(str, range(len(inputs))) if keys is None else keys
     dialogues = [Dialogue(x, system.claim_type, key=key) for x, key in zip(inputs, names, strict=True)]
     runs, randomized = system.runs, system.soundness_error > 0
+    shares = system.input_type.is_immutable() and system.claim_type.is_immutable()
     waiting: list[_Paused] = []
     # Each claim is fixed before any coin is drawn for it.
     for first, claim in zip(dialogues, prover.reply(dialogues) if dialogues else (), strict=True):
@@ -57,7 +58,8 @@ def run(
                 first.repeats = [replace(first, messages=[claim], key=f"{first.key}/{n}") for n in range(1, runs)]
             for dialogue in first.repetitions:
                 coins = _NO_COINS if not randomized else Random(f"coins/{dialogue.key}") if seeded_coins else _OS_COINS
-                if (verifier := system.verify(first.input.private_copy(), claim.private_copy(), coins)) is not None:
+                x, told = (first.input, claim) if shares else (first.input.private_copy(), claim.private_copy())
+                if (verifier := system.verify(x, told, coins)) is not None:
                     waiting += _advance(system, _Paused(verifier, dialogue, first), None)
         except Reject as rejection:
             _end(first, first, rejection)

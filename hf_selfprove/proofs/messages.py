@@ -38,7 +38,7 @@ class Message(BaseModel):
 
     @classmethod
     @cache
-    def _is_immutable(cls) -> bool:
+    def is_immutable(cls) -> bool:
         """Only the plainest types are recognised."""
         inner = {record for name in cls.model_fields if (record := record_type(cls, name))}
         flat = all(field.annotation is int for record in inner for field in record.model_fields.values())
@@ -48,7 +48,7 @@ class Message(BaseModel):
 
     def private_copy(self) -> Self:
         """For a system's own code, which may sort or empty a list that it is given."""
-        if self._is_immutable():
+        if self.is_immutable():
             return self
         return self.model_copy(update={name: _copied(value) for name, value in vars(self).items()})
 
