@@ -247,3 +247,8 @@ def test_optional_text_keeps_its_commas_and_spaces(cli, tmp_path):
     )
     (tmp_path / "rows.csv").write_text('n,answer\n"1,000",5\n b ,3\n')
     assert cli("verify", system, "--file", tmp_path / "rows.csv").status == 0
+
+
+def test_a_transcript_that_the_format_could_not_hold_is_refused(cli, tmp_path):
+    settings = sets("system=linear-program", "format={options: {limit: 15}}", "data={bound: 1}")
+    cli("data", "gcd/tl", "--output", tmp_path / "data", "--samples", 1, *settings).refused("longer than the format")

@@ -1,6 +1,6 @@
 """The provers that need no model."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any
@@ -24,7 +24,7 @@ class HonestProver:
     def replies(self, dialogue: Dialogue) -> list[Any]:
         """The claim, and the reply to each challenge so far. Played anew, since a paused prover cannot be copied."""
         prover = self.system.prove(dialogue.input.private_copy())
-        if not isinstance(prover, Generator):
+        if not hasattr(prover, "send"):
             raise SystemFault(f"`prove` of {self.system.name!r} has to yield its claim, and not return it.")
         return [next(prover, Reject("`prove` yields no claim")), *map(prover.send, dialogue.messages[1::2])]
 
