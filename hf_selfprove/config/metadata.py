@@ -160,7 +160,8 @@ def _not_a_prover(name: str, alternative: str = "") -> SelfProveError:
 
 def annotations_of(system: ProofSystem) -> dict[str, type[Annotation]]:
     """The system's own, and then the two that serve any."""
-    return {**system.annotations(), "fields": Fields, "json": Json, **system.annotations()}
+    own = system.annotations()
+    return {**own, "fields": Fields, "json": Json, **own}  # a system's own of either name wins
 
 
 def build_annotation(system: ProofSystem, name: str, options: dict[str, Any], bound: int) -> Annotation:

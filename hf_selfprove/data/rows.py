@@ -63,14 +63,11 @@ def transcript_rows(codec: Codec, x: Message, key: str) -> list[Row]:
 def dialogue_row(codec: Codec, dialogue: Dialogue, texts: Sequence[str] = ()) -> Row:
     script = codec.script(dialogue, texts)
     blocks = codec.tokens(script)
-    tokens = labelled(blocks)
-    # Most rows are short enough as a whole, which is quick to see.
-    if len(tokens["labels"]) - tokens["labels"].count(NO_LOSS) > codec.max_tokens:
-        turns = (turn for by_prover, turn in groupby(blocks, attrgetter("by_prover")) if by_prover)
-        if any(sum(len(block.ids) for block in turn) > codec.max_tokens for turn in turns):
-            raise Reject(TOO_LONG)
+    turns = (turn for by_prover, turn in groupby(blocks, attrgetter("by_prover")) if by_prover)
+    if any(sum(len(block.ids) for block in turn) > codec.max_tokens for turn in turns):
+        raise Reject(TOO_LONG)
     claim = dialogue.messages[0].model_dump()
-    return {"input": dialogue.input.model_dump(), **claim, **script.text(), **tokens}
+    return {"input": dialogue.input.model_dump(), **claim, **script.text(), **labelled(blocks)}
 
 
 def crop_rows(codec: Codec, size: int, x: Message, key: str) -> list[Row]:
