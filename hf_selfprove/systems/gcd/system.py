@@ -43,6 +43,11 @@ def uniform(rng: Random, bound: int) -> Pair:
     return Pair(a=rng.randint(1, bound), b=rng.randint(1, bound))
 
 
+def same_size(rng: Random, bound: int) -> Pair:
+    """Uniform below a log-uniform limit: long chains at every size."""
+    return uniform(rng, _log_uniform(rng, bound))
+
+
 def common_factor(rng: Random, bound: int) -> Pair:
     """Multiples of one number: the large GCDs, equal pairs and zeros that the other samplers seldom give."""
     factor = _log_uniform(rng, bound)
@@ -95,7 +100,7 @@ class Gcd(ProofSystem[Pair, GcdClaim]):
         yield GcdClaim(answer=answer, proof=Bezout(u=u, v=v))
 
     def samplers(self) -> Mapping[str, Sampler]:
-        return {"log-uniform": log_uniform, "uniform": uniform, "common-factor": common_factor}
+        return {"log-uniform": log_uniform, "uniform": uniform, "same-size": same_size, "common-factor": common_factor}
 
     def annotations(self) -> "Mapping[str, type[Annotation]]":
         # Imported here so that verifying loads none of them.
@@ -103,6 +108,7 @@ class Gcd(ProofSystem[Pair, GcdClaim]):
 
         return {
             "steps": steps.Steps,
+            "places": steps.Places,
             "paper": paper.Annotated,
             "plain": paper.Plain,
             "answer-only": paper.AnswerOnly,
@@ -111,6 +117,9 @@ class Gcd(ProofSystem[Pair, GcdClaim]):
 
     def canonical(self, x: Pair) -> str:
         return "{},{}".format(*sorted((abs(x.a), abs(x.b))))
+
+    def size(self, x: Pair) -> int:
+        return max(abs(x.a), abs(x.b))
 
     def strata(self, x: Pair) -> dict[str, str]:
         """The depth counts Euclid's divisions, starting from the larger number, whose digits give the size."""
