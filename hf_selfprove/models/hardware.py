@@ -22,8 +22,9 @@ def has_fast_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
-def trains_in_bf16(device: torch.device, hidden_size: int) -> bool:
-    return has_fast_bf16(device) and (device.type != "cpu" or hidden_size >= _WIDE)
+def trains_in_bf16(device: torch.device, hidden_size: int, compiled: bool = False) -> bool:
+    """Compiling fuses the casts into their neighbours, so it pays at any width."""
+    return has_fast_bf16(device) and (device.type != "cpu" or hidden_size >= _WIDE or compiled)
 
 
 def weight_dtype(device: torch.device) -> torch.dtype | str:

@@ -67,17 +67,18 @@ def build_arguments(
     hidden_size: int,
 ) -> TrainingArguments:
     on_cpu = state.device.type == "cpu"
+    compiled = bool(recipe.trainer.get("torch_compile"))
+    if compiled and not shutil.which(os.environ.get("CXX", "g++")):
+        logger.warning("No C++ compiler was found, so the model is not compiled.")
+        compiled = False
     machine = {
         "use_cpu": on_cpu,
-        "bf16": trains_in_bf16(state.device, hidden_size) and not recipe.trainer.get("fp16"),
+        "bf16": trains_in_bf16(state.device, hidden_size, compiled) and not recipe.trainer.get("fp16"),
         "dataloader_pin_memory": state.device.type == "cuda",
     }
-    settings = _DEFAULTS | machine | method_defaults | recipe.trainer
+    settings = _DEFAULTS | machine | method_defaults | recipe.trainer | {"torch_compile": compiled}
     if total := recipe.method.global_batch_size:
         settings |= _shares(total, settings, state.num_processes)
-    if settings.get("torch_compile") and not shutil.which(os.environ.get("CXX", "g++")):
-        logger.warning("No C++ compiler was found, so the model is not compiled.")
-        settings["torch_compile"] = False
     try:
         args = config_type(output_dir=str(output), **settings)
     except (ValueError, TypeError, ZeroDivisionError) as error:

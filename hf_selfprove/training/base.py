@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -117,7 +117,12 @@ class ProverTrainer(Trainer):
         was_training = self.model.training
         reshards = self.is_fsdp_enabled and bool(self.accelerator.state.fsdp_plugin.reshard_after_forward)
         self.model.eval()
-        with unwrap_model_for_generation(self.model_wrapped, self.accelerator) as model, unsharded(model, reshards):
+        with (
+            unwrap_model_for_generation(self.model_wrapped, self.accelerator) as model,
+            unsharded(model, reshards),
+            # Decoding meets new shapes all the time, and each would be compiled.
+            torch.compiler.set_stance("force_eager") if self.args.torch_compile else nullcontext(),
+        ):
             yield model
         self.model.train(was_training)
 
