@@ -35,11 +35,14 @@ def is_hub_id(name: str | None) -> bool:
     return bool(name and not name.startswith(_BUILTIN) and not is_path(name))
 
 
+def builtin_models() -> dict[str, Path]:
+    return {_BUILTIN + path.parent.name: path.parent for path in shipped("pretrained").glob("*/config.json")}
+
+
 def locate_model(name: str, revision: str | None = None, *, weights: bool = True, **access: Any) -> Path:
     """The local folder of a built-in model, a path or a Hub id. Without `weights`, only small files are fetched."""
     if name.startswith(_BUILTIN):
-        builtins = {_BUILTIN + path.parent.name: path.parent for path in shipped("pretrained").glob("*/config.json")}
-        if name not in builtins:
+        if name not in (builtins := builtin_models()):
             raise unknown("model", name, builtins)
         return builtins[name]
     patterns = ["*.json", "*.jinja", "*.txt", "*.model", "README.md", *NOTICES, *["*.safetensors"] * weights]

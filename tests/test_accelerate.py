@@ -63,7 +63,7 @@ from torch.distributed.fsdp import fully_shard
 from hf_selfprove.models.hardware import processes
 from hf_selfprove.training.base import unsharded
 
-rank, prover = processes().process_index, hf_selfprove.load()
+rank, prover = processes().process_index, hf_selfprove.load("builtin:gcd")
 mesh = init_device_mesh("cpu", (2,))
 for module in [*prover.model.model.layers, prover.model]:
     fully_shard(module, mesh=mesh)

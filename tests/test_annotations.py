@@ -15,6 +15,7 @@ from hf_selfprove.systems.gcd.system import Gcd, GcdClaim, Pair
 
 codec_for = cache(codec_for)
 FORMATS = [("steps", 3), ("steps", 4), ("steps", 10), ("plain", 210), ("paper", 210), ("paper", 3), ("answer-only", 10)]
+FORMATS += [("places", 3), ("places", 4)]
 numbers = st.integers(-9999, 9999) | st.sampled_from([0, 1, 2, 4096, 4181, 6765, 2378, 5741, 9999])
 
 
@@ -38,9 +39,9 @@ def test_honest_tokens_read_back_as_the_honest_claim(name, base, a, b):
     assert claim == (GcdClaim(answer=math.gcd(a, b)) if name == "answer-only" else dialogue.claim)
 
 
-@pytest.mark.parametrize("base", [3, 4, 5])
-def test_steps_fit_their_length_limit_on_every_small_pair(base):
-    steps = codec_for("steps", bound=60, base=base).annotation
+@pytest.mark.parametrize(("name", "base"), [("steps", 3), ("steps", 4), ("steps", 5), ("places", 4)])
+def test_steps_fit_their_length_limit_on_every_small_pair(name, base):
+    steps = codec_for(name, bound=60, base=base).annotation
     for x in (Pair(a=a, b=b) for a in range(steps.largest + 1) for b in range(steps.largest + 1)):
         claim = next(Gcd().prove(x))
         words = [word for block in steps.write(x, [claim]) for word in block]

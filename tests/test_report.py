@@ -8,8 +8,9 @@ from helpers import TINY, edit_json, history, sets
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from hf_selfprove.config.loading import load_recipe
+from hf_selfprove.config.saved import EvaluationFile
 from hf_selfprove.hub import locate_model
-from hf_selfprove.publishing.runs import read_runs
+from hf_selfprove.publishing.runs import locate_runs, read_runs
 from hf_selfprove.training.run import train
 
 
@@ -42,8 +43,9 @@ def test_the_page_is_self_contained_and_names_stay_text(cli, run, tmp_path):
     page = Page(tmp_path / "report.html")
     assert not page.tags & {"script", "iframe", "link"} and odd.name in page.text
     assert "<iframe>0.00%25.00%0.00%" in page.text
-    for part in "Learning curves", "by depth", "by size", "Reasons for rejection", "<a> +", "99.95%", "done":
+    for part in "Learning curves", "by depth", "by size", "Reasons for rejection", "<a> +", "done":
         assert part in page.text
+    assert f"{EvaluationFile.results_in(locate_model('builtin:gcd'))[0].verifiability:.2%}" in page.text
     assert len(page.sources) == 5 and all(source.startswith("data:image/svg+xml") for source in page.sources)
     svg = base64.b64decode(page.sources[0].partition(",")[2]).decode()
     first, second = (re.search(rf'id="run-{n}">\s*<path[^>]*style="([^"]*)"', svg)[1] for n in (0, 1))
@@ -55,7 +57,7 @@ def test_curves_count_rows_and_come_from_checkpoints_while_a_run_goes_on(cli, ru
     shutil.copytree(run / "checkpoint-2", going / "checkpoint-2")
     (going / "checkpoint-4").mkdir()
     (going / "checkpoint-4/trainer_state.json").write_text('{"global_st')
-    whole, partial = read_runs([str(run), str(going)])
+    whole, partial = read_runs(locate_runs([str(run), str(going)]))
     assert whole.curve("loss") == list(zip([4, 8, 12, 16], history(run, "loss"), strict=True))
     assert partial.curve("loss") == whole.curve("loss")[:2] and partial.name == "other/tl" != whole.name
     assert cli("report", going, "--output", tmp_path / "report.html").status == 0
@@ -66,7 +68,7 @@ def test_each_stage_is_a_run_and_the_curves_can_be_an_image(cli, run, tmp_path):
     for number in 1, 2:
         shutil.copytree(run, tmp_path / f"chain/stage-{number}")
     shutil.copy(locate_model("builtin:gcd") / "evaluation.json", tmp_path / "chain")
-    found = [(stage.name, stage.headline.split) for stage in read_runs([str(tmp_path / "chain")])]
+    found = [(stage.name, stage.headline.split) for stage in read_runs({"chain": tmp_path / "chain"})]
     assert found == [("chain/stage-1", "validation"), ("chain/stage-2", "test")]
     assert cli("report", tmp_path / "chain", "--output", tmp_path / "plot.png").status == 0
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

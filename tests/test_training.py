@@ -5,12 +5,25 @@ import signal
 import pytest
 import torch
 from filelock import FileLock
-from helpers import SELFPROVE, TINY, history, same_tensors, sets, signal_once, snapshot, toy_recipe, weights
+from helpers import (
+    SELFPROVE,
+    TINY,
+    edit_json,
+    history,
+    same_tensors,
+    save_untrained,
+    sets,
+    signal_once,
+    snapshot,
+    toy_recipe,
+    weights,
+)
 from transformers import TrainingArguments
 
 import hf_selfprove
 from hf_selfprove.config.loading import load_recipe, recipe_names
 from hf_selfprove.config.recipe import metadata_for
+from hf_selfprove.config.sweep import load_sweep
 from hf_selfprove.data.splits import split_of
 from hf_selfprove.models import hardware
 from hf_selfprove.systems.gcd.system import Gcd, Pair
@@ -31,9 +44,10 @@ def train(cli, tmp_path):
 
 @pytest.mark.parametrize("name", recipe_names())
 def test_every_recipe_loads(name):
-    recipe = load_recipe(name)
-    system = name.partition("/")[0].replace("gpu", "gcd")
-    for stage in getattr(recipe, "stages", [recipe]):
+    folder = name.partition("/")[0]
+    recipes = load_sweep(name, seeds=1).recipes.values()  # a plain recipe is a sweep of one
+    system = "gcd" if folder in ("gpu", "paper", "sweeps") else folder
+    for stage in (stage for recipe in recipes for stage in getattr(recipe, "stages", [recipe])):
         check_keys(METHODS[stage.method.name].config_type, stage.trainer)
         start = None if stage.system.name else metadata_for(system, None)
         assert stage.metadata(start).system == system
@@ -46,6 +60,28 @@ def test_each_format_trains_into_a_model_that_loads(train, tmp_path, recipe):
     prover = hf_selfprove.load(tmp_path / "run")
     assert prover.metadata.annotation == load_recipe(recipe).format.annotation and prover.metadata.bound == 60
     assert prover.model.config.use_cache and prover({"a": 4, "b": 6})["attempts"] == 1
+
+
+def test_the_papers_model_has_its_size_and_its_recipe_runs(cli, tmp_path):
+    assert round(hf_selfprove.load(save_untrained(tmp_path, "paper/atl")).model.num_parameters(), -5) == 6_400_000
+    small = "method.global_batch_size=8", "trainer.dataloader_num_workers=0", "trainer.use_cpu=true"
+    tiny = "stages.1.model.config={hidden_size: 16, num_hidden_layers: 1, num_attention_heads: 2}"
+    overrides = sets(tiny, *TINY[1:], *small)
+    assert cli("train", "paper/tl_then_short_rlvf", "--output", tmp_path / "run", *overrides).status == 0
+    assert history(tmp_path / "run/stage-2", "rows")[-1] == 32
+
+
+def test_training_stops_at_a_verifiability_and_stays_stopped(cli, tmp_path, toy_systems):
+    recipe = toy_recipe(tmp_path, "copy", max_steps=400, eval_steps=10, save_steps=10)
+    command = "train", recipe, "--output", tmp_path / "run", "--set", "method.stop_at=0.3"
+    assert cli(*command).status == 0
+    *earlier, last = history(tmp_path / "run", "eval_verifiability_sampled")
+    assert max(earlier) < 0.3 <= last and len(earlier) < 39
+    stopped = weights(tmp_path / "run")
+    (tmp_path / "run/model.safetensors").unlink()  # as if it had been killed before the final save
+    edit_json(tmp_path / "run/run.json", lambda record: record.update(finished=False))
+    assert cli(*command).status == 0 and same_tensors(stopped, weights(tmp_path / "run"))
+    cli(*command, "--set", "trainer.eval_strategy='no'", "--output", tmp_path / "blind").refused("stop_at")
 
 
 def test_a_tiny_model_learns_to_prove_gcds(cli, tmp_path):

@@ -70,6 +70,11 @@ def reaching(base_url: str | None, concurrency: int | None, timeout: float | Non
     return {}
 
 
+def speaks() -> bool:
+    """Under a launcher, one process speaks for all."""
+    return os.environ.get("RANK", "0") == "0"
+
+
 def quiet_libraries() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import transformers

@@ -1,4 +1,4 @@
-"""Evaluations, systems and checks, printed for a person."""
+"""Evaluations, sweeps, systems and checks, printed for a person."""
 
 import json
 from typing import Any
@@ -11,6 +11,7 @@ from hf_selfprove.config.metadata import annotations_of
 from hf_selfprove.config.origin import Origin
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.fields import plain
+from hf_selfprove.publishing.sweeps import DECODINGS, Setting
 from hf_selfprove.systems import get_system, system_names
 
 
@@ -35,6 +36,16 @@ def print_evaluation(result: dict[str, Any], as_json: bool) -> None:
             for label, group in groups.items()
         ]
         console.print(_table([name, "samples", "verifiability", "correctness"], rows))
+
+
+def print_sweep(settings: list[Setting]) -> None:
+    rows = [
+        [*each.labels.values(), str(each.seeds), *(str(each.rates.get(name, "-")) for name in DECODINGS)]
+        for each in settings
+    ]
+    console = Console(markup=False, highlight=False)
+    console.print("Validation verifiability: the mean of the seeds, then the worst and the best.")
+    console.print(_table([*settings[0].labels, "seeds", *DECODINGS], rows))
 
 
 def print_systems() -> None:

@@ -46,15 +46,16 @@ def recipe_names() -> list[str]:
 
 def load_recipe(source: str, overrides: Sequence[str] = ()) -> Recipe | Chain:
     """`source` is a file or a shipped recipe's name. An override reads `dotted.key=value`."""
-    data = _read(source)
+    data = read_file(source)
+    if "recipe" in data:
+        raise SelfProveError(f"{source} is a sweep over a recipe. Run it with `selfprove sweep`.")
     if "stages" not in data:
         return _overridden(data, overrides)
     stages = []
     chain = validated(_ChainFile, data).stages
     prefixes = tuple(f"stages.{number}." for number in range(1, len(chain) + 1))
     for prefix, stage in zip(prefixes, chain, strict=True):
-        beside = Path(source).parent / stage.recipe
-        data = _read(str(beside) if beside.is_file() else stage.recipe)
+        data = read_file(beside(source, stage.recipe))
         if "stages" in data:
             raise SelfProveError(f"The stage {stage.recipe} has stages of its own. List them in {source} directly.")
         for key, value in stage.set.items():
@@ -62,6 +63,12 @@ def load_recipe(source: str, overrides: Sequence[str] = ()) -> Recipe | Chain:
         own = [text.removeprefix(prefix) for text in overrides if text.startswith(prefix)]
         stages.append(_overridden(_expanded(data), [text for text in overrides if not text.startswith(prefixes)] + own))
     return Chain(stages=stages)
+
+
+def beside(source: str, name: str) -> str:
+    """A recipe that `source` names: a file next to it, or else whatever the name means elsewhere."""
+    path = Path(source).parent / name
+    return str(path) if path.is_file() else name
 
 
 def _overridden(data: dict[str, Any], overrides: Sequence[str]) -> Recipe:
@@ -76,18 +83,18 @@ def assigned(data: dict[str, Any], settings: Sequence[str], option: str) -> dict
         if not equals:
             example = "trainer.max_steps=100" if option == "--set" else "modulus=17"
             raise SelfProveError(f"Cannot read {option} {setting}. Write KEY=VALUE, such as {example}.")
-        _assign(data, key.strip(), _parse(value, f"{option} {setting}"))
+        _assign(data, key.strip(), parse(value, f"{option} {setting}"))
     return data
 
 
-def _read(source: str) -> dict[str, Any]:
+def read_file(source: str) -> dict[str, Any]:
     path = Path(source)
     if not path.is_file():
         if source not in recipe_names():
             raise unknown("recipe (neither a file nor a shipped one)", source, recipe_names())
         path = RECIPES / f"{source}.yaml"
     try:
-        data = _parse(path.read_text(encoding="utf-8-sig"), source)
+        data = parse(path.read_text(encoding="utf-8-sig"), source)
     except UnicodeDecodeError:
         raise SelfProveError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
     if not isinstance(data, dict):
@@ -103,7 +110,7 @@ def _with_neighbours(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     return data
 
 
-def _parse(text: str, origin: str) -> Any:
+def parse(text: str, origin: str) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:

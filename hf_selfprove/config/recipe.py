@@ -59,17 +59,22 @@ class ModelSection(Section):
 
 
 class Curriculum(Section):
-    """Raises `data.bound` by `step` after each round whose first attempts are accepted at the rate `threshold`."""
+    """Raises `data.bound` after each round whose first attempts are accepted at the rate `threshold`."""
 
     bound: Bound
+    factor: PositiveInt = 1
     step: PositiveInt = 1
     threshold: float = Field(0.5, ge=0, le=1)
+
+    def after(self, bound: int) -> int:
+        return min(self.bound, bound * self.factor + self.step)
 
 
 class MethodSection(Section):
     name: Literal["sft", "rlvf", "grpo", "ppo", "expert-iteration"] = "sft"
     global_batch_size: PositiveInt | None = None
     muon_learning_rate: PositiveFloat | None = None
+    stop_at: float | None = Field(default=None, gt=0, le=1)
     rounds: PositiveInt = 4
     attempts: PositiveInt = 4
     temperature: PositiveFloat = 1.0
@@ -80,6 +85,8 @@ class MethodSection(Section):
         for key in ("rounds", "attempts", "temperature", "curriculum") if self.name != "expert-iteration" else ():
             if getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"{key} is a key of expert-iteration, and not of {self.name}")
+        if self.stop_at and self.name == "expert-iteration":
+            raise ValueError("stop_at is no key of expert-iteration, which runs all its rounds")
         return self
 
 

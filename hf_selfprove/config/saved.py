@@ -1,10 +1,14 @@
 """The versioned JSON files that stand beside a model's weights or a dataset's rows."""
 
 import json
+import math
+import re
+from itertools import product
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
+from zlib import crc32
 
-from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, model_validator
 
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.errors import SelfProveError, first_line
@@ -12,6 +16,7 @@ from hf_selfprove.settings import validated
 from hf_selfprove.writing import write_json
 
 FORMAT_VERSION = 1
+MAX_SWEEP_RUNS = 1000
 
 
 class SavedFile(BaseModel):
@@ -56,6 +61,32 @@ class DatasetFile(SavedFile):
     attempts: PositiveInt = 1
     acceptance: float | None = None
     """In a round of expert iteration, the share of first attempts that were accepted."""
+
+
+class SweepFile(SavedFile):
+    file = "sweep.json"
+
+    axes: dict[str, list[str]]
+    """The labels of what is varied."""
+    seeds: PositiveInt
+
+    @model_validator(mode="after")
+    def _is_of_a_sane_size(self) -> Self:
+        if not 0 < self.seeds * math.prod(map(len, self.axes.values())) <= MAX_SWEEP_RUNS:
+            raise ValueError(f"A sweep has from 1 to {MAX_SWEEP_RUNS} runs")
+        return self
+
+    def settings(self) -> list[dict[str, str]]:
+        return [dict(zip(self.axes, labels, strict=True)) for labels in product(*self.axes.values())]
+
+    def folder(self, setting: dict[str, str], seed: int) -> Path:
+        """It depends on nothing else, so a sweep that gains values or seeds still finds its finished runs."""
+        return Path(*(_folder_name(f"{axis}={label}") for axis, label in setting.items()), f"seed-{seed}")
+
+
+def _folder_name(text: str) -> str:
+    plain = re.sub(r"[^\w.=+-]+", "_", text, flags=re.ASCII)[:80]
+    return text if plain == text else f"{plain}-{crc32(ascii(text).encode()):08x}"
 
 
 class Stage(BaseModel):

@@ -15,11 +15,13 @@ from hf_selfprove.config.recipe import DataSection, metadata_for
 from hf_selfprove.data.columns import fitting_tables
 from hf_selfprove.data.inputs import Inputs, recipe_inputs
 from hf_selfprove.data.rows import IndexedRows, Row, Rows, crop_rows, prompt_rows, transcript_rows
-from hf_selfprove.errors import unknown
+from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.systems import Source
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
+
+_MOST_ROWS = 10**9  # their indices take 8 GB
 
 
 def make_dataset(
@@ -66,6 +68,11 @@ def indexed_rows(
 
 def lazy_dataset(rows: Rows, length: int) -> Dataset:
     """The first `length` rows, made when they are read. Read them in order: a jump costs a chunk."""
+    if length > _MOST_ROWS:
+        raise SelfProveError(
+            f"The run would take {length:,} distinct rows, and the limit is {_MOST_ROWS:,}. Set data.samples to fewer, "
+            "which are then repeated."
+        )
     indices = pa.table({"index": np.arange(length)})
     # Without a fingerprint, `datasets` would hash the whole table and the generator to make one.
     dataset = Dataset(indices, fingerprint="selfprove")

@@ -43,7 +43,10 @@ def resolve_start(recipe: Recipe, previous: Start | None = None) -> Start:
         start = Start(metadata, tokenizer, load_config(folder).get_text_config().hidden_size, base)
     else:
         metadata = recipe.metadata(None, dataset)
-        start = Start(metadata, metadata.new_tokenizer(), (SMALL | recipe.model.config)["hidden_size"], None)
+        width = (SMALL | recipe.model.config)["hidden_size"]
+        if not isinstance(width, int):
+            raise SelfProveError(f"model.config does not describe a model: hidden_size is {width!r}. Give an integer.")
+        start = Start(metadata, metadata.new_tokenizer(), width, None)
     if recipe.lora is not None and start.adapter_base:
         raise SelfProveError("The start model is an adapter, whose training goes on as it is. Set lora to null.")
     if recipe.lora is not None and not recipe.model.name_or_path:
@@ -64,7 +67,7 @@ def check_machine(recipe: Recipe, device: torch.device) -> None:
     }
     for key, (wanted, package) in needs.items():
         if wanted and device.type == "cpu":
-            raise SelfProveError(f"This recipe needs a GPU ({key}), and none was found. gcd/lora_sft runs on a CPU.")
+            raise SelfProveError(f"This recipe needs a GPU ({key}), and none was found. Those in gcd/ run on a CPU.")
         if wanted and package and not find_spec(package):
             raise SelfProveError(f"{key} needs the package {package}. Install it with `pip install {package}`.")
     if recipe.lora is not None:

@@ -116,6 +116,10 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
         """The least, the default and the greatest bound that the samplers take."""
         return 1, 9999, MAX_BOUND
 
+    def size(self, x: InputT) -> int | None:
+        """The least bound that admits `x`, by which the smallest built-in model for it is chosen."""
+        return None
+
     def check_bound(self, bound: int) -> None:
         least, _, greatest = self.bounds
         if not least <= bound <= greatest:

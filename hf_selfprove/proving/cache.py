@@ -10,12 +10,12 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 _ROOM = 128  # tokens
 
 
-def new_cache(config: PreTrainedConfig, padded: bool) -> DynamicCache:
-    """A ring loses the order of its tokens, which a mask over padding would need."""
+def new_cache(config: PreTrainedConfig, padding: int) -> DynamicCache:
+    """`padding` is the most that any row has on its left."""
     cache = DynamicCache(config=config)
     for index, layer in enumerate(cache.layers):
-        if type(layer) is DynamicSlidingWindowLayer and not padded:
-            cache.layers[index] = _Ring(layer.sliding_window)
+        if type(layer) is DynamicSlidingWindowLayer:
+            cache.layers[index] = _Ring(layer.sliding_window, padding)
         elif type(layer) is DynamicLayer:
             cache.layers[index] = _Roomy()
     return cache
@@ -43,14 +43,20 @@ class _Roomy(DynamicLayer):
 
 
 class _Ring(DynamicSlidingWindowLayer):
-    """Once the window is full, each token overwrites the oldest. Keys carry their positions, so order is free."""
+    """Once the window is full, each token overwrites the oldest. Keys carry their positions, so order is free.
 
-    _oldest: int | None = None
+    A mask over padding does need the order, so the ring begins when all padding has left the window.
+    """
+
+    def __init__(self, sliding_window: int, padding: int) -> None:
+        super().__init__(sliding_window)
+        self._begins = sliding_window + padding
+        self._oldest: int | None = None
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:
         if self._oldest is None:
             visible = super().update(keys, values)
-            if keys.shape[2] == 1 and visible[0].shape[2] == self.sliding_window:
+            if keys.shape[2] == 1 and self.cumulative_length >= self._begins:
                 (self.keys, self.values), self._oldest = visible, 0
             return visible
         self.keys[:, :, self._oldest], self.values[:, :, self._oldest] = keys[:, :, 0], values[:, :, 0]

@@ -43,17 +43,17 @@ def decode(
         return [[] for _ in contexts]
     pads = torch.tensor([longest - len(context) for context in contexts], device=device)
     tokens = torch.tensor([[end] * (longest - len(context)) + context for context in contexts], device=device)
-    padded = bool(pads.any())
+    padding = int(pads.max())
     rows = torch.arange(len(contexts), device=device)
     running = torch.ones_like(rows, dtype=torch.bool)
     output = torch.full((len(contexts), max_tokens), end, device=device)
     if temperature:
         draws = torch.tensor(np.stack([np.random.default_rng(seed).random(max_tokens) for seed in seeds]))
         draws = draws.float().to(device)
-    cache = new_cache(model.config, padded)
+    cache = new_cache(model.config, padding)
 
     def feed(tokens: torch.Tensor, total: int) -> torch.Tensor:
-        places = torch.arange(total, device=device) - pads[:, None] if padded else None
+        places = torch.arange(total, device=device) - pads[:, None] if padding else None
         return model(
             input_ids=tokens,
             attention_mask=None if places is None else places >= 0,

@@ -3,6 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Any
 
+from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proving.verified import Verifying
 from hf_selfprove.systems import Source, register
 
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def load(
-    model: str | os.PathLike[str] = "builtin:gcd",
+    model: str | os.PathLike[str] | None = None,
     *,
     revision: str | None = None,
     system: Source | None = None,
@@ -21,13 +22,20 @@ def load(
 ) -> Verifying:
     """The pipeline for a folder, a Hub id or a built-in model; or with `base_url`, for a model behind a server.
 
-    `system` is what a prover must prove, or what any other chat model is asked to.
+    `system` is what a prover must prove, or what any other chat model is asked to. With no model, each input goes
+    to the smallest built-in one for its size, of that system or else of GCD.
 
     >>> load("builtin:gcd")({"a": 212, "b": 159})["answer"]
     53
     """
     if system is not None:
         register(system)  # a faulty file is reported before the slow imports
+    if model is None:
+        if base_url or revision:
+            raise SelfProveError(f"{'--base-url' if base_url else '--revision'} needs a model. Name it with --model.")
+        from hf_selfprove.proving.builtin import BuiltinModels
+
+        return BuiltinModels(system or "gcd", device, **options)
     if base_url:
         from hf_selfprove.proving.served import ServedPipeline
 

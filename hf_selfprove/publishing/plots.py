@@ -11,6 +11,7 @@ from matplotlib.ticker import EngFormatter, FuncFormatter, NullFormatter, Percen
 
 from hf_selfprove.evaluation.metrics import natural_order
 from hf_selfprove.publishing.runs import Run
+from hf_selfprove.publishing.sweeps import DECODINGS, Setting
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. The three lengths share no factor.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -33,12 +34,14 @@ def curves(runs: Sequence[Run], titles: dict[str, str], label: str, kind: str = 
     keys = [key for key in titles if any(run.curve(key) for run in runs)]
     if not keys:
         return None
+    series = _series(runs)
     with matplotlib.rc_context(_SETTINGS):
         figure, panels = _figure(len(keys), label)
         for key, panel in zip(keys, panels, strict=True):
-            for index, run in enumerate(runs):
+            for run in runs:
                 if points := run.curve(key):
-                    panel.plot(*zip(*points, strict=True), markevery=max(1, len(points) // 12), **_style(index))
+                    style = _style(series.index(run.series))
+                    panel.plot(*zip(*points, strict=True), markevery=max(1, len(points) // 12), **style)
             panel.set(title=titles[key], xlabel="Transcripts or rollouts")
             if key == "loss":
                 panel.set_yscale("log")
@@ -47,26 +50,52 @@ def curves(runs: Sequence[Run], titles: dict[str, str], label: str, kind: str = 
                 panel.autoscale(axis="y")
             panel.xaxis.set_major_formatter(EngFormatter(sep=""))
             panel.update_datalim([(0, 0)], updatey=False)
-        return _finished(figure, runs, kind)
+        return _finished(figure, series, kind)
 
 
 def breakdown(runs: Sequence[Run], stratum: str) -> bytes:
     """Verifiability in each group of a stratum, with its 95% interval."""
     groups = [run.headline.breakdown.get(stratum, {}) if run.headline else {} for run in runs]
     labels = sorted({label for group in groups for label in group}, key=natural_order)
+    series = _series(runs)
     with matplotlib.rc_context(_SETTINGS):
         figure, (panel,) = _figure(1, "Verifiability")
         for index, group in enumerate(groups):
             if group:
                 shift = 0.4 * ((index + 0.5) / len(runs) - 0.5)  # so that the intervals do not hide each other
-                places, style = [labels.index(label) + shift for label in group], _style(index)
+                places = [labels.index(label) + shift for label in group]
+                style = _style(series.index(runs[index].series))
                 intervals = zip(*(rates.interval for rates in group.values()), strict=True)
                 panel.vlines(places, *intervals, color=style["color"], alpha=0.3)
                 panel.plot(places, [rates.verifiability for rates in group.values()], **style)
         step = -(-len(labels) // 25)
         panel.set_xticks(range(0, len(labels), step), labels[::step])
         panel.set(xlabel=stratum)
-        return _finished(figure, runs, "svg")
+        return _finished(figure, series, "svg")
+
+
+def sweep(settings: Sequence[Setting]) -> bytes | None:
+    """Each setting's mean over its seeds, with a bar from the worst seed to the best."""
+    if not any(setting.rates for setting in settings):
+        return None
+    with matplotlib.rc_context(_SETTINGS):
+        figure, (panel,) = _figure(1, "Validation verifiability")
+        for index, decoding in enumerate(DECODINGS):
+            shift = 0.1 * index - 0.05
+            style: dict[str, Any] = _style(index) | {"linestyle": "none", "markersize": 6}
+            points = [(at + shift, *each.rates[decoding]) for at, each in enumerate(settings) if decoding in each.rates]
+            if points:
+                places, means, *ends = zip(*points, strict=True)
+                panel.vlines(places, *ends, color=style["color"], alpha=0.5)
+                panel.plot(places, means, **style)
+        labels = ["\n".join(label[:24] for label in setting.labels.values()) for setting in settings]
+        panel.set_xticks(range(len(settings)), labels, rotation=90 if len(settings) > 8 else 0)
+        panel.set(xlabel=", ".join(settings[0].labels), xlim=(-0.5, len(settings) - 0.5))
+        return _finished(figure, [decoding.capitalize() for decoding in DECODINGS], "svg")
+
+
+def _series(runs: Sequence[Run]) -> list[str]:
+    return list(dict.fromkeys(run.series for run in runs))
 
 
 def _style(index: int) -> dict[str, Any]:
@@ -89,9 +118,9 @@ def _figure(count: int, label: str) -> tuple[Figure, list[Axes]]:
     return figure, panels
 
 
-def _finished(figure: Figure, runs: Sequence[Run], kind: str) -> bytes:
+def _finished(figure: Figure, series: Sequence[str], kind: str) -> bytes:
     drawn = {line.get_gid(): line for panel in figure.axes for line in panel.lines}
-    shown = [(drawn[key], run.name) for index, run in enumerate(runs) if (key := f"run-{index}") in drawn]
+    shown = [(drawn[key], name) for index, name in enumerate(series) if (key := f"run-{index}") in drawn]
     lines, names = zip(*shown, strict=True)
     columns = max(1, min(4, 100 // (max(map(len, names)) + 12)))
     figure.legend(lines, names, loc="outside lower center", ncols=columns, frameon=False, handlelength=3.5)

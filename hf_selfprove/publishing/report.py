@@ -5,9 +5,11 @@ from pathlib import Path
 
 import jinja2
 
+from hf_selfprove.config.saved import SweepFile
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.publishing import plots
-from hf_selfprove.publishing.runs import Run, read_runs
+from hf_selfprove.publishing.runs import Run, locate_runs, read_runs
+from hf_selfprove.publishing.sweeps import DECODINGS, Setting, summarise
 from hf_selfprove.writing import whole_file
 
 
@@ -16,9 +18,11 @@ def write_report(names: list[str], output: Path) -> None:
     kind = output.suffix.lower().removeprefix(".")
     if kind not in ("html", "svg", "png"):
         raise SelfProveError(f"Cannot tell the format of {output}. End its name with .html, .svg or .png.")
-    runs = read_runs(names)
+    folders = locate_runs(names)
+    runs = read_runs(folders)
     if kind == "html":
-        content: bytes | None = _page(runs).encode(errors="backslashreplace")
+        sweeps = {label: summarise(path, grid) for label, path in folders.items() if (grid := SweepFile.read(path))}
+        content: bytes | None = _page(runs, sweeps).encode(errors="backslashreplace")
     else:
         content = plots.curves(runs, plots.VALIDATION, "Validation verifiability", kind)
     if not content:
@@ -27,7 +31,7 @@ def write_report(names: list[str], output: Path) -> None:
         draft.write_bytes(content)
 
 
-def _page(runs: list[Run]) -> str:
+def _page(runs: list[Run], sweeps: dict[str, list[Setting]]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -40,6 +44,8 @@ def _page(runs: list[Run]) -> str:
     strata = dict.fromkeys(name for result in headlines for name, groups in result.breakdown.items() if groups)
     return environment.get_template("report.html.jinja").render(
         runs=runs,
+        sweeps=[(name, settings, plots.sweep(settings)) for name, settings in sweeps.items()],
+        decodings=DECODINGS,
         validation=plots.curves(runs, plots.VALIDATION, "Validation verifiability"),
         training=plots.curves(runs, plots.TRAINING, "In training"),
         breakdowns={name: plots.breakdown(runs, name) for name in strata},

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from hf_selfprove.config.metadata import Metadata
-from hf_selfprove.config.saved import EvaluationFile, Result, Stage, TrainingFile
+from hf_selfprove.config.saved import EvaluationFile, Result, Stage, SweepFile, TrainingFile
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import is_path, locate_model
 from hf_selfprove.models.vetting import read_settings
@@ -28,6 +28,8 @@ class Run:
     stage: Stage | None
     state: _State | None
     results: list[Result]
+    series: str
+    """What a plot calls it. The seeds of one setting of a sweep share this."""
 
     def curve(self, key: str) -> list[tuple[float, float]]:
         """A logged value against the transcripts or rollouts so far."""
@@ -43,25 +45,36 @@ class Run:
         return max(self.results, key=lambda result: (not result.temperature, result.samples), default=None)
 
 
-def read_runs(names: list[str]) -> list[Run]:
-    """Each stage or round counts as a run."""
-    runs = []
+def locate_runs(names: list[str]) -> dict[str, Path]:
+    """The folders, by the labels that they go by."""
     names = list(dict.fromkeys(names))
-    for name, label in zip(names, _labels(names), strict=True):
-        folder = locate_model(name, weights=False)
-        stages = sorted(
-            [*folder.glob("stage-*"), *folder.glob("round-*")], key=lambda path: (len(path.name), path.name)
-        )
-        found = [_read(stage, f"{label}/{stage.name}") for stage in stages] or [_read(folder, label)]
-        if stages and (results := EvaluationFile.results_in(folder)):  # the folder's own model is the last stage's
-            found[-1] = replace(found[-1], results=results)
-        if not any(run.state or run.results for run in found):
+    return {label: locate_model(name, weights=False) for name, label in zip(names, _labels(names), strict=True)}
+
+
+def read_runs(folders: dict[str, Path]) -> list[Run]:
+    """Each stage or round counts as a run, and so does each run of a sweep."""
+    runs = []
+    for label, folder in folders.items():
+        if grid := SweepFile.read(folder):
+            places = [grid.folder(setting, seed) for setting in grid.settings() for seed in range(grid.seeds)]
+            found = [run for at in places for run in _parts(folder / at, Path(label, at), Path(label, at.parent))]
+        else:
+            found = _parts(folder, Path(label), Path(label))
+        if not found:
             raise SelfProveError(
-                f"{name} has no logs and no results yet. Give a folder that `selfprove train` has saved to, or run "
+                f"{label} has no logs and no results yet. Give a folder that `selfprove train` has saved to, or run "
                 "`selfprove eval --save` on it."
             )
-        runs += [run for run in found if run.state or run.results]
+        runs += found
     return runs
+
+
+def _parts(folder: Path, name: Path, series: Path) -> list[Run]:
+    stages = sorted([*folder.glob("stage-*"), *folder.glob("round-*")], key=lambda path: (len(path.name), path.name))
+    found = [_read(stage, name / stage.name, series / stage.name) for stage in stages] or [_read(folder, name, series)]
+    if stages and (results := EvaluationFile.results_in(folder)):  # the folder's own model is the last stage's
+        found[-1] = replace(found[-1], results=results)
+    return [run for run in found if run.state or run.results]
 
 
 def _labels(names: list[str]) -> list[str]:
@@ -72,7 +85,7 @@ def _labels(names: list[str]) -> list[str]:
     return ["/".join(part[-depth:]) for part in parts]
 
 
-def _read(folder: Path, name: str) -> Run:
+def _read(folder: Path, name: Path, series: Path) -> Run:
     states = {path.parent: state for path in folder.glob(f"checkpoint-*/{_STATE}") if (state := _state(path))}
     if state := _state(folder / _STATE):
         states = {folder: state}
@@ -82,7 +95,8 @@ def _read(folder: Path, name: str) -> Run:
     except (OSError, ValueError):
         metadata = None
     stages = (TrainingFile.read(folder) or TrainingFile()).stages
-    return Run(name, metadata, stages[-1] if stages else None, states.get(latest), EvaluationFile.results_in(folder))
+    stage, results = stages[-1] if stages else None, EvaluationFile.results_in(folder)
+    return Run(name.as_posix(), metadata, stage, states.get(latest), results, series.as_posix())
 
 
 def _state(path: Path) -> _State | None:

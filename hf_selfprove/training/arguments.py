@@ -88,6 +88,8 @@ def build_arguments(
         args._n_gpu = 1
     if args.per_device_train_batch_size < 1 or args.gradient_accumulation_steps < 1:
         raise SelfProveError("The trainer's batch size and accumulation steps must be 1 or more.")
+    if recipe.method.stop_at and args.eval_strategy == "no":
+        raise SelfProveError("method.stop_at acts on validation, which trainer.eval_strategy turns off. Leave one out.")
     ends = recipe.data.samples or recipe.data.name_or_path or recipe.method.name == "expert-iteration"
     if args.max_steps < 1 and not (args.max_steps == -1 and ends):
         raise SelfProveError(

@@ -99,7 +99,8 @@ class ProverTrainer(Trainer):
 
     def train_from(self, checkpoint: Path | None) -> None:
         saved = checkpoint and TrainerState.load_from_json(checkpoint / "trainer_state.json")
-        if saved and saved.global_step >= saved.max_steps and not is_sharded():
+        ended = saved and (saved.global_step >= saved.max_steps or any(map(self._is_enough, saved.log_history)))
+        if ended and not is_sharded():
             # Only the final save is missing. `train` would take one step too many.
             self._load_from_checkpoint(str(checkpoint))
             self.state: Any = saved
@@ -138,7 +139,12 @@ class ProverTrainer(Trainer):
         metrics["eval_verifiability_sampled"] = sampled["verifiability"]
         Trainer.log(self, metrics | self.progress())  # TRL's `log` would mix in the training metrics
         self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        self.control.should_training_stop |= self._is_enough(metrics)
         return metrics
+
+    def _is_enough(self, logs: dict[str, float]) -> bool:
+        goal = self.setup.recipe.method.stop_at
+        return goal is not None and logs.get("eval_verifiability_sampled", 0) >= goal
 
     def final_validation(self) -> list[dict[str, Any]]:
         """The whole results of validating the model as it stands. Every process has to call this."""

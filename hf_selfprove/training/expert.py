@@ -67,7 +67,7 @@ def train_rounds(recipe: Recipe, output: Path, state: PartialState, train: Calla
         stage = _with(stage, model={"name_or_path": str(model.resolve()), "revision": None})
         stage, record = stage.model_copy(update={"lora": None}), DatasetFile.read(kept)
         if curriculum and record and (record.acceptance or 0) >= curriculum.threshold:
-            bound = min(curriculum.bound, bound + curriculum.step)
+            bound = curriculum.after(bound)
     return model
 
 

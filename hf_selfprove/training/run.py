@@ -43,8 +43,7 @@ METHODS: dict[str, type[ProverTrainer]] = {
 
 def train(recipe: Recipe | Chain, output: Path) -> None:
     """Train into `output`, going on from its last whole checkpoint. A Ctrl-C saves, then raises KeyboardInterrupt."""
-    first = recipe.stages[0] if isinstance(recipe, Chain) else recipe
-    state = processes(cpu=first.trainer.get("use_cpu", False))
+    state = launch(recipe)
     folder = RunFolder(output, recipe)
     hub = (recipe.stages[-1] if isinstance(recipe, Chain) else recipe).hub if state.is_main_process else None
     if hub:
@@ -59,6 +58,20 @@ def train(recipe: Recipe | Chain, output: Path) -> None:
         _train_one(recipe, folder, state)
     if hub:
         logger.info("Pushed the model to %s.", push(str(output), hub).url)
+
+
+def launch(recipe: Recipe | Chain) -> PartialState:
+    first = recipe.stages[0] if isinstance(recipe, Chain) else recipe
+    return processes(cpu=first.trainer.get("use_cpu", False))
+
+
+def check(recipe: Recipe | Chain, output: Path, state: PartialState) -> None:
+    """Refuse now what would otherwise be refused after other stages or runs have been trained."""
+    start = None
+    for path, stage in (_stages(recipe, output) if isinstance(recipe, Chain) else {output: recipe}).items():
+        setup, start = _prepare(stage, path, state, start)
+        if stage.method.name != expert.NAME:
+            METHODS[stage.method.name].dataset(setup)
 
 
 def build_trainer(recipe: Recipe, output: Path, state: PartialState) -> ProverTrainer:
@@ -133,10 +146,9 @@ def _train_one(recipe: Recipe, folder: RunFolder, state: PartialState) -> None:
             add_results(folder.path, *results)
 
 
-def _train_stages(chain: Chain, folder: RunFolder, state: PartialState) -> None:
-    """Each stage starts from the one before. The last one's model is evaluated, and becomes the folder's own."""
+def _stages(chain: Chain, output: Path) -> dict[Path, Recipe]:
+    """Each stage by its folder. It starts from the one before, and only the last may push."""
     stages: dict[Path, Recipe] = {}
-    start = None
     for number, stage in enumerate(chain.stages, start=1):
         if stages:
             # Absolute, so that the run can be resumed from another directory.
@@ -144,14 +156,16 @@ def _train_stages(chain: Chain, folder: RunFolder, state: PartialState) -> None:
             stage = stage.model_copy(update={"model": stage.model.model_copy(update=model)})
         if number < len(chain.stages):
             stage = stage.model_copy(update={"hub": None})
-        path = folder.path / f"stage-{number}"
-        setup, start = _prepare(stage, path, state, start)  # a fault in a late stage should not cost the early ones
-        if stage.method.name != expert.NAME:
-            METHODS[stage.method.name].dataset(setup)
-        stages[path] = stage.model_copy(update={"hub": None})  # the whole run pushes, after its evaluation
+        stages[output / f"stage-{number}"] = stage
+    return stages
+
+
+def _train_stages(chain: Chain, folder: RunFolder, state: PartialState) -> None:
+    """The last stage's model is evaluated, and becomes the folder's own."""
+    check(chain, folder.path, state)
     with _writing(folder, state):
-        for path, stage in stages.items():
-            train(stage, path)
+        for path, stage in _stages(chain, folder.path).items():
+            train(stage.model_copy(update={"hub": None}), path)  # the whole run pushes, after its evaluation
         evaluator, count = Evaluator(str(path)), stage.data.validation_samples
         source = recipe_inputs(evaluator.metadata, stage.data, "validation")
         result = evaluator.on_source(source, count) if isinstance(source, FileInputs) else evaluator.on_draws(count)

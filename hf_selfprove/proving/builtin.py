@@ -1,0 +1,79 @@
+"""With no model named, each input goes to the smallest built-in model that was trained on its size."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import torch
+
+from hf_selfprove.config.metadata import Metadata, prover_metadata
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.hub import builtin_models
+from hf_selfprove.models.vetting import read_settings
+from hf_selfprove.proofs.annotation import Annotation
+from hf_selfprove.proofs.dialogue import Dialogue
+from hf_selfprove.proofs.messages import Message
+from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proving.pipeline import load_local
+from hf_selfprove.proving.records import WritingProver
+from hf_selfprove.proving.verified import Options, Verifying
+from hf_selfprove.systems import Source, register
+
+
+class BuiltinModels(Verifying):
+    """A model is loaded when the first input needs it."""
+
+    is_tuned = True
+
+    def __init__(self, system: Source, device: str | torch.device | None, **options: Any) -> None:
+        settings = {name: read_settings(path / "tokenizer_config.json") for name, path in builtin_models().items()}
+        records = {name: record for name, each in settings.items() if (record := Metadata.read(each))}
+        wanted = register(system)
+        self._bounds = sorted((record.bound, name) for name, record in records.items() if record.system == wanted)
+        if not self._bounds:
+            raise SelfProveError(f"No built-in model proves {wanted!r}. Name a model with --model.")
+        largest = self._bounds[-1][1]
+        self.metadata = prover_metadata(settings[largest], system, largest)
+        self.system = self.metadata.build_system()
+        self._load = cache(lambda name: load_local(name, None, system, device))
+        self._defaults = options
+        self._options({})
+
+    def name_for(self, x: Message) -> str:
+        """An input that is past every range goes to the largest model, which may still manage it."""
+        size = self.system.size(x)
+        return next((name for bound, name in self._bounds if size is not None and size <= bound), self._bounds[-1][1])
+
+    def _prover(self, system: ProofSystem, options: Options) -> "_Router":
+        prover = cache(lambda name: self._load(name)._prover(system, options))
+        return _Router(system, self.metadata.build_annotation(), self.name_for, prover, options.temperature)
+
+
+@dataclass
+class _Router:
+    system: ProofSystem
+    annotation: Annotation
+    """The largest model's, which refuses what none can read."""
+    name_for: Callable[[Message], str]
+    prover: Callable[[str], Any]
+    temperature: float
+
+    def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
+        groups = defaultdict(list)
+        for dialogue in dialogues:
+            groups[self.name_for(dialogue.input)].append(dialogue)
+        replies: dict[Dialogue, object] = {}
+        for name, group in groups.items():
+            replies |= zip(group, replace(self.prover(name), temperature=self.temperature).reply(group), strict=True)
+        return [replies[dialogue] for dialogue in dialogues]
+
+    def turns(self, dialogue: Dialogue) -> list[str]:
+        return self._of(dialogue).turns(dialogue)
+
+    def transcript(self, dialogue: Dialogue) -> str:
+        return self._of(dialogue).transcript(dialogue)
+
+    def _of(self, dialogue: Dialogue) -> WritingProver:
+        return self.prover(self.name_for(dialogue.input))

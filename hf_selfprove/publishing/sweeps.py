@@ -1,0 +1,44 @@
+"""What a sweep has found: each setting's validation verifiability, over its seeds."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+from hf_selfprove.config.saved import EvaluationFile, SweepFile
+
+DECODINGS = ("greedy", "temperature 1")
+
+
+class Spread(NamedTuple):
+    mean: float
+    least: float
+    most: float
+
+    def __str__(self) -> str:
+        return f"{self.mean:.1%}" + (f" ({self.least:.1%} to {self.most:.1%})" if self.least < self.most else "")
+
+
+@dataclass(frozen=True)
+class Setting:
+    labels: dict[str, str]
+    seeds: int
+    """How many have a result."""
+    rates: dict[str, Spread]
+    """By decoding."""
+
+
+def summarise(folder: Path, grid: SweepFile) -> list[Setting]:
+    settings = []
+    for labels in grid.settings():
+        runs = [rates for seed in range(grid.seeds) if (rates := _validation(folder / grid.folder(labels, seed)))]
+        found = {name: values for name in DECODINGS if (values := [rates[name] for rates in runs if name in rates])}
+        spreads = {name: Spread(fmean(values), min(values), max(values)) for name, values in found.items()}
+        settings.append(Setting(labels, len(runs), spreads))
+    return settings
+
+
+def _validation(run: Path) -> dict[str, float]:
+    """The first results are those of training's own validation, which every run has on the same terms."""
+    results = reversed(EvaluationFile.results_in(run))
+    return {result.decoding: result.verifiability for result in results if result.split == "validation"}
