@@ -1,4 +1,7 @@
-"""Wall time of the commands that load no model: python benchmarks/startup.py"""
+"""Wall time of short commands, taken in turns so that a drift in the machine's speed falls on all alike.
+
+python benchmarks/startup.py
+"""
 
 import statistics
 import subprocess
@@ -6,15 +9,27 @@ import sys
 import time
 from pathlib import Path
 
-SELFPROVE = Path(sys.executable).with_name("selfprove")
+PROVE = "selfprove prove 212 159"
+IMPORTS = (
+    "import torch, transformers",
+    "import torch; from transformers import Qwen3ForCausalLM",  # the first leaves nearly all of transformers for later
+)
+COMMANDS = {
+    text: [Path(sys.executable).with_name("selfprove"), *text.split()[1:]]
+    for text in ("selfprove --help", "selfprove verify gcd 212 159 53 1 -1", PROVE)
+} | {code: [sys.executable, "-c", code] for code in IMPORTS}
 
 
-def seconds(arguments: str) -> float:
+def seconds(command: list[Path | str]) -> float:
     start = time.perf_counter()
-    subprocess.run([SELFPROVE, *arguments.split()], check=True, capture_output=True)
+    subprocess.run(command, check=True, capture_output=True)
     return time.perf_counter() - start
 
 
 if __name__ == "__main__":
-    for arguments in ("--help", "verify gcd 212 159 53 1 -1"):
-        print(f"selfprove {arguments}: median {statistics.median(seconds(arguments) for _ in range(11)):.2f} s")
+    turns = [{name: seconds(command) for name, command in COMMANDS.items()} for _ in range(7)]
+    medians = {name: statistics.median(turn[name] for turn in turns) for name in COMMANDS}
+    for name, median in medians.items():
+        print(
+            f"{name}: {median:.2f} s" + (f"; prove takes {medians[PROVE] / median:.2f} times that" * (name in IMPORTS))
+        )

@@ -1,0 +1,46 @@
+"""Proofs a second against batched `model.generate`, on the same 1,000 pairs and with the same tokens.
+
+    python benchmarks/proofs.py [MODEL]
+
+Half of the pairs are log-uniform and half uniform. `generate` is timed at several batch sizes and gets its best.
+Our time includes parsing and verifying; that of `generate` has neither.
+"""
+
+import sys
+import time
+
+import hf_selfprove
+from hf_selfprove.data.splits import InputSource
+
+BATCH_SIZES = (125, 250, 1000)
+
+
+def generate(prover: hf_selfprove.SelfProvingPipeline, prompts: list[list[int]], size: int) -> list[str]:
+    texts = []
+    for start in range(0, len(prompts), size):
+        batch = prover.tokenizer.pad({"input_ids": prompts[start : start + size]}, return_tensors="pt")
+        output = prover.model.generate(**batch, max_new_tokens=prover.codec.max_tokens, do_sample=False)
+        texts += prover.tokenizer.batch_decode(output[:, batch["input_ids"].shape[1] :], skip_special_tokens=True)
+    return texts
+
+
+def main(model: str = "builtin:gcd") -> None:
+    prover = hf_selfprove.load(model)
+    pairs = InputSource(prover.system, {"log-uniform": 1, "uniform": 1}, prover.metadata.bound, "validation").take(1000)
+    ours = [record["dialogue"][0]["text"] for record in prover(pairs, show=True)]
+    start = time.perf_counter()
+    prover(pairs)
+    fast = len(pairs) / (time.perf_counter() - start)
+    slow = {}
+    for size in BATCH_SIZES:
+        start = time.perf_counter()
+        theirs = generate(prover, [prover.codec.prompt(x) for x in pairs], size)
+        slow[size] = len(pairs) / (time.perf_counter() - start)
+        if differing := sum(one != other for one, other in zip(ours, theirs, strict=True)):
+            raise SystemExit(f"The tokens differ on {differing} pairs, so the times cannot be compared.")
+        print(f"generate, {size} rows a batch: {slow[size]:.1f} proofs a second")
+    print(f"hf_selfprove: {fast:.1f}, {fast / max(slow.values()):.2f} times the best")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
