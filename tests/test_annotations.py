@@ -1,6 +1,6 @@
 import math
 from functools import cache
-from itertools import product
+from itertools import pairwise, product
 
 import pytest
 from helpers import codec_for
@@ -15,7 +15,7 @@ from hf_selfprove.systems.gcd.system import Gcd, GcdClaim, Pair
 
 codec_for = cache(codec_for)
 FORMATS = [("steps", 3), ("steps", 4), ("steps", 10), ("plain", 210), ("paper", 210), ("paper", 3), ("answer-only", 10)]
-FORMATS += [("places", 3), ("places", 4)]
+FORMATS += [("places", 3), ("places", 4), ("relay", 3), ("relay", 4)]
 numbers = st.integers(-9999, 9999) | st.sampled_from([0, 1, 2, 4096, 4181, 6765, 2378, 5741, 9999])
 
 
@@ -39,7 +39,7 @@ def test_honest_tokens_read_back_as_the_honest_claim(name, base, a, b):
     assert claim == (GcdClaim(answer=math.gcd(a, b)) if name == "answer-only" else dialogue.claim)
 
 
-@pytest.mark.parametrize(("name", "base"), [("steps", 3), ("steps", 4), ("steps", 5), ("places", 4)])
+@pytest.mark.parametrize(("name", "base"), [("steps", 3), ("steps", 4), ("steps", 5), ("places", 4), ("relay", 4)])
 def test_steps_fit_their_length_limit_on_every_small_pair(name, base):
     steps = codec_for(name, bound=60, base=base).annotation
     for x in (Pair(a=a, b=b) for a in range(steps.largest + 1) for b in range(steps.largest + 1)):
@@ -59,6 +59,12 @@ def test_arbitrary_tokens_give_a_verdict(name, base, data):
     for ids in (data.draw(tokens), turn[:cut] + data.draw(tokens) + turn[cut + 1 :]):
         (result,) = driver.run(Gcd(), RecordedProver([codec.read(dialogue, ids)]), [dialogue.input])
         assert result.claim.answer == 12 if result.accepted else result.reason
+
+
+@given(numbers, numbers)
+def test_a_relay_ends_with_the_leading_columns_of_the_next_step(a, b):
+    for step, following in pairwise(map(str.split, text(codec_for("relay").annotation, a, b).split("|"))):
+        assert step[-1] == f"~{following[0][1:]}{following[1][1:]}"
 
 
 def test_the_papers_examples():

@@ -2,4 +2,9 @@
 recipe: gcd/ablation
 seeds: 3
 vary:
-  format.options.cutoff: [1, 3, 5, 7]
+  cutoff:
+    0: {format.annotation: plain}
+    1: {format.options.cutoff: 1}
+    3: {format.options.cutoff: 3}
+    5: {format.options.cutoff: 5}
+    7: {format.options.cutoff: 7}

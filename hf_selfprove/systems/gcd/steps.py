@@ -1,5 +1,6 @@
-"""Two layouts of long division: at a fixed width, and as wide as the input."""
+"""The layouts of long division."""
 
+from itertools import product
 from zlib import crc32
 
 from hf_selfprove.proofs.annotation import Words
@@ -30,6 +31,30 @@ class Steps(Division):
     @property
     def window(self) -> int:
         return self.longest_step + 2  # scaling up reads the column one step and one place back
+
+
+class Relay(Steps):
+    """A fourth row hands the leading columns of r up to the top place.
+
+    `Steps` has to look for them, and a model looks only where it has seen them. Here every word is read from a fixed
+    distance, so what is learned in the low places holds in the high ones.
+    """
+
+    def vocabulary(self) -> Words:
+        return [*super().vocabulary(), *("~" + "".join(four) for four in product(self.digit_words(), repeat=4))]
+
+    def lay_out(self, x: Pair, s: Words, t: Words, r: Words) -> Words:
+        if r[0].isdigit():  # the claim
+            return [*s, *t, *r]
+        relay, leading, below = [], "0000", "00"
+        for column in (word[:2] for word in r):
+            leading, below = leading if column == "00" else column + below, column
+            relay.append("~" + leading)
+        return [*s, *t, *r, *relay]
+
+    @property
+    def longest_step(self) -> int:
+        return HEADER + 4 * self.width
 
 
 class Places(Division):

@@ -108,6 +108,7 @@ class Gcd(ProofSystem[Pair, GcdClaim]):
 
         return {
             "steps": steps.Steps,
+            "relay": steps.Relay,
             "places": steps.Places,
             "paper": paper.Annotated,
             "plain": paper.Plain,
