@@ -1,12 +1,13 @@
 # The first stage of gcd/longer. The honest prover shows four digits, in a format that has room for nine.
 system: gcd
 format:
-  annotation: steps
+  annotation: relay
   options: {width: 15}
 data:
   bound: 9999
   distribution: {log-uniform: 0.3, uniform: 0.45, common-factor: 0.25}
-  crop: 4
+  crop: 3
+  validation_samples: 100
 model:
   config:
     hidden_size: 96
@@ -21,12 +22,12 @@ method:
   name: sft
   muon_learning_rate: 0.008
 trainer:
-  max_steps: 5000
+  max_steps: 4000
   per_device_train_batch_size: 8
   learning_rate: 0.006
   adam_beta2: 0.95
   weight_decay: 0.01
   warmup_steps: 20
   logging_steps: 500
-  eval_steps: 5000
+  eval_steps: 4000
   torch_compile: true
