@@ -64,7 +64,7 @@ def test_arbitrary_tokens_give_a_verdict(name, base, data):
 @given(numbers, numbers)
 def test_a_relay_ends_with_the_leading_columns_of_the_next_step(a, b):
     for step, following in pairwise(map(str.split, text(codec_for("relay").annotation, a, b).split("|"))):
-        assert step[-1] == f"~{following[0][1:]}{following[1][1:]}"
+        assert step[-1] == following[0].replace("^", "~")
 
 
 def test_the_papers_examples():

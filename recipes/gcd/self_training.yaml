@@ -9,7 +9,7 @@ model:
   name_or_path: ./runs/short
 method:
   name: expert-iteration
-  rounds: 12
+  rounds: 14
   attempts: 2
   temperature: 0.5
   curriculum: {bound: 99_999_999, factor: 2, threshold: 0.75}

@@ -47,13 +47,17 @@ class Division(DigitAnnotation):
     @abstractmethod
     def longest_step(self) -> int: ...
 
+    def lead_words(self, x: int, y: int) -> Words:
+        """How a step begins: with the two leading digits of each r."""
+        return [f"^{x // self.base}{y // self.base}", f"_{x % self.base}{y % self.base}"]
+
     def vocabulary(self) -> Words:
         digits = self.digit_words()
-        pairs = ["".join(pair) for pair in product(digits, repeat=2)]
+        leads = product(range(self.base**2), repeat=2)
         columns = list(product(range(self.base), repeat=3))
         return [
             *("gcd", "done", "+", "-", *_MODES, *digits),
-            *(mark + pair for mark in "^_" for pair in pairs),
+            *sorted({word for pair in leads for word in self.lead_words(*pair)}),
             *(form.format(q) + scale for form in _SUBTRACTIONS for q in digits for scale in _SCALES.values()),
             *(_column(x, y, "c", carry, "") for x, y, carry in columns),
             *(_column(x, y, "b", borrow, order) for x, y, borrow in columns for order in ("<=>" if x == y else "=")),
@@ -75,7 +79,7 @@ class Division(DigitAnnotation):
             if not scaled and rows[turn][2] < rows[1 - turn][2]:
                 turn = 1 - turn
             leads = self._leads(rows[0][2], rows[1][2])
-            block = [f"^{leads[0] // base}{leads[1] // base}", f"_{leads[0] % base}{leads[1] % base}"]
+            block = self.lead_words(*leads)
             if not scaled and rows[1 - turn][2] == 0:
                 digits = ([str(number // base**place % base) for place in range(places)] for number in rows[turn])
                 return [*blocks, [*block, "done", "+-"[turn], *self.lay_out(x, *digits)]]

@@ -40,6 +40,10 @@ class Relay(Steps):
     distance, so what is learned in the low places holds in the high ones.
     """
 
+    def lead_words(self, x: int, y: int) -> Words:
+        """One word, read off the word before it. A second could be read from any copy in a short input's relay."""
+        return ["".join(super().lead_words(x, y)).replace("_", "")]
+
     def vocabulary(self) -> Words:
         return [*super().vocabulary(), *("~" + "".join(four) for four in product(self.digit_words(), repeat=4))]
 
@@ -54,7 +58,7 @@ class Relay(Steps):
 
     @property
     def longest_step(self) -> int:
-        return HEADER + 4 * self.width
+        return HEADER - 1 + 4 * self.width
 
 
 class Places(Division):
