@@ -2,12 +2,14 @@
 
     python benchmarks/proofs.py [MODEL]
 
-Half of the pairs are log-uniform and half uniform. `generate` is timed at several batch sizes and gets its best.
+Half of the pairs are log-uniform and half uniform. `generate` is timed at several batch sizes, with
+fused and with plain attention, and gets its best.
 Our time includes parsing and verifying; that of `generate` has neither.
 """
 
 import sys
 import time
+from itertools import product
 
 import hf_selfprove
 from hf_selfprove.data.splits import InputSource
@@ -32,13 +34,15 @@ def main(model: str = "builtin:gcd") -> None:
     prover(pairs)
     fast = len(pairs) / (time.perf_counter() - start)
     slow = {}
-    for size in BATCH_SIZES:
+    for attention, size in product(("sdpa", "eager"), BATCH_SIZES):
+        prover.model.set_attn_implementation(attention)
+        generate(prover, [prover.codec.prompt(pairs[0])], 1)  # a warm-up, as we had
         start = time.perf_counter()
         theirs = generate(prover, [prover.codec.prompt(x) for x in pairs], size)
-        slow[size] = len(pairs) / (time.perf_counter() - start)
+        slow[attention, size] = len(pairs) / (time.perf_counter() - start)
         if differing := sum(one != other for one, other in zip(ours, theirs, strict=True)):
             raise SystemExit(f"The tokens differ on {differing} pairs, so the times cannot be compared.")
-        print(f"generate, {size} rows a batch: {slow[size]:.1f} proofs a second")
+        print(f"generate, {attention}, {size} rows a batch: {slow[attention, size]:.1f} proofs a second")
     print(f"hf_selfprove: {fast:.1f}, {fast / max(slow.values()):.2f} times the best")
 
 

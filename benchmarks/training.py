@@ -4,9 +4,11 @@
 
 Both start from the same weights, and learn the same format and inputs. The stock trainer gets whole transcripts, and
 its own defaults but for three that would cripple it: it runs in fp32, keeps its activations, and takes AdamW's usual
-rate of 1e-3. Its schedule spans BUDGET (5) times our time. The clock counts making the data, and stops for validation.
+rate of 1e-3. Its schedule spans BUDGET (4) times our time. The clock counts making the data, and stops for validation.
+Each ratio is a ceiling: our time is rounded up to the next validation, and the stock trainer's down to the last.
 """
 
+import math
 import sys
 import tempfile
 import time
@@ -27,15 +29,14 @@ from hf_selfprove.training.base import Setup
 from hf_selfprove.training.run import build_trainer
 from hf_selfprove.training.speed import tuned_process
 
-POINTS = 10
 GOALS = (0.5, 0.8, 0.9, 0.96)
 
 
 class Curve(TrainerCallback):
     """Seconds of training, and verifiability on 500 log-uniform validation draws at temperature 1."""
 
-    def __init__(self, name: str, setup: Setup) -> None:
-        self.name, self.codec = name, setup.codec
+    def __init__(self, name: str, setup: Setup, count: int) -> None:
+        self.name, self.codec, self.count = name, setup.codec, count
         self.inputs = InputSource(self.codec.system, {"log-uniform": 1}, setup.metadata.bound, "validation").take(500)
         self.points: list[tuple[float, float]] = []
 
@@ -43,7 +44,7 @@ class Curve(TrainerCallback):
         self.start = time.perf_counter()
 
     def on_step_end(self, _: Any, state: TrainerState, __: Any, model: Any, **___: Any) -> None:
-        if state.global_step % (state.max_steps // POINTS):
+        if state.global_step % (state.max_steps // self.count):
             return
         seconds = time.perf_counter() - self.start
         rate = evaluate(ModelProver(model.eval(), self.codec, 1.0), self.inputs, None)["verifiability"]
@@ -51,8 +52,14 @@ class Curve(TrainerCallback):
         print(f"{self.name}: {seconds:.0f} s, {state.num_input_tokens_seen / 1e6:.1f}M tokens, {rate:.1%}", flush=True)
         self.start = time.perf_counter() - seconds
 
-    def time_to(self, goal: float) -> float | None:
-        return next((seconds for seconds, rate in self.points if rate >= goal), None)
+    def crossing(self, goal: float) -> tuple[float, float | None]:
+        """The times of the validations on either side of the first to reach `goal`."""
+        before = 0.0
+        for seconds, rate in self.points:
+            if rate >= goal:
+                return before, seconds
+            before = seconds
+        return before, None
 
 
 def stock_trainer(model: Any, setup: Setup, folder: str, steps: int) -> SFTTrainer:
@@ -75,25 +82,25 @@ def stock_trainer(model: Any, setup: Setup, folder: str, steps: int) -> SFTTrain
     return trainer
 
 
-def main(budget: str = "5") -> None:
+def main(budget: str = "4") -> None:
     quiet = ["eval_strategy='no'", "save_strategy='no'", "include_num_input_tokens_seen=non_padding"]
     recipe = load_recipe("gcd/quickstart", [f"trainer.{setting}" for setting in quiet])
     with tempfile.TemporaryDirectory() as folder:
         trainer = build_trainer(recipe, Path(folder), processes(cpu=True))
         setup, start = trainer.setup, deepcopy(trainer.model)
-        ours, stock = Curve("hf_selfprove", setup), Curve("stock", setup)
+        ours, stock = Curve("hf_selfprove", setup, 10), Curve("stock", setup, 20)
         trainer.add_callback(ours)
         with tuned_process(len(setup.tokenizer), setup.args.device):
             trainer.train()
         speed = stock_trainer(start, setup, folder, 50).train().metrics["train_steps_per_second"]
-        steps = POINTS * max(1, round(float(budget) * ours.points[-1][0] * speed / POINTS))
+        steps = stock.count * math.ceil(float(budget) * ours.points[-1][0] * speed / stock.count)
         baseline = stock_trainer(start, setup, folder, steps)
         baseline.add_callback(stock)
         baseline.train()
     for goal in GOALS:
-        fast, slow = ours.time_to(goal), stock.time_to(goal)
-        ratio = fast and (f"{fast / slow:.2f}" if slow else f"under {fast / stock.points[-1][0]:.2f}")
-        print(f"To {goal:.0%}: " + (f"{fast:.0f} s, {ratio} of the stock trainer's time" if fast else "not reached"))
+        fast, (slow, reached) = ours.crossing(goal)[1], stock.crossing(goal)
+        ratio = f"at most {fast / slow:.2f} of the stock trainer's time" if fast and slow else "no ratio"
+        print(f"To {goal:.0%}: {f'{fast:.0f} s' if fast else 'not reached'}, {ratio}" + " (unreached)" * (not reached))
 
 
 if __name__ == "__main__":

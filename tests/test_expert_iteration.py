@@ -101,13 +101,17 @@ def test_a_checker_and_a_file_of_inputs_are_enough_and_a_run_resumes(cli, checke
 
 @pytest.mark.parametrize(
     ("keys", "bounds"),
-    [("step: 2, threshold: 0", [4, 6, 7]), ("threshold: 1", [4, 4, 4]), ("factor: 2, threshold: 0", [4, 7, 7])],
+    [
+        ("bound: 7, step: 2, threshold: 0", [4, 6, 7]),
+        ("bound: 7, threshold: 1", [4, 4, 4]),
+        ("bound: 10, factor: 2, step: 1, threshold: 0", [4, 9, 10]),
+    ],
 )
 def test_the_curriculum_follows_the_acceptance(cli, tmp_path, keys, bounds):
     # A model this young writes no assignment, so each round is given guesses.
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("hf_selfprove.training.expert.ModelProver", lambda _, codec, __: Guesser(codec.system))
-        curriculum = f"method.curriculum={{bound: 7, {keys}}}"
+        curriculum = f"method.curriculum={{{keys}}}"
         settings = *TINY, "data.bound=4", "data.samples=20", "method.rounds=3", "trainer.eval_strategy='no'", curriculum
         assert cli("train", "sat/expert_iteration", "--output", tmp_path, *sets(*settings)).status == 0
     assert [rows_of(tmp_path / f"kept-{number}")[0]["input"]["variables"] for number in (1, 2, 3)] == bounds

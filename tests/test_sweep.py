@@ -5,9 +5,11 @@ import pytest
 from helpers import SELFPROVE, TINY, edit_json, same_tensors, sets, signal_once, snapshot, weights
 from test_report import Page
 
+from hf_selfprove import SelfProveError
 from hf_selfprove.config.saved import SweepFile
 from hf_selfprove.config.sweep import load_sweep
 from hf_selfprove.publishing.runs import read_runs
+from hf_selfprove.training.base import ProverTrainer
 
 RATE = "trainer.learning_rate"
 
@@ -40,8 +42,9 @@ def test_the_report_pools_the_seeds(sweep, cli, tmp_path):
     assert sweep(recipe=tmp_path / "grid.yaml").status == 0
     (setting,) = (path for path in (tmp_path / "sweep").iterdir() if path.is_dir())
     for seed, rate in enumerate([0.2, 0.5]):
-        file = setting / f"seed-{seed}/evaluation.json"
-        edit_json(file, lambda record, rate=rate: record["results"][0].update(verifiability=rate))
+        file = setting / f"seed-{seed}/trainer_state.json"
+        edit_json(file, lambda state, rate=rate: state["log_history"].append({"eval_verifiability": rate}))
+    assert cli("eval", "--model", setting / "seed-0", "--samples", 3, "--save").status == 0  # on other terms
     assert cli("report", tmp_path / "sweep", "--output", tmp_path / "report.html").status == 0
     page = Page(tmp_path / "report.html")
     assert "<b>/../x235.0% (20.0% to 50.0%)0.0%" in page.text and page.sources[0].startswith("data:image/svg")
@@ -55,13 +58,39 @@ def test_a_run_that_fails_does_not_stop_the_rest(sweep, tmp_path):
     assert (tmp_path / f"sweep/{RATE}=0.01/seed-0/model.safetensors").is_file()
 
 
-def test_parallel_runs_equal_serial_ones_and_an_interrupt_keeps_the_finished(sweep, tmp_path):
-    command = [*SELFPROVE, "sweep", "gcd/tl", "--output", tmp_path / "parallel", *sets(*TINY), "--seeds", 3]
-    status, err = signal_once(tmp_path / "parallel/seed-0.log", signal.SIGINT, [*command, "--jobs", 2])
-    assert status == 130 and "Traceback" not in err and not (tmp_path / "parallel/seed-2").exists()
-    assert "validation verifiability" in (tmp_path / "parallel/seed-1.log").read_text() and "step" not in err
-    assert "2 of 3 runs are finished" in sweep("--seeds", 3, output="parallel").err
-    assert sweep().status == 0
+def test_a_fault_inside_a_library_does_not_either(sweep, cli, tmp_path, monkeypatch):
+    def train_from(trainer, checkpoint, stock=ProverTrainer.train_from):
+        if trainer.args.seed == 0:
+            raise MemoryError("out of memory")
+        stock(trainer, checkpoint)
+
+    cli("train", "gcd/tl", "--output", tmp_path / "run", *sets(*TINY, "trainer.lr_scheduler_type=cosine_with_min_lr")
+        ).refused("lr_scheduler_kwargs")  # fmt: skip
+    monkeypatch.setattr(ProverTrainer, "train_from", train_from)
+    result = sweep("--seeds", 2)
+    assert result.status == 2 and "MemoryError: out of memory" in result.err
+    assert (tmp_path / "sweep/seed-1/model.safetensors").is_file()
+
+
+def test_an_interrupt_in_a_runs_last_moments_keeps_it_and_begins_no_other(sweep, tmp_path, monkeypatch):
+    def train_from(trainer, checkpoint, stock=ProverTrainer.train_from):
+        stock(trainer, checkpoint)
+        signal.raise_signal(signal.SIGINT)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ProverTrainer, "train_from", train_from)
+        assert sweep("--seeds", 2).status == 130
+    assert "1 of 2 runs are finished" in sweep("--seeds", 2).err
+
+
+def test_parallel_runs_are_saved_on_a_signal_and_end_as_serial_ones_do(sweep, tmp_path):
+    longer = sets("trainer.max_steps=200", "trainer.save_steps=20")
+    command = [*SELFPROVE, "sweep", "gcd/tl", "--output", tmp_path / "parallel", *sets(*TINY), *longer, "--jobs", 2]
+    status, err = signal_once(tmp_path / "parallel/seed-0/checkpoint-20", signal.SIGTERM, [*command, "--seeds", 1])
+    assert status == 130 and "Traceback" not in err and "step" not in err
+    assert "Stopped and saved" in (tmp_path / "parallel/seed-0.log").read_text()
+    assert sweep(*longer, "--seeds", 2, "--jobs", 2, output="parallel").status == sweep(*longer).status == 0
+    assert "Resuming from" in (tmp_path / "parallel/seed-0.log").read_text()
     assert same_tensors(weights(tmp_path / "sweep/seed-0"), weights(tmp_path / "parallel/seed-0"))
 
 
@@ -76,6 +105,10 @@ def test_parallel_runs_equal_serial_ones_and_an_interrupt_keeps_the_finished(swe
         (["--vary", "format.options.base=10,1"], "base=1 cannot run"),
         (["--vary", "trainer.seed=1,2"], "--seeds"),
         (["--vary", "data.bound=9,99"], "--set cannot fix it"),
+        (["--vary", "model.config.hidden_size=8,16", "--set", "model={config: {}}"], "--set cannot fix it"),
+        (["--vary", "lora.r=1,2", "--vary", "lora={r: 4}"], "Both lora.r and lora"),
+        (["--vary", f"{RATE}=1", "--vary", f"{RATE}=2"], "twice"),
+        (["--vary", "model.architecture=qwen3,llama", "--set", "model.attention_gain=2"], "needs qwen3"),
         (["--seeds", 10**9], "limit is 1,000"),
         (["--set", "hub.repo_id=me/model"], "same repository"),
     ],
@@ -101,6 +134,16 @@ def test_labels_that_differ_get_folders_that_differ():
     grid = SweepFile(axes={"key": labels}, seeds=1)
     folders = {grid.folder(setting, 0) for setting in grid.settings()}
     assert len(folders) == len(labels) and all(len(path.parts) == 2 and len(str(path)) < 100 for path in folders)
+
+
+def test_vary_picks_among_a_files_groups_and_its_order_changes_no_folder():
+    options = ["cutoff=1,3", f"{RATE}=0.5"]
+    recipes = load_sweep("sweeps/cutoff", options, seeds=1).recipes
+    assert [recipe.format.options["cutoff"] for recipe in recipes.values()] == [1, 3]
+    options[0] = "data.bound=9"
+    assert load_sweep("gcd/tl", options).recipes.keys() == load_sweep("gcd/tl", options[::-1]).recipes.keys()
+    with pytest.raises(SelfProveError, match="Unknown group of cutoff '2'"):
+        load_sweep("sweeps/cutoff", ["cutoff=2"])
 
 
 def test_every_stage_of_a_chain_gets_the_seed_and_the_setting():

@@ -1,6 +1,7 @@
 import json
 import shutil
 import signal
+from functools import partial
 
 import pytest
 import torch
@@ -74,7 +75,7 @@ def test_the_papers_model_has_its_size_and_its_recipe_runs(cli, tmp_path):
 def test_training_stops_at_a_verifiability_and_stays_stopped(cli, tmp_path, toy_systems):
     recipe = toy_recipe(tmp_path, "copy", max_steps=400, eval_steps=10, save_steps=10)
     command = "train", recipe, "--output", tmp_path / "run", "--set", "method.stop_at=0.3"
-    assert cli(*command).status == 0
+    assert "stop_at (0.3) was reached" in cli(*command).err
     *earlier, last = history(tmp_path / "run", "eval_verifiability_sampled")
     assert max(earlier) < 0.3 <= last and len(earlier) < 39
     stopped = weights(tmp_path / "run")
@@ -231,6 +232,17 @@ def test_bf16_is_used_only_where_it_pays(train, tmp_path, monkeypatch, supported
     result = train(f"model.config.hidden_size={width}", "trainer.max_steps=1", "trainer.use_cpu=true")
     assert result.status == 0 and f"in {'bf16' if bf16 else 'fp32'}." in result.err
     assert {tensor.dtype for tensor in weights(tmp_path / "run").values()} == {torch.float32}
+
+
+def test_a_compiled_model_trains_in_bf16_and_validates_without_compiling(train, monkeypatch):
+    models, while_training = [], []
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    compile_ = partial(torch.compile, backend=lambda graph, _: while_training.append(models[0].training) or graph)
+    monkeypatch.setattr(torch, "compile", lambda model, **_: models.append(model) or compile_(model))
+    result = train("trainer.torch_compile=true", "trainer.max_steps=1", "trainer.use_cpu=true")
+    assert result.status == 0 and "in bf16." in result.err and "validation verifiability" in result.err
+    assert while_training and all(while_training)
 
 
 def test_training_needs_no_compiler(train, monkeypatch):

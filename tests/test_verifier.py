@@ -127,6 +127,8 @@ def test_samplers_have_their_shapes():
     assert np.mean([x.a < 5000 for x in draws["uniform"]]) == pytest.approx(0.5, abs=0.03)
     assert np.mean([math.gcd(x.a, x.b) > 10 for x in draws["common-factor"]]) > 0.6
     assert any(x.a == 0 for x in draws["common-factor"])
+    assert np.median([max(x.a, x.b) / min(x.a, x.b) for x in draws["same-size"]]) < 3
+    assert 20 < np.median([x.a for x in draws["same-size"]]) < 200
 
 
 def test_strata():

@@ -5,7 +5,7 @@ from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 from hf_selfprove.config.metadata import annotations_of
 from hf_selfprove.config.origin import Origin
@@ -105,7 +105,7 @@ def _rate(rates: dict[str, Any], name: str) -> str:
 
 
 def _table(columns: list[str], rows: list[list[str]]) -> Table:
-    table = Table(*columns, box=box.SIMPLE_HEAD)
+    table = Table(*(Column(name, overflow="fold") for name in columns), box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*row)
     return table

@@ -72,7 +72,7 @@ def train(
     quiet_libraries()
     from hf_selfprove.training import run
 
-    run.train(loaded, output or Path("runs", Path(recipe).stem))
+    run.train(loaded, output or _default_folder(recipe))
 
 
 def sweep(
@@ -89,7 +89,7 @@ def sweep(
     from hf_selfprove.config.sweep import load_sweep
 
     loaded = load_sweep(recipe, vary or (), seeds, overrides or ())
-    output = output or Path("runs", f"{Path(recipe).stem}-sweep")
+    output = output or _default_folder(recipe, "-sweep")
     quiet_libraries()
     from hf_selfprove.cli.tables import print_sweep
     from hf_selfprove.publishing.sweeps import summarise
@@ -101,3 +101,8 @@ def sweep(
         typer.echo(f"`selfprove report {output}` draws the runs.", err=True)
     for path, cause in failures.items():
         raise SelfProveError(f"{len(failures)} run(s) failed, and the others are kept. The first was {path}: {cause}")
+
+
+def _default_folder(recipe: str, suffix: str = "") -> Path:
+    """A shipped recipe keeps its whole name, or gcd/best and sumcheck/best would share a folder."""
+    return Path("runs", (Path(recipe).stem if Path(recipe).is_file() else recipe) + suffix)

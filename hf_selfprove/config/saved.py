@@ -81,7 +81,7 @@ class SweepFile(SavedFile):
 
     def folder(self, setting: dict[str, str], seed: int) -> Path:
         """It depends on nothing else, so a sweep that gains values or seeds still finds its finished runs."""
-        return Path(*(_folder_name(f"{axis}={label}") for axis, label in setting.items()), f"seed-{seed}")
+        return Path(*(_folder_name(f"{axis}={label}") for axis, label in sorted(setting.items())), f"seed-{seed}")
 
 
 def _folder_name(text: str) -> str:

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
+from itertools import combinations, product
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -11,10 +12,11 @@ from pydantic import Field, PositiveInt
 from hf_selfprove.config.loading import beside, load_recipe, parse, read_file
 from hf_selfprove.config.recipe import Chain, Recipe, Section
 from hf_selfprove.config.saved import MAX_SWEEP_RUNS, SweepFile
-from hf_selfprove.errors import SelfProveError
+from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.settings import validated
 
 Settings = dict[str, Any]
+Axis = dict[str, Settings]
 
 
 class _File(Section):
@@ -34,16 +36,10 @@ def load_sweep(source: str, vary: Sequence[str] = (), seeds: int | None = None, 
     """`source` is a sweep's file or a plain recipe. An entry of `vary` reads `dotted.key=value,value`."""
     data = read_file(source)
     file = validated(_File, data) if "recipe" in data or "vary" in data else _File(recipe=source)
-    given = file.vary | dict(map(_varied, vary))
-    axes, seeds = {name: _axis(name, values) for name, values in given.items()}, seeds or file.seeds
+    axes, seeds = _axes(file, vary), seeds or file.seeds
     if (count := seeds * math.prod(map(len, axes.values()))) > MAX_SWEEP_RUNS:
         raise SelfProveError(f"The sweep has {count:,} runs, and the limit is {MAX_SWEEP_RUNS:,}. Vary less.")
-    fixed = {text.partition("=")[0].strip() for text in overrides}
-    varied = {key for axis in axes.values() for settings in axis.values() for key in settings}
-    if any(key.endswith("trainer.seed") for key in fixed | varied | file.set.keys()):
-        raise SelfProveError("A sweep sets trainer.seed itself. Give the number of seeds with --seeds.")
-    for key in fixed & varied:
-        raise SelfProveError(f"The sweep varies {key}, so --set cannot fix it. Give its values with --vary.")
+    _refuse_clashes(axes, {text.partition("=")[0].strip() for text in overrides}, file.set)
     grid, recipes = SweepFile(axes={name: list(axis) for name, axis in axes.items()}, seeds=seeds), {}
     for seed in range(seeds):
         for labels in grid.settings():
@@ -56,6 +52,36 @@ def load_sweep(source: str, vary: Sequence[str] = (), seeds: int | None = None, 
     return Sweep(grid, recipes)
 
 
+def _axes(file: _File, vary: Sequence[str]) -> dict[str, Axis]:
+    axes, given = {name: _axis(name, values) for name, values in file.vary.items()}, set()
+    for name, values in map(_varied, vary):
+        if name in given:
+            raise SelfProveError(f"--vary names {name} twice. Give all its values at once, with commas between.")
+        given.add(name)
+        axis = _axis(name, values)
+        if isinstance(file.vary.get(name), dict):  # the values pick among the file's groups
+            for label in axis.keys() - axes[name].keys():
+                raise unknown(f"group of {name}", label, axes[name])
+            axis = {label: axes[name][label] for label in axis}
+        axes[name] = axis
+    return axes
+
+
+def _refuse_clashes(axes: dict[str, Axis], fixed: set[str], defaults: Settings) -> None:
+    """A setting that overwrote another would leave runs that are not what their labels say."""
+    setters = {name: {key for settings in axis.values() for key in settings} for name, axis in axes.items()}
+    if any(key.endswith("trainer.seed") for key in fixed.union(defaults, *setters.values())):
+        raise SelfProveError("A sweep sets trainer.seed itself. Give the number of seeds with --seeds.")
+    for (name, keys), (other, others) in combinations([*setters.items(), (None, fixed)], 2):
+        for key, rival in product(sorted(keys), sorted(others)):
+            if f"{key}.".startswith(f"{rival}.") or rival.startswith(f"{key}."):
+                raise SelfProveError(
+                    f"The sweep varies {key}, so --set cannot fix it by {rival}. Set other keys, one by one."
+                    if other is None
+                    else f"Both {name} and {other} would vary {key}. Leave one out."
+                )
+
+
 def _varied(text: str) -> tuple[str, Any]:
     key, equals, values = text.partition("=")
     if not equals:
@@ -63,7 +89,7 @@ def _varied(text: str) -> tuple[str, Any]:
     return key.strip(), parse(f"[{values}]", f"--vary {text}")
 
 
-def _axis(name: str, values: object) -> dict[str, Settings]:
+def _axis(name: str, values: object) -> Axis:
     """The settings under each label. A list holds values of the key `name`; a mapping names groups of settings."""
     if isinstance(values, list) and values:
         labels = [value if isinstance(value, str) else json.dumps(value, default=str) for value in values]

@@ -12,8 +12,6 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import is_path, locate_model
 from hf_selfprove.models.vetting import read_settings
 
-_STATE = "trainer_state.json"
-
 
 class _State(BaseModel):
     global_step: int
@@ -86,8 +84,8 @@ def _labels(names: list[str]) -> list[str]:
 
 
 def _read(folder: Path, name: Path, series: Path) -> Run:
-    states = {path.parent: state for path in folder.glob(f"checkpoint-*/{_STATE}") if (state := _state(path))}
-    if state := _state(folder / _STATE):
+    states = {path: state for path in folder.glob("checkpoint-*") if (state := read_state(path))}
+    if state := read_state(folder):
         states = {folder: state}
     latest = max(states, key=lambda path: states[path].global_step, default=folder)
     try:
@@ -99,9 +97,9 @@ def _read(folder: Path, name: Path, series: Path) -> Run:
     return Run(name.as_posix(), metadata, stage, states.get(latest), results, series.as_posix())
 
 
-def _state(path: Path) -> _State | None:
+def read_state(folder: Path) -> _State | None:
     """None if it is missing, or is being written just now."""
     try:
-        return _State.model_validate_json(path.read_bytes())
+        return _State.model_validate_json((folder / "trainer_state.json").read_bytes())
     except (OSError, ValidationError):
         return None

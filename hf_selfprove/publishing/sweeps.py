@@ -5,9 +5,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from hf_selfprove.config.saved import EvaluationFile, SweepFile
+from hf_selfprove.config.saved import SweepFile
+from hf_selfprove.publishing.runs import read_state
 
-DECODINGS = ("greedy", "temperature 1")
+DECODINGS = {"greedy": "eval_verifiability", "temperature 1": "eval_verifiability_sampled"}
 
 
 class Spread(NamedTuple):
@@ -39,6 +40,7 @@ def summarise(folder: Path, grid: SweepFile) -> list[Setting]:
 
 
 def _validation(run: Path) -> dict[str, float]:
-    """The first results are those of training's own validation, which every run has on the same terms."""
-    results = reversed(EvaluationFile.results_in(run))
-    return {result.decoding: result.verifiability for result in results if result.split == "validation"}
+    """Training's own last validation, which every run has on the same terms. `eval --save` does not touch it."""
+    state = read_state(run)
+    entries = state.log_history if state else []
+    return {name: entry[key] for entry in entries for name, key in DECODINGS.items() if key in entry}

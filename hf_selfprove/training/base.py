@@ -112,6 +112,12 @@ class ProverTrainer(Trainer):
             self.optimizer: Any = self.optimizer or MuonAdamW(self.model, rate, self.args)
         return super().create_optimizer(model)
 
+    def create_scheduler(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().create_scheduler(*args, **kwargs)
+        except (ValueError, TypeError) as error:
+            raise SelfProveError(f"trainer.lr_scheduler_kwargs does not fit the scheduler: {error}") from None
+
     @contextmanager
     def generating(self) -> Iterator[PreTrainedModel]:
         """The model, fit for decoding on each process by itself."""

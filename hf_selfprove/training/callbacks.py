@@ -75,8 +75,10 @@ class SaveOnInterrupt(TrainerCallback):
         finally:
             restore()
 
+    def was_signalled(self) -> bool:
+        """In any process, since all must stop at the same point."""
+        return bool(self._accelerator.reduce(torch.tensor(int(self._signalled), device=self._accelerator.device)))
+
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        # Every process must stop at the same step.
-        votes = self._accelerator.reduce(torch.tensor(int(self._signalled), device=args.device))
-        if votes and state.global_step < state.max_steps:
+        if self.was_signalled() and state.global_step < state.max_steps:
             self.stopped = control.should_save = control.should_training_stop = True

@@ -72,6 +72,8 @@ def check(recipe: Recipe | Chain, output: Path, state: PartialState) -> None:
         setup, start = _prepare(stage, path, state, start)
         if stage.method.name != expert.NAME:
             METHODS[stage.method.name].dataset(setup)
+        if not stage.model.name_or_path:
+            load_start(stage, start, state.device)  # only building a new model shows whether its sizes fit
 
 
 def build_trainer(recipe: Recipe, output: Path, state: PartialState) -> ProverTrainer:
@@ -138,12 +140,17 @@ def _train_one(recipe: Recipe, folder: RunFolder, state: PartialState) -> None:
             state.wait_for_everyone()  # a launcher kills the rest once one process exits
             raise KeyboardInterrupt
         results = trainer.final_validation()
+        if (goal := recipe.method.stop_at) and results:
+            verdict = "was" if results[-1]["verifiability"] >= goal else "was NOT"
+            logger.info("method.stop_at (%g) %s reached, after %d steps.", goal, verdict, trainer.state.global_step)
         trainer.save_model()
         trainer.save_state()
         if state.is_main_process:
             record.stages[-1].steps, record.stages[-1].rows = trainer.state.global_step, trainer.progress()["rows"]
             record.write(folder.path)
             add_results(folder.path, *results)
+    if interrupt.was_signalled():  # too late to stop this run, but not the stages or the runs after it
+        raise KeyboardInterrupt
 
 
 def _stages(chain: Chain, output: Path) -> dict[Path, Recipe]:

@@ -1,12 +1,14 @@
 """Training the runs of a sweep, one after another or in several processes."""
 
 import logging
+import os
+import signal
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import redirect_stderr
+from contextlib import contextmanager, redirect_stderr
 from itertools import islice
-from multiprocessing import get_context
+from multiprocessing import active_children, get_context
 from pathlib import Path
 
 import torch
@@ -15,7 +17,7 @@ import transformers
 from hf_selfprove.config.recipe import Chain, Recipe
 from hf_selfprove.config.saved import SweepFile
 from hf_selfprove.config.sweep import Sweep
-from hf_selfprove.errors import SelfProveError
+from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.training.folder import RunFolder
 from hf_selfprove.training.run import check, launch, train
 
@@ -56,6 +58,8 @@ def _attempt(recipe: Recipe | Chain, path: Path) -> str | None:
         train(recipe, path)
     except SelfProveError as error:
         return str(error)
+    except Exception as error:  # such as a batch too large for the GPU
+        return f"{type(error).__name__}: {first_line(error)}."
     return None
 
 
@@ -63,8 +67,10 @@ def _in_parallel(runs: Runs, jobs: int) -> Iterator[tuple[Path, str | None]]:
     """A run is handed out only when a process is free, so that a Ctrl-C begins no more of them."""
     waiting, threads = iter(runs.items()), max(1, torch.get_num_threads() // jobs)
     running: dict[Future[str | None], Path] = {}
-    # A new process for each run, since training leaves settings and compiled code behind.
-    with ProcessPoolExecutor(jobs, get_context("spawn"), max_tasks_per_child=1) as pool:
+    # A new process for each run, since training leaves settings and compiled code behind. Each leaves the
+    # terminal's process group, or it would get a Ctrl-C twice, and the second would cut its saving short.
+    pool = ProcessPoolExecutor(jobs, get_context("spawn"), getattr(os, "setpgrp", None), max_tasks_per_child=1)
+    with pool, _stopping_workers():
         while True:
             for path, recipe in islice(waiting, jobs - len(running)):
                 running[pool.submit(_logged_attempt, recipe, path, threads)] = path
@@ -76,6 +82,20 @@ def _in_parallel(runs: Runs, jobs: int) -> Iterator[tuple[Path, str | None]]:
                         "A run's process died, perhaps for want of memory. Repeat the command with fewer --jobs."
                     )
                 yield running.pop(future), future.result()
+
+
+@contextmanager
+def _stopping_workers() -> Iterator[None]:
+    """However the sweep ends, by SIGTERM too, each worker is told to save and stop."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except BaseException:
+        for worker in active_children():
+            worker.terminate()
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def _logged_attempt(recipe: Recipe | Chain, path: Path, threads: int) -> str | None:

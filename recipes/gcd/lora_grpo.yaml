@@ -2,7 +2,7 @@
 data:
   validation_samples: 64
 model:
-  name_or_path: ./runs/lora_sft
+  name_or_path: ./runs/gcd/lora_sft
 method:
   name: grpo
   global_batch_size: 32

@@ -3,7 +3,7 @@
 data:
   validation_samples: 500
 model:
-  name_or_path: ./runs/undertrained
+  name_or_path: ./runs/gcd/undertrained
 method:
   name: rlvf
   global_batch_size: 256

@@ -6,7 +6,7 @@ data:
   samples: 250
   validation_samples: 100
 model:
-  name_or_path: ./runs/short
+  name_or_path: ./runs/gcd/short
 method:
   name: expert-iteration
   rounds: 14

@@ -1,7 +1,7 @@
 # GRPO on the adapter of gpu/lora_sft, with rollouts from vLLM on the same GPUs. Needs vllm.
 # NOT RUN: this recipe has never been run on a GPU, and its settings are untuned.
 model:
-  name_or_path: ./runs/lora_sft
+  name_or_path: ./runs/gpu/lora_sft
 method:
   name: grpo
   global_batch_size: 256

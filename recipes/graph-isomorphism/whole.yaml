@@ -2,7 +2,7 @@
 data:
   validation_samples: 32  # a "no" takes ten dialogues
 model:
-  name_or_path: ./runs/crops
+  name_or_path: ./runs/graph-isomorphism/crops
 method:
   name: sft
   muon_learning_rate: 0.01

@@ -5,7 +5,7 @@ data:
   samples: 10_240_000
   validation_samples: 1000
 model:
-  name_or_path: ./runs/tl
+  name_or_path: ./runs/paper/tl
 method:
   name: rlvf
   global_batch_size: 2048

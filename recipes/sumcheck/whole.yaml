@@ -2,7 +2,7 @@
 data:
   validation_samples: 32  # an input takes five dialogues of four rounds
 model:
-  name_or_path: ./runs/crops
+  name_or_path: ./runs/sumcheck/crops
 method:
   name: sft
   muon_learning_rate: 0.008
