@@ -5,7 +5,7 @@ format:
   options: {width: 15}
 data:
   bound: 9999
-  distribution: {log-uniform: 0.3, uniform: 0.45, common-factor: 0.25}
+  distribution: {log-uniform: 0.25, uniform: 0.6, common-factor: 0.15}
   crop: 3
   validation_samples: 100
 model:
@@ -22,12 +22,12 @@ method:
   name: sft
   muon_learning_rate: 0.008
 trainer:
-  max_steps: 4000
+  max_steps: 9000
   per_device_train_batch_size: 8
   learning_rate: 0.006
   adam_beta2: 0.95
   weight_decay: 0.01
   warmup_steps: 20
   logging_steps: 500
-  eval_steps: 4000
+  eval_steps: 9000
   torch_compile: true
