@@ -22,12 +22,13 @@ method:
   name: sft
   muon_learning_rate: 0.01
 trainer:
-  max_steps: 6000
+  max_steps: 3000
   per_device_train_batch_size: 8
   learning_rate: 0.007
   adam_beta2: 0.95
   weight_decay: 0.01
   warmup_steps: 20
   logging_steps: 200
+  eval_steps: 3000
   torch_compile: true
   pad_to_multiple_of: 200
