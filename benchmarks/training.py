@@ -23,6 +23,7 @@ import hf_selfprove
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.data.splits import InputSource
 from hf_selfprove.evaluation.metrics import evaluate
+from hf_selfprove.models.build import build_model
 from hf_selfprove.models.hardware import processes
 from hf_selfprove.proving.prover import ModelProver
 from hf_selfprove.training.base import Setup
@@ -87,7 +88,10 @@ def main(budget: str = "4") -> None:
     recipe = load_recipe("gcd/quickstart", [f"trainer.{setting}" for setting in quiet])
     with tempfile.TemporaryDirectory() as folder:
         trainer = build_trainer(recipe, Path(folder), processes(cpu=True))
-        setup, start = trainer.setup, deepcopy(trainer.model)
+        setup = trainer.setup
+        # A copy of the trainer's own model would keep a patched `forward` that still calls the original.
+        start = build_model(recipe.model, setup.codec, setup.tokenizer)
+        start.load_state_dict(trainer.model.state_dict())
         ours, stock = Curve("hf_selfprove", setup, 10), Curve("stock", setup, 20)
         trainer.add_callback(ours)
         with tuned_process(len(setup.tokenizer), setup.args.device):
