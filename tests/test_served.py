@@ -169,7 +169,7 @@ def test_eval_leaves_faults_out_of_its_rates(cli, tmp_path):
 def test_unusable_calls_are_refused(cli, untrained, monkeypatch):
     with mock_server(bezout) as url:
         cli("prove", *served("localhost:8000"), 4, 6).refused("http://localhost:8000/v1")
-        cli("prove", "--base-url", url, 4, 6).refused("--model NAME")
+        cli("prove", "--base-url", url, 4, 6).refused("Name it with --model")
         cli("prove", "--base-url", url, "--model", "./absent", 4, 6).refused("--system")
         cli("prove", "--base-url", url, "--model", untrained, 4, 6).refused("knows no chat")
         cli("prove", "--concurrency", 4, 4, 6).refused("--base-url")

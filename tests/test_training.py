@@ -51,6 +51,8 @@ def test_every_recipe_loads(name):
     for stage in (stage for recipe in recipes for stage in getattr(recipe, "stages", [recipe])):
         check_keys(METHODS[stage.method.name].config_type, stage.trainer)
         start = None if stage.system.name else metadata_for(system, None)
+        if start and name in ("gcd/longer", "gcd/self_training"):  # they need a start with room for longer inputs
+            start = load_recipe("gcd/short").metadata(None)
         assert stage.metadata(start).system == system
 
 

@@ -21,6 +21,6 @@ def test_the_wheel_proves_trains_and_reports(tmp_path):
     assert run(python, "-c", "import hf_selfprove; print(hf_selfprove.__file__)").startswith(str(tmp_path))
     assert "answer=53  verified" in run(selfprove, "prove", 212, 159)
     run(selfprove, "train", "gcd/quickstart", *sets(*TINY))
-    run(selfprove, "report", "runs/quickstart")
-    assert "verifies nothing" in (tmp_path / "runs/quickstart/README.md").read_text()
+    run(selfprove, "report", "runs/gcd/quickstart")
+    assert "verifies nothing" in (tmp_path / "runs/gcd/quickstart/README.md").read_text()
     assert "Learning curves" in (tmp_path / "report.html").read_text()

@@ -2,21 +2,13 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
-
-from pydantic import BaseModel, ValidationError
 
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.saved import EvaluationFile, Result, Stage, SweepFile, TrainingFile
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import is_path, locate_model
 from hf_selfprove.models.vetting import read_settings
-
-
-class _State(BaseModel):
-    global_step: int
-    max_steps: int
-    log_history: list[dict[str, Any]]
+from hf_selfprove.publishing.state import State, read_state
 
 
 @dataclass(frozen=True)
@@ -24,7 +16,7 @@ class Run:
     name: str
     metadata: Metadata | None
     stage: Stage | None
-    state: _State | None
+    state: State | None
     results: list[Result]
     series: str
     """What a plot calls it. The seeds of one setting of a sweep share this."""
@@ -95,11 +87,3 @@ def _read(folder: Path, name: Path, series: Path) -> Run:
     stages = (TrainingFile.read(folder) or TrainingFile()).stages
     stage, results = stages[-1] if stages else None, EvaluationFile.results_in(folder)
     return Run(name.as_posix(), metadata, stage, states.get(latest), results, series.as_posix())
-
-
-def read_state(folder: Path) -> _State | None:
-    """None if it is missing, or is being written just now."""
-    try:
-        return _State.model_validate_json((folder / "trainer_state.json").read_bytes())
-    except (OSError, ValidationError):
-        return None

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from hf_selfprove.config.saved import SweepFile
-from hf_selfprove.publishing.runs import read_state
+from hf_selfprove.publishing.state import read_state
 
 DECODINGS = {"greedy": "eval_verifiability", "temperature 1": "eval_verifiability_sampled"}
 
