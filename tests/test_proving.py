@@ -10,7 +10,8 @@ import hf_selfprove
 from hf_selfprove import SelfProveError, SelfProvingPipeline
 from hf_selfprove.data.splits import InputSource
 from hf_selfprove.hub import locate_model
-from hf_selfprove.proving.decoding import decode
+from hf_selfprove.proving.decoding import StockBatch, decode
+from hf_selfprove.proving.narrow import NarrowBatch
 from hf_selfprove.systems.gcd import system as gcd
 from hf_selfprove.systems.gcd.steps import Steps
 
@@ -88,10 +89,35 @@ def test_sampling_follows_the_models_distribution(prover):
     assert expected.max() < 0.9 and (observed - expected).abs().max() < 0.03
 
 
-def test_finished_rows_leave_the_batch(prover):
-    sizes = []
-    with prover.model.register_forward_hook(lambda model, args, output: sizes.append(len(output.logits))):
-        prover([{"a": 4, "b": 2}, {"a": 6765, "b": 4181}, {"a": 9, "b": 3}])
+@torch.no_grad()
+@pytest.mark.parametrize("kind", [NarrowBatch, StockBatch])
+def test_a_batch_gives_the_logits_of_a_plain_forward_pass(prover, kind):
+    assert NarrowBatch.suits(prover.model)
+    tokens = torch.randint(3, 200, (3, 100), generator=torch.Generator().manual_seed(0))
+    pads, rows = torch.tensor([0, 7, 30]), [0, 1, 2]
+    batch = kind(prover.model, pads)
+    batch.feed(tokens[:, :35])
+    for step in range(35, 100):
+        if step == 45:
+            batch.keep(torch.tensor(rows := [0, 2]))
+        for row, logits in zip(rows, batch.feed(tokens[rows, step, None]), strict=True):
+            expected = prover.model(tokens[None, row, pads[row] : step + 1]).logits[0, -1]
+            torch.testing.assert_close(logits, expected, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "change", ["num_key_value_heads=2", "attention_bias=true", "hidden_act=gelu", "max_window_layers=1"]
+)
+def test_any_other_qwen3_takes_its_own_forward_pass(change, tmp_path):
+    assert not NarrowBatch.suits(
+        hf_selfprove.load(save_untrained(tmp_path, "gcd/quickstart", f"model.config.{change}")).model
+    )
+
+
+def test_finished_rows_leave_the_batch(prover, monkeypatch):
+    sizes, feed = [], NarrowBatch.feed
+    monkeypatch.setattr(NarrowBatch, "feed", lambda batch, tokens: sizes.append(len(tokens)) or feed(batch, tokens))
+    prover([{"a": 4, "b": 2}, {"a": 6765, "b": 4181}, {"a": 9, "b": 3}])
     assert sizes[0] == 3 and sizes.count(1) > 0.7 * len(sizes)
 
 

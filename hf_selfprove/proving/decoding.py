@@ -8,6 +8,7 @@ import torch
 from transformers import PreTrainedModel
 
 from hf_selfprove.proving.cache import new_cache
+from hf_selfprove.proving.narrow import NarrowBatch
 
 _SHRINK = 0.9  # copying the cache costs about a step, so wait until a tenth of the rows have finished
 _PIECE = 64  # a long context is read in pieces, or its attention would take memory by the square
@@ -24,6 +25,33 @@ def quick_attention(model: PreTrainedModel) -> Iterator[None]:
     finally:
         if swaps:
             model.set_attn_implementation("sdpa")
+
+
+class StockBatch:
+    """Rows that are decoded together by the model's own `forward`."""
+
+    def __init__(self, model: PreTrainedModel, pads: torch.Tensor) -> None:
+        self._model, self._pads, self._padding, self._length = model, pads, int(pads.max()), 0
+        self._cache = new_cache(model.config, self._padding)
+
+    def feed(self, tokens: torch.Tensor) -> torch.Tensor:
+        """The logits that follow each row's last token."""
+        for piece in tokens.split(_PIECE, dim=1):
+            self._length += piece.shape[1]
+            places = torch.arange(self._length, device=piece.device) - self._pads[:, None] if self._padding else None
+            logits: torch.Tensor = self._model(
+                input_ids=piece,
+                attention_mask=None if places is None else places >= 0,
+                position_ids=None if places is None else places[:, -piece.shape[1] :].clamp(min=0),
+                cache=self._cache,
+                use_cache=True,
+                logits_to_keep=1,
+            ).logits
+        return logits[:, -1]
+
+    def keep(self, rows: torch.Tensor) -> None:
+        self._pads = self._pads[rows]
+        self._cache.reorder_cache(rows)
 
 
 @torch.no_grad()
@@ -43,32 +71,16 @@ def decode(
         return [[] for _ in contexts]
     pads = torch.tensor([longest - len(context) for context in contexts], device=device)
     tokens = torch.tensor([[end] * (longest - len(context)) + context for context in contexts], device=device)
-    padding = int(pads.max())
+    batch = (NarrowBatch if NarrowBatch.suits(model) else StockBatch)(model, pads)
     rows = torch.arange(len(contexts), device=device)
     running = torch.ones_like(rows, dtype=torch.bool)
     output = torch.full((len(contexts), max_tokens), end, device=device)
     if temperature:
         draws = torch.tensor(np.stack([np.random.default_rng(seed).random(max_tokens) for seed in seeds]))
         draws = draws.float().to(device)
-    cache = new_cache(model.config, padding)
-
-    def feed(tokens: torch.Tensor, total: int) -> torch.Tensor:
-        places = torch.arange(total, device=device) - pads[:, None] if padding else None
-        return model(
-            input_ids=tokens,
-            attention_mask=None if places is None else places >= 0,
-            position_ids=None if places is None else places[:, -tokens.shape[1] :].clamp(min=0),
-            cache=cache,
-            use_cache=True,
-            logits_to_keep=1,
-        ).logits[:, -1]
-
-    *pieces, tokens = tokens.split(_PIECE, dim=1)
-    for number, piece in enumerate(pieces, start=1):
-        feed(piece, number * _PIECE)
     for step in range(max_tokens):
-        logits = feed(tokens, longest + step)
-        chosen = _sample(logits, temperature, draws[rows, step]) if temperature else logits.argmax(dim=-1)
+        logits = batch.feed(tokens)
+        chosen = _sample(logits, temperature, draws[rows, step]) if temperature else logits.max(dim=-1).indices
         output[rows, step] = chosen
         running &= chosen != end
         remaining = int(running.sum())
@@ -76,10 +88,10 @@ def decode(
             break
         if remaining <= _SHRINK * len(rows):
             kept = running.nonzero().squeeze(1)
-            cache.reorder_cache(kept)
-            rows, pads, chosen, running = rows[kept], pads[kept], chosen[kept], running[kept]
+            batch.keep(kept)
+            rows, chosen, running = rows[kept], chosen[kept], running[kept]
         tokens = chosen[:, None]
-    return [ids[: ids.index(end) + 1] if end in ids else ids for ids in output.tolist()]
+    return [ids[: ids.index(end) + 1] if end in ids else ids for ids in output[:, : step + 1].tolist()]
 
 
 def _sample(logits: torch.Tensor, temperature: float, draws: torch.Tensor) -> torch.Tensor:

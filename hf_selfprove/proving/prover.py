@@ -82,7 +82,7 @@ class ModelProver:
         contexts = {d: d.memory.prompt + d.memory.completion for d in dialogues if d not in replies}
         ready = sorted(contexts, key=lambda dialogue: len(contexts[dialogue]))  # like lengths need less padding
         # A small model's step is mostly overhead, which a large batch shares; a large model's cache fills memory.
-        rows = 512 if self.model.num_parameters() < 20_000_000 else 32
+        rows = 1024 if self.model.num_parameters() < 20_000_000 else 32
         size = self.batch_size or max(1, min(rows, _BATCH_TOKENS // max(map(len, contexts.values()), default=1)))
         for start in range(0, len(ready), size):
             batch = ready[start : start + size]
