@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hf_selfprove.checking import mutations
-from hf_selfprove.checking.mutations import Mutator
 from hf_selfprove.checking.trial import Trial
 from hf_selfprove.encoding.fields import symbols_of
+from hf_selfprove.proofs import mutations
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message, Reject
+from hf_selfprove.proofs.mutations import Mutator
 from hf_selfprove.proofs.provers import Guesser, HonestProver
 
 _MUTANTS, _REPLAYS, _GUESSES, _MALFORMED_DIALOGUES = 60, 8, 32, 12

@@ -37,6 +37,18 @@ MaxTokens = Annotated[
 BaseUrl = Annotated[str | None, Option(help="An OpenAI-compatible server; its key is read from OPENAI_API_KEY.")]
 Concurrency = Annotated[int | None, Option(min=1, help="With --base-url, requests at a time.  [default: 16]")]
 Timeout = Annotated[float | None, Option(help="With --base-url, seconds for one request.  [default: 300]")]
+Attempts = Annotated[int, Option(min=1, help="Try a rejected row again, up to this many times in all.")]
+Retry = Annotated[
+    str | None,
+    Option(help="resample; context, which keeps attempts and critiques in view; or refine.  [default: resample]"),
+]
+Critic = Annotated[
+    str | None, Option(help="Who asks for a retry: reason, verdict, self or self-reasoning.  [default: reason]")
+]
+CriticNoise = Annotated[
+    float | None, Option(min=0, max=1, help="The chance that the critic's verdict is turned round.")
+]
+Examples = Annotated[bool, Option("--examples", help="Show a chat model solved examples, with their critiques.")]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of the recipe.")]
 
 
@@ -68,6 +80,17 @@ def reaching(base_url: str | None, concurrency: int | None, timeout: float | Non
         raise SelfProveError(f"--{min(traffic)} is for a served model. Give --base-url, or leave it out.")
     quiet_libraries()
     return {}
+
+
+def retrying(
+    attempts: int, retry: str | None, critic: str | None, critic_noise: float | None, examples: bool
+) -> dict[str, Any]:
+    """The options of `load` that say how a row is tried again."""
+    given = {"retry": retry, "critic": critic, "critic_noise": critic_noise}
+    given = {key: value for key, value in given.items() if value is not None}
+    if given and attempts == 1:
+        raise SelfProveError(f"--{min(given).replace('_', '-')} is for a second attempt. Give --attempts 2 or more.")
+    return given | {"attempts": attempts, "examples": examples}
 
 
 def speaks() -> bool:

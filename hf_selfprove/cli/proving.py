@@ -7,8 +7,12 @@ import typer
 from typer import Argument, Option
 
 from hf_selfprove.cli.options import (
+    Attempts,
     BaseUrl,
     Concurrency,
+    Critic,
+    CriticNoise,
+    Examples,
     File,
     Json,
     MaxSoundnessError,
@@ -18,11 +22,13 @@ from hf_selfprove.cli.options import (
     Pinned,
     RecordsFile,
     Repetitions,
+    Retry,
     Revision,
     System,
     Temperature,
     Timeout,
     reaching,
+    retrying,
     with_parameters,
 )
 from hf_selfprove.errors import SelfProveError
@@ -37,7 +43,11 @@ def prove(
     file: File = None,
     as_json: Json = False,
     output: RecordsFile = None,
-    attempts: Annotated[int, Option(min=1, help="Sample again for rejected rows, up to this many tries.")] = 1,
+    attempts: Attempts = 1,
+    retry: Retry = None,
+    critic: Critic = None,
+    critic_noise: CriticNoise = None,
+    examples: Examples = False,
     temperature: Temperature = 0.0,
     seed: Annotated[int | None, Option(help="Seeds the model's sampling, never the verifier's coins.")] = None,
     system: Pinned = None,
@@ -55,8 +65,8 @@ def prove(
     from hf_selfprove.cli.rows import Job
 
     job = Job(values, file, as_json, output, show)
-    options = reaching(base_url, concurrency, timeout)
-    options |= {"attempts": attempts, "temperature": temperature}
+    options = retrying(attempts, retry, critic, critic_noise, examples)
+    options |= reaching(base_url, concurrency, timeout) | {"temperature": temperature}
     options |= {"seed": seed, "repetitions": repetitions, "max_tokens": max_tokens, "show": show}
     from hf_selfprove.proving.loading import load
 
@@ -94,6 +104,11 @@ def evaluate(
     bound: Annotated[
         int | None, Option(min=1, help="The largest number, or of a graph the vertices.  [default: as trained]")
     ] = None,
+    attempts: Attempts = 1,
+    retry: Retry = None,
+    critic: Critic = None,
+    critic_noise: CriticNoise = None,
+    examples: Examples = False,
     temperature: Temperature = 0.0,
     seed: int = 0,
     revision: Revision = None,
@@ -113,13 +128,14 @@ def evaluate(
         raise SelfProveError(
             "--file gives the inputs, so leave out --distribution and --bound, and --samples unless you name a --split."
         )
-    if save and (
-        (file and not split) or base_url or repetitions or max_tokens or not Path(model).expanduser().is_dir()
-    ):
+    altered = base_url or repetitions or max_tokens or attempts > 1 or examples
+    if save and ((file and not split) or altered or not Path(model).expanduser().is_dir()):
         raise SelfProveError(
-            "--save needs a prover in a local folder, run as it was trained, on the inputs of one split. Leave it out."
+            "--save needs a prover in a local folder, run once as it was trained, on the inputs of one split. "
+            "Leave it out."
         )
-    options = reaching(base_url, concurrency, timeout) | {"revision": revision, "temperature": temperature}
+    options = retrying(attempts, retry, critic, critic_noise, examples)
+    options |= reaching(base_url, concurrency, timeout) | {"revision": revision, "temperature": temperature}
     options |= {"max_soundness_error": max_soundness_error, "repetitions": repetitions, "max_tokens": max_tokens}
     from hf_selfprove.cli import rows, tables
     from hf_selfprove.data.inputs import FileInputs

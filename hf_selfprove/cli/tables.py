@@ -23,11 +23,15 @@ def print_evaluation(result: dict[str, Any], as_json: bool) -> None:
     size = f" up to {result['bound']}" if result.get("bound") else ""
     source = result.get("file") or f"{result['split']} split, {result['distribution']}{size}"
     decoding = f"temperature {result['temperature']:g}" if result["temperature"] else "greedy"
+    if result["attempts"] > 1:
+        decoding += f", up to {result['attempts']} attempts by {result['retry']}"
     console.print(f"{source}: {result['samples']} samples, {result['distinct_inputs']} distinct, {decoding}\n")
     for name in result["intervals"]:
         console.print(f"  {name:<14} {_rate(result, name)}")
     if (constant := result["constant_answer_correctness"]) is not None:
         console.print(f"\nBrackets are 95% intervals. The best constant answer is right on {constant:.1%}.")
+    if result["attempts"] > 1:
+        _print_attempts(console, result)
     if result["reasons"]:
         console.print(_table(["reason for rejection", "samples"], [[k, str(n)] for k, n in result["reasons"].items()]))
     for name, groups in result["breakdown"].items():
@@ -36,6 +40,22 @@ def print_evaluation(result: dict[str, Any], as_json: bool) -> None:
             for label, group in groups.items()
         ]
         console.print(_table([name, "samples", "verifiability", "correctness"], rows))
+
+
+def _print_attempts(console: Console, result: dict[str, Any]) -> None:
+    forms = {
+        "attempts": "d",
+        "verifiability": ".2%",
+        "standing": ".2%",
+        "tokens_read": ",.1f",
+        "tokens_written": ",.1f",
+    }
+    if result["critic_accuracy"] in (None, 1):  # an exact critic lets every verified answer stand
+        del forms["standing"]
+    else:
+        console.print(f"The critic agrees with the verifier on {result['critic_accuracy']:.1%} of the attempts.")
+    rows = [[format(point[key], form) for key, form in forms.items()] for point in result["by_attempt"]]
+    console.print(_table([key.replace("_", " ") for key in forms], rows))
 
 
 def print_sweep(settings: list[Setting]) -> None:

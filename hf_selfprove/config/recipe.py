@@ -45,6 +45,7 @@ class DataSection(Section):
     distribution: Distribution | None = None
     samples: PositiveInt | None = None
     crop: Annotated[int, Field(ge=2)] | None = None
+    mistakes: float = Field(default=0.0, ge=0, le=1)
     validation_samples: PositiveInt = 200
 
 
@@ -111,10 +112,23 @@ class Recipe(Section):
     trainer: dict[str, Any] = {}
     hub: HubSection | None = None
 
+    @model_validator(mode="after")
+    def _mistakes_can_be_shown(self) -> Self:
+        if self.data.mistakes and self.method.name != "sft":
+            raise ValueError(f"data.mistakes is a key of sft, and not of {self.method.name}")
+        if self.data.mistakes and self.data.crop:
+            raise ValueError("data.mistakes needs whole transcripts. Set data.crop to null")
+        return self
+
     def metadata(self, start: Metadata | None = None, dataset: Metadata | None = None) -> Metadata:
         """What this recipe trains a model to do. The start model, the dataset or the system fills in the rest."""
         encoding = self.format.encoding or ("chat" if self.model.name_or_path else "scratch")
         name = self.system.name and register(self.system.name)
+        if self.data.mistakes and not start:
+            raise SelfProveError(
+                "data.mistakes are those of the start model, which has to be a prover. Train one without the key, and "
+                "name it with model.name_or_path or make it an earlier stage."
+            )
         if start:
             self._check_against(start, name, "start model")
         if dataset:

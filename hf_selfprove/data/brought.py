@@ -12,15 +12,18 @@ from hf_selfprove.config.recipe import DataSection
 from hf_selfprove.config.saved import DatasetFile
 from hf_selfprove.data.claims import claim_columns
 from hf_selfprove.data.files.row import FileRow
-from hf_selfprove.data.rows import Row, crops, honest_dialogue, labelled, replayed_dialogue
+from hf_selfprove.data.rows import Row, after_mistakes, crops, honest_dialogue, labelled, replayed_dialogue
 from hf_selfprove.data.sources import find_files, usable_rows
 from hf_selfprove.data.splits import split_of
-from hf_selfprove.encoding.codec import Block, Codec, as_text
+from hf_selfprove.encoding.codec import TRUNCATED, Block, Codec, as_text, read_text
 from hf_selfprove.hub import locate
 from hf_selfprove.proofs import driver
+from hf_selfprove.proofs.dialogue import Attempt, Dialogue, critique_of
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.provers import RecordedProver
 from hf_selfprove.proofs.system import ProofSystem
+
+_MISTAKES = 16
 
 
 @dataclass
@@ -52,8 +55,12 @@ def brought_transcripts(data: DataSection, codec: Codec, seed: int) -> Epochs:
 
     def make(x: Message, row: FileRow) -> list[Row]:
         blocks = _dialogue_blocks(codec, x, row, next(keys)) if system.is_interactive else _claim_blocks(codec, x, row)
-        pieces = map(labelled, crops(codec, blocks, data.crop) if data.crop else [blocks])
-        return [{name: np.array(ids, np.int32) for name, ids in piece.items()} for piece in pieces]
+        if data.crop:
+            pieces = list(map(labelled, crops(codec, blocks, data.crop)))
+        else:
+            pieces = [after_mistakes(codec, x, labelled(blocks), [] if data.mistakes else _mistakes(codec, x, row))]
+        kept = {"input": x.model_dump()} if data.mistakes else {}
+        return [kept | {name: np.array(ids, np.int32) for name, ids in piece.items()} for piece in pieces]
 
     columns = list(system.input_type.model_fields) if system.is_interactive else claim_columns(system)
     return Epochs(_train_rows(data, system, columns, make), seed)
@@ -91,6 +98,25 @@ def _claim_blocks(codec: Codec, x: Message, row: FileRow) -> list[Block]:
         raise Reject("the completion is not text")
     codec.annotation.prompt(x)
     return codec.tokens(codec.script(replayed_dialogue(codec, x, [completion], ""), [completion]))
+
+
+def _mistakes(codec: Codec, x: Message, row: FileRow) -> list[Attempt]:
+    """The row's rejected attempts. Their critiques are the verifier's, made afresh."""
+    texts = _cell(row, "mistakes") or []
+    if not (isinstance(texts, list) and len(texts) <= _MISTAKES and all(isinstance(text, str) for text in texts)):
+        raise Reject(f"the mistakes are not a list of at most {_MISTAKES} texts")
+    if texts and codec.system.is_interactive:
+        raise Reject("a recorded mistake cannot be put to a verifier that asks questions")
+    attempts = []
+    for text in texts:
+        blocks = codec.annotation.blocks(text) or [[]]
+        is_cut = sum(map(len, codec.encoding.turn(blocks))) > codec.max_tokens
+        reply = Reject(TRUNCATED) if is_cut else read_text(codec.annotation, Dialogue(x, codec.system.claim_type), text)
+        (dialogue,) = driver.run(codec.system, RecordedProver([reply]), [x])
+        if dialogue.accepted:
+            raise Reject("the verifier accepts one of the mistakes")
+        attempts.append(Attempt(x, [blocks], critique_of(dialogue)))
+    return attempts
 
 
 def _cell(row: FileRow, column: str) -> object:

@@ -19,6 +19,7 @@ def row_table(system: ProofSystem, rows: list[Row], as_text: bool) -> pa.Table:
         "input_ids": tokens,
         "labels": tokens,
         "turns": pa.list_(pa.string()),
+        "mistakes": pa.list_(pa.string()),
     }
     types |= {field.name: field.type for field in _type(system.claim_type, integer)}
     columns = {}

@@ -11,7 +11,7 @@ from hf_selfprove.data.inputs import Inputs
 from hf_selfprove.encoding.codec import TOO_LONG, Block, Codec
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
-from hf_selfprove.proofs.dialogue import Dialogue
+from hf_selfprove.proofs.dialogue import Attempt, Dialogue
 from hf_selfprove.proofs.faults import SystemFault
 from hf_selfprove.proofs.messages import ABSTAINED, Message, Reject
 from hf_selfprove.proofs.provers import HonestProver
@@ -116,6 +116,14 @@ def replayed_dialogue(codec: Codec, x: Message, texts: Sequence[str], key: str) 
     if dialogue.reason not in (None, ABSTAINED):
         raise Reject(dialogue.reason)
     return dialogue
+
+
+def after_mistakes(codec: Codec, x: Message, row: Row, mistakes: Sequence[Attempt]) -> Row:
+    """The tokens of a whole transcript, with rejected attempts in its prompt, where no loss falls."""
+    if not mistakes:
+        return {name: row[name] for name in ("input_ids", "labels")}
+    start, prompt = len(codec.prompt(x)), codec.prompt(x, mistakes)
+    return {"input_ids": prompt + row["input_ids"][start:], "labels": [NO_LOSS] * len(prompt) + row["labels"][start:]}
 
 
 def labelled(blocks: Sequence[Block]) -> Row:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from jinja2 import TemplateError
 
-from hf_selfprove.encoding.codec import as_text
+from hf_selfprove.encoding.codec import as_text, criticised
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.annotation import Words
 
@@ -38,6 +38,9 @@ class ChatEncoding:
 
     def challenge(self, words: Words) -> list[int]:
         return self._encode(self._between.replace(_CHALLENGE, " ".join(words)))
+
+    def again(self, critique: str, words: Words) -> list[int]:
+        return self.challenge([criticised(critique, words)])
 
     def turn(self, blocks: Sequence[Words]) -> list[list[int]]:
         return [[*self._encode(as_text(blocks)), self.end]]

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from hf_selfprove.proofs.annotation import Annotation, Words
-from hf_selfprove.proofs.dialogue import Dialogue
+from hf_selfprove.proofs.dialogue import Attempt, Dialogue
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.system import ProofSystem
 
@@ -20,6 +20,9 @@ class Encoding(Protocol):
     def prompt(self, words: Words) -> list[int]: ...
 
     def challenge(self, words: Words) -> list[int]: ...
+
+    def again(self, critique: str, words: Words) -> list[int]:
+        """What follows an attempt: its critique, and then the next prompt."""
 
     def turn(self, blocks: Sequence[Words]) -> list[list[int]]:
         """The prover's turn and its end token, in as many blocks as can be tokenized apart."""
@@ -57,8 +60,13 @@ class Codec:
         per_word = max(map(self.encoding.most_tokens, self.annotation.vocabulary() or ()), default=1)
         return self.annotation.max_tokens * per_word + 1
 
-    def prompt(self, x: Message) -> list[int]:
-        return self.encoding.prompt(self.annotation.prompt(x))
+    def prompt(self, x: Message, earlier: Sequence[Attempt] = ()) -> list[int]:
+        first, *further = prompts(self.annotation, x, earlier)
+        ids = self.encoding.prompt(first)
+        for attempt, words in zip(earlier, further, strict=True):
+            ids += [token for block in self._turns(attempt.turns) for token in block.ids]
+            ids += self.encoding.again(attempt.critique, words)
+        return ids
 
     def challenge(self, dialogue: Dialogue) -> list[int]:
         return self.encoding.challenge(self.annotation.challenge(dialogue.messages[-1], dialogue.expects))
@@ -78,8 +86,11 @@ class Codec:
         return Script(prompt, turns)
 
     def tokens(self, script: Script) -> list[Block]:
-        blocks = [Block(self.encoding.prompt(script.prompt), False)]
-        for index, turn in enumerate(script.turns):
+        return [Block(self.encoding.prompt(script.prompt), False), *self._turns(script.turns)]
+
+    def _turns(self, turns: Sequence[list[Words]]) -> list[Block]:
+        blocks = []
+        for index, turn in enumerate(turns):
             if index % 2:
                 blocks.append(Block(self.encoding.challenge(turn[0]), False))
             else:
@@ -115,6 +126,25 @@ class Codec:
         if self.encoding.end not in ids:
             return Reject(TRUNCATED)
         return read_text(self.annotation, dialogue, self.encoding.text(ids[: ids.index(self.encoding.end)]))
+
+
+def prompts(annotation: Annotation, x: Message, earlier: Sequence[Attempt]) -> list[Words]:
+    """The prompt of each earlier attempt, and then that of `x`."""
+    first, *further = *(attempt.input for attempt in earlier), x
+    return [annotation.prompt(first), *map(annotation.restate, further)]
+
+
+def prompt_texts(annotation: Annotation, x: Message, earlier: Sequence[Attempt]) -> list[str]:
+    """`Codec.prompt` as the messages of a chat, which alternate from the user's first to the user's last."""
+    first, *further = prompts(annotation, x, earlier)
+    texts = [" ".join(first)]
+    for attempt, words in zip(earlier, further, strict=True):
+        texts += [*map(as_text, attempt.turns), criticised(attempt.critique, words)]
+    return texts
+
+
+def criticised(critique: str, words: Words) -> str:
+    return f"{critique}\n{' '.join(words)}"
 
 
 def read_text(annotation: Annotation, dialogue: Dialogue, text: str) -> object:

@@ -33,10 +33,14 @@ class Json(Annotation):
         return self.limit
 
     def prompt(self, x: Message) -> Words:
+        (text,) = self.restate(x)
+        return [self._preamble + text if self.instructions else text]
+
+    def restate(self, x: Message) -> Words:
         text = _compact(x.model_dump())
         if len(text) > MAX_INPUT:
             raise Reject(f"the input is too large for a prompt: it has more than {MAX_INPUT} characters")
-        return [f"{self._preamble}Input: {text}" if self.instructions else text]
+        return [f"Input: {text}" if self.instructions else text]
 
     def challenge(self, message: Message, expects: type[Message]) -> Words:
         text = _compact(message.model_dump())

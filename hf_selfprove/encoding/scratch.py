@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
+from zlib import crc32
 
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.annotation import Words
@@ -39,7 +40,7 @@ class ScratchEncoding:
                 "this annotation. For a pretrained LLM, set format.encoding to chat."
             )
         self._words = {index: word for word, index in self._ids.items()}
-        self.end = self._ids[END]
+        self.end, self._vocabulary = self._ids[END], sorted(set(vocabulary))
 
     def prompt(self, words: Words) -> list[int]:
         try:
@@ -48,6 +49,11 @@ class ScratchEncoding:
             raise Reject(f"a word is not in the format's vocabulary: {str(word)[:40]}") from None
 
     challenge = prompt
+
+    def again(self, critique: str, words: Words) -> list[int]:
+        """The model knows no English, so a critique is two words that its hash picks. Training gives them meaning."""
+        code, size = crc32(critique.encode(errors="replace")), len(self._vocabulary)
+        return self.prompt([self._vocabulary[code % size], self._vocabulary[code // size % size], *words])
 
     def turn(self, blocks: Sequence[Words]) -> list[list[int]]:
         return [*map(self.prompt, blocks[:-1]), self.prompt([*blocks[-1], END])]

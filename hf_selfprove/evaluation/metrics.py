@@ -9,19 +9,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tqdm.auto import tqdm
 
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.evaluation.attempts import Try, by_attempt, tallied
 from hf_selfprove.evaluation.intervals import effective_size, wilson
-from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proving.attempts import Retries, attempt_all
 from hf_selfprove.proving.records import WritingProver
 
 if TYPE_CHECKING:
     from accelerate import PartialState
 
 RATES = ("verifiability", "correctness", "agreement")
-_CHUNK = 512
+_CHUNK = 1024
 _EXAMPLES, _EXAMPLE_LENGTH = 2, 3000
 
 
@@ -41,22 +42,26 @@ def evaluate(
     state: "PartialState | None",
     seed: int = 0,
     progress: bool = False,
+    retries: Retries | None = None,
 ) -> dict[str, Any]:
-    """One attempt an input. The processes of `state` share the work, and each gets the whole result.
+    """By default one attempt an input. The processes of `state` share the work, and each gets the whole result.
 
     An input on which the prover could not be asked has no verdict, so it is in no rate.
     """
-    system = prover.system
+    system, retries = prover.system, retries or Retries()
     rank, processes = (state.process_index, state.num_processes) if state else (0, 1)
     mine = range(rank, len(inputs), processes)
     outcomes = []
+    tallies: list[list[Try]] = []
     faults: Counter[str | None] = Counter()
     shown: list[tuple[int, Dialogue]] = []
     with tqdm(total=len(mine), desc="Evaluating", leave=False, disable=None if progress and not rank else True) as bar:
         for start in range(0, len(mine), _CHUNK):
             indices = mine[start : start + _CHUNK]
             keys = [f"eval/{seed}/{index}" for index in indices]
-            dialogues = driver.run(system, prover, [inputs[index] for index in indices], keys, seeded_coins=True)
+            tries = attempt_all(system, prover, [inputs[index] for index in indices], keys, retries, seeded_coins=True)
+            dialogues = [each.best for each in tries]
+            tallies += [tallied(each) for each in tries if not each.best.fault]
             faults.update(dialogue.reason for dialogue in dialogues if dialogue.fault)
             judged = [(index, d) for index, d in zip(indices, dialogues, strict=True) if not d.fault]
             outcomes += [judge(system, dialogue) for _, dialogue in judged]
@@ -65,16 +70,18 @@ def evaluate(
     if processes > 1:
         from accelerate.utils import gather_object  # it imports torch, which a served model does without
 
-        outcomes, shown = gather_object(outcomes), _first_few(gather_object(shown))
+        outcomes, tallies, shown = gather_object(outcomes), gather_object(tallies), _first_few(gather_object(shown))
     if not outcomes:
         raise SelfProveError(f"Nothing was measured. Every input had {faults.most_common(1)[0][0]}.")
     return summarise(outcomes) | {
+        **retries.model_dump(include=set(Retries.model_fields) - {"examples"}),
+        **by_attempt(tallies, effective_size(outcome.canonical for outcome in outcomes)),
         "faults": dict(faults),
         "decoding": "sampled" if prover.temperature else "greedy",
         "temperature": prover.temperature,
         "rounds": system.rounds,
         "repetitions": system.runs,
-        "soundness_error": system.soundness_error,
+        "soundness_error": min(1.0, retries.attempts * system.soundness_error),
         "processes": processes,
         "examples": [_example(prover, dialogue) for _, dialogue in shown],
     }

@@ -22,7 +22,7 @@ class Evaluator:
             options["device"] = self._state.device
         pipeline = load(model, **options)
         self.metadata, self._prover, self._seed = pipeline.metadata, pipeline.prover(), seed
-        self.system = self._prover.system
+        self.system, self._retries = self._prover.system, pipeline.retries()
         self.is_tuned = pipeline.is_tuned
         self.speaks = self._state is None or self._state.is_main_process
 
@@ -38,4 +38,4 @@ class Evaluator:
         return self.on_inputs(source.take(samples)) | source.description()
 
     def on_inputs(self, inputs: Sequence[Message]) -> dict[str, Any]:
-        return evaluate(self._prover, inputs, self._state, self._seed, progress=True)
+        return evaluate(self._prover, inputs, self._state, self._seed, progress=True, retries=self._retries)

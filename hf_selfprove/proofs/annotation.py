@@ -32,6 +32,10 @@ class Annotation(BaseModel):
     def prompt(self, x: Any) -> Words:
         """The input in words. Raises `Reject` if it does not fit."""
 
+    def restate(self, x: Any) -> Words:
+        """The input, in a context that already holds a prompt."""
+        return self.prompt(x)
+
     @abstractmethod
     def write(self, x: Any, messages: Sequence[Any]) -> list[Words]:
         """Blocks of honest working that end with the last of `messages`. Used for training data only."""

@@ -1,12 +1,24 @@
 """One run of a protocol, and its verdict."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from hf_selfprove.proofs.messages import Claim, Message
 
 Record = dict[str, Any]
+REJECTED = "That was rejected."
+_REASON = 200  # characters in a critique
+
+
+class Attempt(NamedTuple):
+    """An earlier try that stays in a prover's context, with what was said of it."""
+
+    input: Any
+    turns: list[list[list[str]]]
+    """They alternate, from the prover's first to its last. Each is blocks of words."""
+    critique: str
 
 
 @dataclass(eq=False)
@@ -22,6 +34,8 @@ class Dialogue:
     """The claim, then each challenge and its reply."""
     key: str = ""
     """Names this run, so that a prover can seed its sampling without regard to the batch."""
+    earlier: Sequence[Attempt] = ()
+    """What to read before the input. The first are left out if there is no room."""
     memory: Any = None
     """The prover's own state between its turns. Repetitions start from the same, so replace it and never alter it."""
     repeats: "Sequence[Dialogue]" = ()
@@ -30,6 +44,8 @@ class Dialogue:
     reason: str | None = None
     fault: bool = False
     """Whether the prover could not be asked, so that there is no verdict."""
+    tokens_read: int = 0
+    tokens_written: int = 0
 
     @property
     def claim(self) -> Claim | None:
@@ -61,6 +77,13 @@ class Dialogue:
             "soundness_error": soundness_error,
         }
         return record | {"fault": True} if self.fault else record
+
+
+def critique_of(dialogue: Dialogue) -> str:
+    """The verifier's reason without its numbers, since a careless verifier may name the right answer."""
+    if not dialogue.reason:
+        return REJECTED
+    return f"{REJECTED[:-1]}: {re.sub(r'[-+]?[0-9][0-9./]*', '?', dialogue.reason)[:_REASON].rstrip('.')}."
 
 
 def refusal(reason: object, soundness_error: float, x: Message | None = None) -> Record:

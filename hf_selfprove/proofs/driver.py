@@ -5,7 +5,7 @@ from dataclasses import replace
 from random import Random, SystemRandom
 from typing import Any, NamedTuple, NoReturn, Protocol
 
-from hf_selfprove.proofs.dialogue import Dialogue
+from hf_selfprove.proofs.dialogue import Attempt, Dialogue
 from hf_selfprove.proofs.faults import Breach, SystemFault, blame, source_files
 from hf_selfprove.proofs.messages import ABSTAINED, Challenge, Message, NoReply, Reject
 from hf_selfprove.proofs.system import ProofSystem
@@ -37,6 +37,7 @@ def run(
     keys: Sequence[str] | None = None,
     *,
     seeded_coins: bool = False,
+    earlier: Sequence[Sequence[Attempt]] = (),
 ) -> list[Dialogue]:
     """Take each input to a verdict. All open repetitions advance together, one round at a time.
 
@@ -45,6 +46,8 @@ def run(
     """
     names = map(str, range(len(inputs))) if keys is None else keys
     dialogues = [Dialogue(x, system.claim_type, key=key) for x, key in zip(inputs, names, strict=True)]
+    for first, attempts in zip(dialogues, earlier, strict=False):
+        first.earlier = attempts
     runs, randomized = system.runs, system.soundness_error > 0
     shares = system.input_type.is_immutable() and system.claim_type.is_immutable()
     waiting: list[_Paused] = []
@@ -55,7 +58,10 @@ def run(
             if claim.answer is None:
                 raise Reject(ABSTAINED)
             if runs > 1:
-                first.repeats = [replace(first, messages=[claim], key=f"{first.key}/{n}") for n in range(1, runs)]
+                first.repeats = [
+                    replace(first, messages=[claim], key=f"{first.key}/{n}", tokens_read=0, tokens_written=0)
+                    for n in range(1, runs)
+                ]
             for dialogue in first.repetitions:
                 coins = _NO_COINS if not randomized else Random(f"coins/{dialogue.key}") if seeded_coins else _OS_COINS
                 x, told = (first.input, claim) if shares else (first.input.private_copy(), claim.private_copy())

@@ -1,32 +1,107 @@
-"""Asking a prover again, with fresh samples, for the inputs on which it was rejected."""
+"""Asking a prover again: with fresh samples, or with its rejected attempts and their critiques in its context."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+
+from hf_selfprove.config.metadata import Metadata
+from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
-from hf_selfprove.proofs.dialogue import Dialogue
+from hf_selfprove.proofs.dialogue import Attempt, Dialogue
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proving.critics import REFINE, CriticName, criticise
+from hf_selfprove.proving.examples import solved_examples
+
+_KEPT = 16  # attempts in a context, however much room it has
 
 
-def last_attempts(
+class Retries(BaseModel):
+    """docs/self-correction.md describes each option."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    attempts: PositiveInt = 1
+    retry: Literal["resample", "context", "refine"] = "resample"
+    critic: CriticName = "reason"
+    critic_noise: float = Field(default=0.0, ge=0, le=1)
+    examples: bool = False
+
+    def check(self, metadata: Metadata) -> None:
+        """Refuse what this model could not read."""
+        if metadata.encoding != "chat":
+            if self.retry == "refine":
+                raise SelfProveError("A model trained from scratch reads no instruction to refine. Retry by context.")
+            if self.critic.startswith("self"):
+                raise SelfProveError("A model trained from scratch cannot be asked its opinion. Use another critic.")
+        if self.examples:
+            solved_examples(metadata.build_annotation())
+
+
+@dataclass
+class Tries:
+    """All attempts on one input."""
+
+    dialogues: list[Dialogue] = field(default_factory=list)
+    objections: list[bool] = field(default_factory=list)
+    """Whether the critic objected, for each attempt that it was shown."""
+
+    @property
+    def best(self) -> Dialogue:
+        """A verified answer is kept, whatever the critic made of it."""
+        return next((dialogue for dialogue in self.dialogues if dialogue.accepted), self.dialogues[-1])
+
+
+def attempt_all(
     system: ProofSystem,
     prover: Any,
     inputs: Sequence[Message],
     keys: Sequence[str],
-    attempts: int,
+    retries: Retries,
     seeded_coins: bool = False,
-) -> list[tuple[Dialogue, int]]:
-    """For each input, its last dialogue and that attempt's number. A fault ends its attempts."""
-    latest: dict[int, tuple[Dialogue, int]] = {}
-    pending = list(range(len(inputs)))
-    for attempt in range(1, attempts + 1):
-        names = [f"{keys[index]}/{attempt}" for index in pending]
-        dialogues = driver.run(system, prover, [inputs[index] for index in pending], names, seeded_coins=seeded_coins)
-        latest |= {index: (dialogue, attempt) for index, dialogue in zip(pending, dialogues, strict=True)}
-        if not (pending := [i for i, d in zip(pending, dialogues, strict=True) if not (d.accepted or d.fault)]):
+) -> list[Tries]:
+    """An input is tried until the critic lets an attempt stand, a fault occurs, or the attempts run out."""
+    tries = [Tries() for _ in inputs]
+    solved = solved_examples(prover.annotation) if retries.examples else []
+    # An example on the input itself would give its answer away.
+    shown = [[each for each in solved if system.canonical(each.input) != system.canonical(x)] for x in inputs]
+    pending: dict[int, list[Attempt]] = {index: [] for index in range(len(inputs))}
+    for number in range(1, retries.attempts + 1):
+        names = [keys[index] if number == 1 else f"{keys[index]}/attempt-{number}" for index in pending]
+        earlier = [shown[index] + own for index, own in pending.items()]
+        asked = [inputs[index] for index in pending]
+        dialogues = driver.run(system, prover, asked, names, seeded_coins=seeded_coins, earlier=earlier)
+        for index, dialogue in zip(pending, dialogues, strict=True):
+            tries[index].dialogues.append(dialogue)
+        if number == retries.attempts:
             break
-        if getattr(prover, "temperature", None) == 0:  # greedy decoding would only repeat itself
+        judged = {index: dialogue for index, dialogue in zip(pending, dialogues, strict=True) if not dialogue.fault}
+        critiques = criticise(prover, list(judged.values()), retries.critic, retries.critic_noise)
+        before, pending = pending, {}
+        for (index, dialogue), critique in zip(judged.items(), critiques, strict=True):
+            tries[index].objections.append(critique is not None)
+            if critique is not None and retries.retry == "resample":
+                pending[index] = []
+            elif critique is not None:
+                critique += REFINE * (retries.retry == "refine")
+                pending[index] = [*before[index], as_attempt(prover, dialogue, critique)][-_KEPT:]
+        if not pending:
+            break
+        if getattr(prover, "temperature", None) == 0:  # greedy decoding would mostly repeat itself
             prover = replace(prover, temperature=1.0)
-    return [latest[index] for index in range(len(inputs))]
+    return tries
+
+
+def as_attempt(prover: Any, dialogue: Dialogue, critique: str) -> Attempt:
+    """Of several repetitions, the one that was rejected stands for all."""
+    annotation, deciding = prover.annotation, dialogue.deciding
+    messages, turns = deciding.messages, []
+    for index, text in enumerate(prover.turns(deciding) or [""]):
+        if index % 2:
+            expects = type(messages[index + 1]) if index + 1 < len(messages) else deciding.expects
+            turns.append([annotation.challenge(messages[index], expects)])
+        else:
+            turns.append(annotation.blocks(text) or [[]])
+    return Attempt(dialogue.input, turns, critique)

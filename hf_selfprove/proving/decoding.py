@@ -27,6 +27,10 @@ def quick_attention(model: PreTrainedModel) -> Iterator[None]:
             model.set_attn_implementation("sdpa")
 
 
+def context_length(model: PreTrainedModel) -> int:
+    return getattr(model.config, "max_position_embeddings", 10**9)
+
+
 class StockBatch:
     """Rows that are decoded together by the model's own `forward`."""
 
@@ -65,13 +69,16 @@ def decode(
     temperature: float,
 ) -> list[list[int]]:
     """Continue each context up to and including `end`, or for `max_tokens`. Temperature 0 is greedy."""
+    if is_narrow := NarrowBatch.suits(model):
+        # Nothing further back can reach the next token, so a long history is not read.
+        contexts = [context[-model.config.sliding_window * model.config.num_hidden_layers :] for context in contexts]
     device, longest = model.device, max(map(len, contexts))
-    max_tokens = min(max_tokens, getattr(model.config, "max_position_embeddings", 10**9) - longest)
+    max_tokens = min(max_tokens, context_length(model) - longest)
     if max_tokens <= 0:
         return [[] for _ in contexts]
     pads = torch.tensor([longest - len(context) for context in contexts], device=device)
     tokens = torch.tensor([[end] * (longest - len(context)) + context for context in contexts], device=device)
-    batch = (NarrowBatch if NarrowBatch.suits(model) else StockBatch)(model, pads)
+    batch = (NarrowBatch if is_narrow else StockBatch)(model, pads)
     rows = torch.arange(len(contexts), device=device)
     running = torch.ones_like(rows, dtype=torch.bool)
     output = torch.full((len(contexts), max_tokens), end, device=device)

@@ -25,8 +25,9 @@ TASK = "self-proving"
 class SelfProvingPipeline(Verifying, Pipeline):
     """Asks a model for an answer and its proof, and returns the answer only if the verifier accepts.
 
-    The options are `attempts`, `temperature`, `seed`, `batch_size`, `max_tokens`, `max_soundness_error`, `repetitions`
-    and `show`, given here or with a call. `system` is what a prover must prove, or any other chat model is asked to.
+    The options are `attempts`, `retry`, `critic`, `critic_noise`, `examples`, `temperature`, `seed`, `batch_size`,
+    `max_tokens`, `max_soundness_error`, `repetitions` and `show`, given here or with a call.
+    `system` is what a prover must prove, or any other chat model is asked to.
     """
 
     _load_tokenizer = True
@@ -78,8 +79,9 @@ def load_local(
     name: str, revision: str | None, system: Source | None, device: str | torch.device | None, **options: Any
 ) -> SelfProvingPipeline:
     tokenizer = load_tokenizer(locate_model(name, revision, weights=False))
-    # Before any weights are fetched.
-    validated(Options, options).applied(prover_metadata(tokenizer.init_kwargs, system, name).build_system())
+    chosen, metadata = validated(Options, options), prover_metadata(tokenizer.init_kwargs, system, name)
+    chosen.applied(metadata.build_system())  # before any weights are fetched
+    chosen.check(metadata)
     device = torch.device(device) if device else default_device()
     weights = load_model(locate_model(name, revision), weight_dtype(device))
     return SelfProvingPipeline(weights, tokenizer, system, task=TASK, device=device, **options)

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Reject
 from hf_selfprove.proofs.system import ProofSystem
-from hf_selfprove.proving.decoding import decode, quick_attention
+from hf_selfprove.proving.decoding import context_length, decode, quick_attention
 
 _BATCH_TOKENS = 1 << 16  # of context; the cache, and the attention over it, grow with this
 
@@ -76,10 +76,35 @@ class ModelProver:
                 if dialogue.messages:
                     dialogue.memory = dialogue.memory.after(self.codec.challenge(dialogue))
                 else:
-                    dialogue.memory = Context(self.codec.prompt(dialogue.input))
+                    dialogue.memory = Context(self._opening(dialogue))
             except Reject as rejection:
                 replies[dialogue] = rejection
         contexts = {d: d.memory.prompt + d.memory.completion for d in dialogues if d not in replies}
+        for dialogue, ids in self._continued(contexts, self.max_tokens or self.codec.max_tokens, self.temperature):
+            dialogue.memory = dialogue.memory.after(ids)
+            replies[dialogue] = self.codec.read(dialogue, ids)
+        return [replies[dialogue] for dialogue in dialogues]
+
+    def chat(self, dialogues: Sequence[Dialogue], questions: Sequence[str], max_tokens: int) -> list[str]:
+        encoding = self.codec.encoding
+        contexts = {each: encoding.prompt([text]) for each, text in zip(dialogues, questions, strict=True)}
+        replies = dict(self._continued(contexts, max_tokens, 0))
+        return [encoding.text(replies[dialogue]) for dialogue in dialogues]
+
+    def _opening(self, dialogue: Dialogue) -> list[int]:
+        """With as many of the latest attempts as leave room for the new one."""
+        if not dialogue.earlier:
+            return self.codec.prompt(dialogue.input)
+        positions = context_length(self.model)
+        room = positions - min((self.max_tokens or self.codec.max_tokens) * self.system.rounds, positions // 2)
+        for dropped in range(len(dialogue.earlier) + 1):
+            if len(ids := self.codec.prompt(dialogue.input, dialogue.earlier[dropped:])) <= room:
+                break
+        return ids
+
+    def _continued(
+        self, contexts: dict[Dialogue, list[int]], max_tokens: int, temperature: float
+    ) -> Iterator[tuple[Dialogue, list[int]]]:
         ready = sorted(contexts, key=lambda dialogue: len(contexts[dialogue]))  # like lengths need less padding
         # A small model's step is mostly overhead, which a large batch shares; a large model's cache fills memory.
         rows = 1024 if self.model.num_parameters() < 20_000_000 else 32
@@ -92,13 +117,13 @@ class ModelProver:
                     [contexts[dialogue] for dialogue in batch],
                     [_seed(dialogue) for dialogue in batch],
                     end=self.codec.encoding.end,
-                    max_tokens=self.max_tokens or self.codec.max_tokens,
-                    temperature=self.temperature,
+                    max_tokens=max_tokens,
+                    temperature=temperature,
                 )
             for dialogue, ids in zip(batch, turns, strict=True):
-                dialogue.memory = dialogue.memory.after(ids)
-                replies[dialogue] = self.codec.read(dialogue, ids)
-        return [replies[dialogue] for dialogue in dialogues]
+                dialogue.tokens_read += len(contexts[dialogue])
+                dialogue.tokens_written += len(ids)
+                yield dialogue, ids
 
 
 def _seed(dialogue: Dialogue) -> int:

@@ -1,5 +1,6 @@
 """A model's dialogue as plain data, for a person to read."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from hf_selfprove.proofs.annotation import Annotation
@@ -24,6 +25,11 @@ class WritingProver(Prover, Protocol):
 
     def transcript(self, dialogue: Dialogue) -> str:
         """All that the model read and wrote in one repetition."""
+
+
+class ChatProver(WritingProver, Protocol):
+    def chat(self, dialogues: Sequence[Dialogue], questions: Sequence[str], max_tokens: int) -> list[str]:
+        """The greedy reply to each question, in a chat of its own. Its tokens are counted to its dialogue."""
 
 
 def dialogue_entries(prover: WritingProver, dialogue: Dialogue) -> list[dict[str, Any]]:

@@ -1,7 +1,7 @@
 """A model behind a server as the prover. Nothing here needs torch."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,14 +12,14 @@ from pydantic import BaseModel, Field, PositiveFloat
 from tqdm.auto import tqdm
 
 from hf_selfprove.config.metadata import Metadata, prover_metadata
-from hf_selfprove.encoding.codec import TRUNCATED, read_text
+from hf_selfprove.encoding.codec import TRUNCATED, prompt_texts, read_text
 from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.hub import locate_model
 from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.dialogue import Dialogue
-from hf_selfprove.proofs.messages import Reject
+from hf_selfprove.proofs.messages import NoReply, Reject
 from hf_selfprove.proofs.system import ProofSystem
-from hf_selfprove.proving.server import Session, connect
+from hf_selfprove.proving.server import Completion, Refused, Session, connect
 from hf_selfprove.proving.verified import Options, Verifying
 from hf_selfprove.settings import validated
 from hf_selfprove.systems import Source
@@ -43,18 +43,28 @@ class ServedProver:
     is_tuned: bool
 
     def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
-        pool = ThreadPoolExecutor(self.concurrency)
-        try:
-            replies = pool.map(self._reply, dialogues)
-            return list(tqdm(replies, total=len(dialogues), desc="Asking", leave=False, disable=None))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)  # a Ctrl-C must not wait for the queue
+        return self._each(self._reply, dialogues)
+
+    def chat(self, dialogues: Sequence[Dialogue], questions: Sequence[str], max_tokens: int) -> list[str]:
+        def ask(dialogue: Dialogue, question: str) -> str:
+            result = self._complete(dialogue, [question], 0, max_tokens)
+            return "" if isinstance(result, Reject) else result.text
+
+        return self._each(ask, dialogues, questions)
 
     def turns(self, dialogue: Dialogue) -> list[str]:
         return list(dialogue.memory[1:]) if dialogue.memory else []
 
     def transcript(self, dialogue: Dialogue) -> str:
         return "\n".join(dialogue.memory or ())
+
+    def _each(self, request: Callable[..., Any], dialogues: Sequence[Dialogue], *more: Sequence[Any]) -> list[Any]:
+        pool = ThreadPoolExecutor(self.concurrency)
+        try:
+            replies = pool.map(request, dialogues, *more)
+            return list(tqdm(replies, total=len(dialogues), desc="Asking", leave=False, disable=None))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)  # a Ctrl-C must not wait for the queue
 
     def _reply(self, dialogue: Dialogue) -> object:
         try:
@@ -65,14 +75,28 @@ class ServedProver:
         except Reject as rejection:
             return rejection
         dialogue.memory = (*(dialogue.memory or ()), " ".join(words))
-        messages = [{"role": "system", "content": ""}] * self.is_tuned  # as in its training
-        messages += [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(dialogue.memory)]
-        seed = Random(f"prover/{dialogue.key}/{len(dialogue.messages)}").getrandbits(31)
-        result = self.session.complete(messages, temperature=self.temperature, max_tokens=self.max_tokens, seed=seed)
+        while True:
+            texts = [*prompt_texts(self.annotation, dialogue.input, dialogue.earlier), *dialogue.memory[1:]]
+            result = self._complete(dialogue, texts, self.temperature, self.max_tokens)
+            if not (isinstance(result, Refused) and dialogue.earlier):
+                break
+            dialogue.earlier = dialogue.earlier[1:]  # only a refusal shows how much the server's context holds
         if isinstance(result, Reject):
             return result
         dialogue.memory = (*dialogue.memory, result.text)
         return read_text(self.annotation, dialogue, result.text) if result.is_whole else Reject(TRUNCATED)
+
+    def _complete(
+        self, dialogue: Dialogue, texts: Sequence[str], temperature: float, max_tokens: int
+    ) -> Completion | NoReply:
+        messages = [{"role": "system", "content": ""}] * self.is_tuned  # as in its training
+        messages += [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(texts)]
+        seed = Random(f"prover/{dialogue.key}/{len(dialogue.messages)}").getrandbits(31)
+        result = self.session.complete(messages, temperature=temperature, max_tokens=max_tokens, seed=seed)
+        if isinstance(result, Completion):
+            dialogue.tokens_read += result.tokens_read
+            dialogue.tokens_written += result.tokens_written
+        return result
 
 
 class ServedPipeline(Verifying):

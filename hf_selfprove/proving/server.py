@@ -23,6 +23,13 @@ _HOPELESS = {
 class Completion(NamedTuple):
     text: str
     is_whole: bool
+    tokens_read: int
+    tokens_written: int
+    """Both are 0 if the server does not count them."""
+
+
+class Refused(NoReply):
+    """The server objects to this request alone, such as to a prompt that is too long."""
 
 
 def connect(base_url: str, timeout: float) -> openai.OpenAI:
@@ -65,11 +72,10 @@ class Session:
         status = error.status_code if isinstance(error, openai.APIStatusError) else 0
         reason = f"no verdict: the server {_HOPELESS.get(status) or self._cause(error, status)}"
         with self._lock:
-            # Any other refusal is of this request alone, such as a prompt that is too long.
             self._failures += not 400 <= status < 429
             if status in _HOPELESS or self._failures >= _PATIENCE:
                 self._given_up = reason
-        return NoReply(reason)
+        return Refused(reason) if status in (400, 413, 422) else NoReply(reason)
 
     def _cause(self, error: Exception, status: int) -> str:
         if isinstance(error, openai.APITimeoutError):
@@ -95,4 +101,5 @@ def _completion(response: Any) -> Completion:
     message = choice.message
     thought = getattr(message, "reasoning", None) or getattr(message, "reasoning_content", None)
     text = (f"<think>{thought}</think>" if thought else "") + (message.content or "")
-    return Completion(text.encode(errors="replace").decode(), choice.finish_reason != "length")
+    counts = (int(getattr(response.usage, name, None) or 0) for name in ("prompt_tokens", "completion_tokens"))
+    return Completion(text.encode(errors="replace").decode(), choice.finish_reason != "length", *counts)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.data.claims import parse_input
@@ -13,15 +13,12 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.dialogue import Record, refusal
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.system import MAX_REPETITIONS, MAX_SOUNDNESS_ERROR, ProofSystem, RepeatedSystem
-from hf_selfprove.proving.attempts import last_attempts
+from hf_selfprove.proving.attempts import Retries, attempt_all
 from hf_selfprove.proving.records import WritingProver, dialogue_entries
 from hf_selfprove.settings import validated
 
 
-class Options(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-    attempts: PositiveInt = 1
+class Options(Retries):
     temperature: NonNegativeFloat = 0.0
     seed: int | None = None
     batch_size: PositiveInt | None = None
@@ -64,12 +61,16 @@ class Verifying:
         options = self._options({})
         return self._prover(options.applied(self.system)[0], options)
 
+    def retries(self) -> Retries:
+        return self._options({})
+
     def _prover(self, system: ProofSystem, options: Options) -> WritingProver:
         raise NotImplementedError
 
     def _options(self, given: dict[str, Any]) -> Options:
         options = validated(Options, self._defaults | given)
         options.applied(self.system)
+        options.check(self.metadata)
         return options
 
     def _stream(self, inputs: Iterable[object], options: Options) -> Iterator[Record]:
@@ -95,9 +96,9 @@ def _records(
         except Reject as rejection:
             records[index] = refusal(rejection, error, x) | ({"dialogue": []} if options.show else {})
     keys = [f"{seed}/{index}" for index in asked]
-    outcomes = last_attempts(prover.system, prover, list(asked.values()), keys, options.attempts)
-    for index, (dialogue, attempt) in zip(asked, outcomes, strict=True):
-        records[index] = dialogue.record(attempt, error)
+    outcomes = attempt_all(prover.system, prover, list(asked.values()), keys, options)
+    for index, tries in zip(asked, outcomes, strict=True):
+        records[index] = tries.best.record(len(tries.dialogues), error)
         if options.show:
-            records[index]["dialogue"] = dialogue_entries(prover, dialogue)
+            records[index]["dialogue"] = dialogue_entries(prover, tries.best)
     return [records[index] for index, _ in rows]

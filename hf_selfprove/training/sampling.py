@@ -23,9 +23,10 @@ from hf_selfprove.models.start import resolve_start
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.provers import Guesser, HonestProver
-from hf_selfprove.proving.attempts import last_attempts
+from hf_selfprove.proving.attempts import Retries, attempt_all
 from hf_selfprove.proving.loading import load
 from hf_selfprove.publishing.cards import write_card
+from hf_selfprove.training.mistakes import Mistakes
 from hf_selfprove.writing import whole_folder
 
 logger = logging.getLogger(__name__)
@@ -65,10 +66,11 @@ def keep_accepted(
         for start in range(0, len(mine), _CHUNK):
             indices = mine[start : start + _CHUNK]
             keys, chunk = [f"{key}/{index}" for index in indices], [inputs[index] for index in indices]
-            outcomes = last_attempts(codec.system, prover, chunk, keys, attempts, seeded_coins=True)
-            for index, (dialogue, attempt) in zip(indices, outcomes, strict=True):
+            outcomes = attempt_all(codec.system, prover, chunk, keys, Retries(attempts=attempts), seeded_coins=True)
+            for index, tries in zip(indices, outcomes, strict=True):
+                dialogue = tries.best
                 row = dialogue.reason or _row(codec, prover, dialogue)
-                results.append((index, row, dialogue.accepted and attempt == 1, dialogue.fault))
+                results.append((index, row, tries.dialogues[0].accepted, dialogue.fault))
             bar.update(len(indices))
     kept = Kept(tried=len(inputs))
     for index, row, at_once, fault in sorted(gather_object(results) if processes > 1 else results):
@@ -110,8 +112,13 @@ def write_dataset(
         recipe = recipe.model_copy(update={"data": recipe.data.model_copy(update={"name_or_path": None})})
     metadata, tokenizer, *_ = resolve_start(recipe)
     codec, faults = metadata.codec(tokenizer), Counter[str]()
+    if recipe.data.mistakes and codec.system.is_interactive:
+        raise SelfProveError(
+            "Mistakes in an interactive proof cannot be saved. `selfprove train` makes them as it goes."
+        )
+    mistakes = Mistakes(recipe, codec) if recipe.data.mistakes else None
     with whole_folder(output) as draft:
-        if metadata.distribution and not prover:
+        if metadata.distribution and not (prover or mistakes):
             save_transcripts(draft, metadata, tokenizer, samples, seed, workers)
         else:
             sources = {split: recipe_inputs(metadata, recipe.data, split, seed) for split in split_sizes(samples)}
@@ -120,7 +127,8 @@ def write_dataset(
                 if split == "train" or getattr(sources[split], "rows", True):  # a small file may have none held out
                     kept = keep_accepted(codec, writer, sources[split].take(size), attempts, f"data/{seed}/{split}")
                     logger.info("%s: %s.", split.capitalize(), kept)
-                    rows[split], faults = kept.rows, faults + kept.faults
+                    rows[split] = mistakes.added(kept.rows, f"mistakes/{seed}/{split}") if mistakes else kept.rows
+                    faults += kept.faults
                 if not rows["train"]:
                     raise SelfProveError(
                         f"There is nothing to save: {kept}. Try more --attempts, a stronger prover, or easier inputs."

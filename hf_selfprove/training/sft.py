@@ -13,6 +13,7 @@ from hf_selfprove.data.rows import Rows
 from hf_selfprove.encoding.codec import Codec
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.training.base import ProverTrainer, Setup
+from hf_selfprove.training.mistakes import Mistakes, RowsWithMistakes
 
 _INSPECTED = 2048
 
@@ -55,4 +56,6 @@ class TranscriptTrainer(ProverTrainer, SFTTrainer):
                     f"trainer.max_length is {args.max_length}, which would cut the proof off a row of {longest} "
                     "tokens. Raise it, or set it to null."
                 )
+        if data.mistakes:
+            rows = RowsWithMistakes(rows, Mistakes(setup.recipe, setup.codec, args.device), length, args.seed)
         return lazy_dataset(rows, length)

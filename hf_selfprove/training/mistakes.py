@@ -1,0 +1,73 @@
+"""Rows in which the start model's rejected attempts, and their critiques, come before the right transcript.
+
+The mistakes are the model's own. An edited honest transcript would teach it to copy the working that went wrong.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from random import Random
+
+import torch
+
+from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.data.rows import Row, Rows, after_mistakes
+from hf_selfprove.encoding.codec import Codec, as_text
+from hf_selfprove.proofs.dialogue import REJECTED, Attempt, critique_of
+from hf_selfprove.proving.attempts import Retries, as_attempt, attempt_all
+from hf_selfprove.proving.pipeline import load_local
+from hf_selfprove.proving.prover import ModelProver
+
+_CHUNK = 256
+_MOST = 3  # mistakes in a row
+_BARE = 0.25  # the share of rows whose critiques give no reason, so that the model can read either critic
+
+
+@dataclass
+class Mistakes:
+    recipe: Recipe
+    codec: Codec
+    device: torch.device | None = None
+
+    @cached_property
+    def _prover(self) -> ModelProver:
+        """A frozen copy, so that a resumed run meets the same mistakes. An earlier stage may not have run until now."""
+        start = self.recipe.model
+        assert start.name_or_path
+        return ModelProver(load_local(start.name_or_path, start.revision, None, self.device).model, self.codec, 1.0)
+
+    def added(self, rows: Sequence[Row], key: str) -> list[Row]:
+        """A row stays as it is unless it is picked, and the model then fails on its input."""
+        rng, system = Random(key), self.codec.system.once()
+        inputs = [system.input_type.parse(row["input"]) for row in rows]
+        allowed = [rng.randint(1, _MOST) * (rng.random() < self.recipe.data.mistakes) for _ in rows]
+        made: list[list[Attempt]] = [[] for _ in rows]
+        for attempts in sorted(set(allowed) - {0}):
+            picked = [index for index, count in enumerate(allowed) if count == attempts]
+            asked, keys = [inputs[index] for index in picked], [f"{key}/{index}" for index in picked]
+            outcomes = attempt_all(system, self._prover, asked, keys, Retries(attempts=attempts), seeded_coins=True)
+            for index, tries in zip(picked, outcomes, strict=True):
+                is_bare, rejected = rng.random() < _BARE, [each for each in tries.dialogues if not each.accepted]
+                made[index] = [as_attempt(self._prover, d, REJECTED if is_bare else critique_of(d)) for d in rejected]
+        return [
+            row | after_mistakes(self.codec, x, row, attempts) | {"mistakes": [as_text(a.turns[0]) for a in attempts]}
+            for x, row, attempts in zip(inputs, rows, made, strict=True)
+        ]
+
+
+@dataclass
+class RowsWithMistakes:
+    """Each is still a function of its index. They are made a chunk at a time, for the model to sample in batches."""
+
+    rows: Rows
+    mistakes: Mistakes
+    length: int
+    seed: int
+    _latest: tuple[int, list[Row]] = field(default=(-1, []), init=False)
+
+    def __getitem__(self, index: int) -> Row:
+        chunk, offset = divmod(index, _CHUNK)
+        if self._latest[0] != chunk:
+            plain = [self.rows[each] for each in range(chunk * _CHUNK, min(self.length, (chunk + 1) * _CHUNK))]
+            self._latest = chunk, self.mistakes.added(plain, f"mistakes/{self.seed}/{chunk}")
+        return self._latest[1][offset]
