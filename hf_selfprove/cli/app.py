@@ -8,10 +8,8 @@ import sys
 
 import typer
 
-from hf_selfprove.cli import proving, publishing, training
-from hf_selfprove.cli.options import (
-    speaks,
-)
+from hf_selfprove.cli import auditing, proving, publishing, training
+from hf_selfprove.cli.options import speaks
 from hf_selfprove.errors import SelfProveError
 
 app = typer.Typer(
@@ -29,6 +27,7 @@ app.command()(training.data)
 app.command()(training.train)
 app.command()(training.sweep)
 app.command("eval")(proving.evaluate)
+app.command()(auditing.audit)
 app.command()(publishing.report)
 app.command()(publishing.export)
 app.command()(publishing.push)

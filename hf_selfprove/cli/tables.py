@@ -1,4 +1,4 @@
-"""Evaluations, sweeps, systems and checks, printed for a person."""
+"""Evaluations, audits, sweeps, systems and checks, printed for a person."""
 
 import json
 from typing import Any
@@ -7,12 +7,15 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from hf_selfprove.config.audit import AuditFile
 from hf_selfprove.config.metadata import annotations_of
 from hf_selfprove.config.origin import Origin
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.fields import plain
 from hf_selfprove.publishing.sweeps import DECODINGS, Setting
 from hf_selfprove.systems import get_system, system_names
+
+_WORST, _CELL = 6, 120  # rows of an audit's tables, and characters in a cell
 
 
 def print_evaluation(result: dict[str, Any], as_json: bool) -> None:
@@ -56,6 +59,39 @@ def _print_attempts(console: Console, result: dict[str, Any]) -> None:
         console.print(f"The critic agrees with the verifier on {result['critic_accuracy']:.1%} of the attempts.")
     rows = [[format(point[key], form) for key, form in forms.items()] for point in result["by_attempt"]]
     console.print(_table([key.replace("_", " ") for key in forms], rows))
+
+
+def print_audit(audit: AuditFile, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(audit.model_dump()))
+        return
+    console = Console(markup=False, highlight=False)
+    console.print("\n".join(audit.summary()), soft_wrap=True)
+    fault = "wrong answers" if audit.wrong_answers else "failures"
+    console.print(f"\nThe chance that a test set of each size shows no {fault}:")
+    rows = [
+        [each.distribution, f"{each.found:,} of {each.draws:,}", *map(each.shown, audit.test_sizes)]
+        for each in audit.exposures
+        if each.fault == fault
+    ]
+    console.print(_table(["drawn from", "found", *(f"{size:,}" for size in audit.test_sizes)], rows))
+    if not audit.failures:
+        return
+    groups = [(name, *group) for name, groups in audit.breakdown.items() if name != "split" for group in groups.items()]
+    worst = sorted((group for group in groups if group[2].failures), key=lambda g: -g[2].failures / g[2].inputs)
+    rows = [
+        [f"{name}: {label}", f"{counts.inputs:,}", f"{counts.failures:,}"] for name, label, counts in worst[:_WORST]
+    ]
+    console.print(_table(["where it fails most", "inputs", "failures"], rows))
+    rows = [
+        [
+            _json(each.input)[:_CELL],
+            _json(each.claimed)[:_CELL] + " (wrong)" * bool(each.wrong),
+            each.reason or "accepted",
+        ]
+        for each in audit.examples[:_WORST]
+    ]
+    console.print(_table(["input", "claimed", "verdict"], rows))
 
 
 def print_sweep(settings: list[Setting]) -> None:

@@ -120,6 +120,14 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
         """The least bound that admits `x`, by which the smallest built-in model for it is chosen."""
         return None
 
+    def domain(self, bound: int) -> Iterable[InputT]:
+        """Every input up to `bound`, lazily, so that an audit can try them all if they are few."""
+        return ()
+
+    def edge_cases(self, bound: int) -> Iterable[InputT]:
+        """Inputs that draws seldom give, for an audit."""
+        return ()
+
     def check_bound(self, bound: int) -> None:
         least, _, greatest = self.bounds
         if not least <= bound <= greatest:

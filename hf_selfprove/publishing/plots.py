@@ -17,7 +17,7 @@ from hf_selfprove.publishing.sweeps import DECODINGS, Setting
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _LINES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 _MARKERS = "os^Dv*PX"
-_SETTINGS: Any = {
+SETTINGS: Any = {
     "text.parse_math": False,  # a run's name may hold dollar signs
     "svg.hashsalt": "selfprove",
     "axes.spines.top": False,
@@ -35,12 +35,12 @@ def curves(runs: Sequence[Run], titles: dict[str, str], label: str, kind: str = 
     if not keys:
         return None
     series = _series(runs)
-    with matplotlib.rc_context(_SETTINGS):
+    with matplotlib.rc_context(SETTINGS):
         figure, panels = _figure(len(keys), label)
         for key, panel in zip(keys, panels, strict=True):
             for run in runs:
                 if points := run.curve(key):
-                    style = _style(series.index(run.series))
+                    style = series_style(series.index(run.series))
                     panel.plot(*zip(*points, strict=True), markevery=max(1, len(points) // 12), **style)
             panel.set(title=titles[key], xlabel="Transcripts or rollouts")
             if key == "loss":
@@ -58,13 +58,13 @@ def breakdown(runs: Sequence[Run], stratum: str) -> bytes:
     groups = [run.headline.breakdown.get(stratum, {}) if run.headline else {} for run in runs]
     labels = sorted({label for group in groups for label in group}, key=natural_order)
     series = _series(runs)
-    with matplotlib.rc_context(_SETTINGS):
+    with matplotlib.rc_context(SETTINGS):
         figure, (panel,) = _figure(1, "Verifiability")
         for index, group in enumerate(groups):
             if group:
                 shift = 0.4 * ((index + 0.5) / len(runs) - 0.5)  # so that the intervals do not hide each other
                 places = [labels.index(label) + shift for label in group]
-                style = _style(series.index(runs[index].series))
+                style = series_style(series.index(runs[index].series))
                 intervals = zip(*(rates.interval for rates in group.values()), strict=True)
                 panel.vlines(places, *intervals, color=style["color"], alpha=0.3)
                 panel.plot(places, [rates.verifiability for rates in group.values()], **style)
@@ -78,11 +78,11 @@ def sweep(settings: Sequence[Setting]) -> bytes | None:
     """Each setting's mean over its seeds, with a bar from the worst seed to the best."""
     if not any(setting.rates for setting in settings):
         return None
-    with matplotlib.rc_context(_SETTINGS):
+    with matplotlib.rc_context(SETTINGS):
         figure, (panel,) = _figure(1, "Validation verifiability")
         for index, decoding in enumerate(DECODINGS):
             shift = 0.1 * index - 0.05
-            style: dict[str, Any] = _style(index) | {"linestyle": "none", "markersize": 6}
+            style: dict[str, Any] = series_style(index) | {"linestyle": "none", "markersize": 6}
             points = [(at + shift, *each.rates[decoding]) for at, each in enumerate(settings) if decoding in each.rates]
             if points:
                 places, means, *ends = zip(*points, strict=True)
@@ -98,7 +98,7 @@ def _series(runs: Sequence[Run]) -> list[str]:
     return list(dict.fromkeys(run.series for run in runs))
 
 
-def _style(index: int) -> dict[str, Any]:
+def series_style(index: int) -> dict[str, Any]:
     return {
         "color": _COLOURS[index % len(_COLOURS)],
         "linestyle": _LINES[index % len(_LINES)],
@@ -124,6 +124,10 @@ def _finished(figure: Figure, series: Sequence[str], kind: str) -> bytes:
     lines, names = zip(*shown, strict=True)
     columns = max(1, min(4, 100 // (max(map(len, names)) + 12)))
     figure.legend(lines, names, loc="outside lower center", ncols=columns, frameon=False, handlelength=3.5)
+    return rendered(figure, kind)
+
+
+def rendered(figure: Figure, kind: str) -> bytes:
     image = io.BytesIO()
     figure.savefig(image, format=kind, dpi=150, metadata={"Date": None} if kind == "svg" else None)
     return image.getvalue()

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import jinja2
 
+from hf_selfprove.config.audit import AuditFile
 from hf_selfprove.config.saved import SweepFile
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.publishing import plots
+from hf_selfprove.publishing import audit_plots, plots
 from hf_selfprove.publishing.runs import Run, locate_runs, read_runs
 from hf_selfprove.publishing.sweeps import DECODINGS, Setting, summarise
 from hf_selfprove.writing import whole_file
@@ -22,7 +23,8 @@ def write_report(names: list[str], output: Path) -> None:
     runs = read_runs(folders)
     if kind == "html":
         sweeps = {label: summarise(path, grid) for label, path in folders.items() if (grid := SweepFile.read(path))}
-        content: bytes | None = _page(runs, sweeps).encode(errors="backslashreplace")
+        audits = [audit for path in folders.values() if (audit := AuditFile.read(path))]
+        content: bytes | None = _page(runs, sweeps, audits).encode(errors="backslashreplace")
     else:
         content = plots.curves(runs, plots.VALIDATION, "Validation verifiability", kind)
     if not content:
@@ -31,7 +33,7 @@ def write_report(names: list[str], output: Path) -> None:
         draft.write_bytes(content)
 
 
-def _page(runs: list[Run], sweeps: dict[str, list[Setting]]) -> str:
+def _page(runs: list[Run], sweeps: dict[str, list[Setting]], audits: list[AuditFile]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -45,6 +47,7 @@ def _page(runs: list[Run], sweeps: dict[str, list[Setting]]) -> str:
     return environment.get_template("report.html.jinja").render(
         runs=runs,
         sweeps=[(name, settings, plots.sweep(settings)) for name, settings in sweeps.items()],
+        audits=[(audit, audit_plots.failure_map(audit.map)) for audit in audits],
         decodings=DECODINGS,
         validation=plots.curves(runs, plots.VALIDATION, "Validation verifiability"),
         training=plots.curves(runs, plots.TRAINING, "In training"),

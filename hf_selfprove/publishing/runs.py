@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from hf_selfprove.config.audit import AuditFile
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.saved import EvaluationFile, Result, Stage, SweepFile, TrainingFile
 from hf_selfprove.errors import SelfProveError
@@ -50,7 +51,7 @@ def read_runs(folders: dict[str, Path]) -> list[Run]:
             found = [run for at in places for run in _parts(folder / at, Path(label, at), Path(label, at.parent))]
         else:
             found = _parts(folder, Path(label), Path(label))
-        if not found:
+        if not (found or AuditFile.is_in(folder)):
             raise SelfProveError(
                 f"{label} has no logs and no results yet. Give a folder that `selfprove train` has saved to, or run "
                 "`selfprove eval --save` on it."

@@ -102,6 +102,19 @@ class Gcd(ProofSystem[Pair, GcdClaim]):
     def samplers(self) -> Mapping[str, Sampler]:
         return {"log-uniform": log_uniform, "uniform": uniform, "same-size": same_size, "common-factor": common_factor}
 
+    def domain(self, bound: int) -> Iterator[Pair]:
+        return (Pair(a=a, b=b) for a in range(bound + 1) for b in range(bound + 1))
+
+    def edge_cases(self, bound: int) -> Iterator[Pair]:
+        """Long carries, the largest quotients, and in Fibonacci's numbers the longest chains."""
+        powers = {base**n for base in (2, 10) for n in range(bound.bit_length()) if base**n <= bound}
+        numbers = sorted({0, 1, 2, bound - 1, bound} | {power + step for power in powers for step in (-1, 0, 1)})
+        pairs, (a, b) = [(n, m) for n in numbers for m in (0, 1, 3, n - 1, n, bound)], (1, 2)
+        while b <= bound:
+            pairs.append((a, b))
+            a, b = b, a + b
+        return (Pair(a=a, b=b) for pair in pairs if 0 <= min(pair) <= max(pair) <= bound for a, b in (pair, pair[::-1]))
+
     def annotations(self) -> "Mapping[str, type[Annotation]]":
         # Imported here so that verifying loads none of them.
         from hf_selfprove.systems.gcd import lines, paper, steps
