@@ -51,7 +51,7 @@ def train(seed: int, training: torch.Tensor, validation: torch.Tensor, bits: int
             folder,
             per_device_train_batch_size=128,
             eval_strategy="steps",
-            eval_steps=100,
+            eval_steps=20,
             seed=seed,
             **schedule,
             **quiet,

@@ -18,7 +18,7 @@ def expected_survivors(rates: Sequence[float], sizes: Sequence[int]) -> list[flo
 def simulated_survivors(wrong: np.ndarray, sizes: Sequence[int], trials: int = 200, seed: int = 0) -> list[float]:
     """The same, as a mean over uniform test sets that are really drawn. `wrong[model, input]` marks each error."""
     rng, passed = np.random.default_rng(seed), np.zeros(len(sizes))
-    harmful = wrong.any(axis=0)
+    harmful = np.logical_or.reduce(wrong)
     for _ in range(trials):
         draws = rng.integers(wrong.shape[1], size=max(sizes))
         hits = np.flatnonzero(harmful[draws])

@@ -67,11 +67,10 @@ def attempt_all(
     solved = solved_examples(prover.annotation) if retries.examples else []
     # An example on the input itself would give its answer away.
     shown = [[each for each in solved if system.canonical(each.input) != system.canonical(x)] for x in inputs]
-    pending: dict[int, list[Attempt]] = {index: [] for index in range(len(inputs))}
+    pending = dict(enumerate(shown))
     for number in range(1, retries.attempts + 1):
         names = [keys[index] if number == 1 else f"{keys[index]}/attempt-{number}" for index in pending]
-        earlier = [shown[index] + own for index, own in pending.items()]
-        asked = [inputs[index] for index in pending]
+        asked, earlier = [inputs[index] for index in pending], list(pending.values())
         dialogues = driver.run(system, prover, asked, names, seeded_coins=seeded_coins, earlier=earlier)
         for index, dialogue in zip(pending, dialogues, strict=True):
             tries[index].dialogues.append(dialogue)
@@ -79,14 +78,14 @@ def attempt_all(
             break
         judged = {index: dialogue for index, dialogue in zip(pending, dialogues, strict=True) if not dialogue.fault}
         critiques = criticise(prover, list(judged.values()), retries.critic, retries.critic_noise)
-        before, pending = pending, {}
+        pending = {}
         for (index, dialogue), critique in zip(judged.items(), critiques, strict=True):
             tries[index].objections.append(critique is not None)
             if critique is not None and retries.retry == "resample":
-                pending[index] = []
+                pending[index] = shown[index]
             elif critique is not None:
                 critique += REFINE * (retries.retry == "refine")
-                pending[index] = [*before[index], as_attempt(prover, dialogue, critique)][-_KEPT:]
+                pending[index] = [*dialogue.earlier, as_attempt(prover, dialogue, critique)][-_KEPT:]
         if not pending:
             break
         if getattr(prover, "temperature", None) == 0:  # greedy decoding would mostly repeat itself

@@ -39,8 +39,8 @@ def summarise(system: ProofSystem, found: Findings, model: str, bound: int | Non
         exposures=list(_exposures(found, can_tell)),
         map=failure_map(findings, groups),
         examples=[
-            Failure(**finding._asdict() | {"input": finding.input.model_dump()}, split=split_of(system, finding.input))
-            for finding in failures[:_EXAMPLES]
+            Failure.model_validate(f._asdict() | {"input": f.input.model_dump(), "split": split_of(system, f.input)})
+            for f in failures[:_EXAMPLES]
         ],
     )
 

@@ -1,0 +1,73 @@
+"""Verifiability against attempts, against tokens and against the critic's accuracy, for each way of retrying.
+
+    python benchmarks/retries.py MODEL [--samples N] [--attempts K] [--strategy retry=context,critic=verdict ...]
+
+The draws are from the validation split. The first attempt is greedy, and the same for every strategy.
+"""
+
+import argparse
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+import hf_selfprove
+from hf_selfprove.data.splits import InputSource
+from hf_selfprove.evaluation.metrics import evaluate
+from hf_selfprove.proving.attempts import Retries
+from hf_selfprove.proving.decoding import decode
+
+STRATEGIES = ["retry=resample", "retry=context", "retry=context,critic=verdict"]
+STRATEGIES += [f"retry={retry},critic_noise={noise}" for retry in ("resample", "context") for noise in (0.1, 0.25, 0.5)]
+BUDGETS = (1.25, 1.5, 2, 3)  # times the tokens of one attempt, read and written
+_DECODED: dict[Any, list[int]] = {}
+
+
+def decode_once(model: Any, contexts: list[list[int]], seeds: list[int], **options: Any) -> list[list[int]]:
+    """Strategies share many of their rows, whose tokens depend on nothing but these arguments."""
+    keys = [
+        (tuple(context), seed if options["temperature"] else 0, *options.values())
+        for context, seed in zip(contexts, seeds, strict=True)
+    ]
+    if new := [key for key in dict.fromkeys(keys) if key not in _DECODED]:
+        turns = decode(model, [list(key[0]) for key in new], [key[1] for key in new], **options)
+        _DECODED.update(zip(new, turns, strict=True))
+    return [_DECODED[key] for key in keys]
+
+
+def describe(result: dict[str, Any]) -> str:
+    curve = result["by_attempt"]
+    rates = [point["verifiability"] for point in curve]
+    tokens = np.array([point["tokens_read"] + point["tokens_written"] for point in curve])
+    costs = tokens / tokens[0]
+    within = (f"{budget}x {np.interp(budget, costs, rates):.1%}" for budget in BUDGETS if budget <= costs[-1])
+    return (
+        f"  by attempt: {', '.join(f'{rate:.1%}' for rate in rates)}; "
+        f"the last in [{curve[-1]['interval'][0]:.1%}, {curve[-1]['interval'][1]:.1%}]\n"
+        f"  cost: {', '.join(f'{cost:.2f}' for cost in costs)} times {tokens[0]:.0f} tokens\n"
+        f"  at equal tokens, interpolated: {', '.join(within) or 'none'}\n"
+        f"  critic right on {result['critic_accuracy']:.1%}; the answer it lets stand is verified on "
+        f"{curve[-1]['standing']:.1%}"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("model")
+    parser.add_argument("--samples", type=int, default=2000)
+    parser.add_argument("--attempts", type=int, default=4)
+    parser.add_argument("--strategy", action="append")
+    args = parser.parse_args()
+    pipeline = hf_selfprove.load(args.model)
+    metadata = pipeline.metadata
+    inputs = InputSource(pipeline.system, metadata.distribution, metadata.bound, "validation").take(args.samples)
+    print(f"{args.samples} draws, {len(set(map(pipeline.system.canonical, inputs)))} distinct")
+    for strategy in args.strategy or STRATEGIES:
+        retries = Retries(attempts=args.attempts, **dict(pair.split("=") for pair in strategy.split(",")))
+        retries.check(metadata)
+        with patch("hf_selfprove.proving.prover.decode", decode_once):
+            print(f"{strategy}\n{describe(evaluate(pipeline.prover(), inputs, None, retries=retries))}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

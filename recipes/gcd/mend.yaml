@@ -1,0 +1,16 @@
+# Trains builtin:gcd on the failures that an audit has found: `selfprove audit --output runs/audit`.
+data:
+  name_or_path: ./runs/audit/failures
+  crop: 4
+  validation_samples: 1000
+model:
+  name_or_path: builtin:gcd
+method:
+  name: sft
+trainer:
+  max_steps: 100
+  per_device_train_batch_size: 16
+  learning_rate: 3e-5  # with no other rows beside them, more would make it forget
+  warmup_steps: 10
+  logging_steps: 20
+  eval_steps: 100
