@@ -17,7 +17,7 @@ from hf_selfprove.evaluation.metrics import evaluate
 from hf_selfprove.proving.attempts import Retries
 from hf_selfprove.proving.decoding import decode
 
-STRATEGIES = ["retry=resample", "retry=context", "retry=context,critic=verdict"]
+STRATEGIES = ["retry=reorder", "retry=resample", "retry=context", "retry=context,critic=verdict"]
 STRATEGIES += [f"retry={retry},critic_noise={noise}" for retry in ("resample", "context") for noise in (0.1, 0.25, 0.5)]
 BUDGETS = (1.25, 1.5, 2, 3)  # times the tokens of one attempt, read and written
 _DECODED: dict[Any, list[int]] = {}

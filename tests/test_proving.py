@@ -138,8 +138,9 @@ def test_a_retry_after_greedy_decoding_samples(untrained, monkeypatch):
         return decode(*args, temperature=temperature, **options)
 
     monkeypatch.setattr("hf_selfprove.proving.prover.decode", spy)
-    hf_selfprove.load(untrained)(ROWS[0], attempts=3)
-    assert temperatures == [0, 1, 1]
+    prover = hf_selfprove.load(untrained, attempts=3)
+    prover({"a": 4, "b": 6}, retry="resample"), prover({"a": 4, "b": 4}), prover({"a": 4, "b": 6})
+    assert temperatures == [0, 1, 1, 0, 1, 1, 0, 0, 1]
 
 
 def test_bad_rows_are_rejected_alone(prover):

@@ -1,6 +1,7 @@
 """Retries with attempts and critiques in context, critics, and training on mistakes."""
 
 import json
+import math
 import shutil
 
 import pyarrow.parquet as pq
@@ -18,6 +19,7 @@ from hf_selfprove.models.hardware import processes
 from hf_selfprove.proofs.dialogue import REJECTED, Dialogue
 from hf_selfprove.proving.critics import REFINE
 from hf_selfprove.proving.decoding import decode
+from hf_selfprove.systems.gcd.system import Gcd, Pair
 from hf_selfprove.training.run import build_trainer
 
 WRONG = '{"answer": 1, "proof": {"u": 1, "v": 1}}'
@@ -69,9 +71,29 @@ def test_the_context_grows_by_an_attempt_its_critique_and_the_input(options, cri
     assert chats[2] == [chats[0][0], *[WRONG, f"{critique}\n{ASKED}"] * 2] and chats[1] == chats[2][:3]
 
 
-def test_resampling_shows_nothing_and_is_the_default():
-    _, chats = talk(right_at(3), attempts=5)
+def test_resampling_shows_nothing():
+    _, chats = talk(right_at(3), attempts=5, retry="resample")
     assert chats == [chats[0]] * 3 and len(chats[0]) == 1
+
+
+def test_by_default_every_other_retry_swaps_the_pair_and_the_proof_is_mapped_back():
+    record, chats = talk(right_at(4), attempts=5)
+    assert [chat[-1].endswith(ASKED) for chat in chats] == [True, False, True, False] and set(map(len, chats)) == {1}
+    assert record["input"] == PAIR and hf_selfprove.verify("gcd", record)["answer"] == 23
+
+
+def test_reordering_mends_a_confident_mistake_that_sampling_repeats():
+    prover, pair = hf_selfprove.load(attempts=2, seed=0), {"a": 738818875, "b": 723150033}
+    assert not prover(pair, retry="resample")["verified"] and prover(pair)["answer"] == math.gcd(*pair.values())
+
+
+def test_a_faulty_reordering_verifies_no_wrong_answer(own_systems):
+    class Muddled(Gcd):
+        def reorder(self, x, retry):
+            return Pair(a=6, b=4), lambda claim: claim
+
+    record, _ = talk(right_at(2), system=Muddled, attempts=2)
+    assert (record["claimed"], record["verified"]) == (2, False)
 
 
 def test_a_critique_holds_no_number_of_a_careless_verifier(own_systems):

@@ -81,7 +81,7 @@ def test_a_wrong_or_cut_reply_is_a_rejection_and_is_sampled_again(cli):
     with mock_server(answer) as url:
         (record,) = cli("prove", *served(url), "--attempts", 5, "--max-tokens", 77, "--json", 212, 159).records
     assert (record["answer"], record["attempts"]) == (53, 3) and "fault" not in record
-    assert [(r["temperature"], r["max_tokens"]) for r in requests] == [(0, 77), (1, 77), (1, 77)]
+    assert [(r["temperature"], r["max_tokens"]) for r in requests] == [(0, 77), (0, 77), (1, 77)]
     assert len({r["seed"] for r in requests}) == 3 and requests[0]["authorization"] == f"Bearer {KEY}"
 
 

@@ -40,7 +40,7 @@ Timeout = Annotated[float | None, Option(help="With --base-url, seconds for one 
 Attempts = Annotated[int, Option(min=1, help="Try a rejected row again, up to this many times in all.")]
 Retry = Annotated[
     str | None,
-    Option(help="resample; context, which keeps attempts and critiques in view; or refine.  [default: resample]"),
+    Option(help="reorder, resample, or with attempts and critiques in view, context or refine.  [default: reorder]"),
 ]
 Critic = Annotated[
     str | None, Option(help="Who asks for a retry: reason, verdict, self or self-reasoning.  [default: reason]")

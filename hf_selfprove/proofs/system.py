@@ -120,6 +120,10 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
         """The least bound that admits `x`, by which the smallest built-in model for it is chosen."""
         return None
 
+    def reorder(self, x: InputT, retry: int) -> tuple[InputT, Callable[[ClaimT], ClaimT]] | None:
+        """The same input in another order, for retry 1, 2 and so on, and what maps a claim on it back to `x`."""
+        return None
+
     def domain(self, bound: int) -> Iterable[InputT]:
         """Every input up to `bound`, lazily, so that an audit can try them all if they are few."""
         return ()

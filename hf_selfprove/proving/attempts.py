@@ -1,4 +1,4 @@
-"""Asking a prover again: with fresh samples, or with its rejected attempts and their critiques in its context."""
+"""Asking a prover again: in another order, with fresh samples, or with its attempts and their critiques in view."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,6 +14,7 @@ from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.critics import REFINE, CriticName, criticise
 from hf_selfprove.proving.examples import solved_examples
+from hf_selfprove.proving.reordering import Reordering
 
 _KEPT = 16  # attempts in a context, however much room it has
 
@@ -24,7 +25,7 @@ class Retries(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     attempts: PositiveInt = 1
-    retry: Literal["resample", "context", "refine"] = "resample"
+    retry: Literal["reorder", "resample", "context", "refine"] = "reorder"
     critic: CriticName = "reason"
     critic_noise: float = Field(default=0.0, ge=0, le=1)
     examples: bool = False
@@ -71,7 +72,8 @@ def attempt_all(
     for number in range(1, retries.attempts + 1):
         names = [keys[index] if number == 1 else f"{keys[index]}/attempt-{number}" for index in pending]
         asked, earlier = [inputs[index] for index in pending], list(pending.values())
-        dialogues = driver.run(system, prover, asked, names, seeded_coins=seeded_coins, earlier=earlier)
+        asker = _asker(system, prover, retries, number)
+        dialogues = driver.run(system, asker, asked, names, seeded_coins=seeded_coins, earlier=earlier)
         for index, dialogue in zip(pending, dialogues, strict=True):
             tries[index].dialogues.append(dialogue)
         if number == retries.attempts:
@@ -81,16 +83,24 @@ def attempt_all(
         pending = {}
         for (index, dialogue), critique in zip(judged.items(), critiques, strict=True):
             tries[index].objections.append(critique is not None)
-            if critique is not None and retries.retry == "resample":
+            if critique is not None and retries.retry in ("reorder", "resample"):
                 pending[index] = shown[index]
             elif critique is not None:
                 critique += REFINE * (retries.retry == "refine")
                 pending[index] = [*dialogue.earlier, as_attempt(prover, dialogue, critique)][-_KEPT:]
         if not pending:
             break
-        if getattr(prover, "temperature", None) == 0:  # greedy decoding would mostly repeat itself
-            prover = replace(prover, temperature=1.0)
     return tries
+
+
+def _asker(system: ProofSystem, prover: Any, retries: Retries, number: int) -> driver.Prover:
+    """Greedy decoding would mostly repeat itself, so a retry samples, unless it is the first in a new order."""
+    if number == 1:
+        return prover
+    sampler = replace(prover, temperature=1.0) if getattr(prover, "temperature", None) == 0 else prover
+    if retries.retry == "reorder" and system.rounds == 1:
+        return Reordering(system, number - 1, prover if number == 2 else sampler, sampler)
+    return sampler
 
 
 def as_attempt(prover: Any, dialogue: Dialogue, critique: str) -> Attempt:

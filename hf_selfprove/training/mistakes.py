@@ -45,7 +45,8 @@ class Mistakes:
         for attempts in sorted(set(allowed) - {0}):
             picked = [index for index, count in enumerate(allowed) if count == attempts]
             asked, keys = [inputs[index] for index in picked], [f"{key}/{index}" for index in picked]
-            outcomes = attempt_all(system, self._prover, asked, keys, Retries(attempts=attempts), seeded_coins=True)
+            retries = Retries(attempts=attempts, retry="resample")
+            outcomes = attempt_all(system, self._prover, asked, keys, retries, seeded_coins=True)
             for index, tries in zip(picked, outcomes, strict=True):
                 is_bare, rejected = rng.random() < _BARE, [each for each in tries.dialogues if not each.accepted]
                 made[index] = [as_attempt(self._prover, d, REJECTED if is_bare else critique_of(d)) for d in rejected]

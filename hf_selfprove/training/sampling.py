@@ -61,12 +61,13 @@ def keep_accepted(
     codec.system.total_soundness_error(attempts)  # or lies would be kept
     rank, processes = (state.process_index, state.num_processes) if state else (0, 1)
     mine = range(rank, len(inputs), processes)
+    retries = Retries(attempts=attempts, retry="resample")  # a transcript has to be of the input as it is
     results: list[tuple[int, Row | str, bool, bool]] = []
     with tqdm(total=len(mine), desc="Sampling", leave=False, disable=True if rank else None) as bar:
         for start in range(0, len(mine), _CHUNK):
             indices = mine[start : start + _CHUNK]
             keys, chunk = [f"{key}/{index}" for index in indices], [inputs[index] for index in indices]
-            outcomes = attempt_all(codec.system, prover, chunk, keys, Retries(attempts=attempts), seeded_coins=True)
+            outcomes = attempt_all(codec.system, prover, chunk, keys, retries, seeded_coins=True)
             for index, tries in zip(indices, outcomes, strict=True):
                 dialogue = tries.best
                 row = dialogue.reason or _row(codec, prover, dialogue)

@@ -1,7 +1,7 @@
 """The GCD proof system: its messages, its verifier, and its honest prover."""
 
 import math
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from random import Random
 from typing import TYPE_CHECKING, Any
 
@@ -101,6 +101,12 @@ class Gcd(ProofSystem[Pair, GcdClaim]):
 
     def samplers(self) -> Mapping[str, Sampler]:
         return {"log-uniform": log_uniform, "uniform": uniform, "same-size": same_size, "common-factor": common_factor}
+
+    def reorder(self, x: Pair, retry: int) -> tuple[Pair, Callable[[GcdClaim], GcdClaim]] | None:
+        def back(claim: GcdClaim) -> GcdClaim:
+            return GcdClaim(answer=claim.answer, proof=claim.proof and Bezout(u=claim.proof.v, v=claim.proof.u))
+
+        return (Pair(a=x.b, b=x.a), back) if retry % 2 else None
 
     def domain(self, bound: int) -> Iterator[Pair]:
         return (Pair(a=a, b=b) for a in range(bound + 1) for b in range(bound + 1))
