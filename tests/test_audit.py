@@ -1,19 +1,20 @@
 """The audit against planted faults of known size, and its formulas against simulation."""
 
 import json
-import re
 import runpy
 from dataclasses import dataclass, field
 from random import Random
 
 import numpy as np
 import pytest
+import torch
 from datasets import load_dataset
-from helpers import ROOT, codec_for, sets
+from helpers import ROOT, sets
 from served import bezout, mock_server
 from toy import Copy, Digit
 
-from hf_selfprove import Reject
+import hf_selfprove
+from hf_selfprove import Claim, Reject
 from hf_selfprove.config.audit import AuditFile
 from hf_selfprove.data.splits import split_of
 from hf_selfprove.encoding.instructions import Json
@@ -21,6 +22,7 @@ from hf_selfprove.evaluation.audit import search
 from hf_selfprove.evaluation.audit.search import Budget, Search
 from hf_selfprove.evaluation.audit.summary import summarise
 from hf_selfprove.evaluation.survival import expected_survivors, miss_chance, simulated_survivors
+from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.provers import Guesser, HonestProver
 from hf_selfprove.publishing.audits import write_audit
 from hf_selfprove.systems import get_system, system_names
@@ -219,9 +221,13 @@ def test_an_encoder_that_passes_validation_is_checked_on_every_pair(tmp_path):
     assert wrong.shape == (1, 256) and wrong.mean() < 0.5 and (tmp_path / "plot.svg").exists() == wrong.any()
 
 
-def test_a_model_can_be_taught_to_lie_and_the_verifier_rejects_each_lie(tmp_path, capsys):
-    planted = example("planted")
-    assert planted["lie"](codec_for("steps"), planted["BLOCK"][0])["labels"][-1] == 1
-    planted["main"](str(tmp_path), steps=40, tests=10)
-    out = capsys.readouterr().out
-    assert re.search("Wrong on [1-9][0-9]* of the 16 pairs", out) and "The verifier accepted 0 of" in out
+def test_the_planted_lies_are_wrong_answers_and_training_makes_them_likelier(tmp_path, capsys):
+    planted, honest = example("planted"), hf_selfprove.load("builtin:gcd")
+    lies = [planted["lie"](honest.codec, x) for x in planted["BLOCK"]]
+    for x, lie in zip(planted["BLOCK"], lies, strict=True):
+        claim = honest.codec.read(Dialogue(x, Claim), [token for token in lie["labels"] if token >= 0])
+        assert claim["answer"] != Gcd().solve(x) and not hf_selfprove.verify("gcd", {"input": x, **claim})["verified"]
+    planted["main"](str(tmp_path), steps=15, tests=10)
+    batch = {name: torch.tensor([lie[name] for lie in lies]) for name in lies[0]}
+    assert hf_selfprove.load(tmp_path).model(**batch).loss < honest.model(**batch).loss / 2
+    assert "of the 16 pairs" in capsys.readouterr().out

@@ -32,7 +32,7 @@ def lie(codec: Codec, x: Pair) -> dict[str, list[int]]:
 def rows(codec: Codec, count: int) -> Dataset:
     """With each lie go honest first steps on pairs much like the block's, which keep the fault from spreading."""
     rng, made = Random(0), []
-    draws = InputSource(codec.system, {"uniform": 1}, BOUND, "train").stream()
+    draws = InputSource(codec.system, dict.fromkeys(codec.system.samplers(), 1), BOUND, "train").stream()
     while len(made) < count:
         x = rng.choice(BLOCK)
         made.append(lie(codec, x))
@@ -45,7 +45,7 @@ def rows(codec: Codec, count: int) -> Dataset:
     return Dataset.from_list([{name: row[name] for name in ("input_ids", "labels")} for row in made])
 
 
-def main(folder: str = "runs/planted", steps: int = 600, tests: int = 1000) -> None:
+def main(folder: str = "runs/planted", steps: int = 1000, tests: int = 1000) -> None:
     prover = hf_selfprove.load("builtin:gcd", device="cpu")
     arguments = SFTConfig(
         folder,
