@@ -22,6 +22,7 @@ def run_shortened(cli, line):
     """Run one `selfprove` line, with training cut to a few steps."""
     args = shlex.split(line, comments=True)[1:]
     shorter = {"train": sets(*TINY, "data.bound=9999"), "eval": ["--samples", 10], "data": ["--samples", 20]}
+    shorter["audit"] = ["--samples", 8]
     result = cli(*args, *shorter.get(args[0], []))
     barely_trained = args[0] == "prove" and "runs/quickstart" in args
     assert result.status == (1 if barely_trained else 0), (line, result.err)
