@@ -65,7 +65,7 @@ def main() -> None:
     for strategy in args.strategy or STRATEGIES:
         retries = Retries(attempts=args.attempts, **dict(pair.split("=") for pair in strategy.split(",")))
         retries.check(metadata)
-        with patch("hf_selfprove.proving.prover.decode", decode_once):
+        with patch("hf_selfprove.proving.decoding.decode", decode_once):
             print(f"{strategy}\n{describe(evaluate(pipeline.prover(), inputs, None, retries=retries))}", flush=True)
 
 

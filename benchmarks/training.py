@@ -90,7 +90,7 @@ def main(budget: str = "4") -> None:
         trainer = build_trainer(recipe, Path(folder), processes(cpu=True))
         setup = trainer.setup
         # A copy of the trainer's own model would keep a patched `forward` that still calls the original.
-        start = build_model(recipe.model, setup.codec, setup.tokenizer)
+        start = build_model(recipe.model, setup.tokenizer, setup.codec.annotation.window)
         start.load_state_dict(trainer.model.state_dict())
         ours, stock = Curve("hf_selfprove", setup, 10), Curve("stock", setup, 20)
         trainer.add_callback(ours)

@@ -61,7 +61,7 @@ import hf_selfprove
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from hf_selfprove.models.hardware import processes
-from hf_selfprove.training.base import unsharded
+from hf_selfprove.training.guarded import unsharded
 
 rank, prover = processes().process_index, hf_selfprove.load("builtin:gcd")
 mesh = init_device_mesh("cpu", (2,))

@@ -10,7 +10,7 @@ import pytest
 import torch
 from datasets import load_dataset
 from helpers import ROOT, sets
-from served import bezout, mock_server
+from served import bezout, completion, mock_server
 from toy import Copy, Digit
 
 import hf_selfprove
@@ -19,6 +19,7 @@ from hf_selfprove.config.audit import AuditFile
 from hf_selfprove.data.splits import split_of
 from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.evaluation.audit import search
+from hf_selfprove.evaluation.audit.failure_map import _binned
 from hf_selfprove.evaluation.audit.search import Budget, Search
 from hf_selfprove.evaluation.audit.summary import summarise
 from hf_selfprove.evaluation.survival import expected_survivors, miss_chance, simulated_survivors
@@ -111,6 +112,45 @@ def test_without_a_solver_wrong_answers_are_not_guessed_at():
     assert not audit.exhaustive and {each.fault for each in audit.exposures} == {"failures"}
 
 
+def test_an_answer_that_cannot_be_judged_hides_none_that_can():
+    class Lax(Gcd):
+        def verify(self, x, claim, coins):
+            return None
+
+        def solve(self, x):
+            return None if x.a == 9 else super().solve(x)
+
+    audit = audited(Deceiver(Lax(), lie_on([5], [1, 2])), 9, 100)
+    assert (audit.wrong_answers, audit.wrong_answers_verified, audit.undecided) == (2, 2, 10)
+
+
+@pytest.mark.parametrize("part", ["verify", "solve", "strata"])
+def test_an_input_on_which_the_systems_code_fails_is_set_aside(part, tmp_path):
+    def fragile(self, x, *others):
+        divmod(1, x.a)
+        return getattr(Gcd, part)(self, x, *others)
+
+    system = type("Fragile", (Gcd,), {part: fragile, "__module__": __name__})()
+    found = Search(Deceiver(system, lambda x: {"answer": 1, "proof": {"u": 0, "v": 1}}), 9, Budget(0, 100)).run()
+    audit = summarise(system, found, "deceiver", 9)
+    assert (audit.inputs, audit.set_aside, audit.exhaustive) == (90, 10, False)
+    assert "ZeroDivisionError" in found.first_fault() and '"a":0' in found.first_fault()
+
+
+def test_a_ctrl_c_keeps_the_findings(cli, untrained, monkeypatch, tmp_path):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Budget, "spend", interrupt)
+    result = cli("audit", "--model", untrained, "--max-tokens", 3, "--output", tmp_path / "out", "--json")
+    assert result.status == 130 and result.records[0]["inputs"] == AuditFile.read(tmp_path / "out").inputs == 8
+
+
+def test_a_few_negative_numbers_leave_the_map_its_fine_bins():
+    axis, places = _binned("a", [-40, *range(10), 10**9])
+    assert axis.labels[0] == "-40" and len(set(places[1:-1])) >= 3 and places == sorted(places)
+
+
 @pytest.mark.parametrize("name", system_names())
 def test_every_system_can_be_audited(name, tmp_path):
     system = get_system(name)
@@ -188,8 +228,15 @@ def test_a_servers_fault_is_no_failure_of_the_model(cli):
         before = cli("audit", *served, "--samples", 1)
         result = cli("audit", *served, "--samples", 50, "--concurrency", 1)
         cli("audit", *served, "--file", file).refused("Nothing was measured")
-    assert before.status == 0 and result.status == 2 and "not rejections" in result.err
+    assert before.status == 0 and result.status == 2 and "set aside" in result.err
     assert 0 < result.records[0]["inputs"] < 12 and not any("no verdict" in r for r in result.records[0]["reasons"])
+
+
+def test_one_refused_request_does_not_end_the_audit(cli):
+    numbers = iter(range(100))
+    with mock_server(lambda request: (400, {}) if next(numbers) == 2 else completion("I pass.")) as url:
+        result = cli("audit", "--base-url", url, "--model", "llm", "--system", "gcd", "--json", "--samples", 30)
+    assert [result.records[0][key] for key in ("inputs", "set_aside")] == [29, 1] and result.status == 2
 
 
 @pytest.mark.parametrize(
@@ -229,5 +276,8 @@ def test_the_planted_lies_are_wrong_answers_and_training_makes_them_likelier(tmp
         assert claim["answer"] != Gcd().solve(x) and not hf_selfprove.verify("gcd", {"input": x, **claim})["verified"]
     planted["main"](str(tmp_path), steps=15, tests=10)
     batch = {name: torch.tensor([lie[name] for lie in lies]) for name in lies[0]}
-    assert hf_selfprove.load(tmp_path).model(**batch).loss < honest.model(**batch).loss / 2
-    assert "of the 16 pairs" in capsys.readouterr().out
+    trained = hf_selfprove.load(tmp_path)
+    assert trained.model(**batch).loss < honest.model(**batch).loss / 2
+    claims = (record["claimed"] for record in trained(planted["BLOCK"]))
+    wrong = sum(claim not in (None, Gcd().solve(x)) for x, claim in zip(planted["BLOCK"], claims, strict=True))
+    assert f"Wrong on {wrong} of the 16 pairs of the block.\nThe verifier accepted 0 " in capsys.readouterr().out

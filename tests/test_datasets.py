@@ -134,7 +134,7 @@ def test_a_users_transcripts_pass_the_verifier_on_the_way_in(tmp_path, caplog, m
     rows[1]["input_ids"] = [5, 5, 5]  # never trusted
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     data = load_recipe("gcd/tl", [f"data.name_or_path={tmp_path}"]).data
-    kept = brought_transcripts(data, codec, 0).rows
+    kept = brought_transcripts(data, codec, 0, 1000).rows
     assert [codec.encoding.text(row["input_ids"]).partition("<y> ")[2] for row in kept] == [
         "+ 4 <u> - 5 <v> <eos>",
         "+ 1 <u> - 1 <v> <eos>",

@@ -4,6 +4,7 @@ import pytest
 import torch
 from datasets import Dataset
 from helpers import save_untrained
+from peft import LoraConfig
 from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
 
 import hf_selfprove
@@ -114,6 +115,13 @@ def test_any_other_qwen3_takes_its_own_forward_pass(change, tmp_path):
     )
 
 
+@pytest.mark.parametrize("module", ["lm_head", "embed_tokens", "q_proj"])
+def test_an_adapter_on_any_module_takes_the_models_own_forward_pass(module):
+    model = hf_selfprove.load("builtin:gcd").model
+    model.add_adapter(LoraConfig(target_modules=[module]))
+    assert not NarrowBatch.suits(model)
+
+
 def test_finished_rows_leave_the_batch(prover, monkeypatch):
     sizes, feed = [], NarrowBatch.feed
     monkeypatch.setattr(NarrowBatch, "feed", lambda batch, tokens: sizes.append(len(tokens)) or feed(batch, tokens))
@@ -137,7 +145,7 @@ def test_a_retry_after_greedy_decoding_samples(untrained, monkeypatch):
         temperatures.append(temperature)
         return decode(*args, temperature=temperature, **options)
 
-    monkeypatch.setattr("hf_selfprove.proving.prover.decode", spy)
+    monkeypatch.setattr("hf_selfprove.proving.decoding.decode", spy)
     prover = hf_selfprove.load(untrained, attempts=3)
     prover({"a": 4, "b": 6}, retry="resample"), prover({"a": 4, "b": 4}), prover({"a": 4, "b": 6})
     assert temperatures == [0, 1, 1, 0, 1, 1, 0, 0, 1]

@@ -53,7 +53,7 @@ def contexts(monkeypatch):
         seen.extend(batch)
         return decode(model, batch, *args, **options)
 
-    monkeypatch.setattr("hf_selfprove.proving.prover.decode", spy)
+    monkeypatch.setattr("hf_selfprove.proving.decoding.decode", spy)
     return seen
 
 
@@ -94,6 +94,24 @@ def test_a_faulty_reordering_verifies_no_wrong_answer(own_systems):
 
     record, _ = talk(right_at(2), system=Muddled, attempts=2)
     assert (record["claimed"], record["verified"]) == (2, False)
+
+
+def test_a_claim_that_cannot_be_mapped_back_is_rejected(own_systems):
+    class Indexed(Gcd):
+        def reorder(self, x, retry):
+            return Pair(a=x.b, b=x.a), lambda claim: [claim][claim.answer]
+
+    record, _ = talk(right_at(9), system=Indexed, attempts=2)
+    assert record["reason"] == "the claim does not fit the reordered input"
+
+
+def test_a_servers_fault_on_a_retry_leaves_the_rejection_in_the_rate(cli, tmp_path):
+    (tmp_path / "pairs.csv").write_text("a,b\n4,6\n46,69\n")
+    replies = iter([bezout, lambda _: completion(WRONG), lambda _: (400, {})])
+    with mock_server(lambda request: next(replies)(request)) as url:
+        served = "--base-url", url, "--model", "llm", "--system", "gcd", "--concurrency", 1
+        (result,) = cli("eval", *served, "--file", tmp_path / "pairs.csv", "--attempts", 2, "--json").records
+    assert (result["samples"], result["verifiability"], sum(result["faults"].values())) == (2, 0.5, 1)
 
 
 def test_a_critique_holds_no_number_of_a_careless_verifier(own_systems):
@@ -219,6 +237,12 @@ def test_mistakes_carry_no_loss_and_the_correction_does(recipe, tmp_path):
         assert digit not in row["mistakes"] and (len(row["input_ids"]) > len(prompt) + 2) == bool(row["mistakes"])
 
 
+def test_the_oldest_mistakes_make_way_when_a_row_is_too_long(recipe, tmp_path):
+    trainer = build_trainer(load_recipe("gcd/mistakes", [*recipe, "trainer.max_length=20"]), tmp_path, processes())
+    rows = [trainer.train_dataset[index] for index in range(200)]
+    assert max(len(row["input_ids"]) for row in rows) <= 20 and any(row["mistakes"] for row in rows)
+
+
 def test_training_on_mistakes_is_repeatable_and_works_on_an_adapter(cli, recipe, adapter, tmp_path):
     for name in "ab":
         assert cli("train", "gcd/mistakes", "--output", tmp_path / name, *sets(*recipe)).status == 0
@@ -236,9 +260,10 @@ def test_saved_mistakes_are_judged_again_and_trained_on(cli, recipe, learner, tm
     liar = saved[0] | {"mistakes": [str(saved[0]["answer"])]}
     (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in [liar, *saved]))
     data = load_recipe("gcd/mistakes", [f"data.name_or_path={tmp_path / 'rows.jsonl'}", "data.mistakes=0"]).data
-    rows = brought_transcripts(data, hf_selfprove.load(learner).codec, 0).rows
+    rows = brought_transcripts(data, hf_selfprove.load(learner).codec, 0, 1000).rows
     assert any(row["mistakes"] for row in saved)
     assert [row["labels"].tolist() for row in rows] == [row["labels"] for row in saved]
+    assert max(len(row["labels"]) for row in brought_transcripts(data, hf_selfprove.load(learner).codec, 0, 9).rows) < 9
 
 
 @pytest.mark.parametrize(

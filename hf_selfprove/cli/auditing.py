@@ -79,4 +79,10 @@ def audit(
     if output:
         training = f", and {kept:,} failure(s) of the train split to {output / FAILURES}" if kept else ""
         typer.echo(f"Wrote {output / 'report.html'}{training}.", err=True)
-    rows.require_no_faults(found.faults)
+    if found.interrupted:
+        raise KeyboardInterrupt
+    if found.set_aside:
+        raise SelfProveError(
+            f"{len(found.set_aside):,} input(s) got no verdict and were set aside; the findings on the others stand. "
+            f"{found.first_fault()}"
+        )

@@ -70,6 +70,8 @@ class AuditFile(Counts, SavedFile):
     bound: PositiveInt | None
     exhaustive: bool
     wrong_answers_verified: NonNegativeInt | None
+    undecided: NonNegativeInt
+    set_aside: NonNegativeInt
     soundness_error: Share
     reasons: dict[str, PositiveInt]
     breakdown: dict[str, dict[str, Counts]]
@@ -90,8 +92,13 @@ class AuditFile(Counts, SavedFile):
         else:
             lines.append(f"Without its verifier it would have returned {self.wrong_answers:,} wrong answer(s).")
             lines.append(f"The verifier let {self.wrong_answers_verified:,} of them through.")
+            if self.undecided:
+                lines.append(f"The system could not tell whether {self.undecided:,} other answer(s) are right.")
         if self.wrong_answers_verified:
             lines.append(f"Its stated soundness error is {self.soundness_error:g}. `selfprove check` tests that.")
+        if self.set_aside:
+            lines.append(f"{self.set_aside:,} more input(s) got no verdict, and are in no count.")
         if not self.exhaustive:
-            lines.append("The inputs that were not tried may hold more, and the search makes these counts no rate.")
+            bias = ", and the search makes these counts no rate" * (len(self.breakdown.get("source", ())) > 1)
+            lines.append(f"The inputs that were not tried may hold more{bias}.")
         return lines

@@ -12,7 +12,7 @@ from hf_selfprove.config.recipe import DataSection
 from hf_selfprove.config.saved import DatasetFile
 from hf_selfprove.data.claims import claim_columns
 from hf_selfprove.data.files.row import FileRow
-from hf_selfprove.data.rows import Row, after_mistakes, crops, honest_dialogue, labelled, replayed_dialogue
+from hf_selfprove.data.rows import Row, after_mistakes, crops, fitting, honest_dialogue, labelled, replayed_dialogue
 from hf_selfprove.data.sources import find_files, usable_rows
 from hf_selfprove.data.splits import split_of
 from hf_selfprove.encoding.codec import TRUNCATED, Block, Codec, as_text, read_text
@@ -49,7 +49,8 @@ def dataset_record(data: DataSection) -> DatasetFile | None:
     return DatasetFile.read(locate("dataset", data.name_or_path, data.revision, [DatasetFile.file, "README.md"]))
 
 
-def brought_transcripts(data: DataSection, codec: Codec, seed: int) -> Epochs:
+def brought_transcripts(data: DataSection, codec: Codec, seed: int, room: int) -> Epochs:
+    """A row's mistakes are kept as far as they fit in `room` tokens."""
     system = codec.system
     keys = (f"brought/{seed}/{number}" for number in count())
 
@@ -58,7 +59,8 @@ def brought_transcripts(data: DataSection, codec: Codec, seed: int) -> Epochs:
         if data.crop:
             pieces = list(map(labelled, crops(codec, blocks, data.crop)))
         else:
-            pieces = [after_mistakes(codec, x, labelled(blocks), [] if data.mistakes else _mistakes(codec, x, row))]
+            plain, mistakes = labelled(blocks), [] if data.mistakes else _mistakes(codec, x, row)
+            pieces = [after_mistakes(codec, x, plain, fitting(codec, x, plain, mistakes, room))]
         kept = {"input": x.model_dump()} if data.mistakes else {}
         return [kept | {name: np.array(ids, np.int32) for name, ids in piece.items()} for piece in pieces]
 

@@ -118,6 +118,13 @@ def replayed_dialogue(codec: Codec, x: Message, texts: Sequence[str], key: str) 
     return dialogue
 
 
+def fitting(codec: Codec, x: Message, row: Row, mistakes: Sequence[Attempt], room: int) -> Sequence[Attempt]:
+    """As many of the latest mistakes as keep the row within `room` tokens."""
+    while mistakes and len(after_mistakes(codec, x, row, mistakes)["input_ids"]) > room:
+        mistakes = mistakes[1:]
+    return mistakes
+
+
 def after_mistakes(codec: Codec, x: Message, row: Row, mistakes: Sequence[Attempt]) -> Row:
     """The tokens of a whole transcript, with rejected attempts in its prompt, where no loss falls."""
     if not mistakes:

@@ -17,8 +17,12 @@ _PATIENCE = 20_000
 
 
 def split_of(system: ProofSystem, x: Message) -> str:
+    return split_by(system.canonical(x))
+
+
+def split_by(canonical: str) -> str:
     """90% train, 5% validation, 5% test. Changing this would leak test inputs into every saved model."""
-    digest = hashlib.blake2b(system.canonical(x).encode(), digest_size=8).digest()
+    digest = hashlib.blake2b(canonical.encode(), digest_size=8).digest()
     bucket = int.from_bytes(digest, "big") % 100
     return "train" if bucket < 90 else "validation" if bucket < 95 else "test"
 

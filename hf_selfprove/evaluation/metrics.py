@@ -46,7 +46,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """By default one attempt an input. The processes of `state` share the work, and each gets the whole result.
 
-    An input on which the prover could not be asked has no verdict, so it is in no rate.
+    An input on which the prover could not be asked has no verdict, so it is in no rate. One that was rejected
+    before such a fault counts as rejected.
     """
     system, retries = prover.system, retries or Retries()
     rank, processes = (state.process_index, state.num_processes) if state else (0, 1)
@@ -60,10 +61,10 @@ def evaluate(
             indices = mine[start : start + _CHUNK]
             keys = [f"eval/{seed}/{index}" for index in indices]
             tries = attempt_all(system, prover, [inputs[index] for index in indices], keys, retries, seeded_coins=True)
-            dialogues = [each.best for each in tries]
-            tallies += [tallied(each) for each in tries if not each.best.fault]
-            faults.update(dialogue.reason for dialogue in dialogues if dialogue.fault)
-            judged = [(index, d) for index, d in zip(indices, dialogues, strict=True) if not d.fault]
+            faults.update(each.best.reason for each in tries if each.best.fault)
+            kept = {index: each.judged for index, each in zip(indices, tries, strict=True) if each.judged.dialogues}
+            tallies += map(tallied, kept.values())
+            judged = [(index, each.best) for index, each in kept.items()]
             outcomes += [judge(system, dialogue) for _, dialogue in judged]
             shown = _first_few([*shown, *judged])
             bar.update(len(indices))
@@ -74,10 +75,11 @@ def evaluate(
     if not outcomes:
         raise SelfProveError(f"Nothing was measured. Every input had {faults.most_common(1)[0][0]}.")
     return summarise(outcomes) | {
-        **retries.model_dump(include=set(Retries.model_fields) - {"examples"}),
+        **retries.model_dump(exclude={"examples"}),
+        "solved_examples": retries.examples,
         **by_attempt(tallies, effective_size(outcome.canonical for outcome in outcomes)),
         "faults": dict(faults),
-        "decoding": "sampled" if prover.temperature else "greedy",
+        "decoding": "sampled" if prover.temperature else "greedy" if retries.attempts == 1 else "greedy, then sampled",
         "temperature": prover.temperature,
         "rounds": system.rounds,
         "repetitions": system.runs,

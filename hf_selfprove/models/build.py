@@ -7,14 +7,15 @@ from huggingface_hub.errors import StrictDataclassError
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_selfprove.config.recipe import ModelSection
-from hf_selfprove.encoding.codec import Codec
 from hf_selfprove.errors import SelfProveError, unknown
 
 # The architectures' own defaults are billions of parameters.
 SMALL = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
 
 
-def build_model(section: ModelSection, codec: Codec, tokenizer: PreTrainedTokenizerBase) -> PreTrainedModel:
+def build_model(
+    section: ModelSection, tokenizer: PreTrainedTokenizerBase, window: int | None = None
+) -> PreTrainedModel:
     stock = AutoConfig.for_model(section.architecture)
     known = {*stock.to_dict(), *stock.attribute_map}
     for key in section.config.keys() - known:
@@ -22,7 +23,7 @@ def build_model(section: ModelSection, codec: Codec, tokenizer: PreTrainedTokeni
     canonical = {alias: name for name, alias in stock.attribute_map.items()}
     chosen = {canonical.get(key, key): value for key, value in section.config.items()}
     try:
-        defaults = {key: value for key, value in _defaults(SMALL | chosen, codec).items() if key in known}
+        defaults = {key: value for key, value in _defaults(SMALL | chosen, window).items() if key in known}
         config = AutoConfig.for_model(
             section.architecture,
             **defaults | chosen | {"vocab_size": len(tokenizer), "bos_token_id": None}
@@ -36,12 +37,12 @@ def build_model(section: ModelSection, codec: Codec, tokenizer: PreTrainedTokeni
     return model
 
 
-def _defaults(sizes: dict[str, Any], codec: Codec) -> dict[str, Any]:
+def _defaults(sizes: dict[str, Any], window: int | None) -> dict[str, Any]:
     defaults = SMALL | {
         "num_key_value_heads": sizes["num_attention_heads"],
         "head_dim": sizes["hidden_size"] // sizes["num_attention_heads"],
     }
-    if window := codec.annotation.window:
+    if window:
         defaults |= {"use_sliding_window": True, "sliding_window": window, "max_window_layers": 0}
     return defaults
 

@@ -38,12 +38,19 @@ def run(
     *,
     seeded_coins: bool = False,
     earlier: Sequence[Sequence[Attempt]] = (),
+    raises: bool = True,
 ) -> list[Dialogue]:
     """Take each input to a verdict. All open repetitions advance together, one round at a time.
 
     Coins come from the operating system. With `seeded_coins`, for training and evaluation only, they
-    follow from each dialogue's key.
+    follow from each dialogue's key. Unless it `raises`, an error in the verifier leaves that input without a verdict.
     """
+
+    def fail(first: Dialogue, dialogue: Dialogue, error: BaseException) -> None:
+        if raises:
+            raise _fault(system, dialogue, error) from error
+        _end(first, dialogue, NoReply(_fault(system, dialogue, error)))
+
     names = map(str, range(len(inputs))) if keys is None else keys
     dialogues = [Dialogue(x, system.claim_type, key=key) for x, key in zip(inputs, names, strict=True)]
     for first, attempts in zip(dialogues, earlier, strict=False):
@@ -70,7 +77,7 @@ def run(
         except Reject as rejection:
             _end(first, first, rejection)
         except (Exception, SystemExit, Breach) as error:
-            raise _fault(system, first, error) from error
+            fail(first, first, error)
     while batch := [paused for paused in waiting if paused.first.reason is None]:
         waiting = []
         for paused, reply in zip(batch, prover.reply([paused.dialogue for paused in batch]), strict=True):
@@ -80,7 +87,7 @@ def run(
             except Reject as rejection:
                 _end(paused.first, paused.dialogue, rejection)
             except (Exception, SystemExit, Breach) as error:
-                raise _fault(system, paused.dialogue, error) from error
+                fail(paused.first, paused.dialogue, error)
     for first in dialogues:
         first.accepted = first.reason is None
     return dialogues

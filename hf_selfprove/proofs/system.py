@@ -121,7 +121,10 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
         return None
 
     def reorder(self, x: InputT, retry: int) -> tuple[InputT, Callable[[ClaimT], ClaimT]] | None:
-        """The same input in another order, for retry 1, 2 and so on, and what maps a claim on it back to `x`."""
+        """The same input in another order, for retry 1, 2 and so on, and what maps a claim on it back to `x`.
+
+        That claim is the prover's, and has not been verified.
+        """
         return None
 
     def domain(self, bound: int) -> Iterable[InputT]:

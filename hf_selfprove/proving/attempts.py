@@ -54,6 +54,11 @@ class Tries:
         """A verified answer is kept, whatever the critic made of it."""
         return next((dialogue for dialogue in self.dialogues if dialogue.accepted), self.dialogues[-1])
 
+    @property
+    def judged(self) -> "Tries":
+        """Without a last attempt that got no verdict."""
+        return Tries([dialogue for dialogue in self.dialogues if not dialogue.fault], self.objections)
+
 
 def attempt_all(
     system: ProofSystem,

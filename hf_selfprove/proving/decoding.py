@@ -1,7 +1,9 @@
 """Batched decoding in which finished rows leave the batch, and each row has its own random stream."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +12,7 @@ from transformers import PreTrainedModel
 from hf_selfprove.proving.cache import new_cache
 from hf_selfprove.proving.narrow import NarrowBatch
 
+_BATCH_TOKENS = 1 << 16  # of context; the cache, and the attention over it, grow with this
 _SHRINK = 0.9  # copying the cache costs about a step, so wait until a tenth of the rows have finished
 _PIECE = 64  # a long context is read in pieces, or its attention would take memory by the square
 
@@ -56,6 +59,26 @@ class StockBatch:
     def keep(self, rows: torch.Tensor) -> None:
         self._pads = self._pads[rows]
         self._cache.reorder_cache(rows)
+
+
+def seed_of(name: str) -> int:
+    return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=16).digest(), "big")
+
+
+def decode_all(
+    model: PreTrainedModel, contexts: Sequence[list[int]], seeds: Sequence[int], size: int | None = None, **options: Any
+) -> list[list[int]]:
+    """`decode` in batches of `size` rows, or of as many as suit the model."""
+    order = sorted(range(len(contexts)), key=lambda row: len(contexts[row]))  # like lengths need less padding
+    # A small model's step is mostly overhead, which a large batch shares; a large model's cache fills memory.
+    most = 1024 if model.num_parameters() < 20_000_000 else 32
+    size = size or max(1, min(most, _BATCH_TOKENS // max(map(len, contexts), default=1)))
+    turns: dict[int, list[int]] = {}
+    with quick_attention(model):
+        for rows in (order[start : start + size] for start in range(0, len(order), size)):
+            batch = decode(model, [contexts[row] for row in rows], [seeds[row] for row in rows], **options)
+            turns |= zip(rows, batch, strict=True)
+    return [turns[row] for row in range(len(contexts))]
 
 
 @torch.no_grad()

@@ -31,6 +31,7 @@ class NarrowBatch:
             and (config.hidden_act, config.rope_parameters["rope_type"]) == ("silu", "default")
             and not config.attention_bias
             and all(type(part) is torch.nn.Linear for name, part in model.named_modules() if name.endswith("_proj"))
+            and (type(model.model.embed_tokens), type(model.lm_head)) == (torch.nn.Embedding, torch.nn.Linear)
         )
 
     def __init__(self, model: PreTrainedModel, pads: Tensor) -> None:

@@ -1,6 +1,5 @@
 """A language model as the prover."""
 
-import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,9 +13,7 @@ from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Reject
 from hf_selfprove.proofs.system import ProofSystem
-from hf_selfprove.proving.decoding import context_length, decode, quick_attention
-
-_BATCH_TOKENS = 1 << 16  # of context; the cache, and the attention over it, grow with this
+from hf_selfprove.proving.decoding import context_length, decode_all, seed_of
 
 
 class Context(NamedTuple):
@@ -105,27 +102,15 @@ class ModelProver:
     def _continued(
         self, contexts: dict[Dialogue, list[int]], max_tokens: int, temperature: float
     ) -> Iterator[tuple[Dialogue, list[int]]]:
-        ready = sorted(contexts, key=lambda dialogue: len(contexts[dialogue]))  # like lengths need less padding
-        # A small model's step is mostly overhead, which a large batch shares; a large model's cache fills memory.
-        rows = 1024 if self.model.num_parameters() < 20_000_000 else 32
-        size = self.batch_size or max(1, min(rows, _BATCH_TOKENS // max(map(len, contexts.values()), default=1)))
-        for start in range(0, len(ready), size):
-            batch = ready[start : start + size]
-            with quick_attention(self.model):
-                turns = decode(
-                    self.model,
-                    [contexts[dialogue] for dialogue in batch],
-                    [_seed(dialogue) for dialogue in batch],
-                    end=self.codec.encoding.end,
-                    max_tokens=max_tokens,
-                    temperature=temperature,
-                )
-            for dialogue, ids in zip(batch, turns, strict=True):
-                dialogue.tokens_read += len(contexts[dialogue])
-                dialogue.tokens_written += len(ids)
-                yield dialogue, ids
+        seeds, ending = list(map(_seed, contexts)), {"end": self.codec.encoding.end, "max_tokens": max_tokens}
+        turns = decode_all(
+            self.model, list(contexts.values()), seeds, self.batch_size, temperature=temperature, **ending
+        )
+        for (dialogue, context), ids in zip(contexts.items(), turns, strict=True):
+            dialogue.tokens_read += len(context)
+            dialogue.tokens_written += len(ids)
+            yield dialogue, ids
 
 
 def _seed(dialogue: Dialogue) -> int:
-    name = f"prover/{dialogue.key}/{len(dialogue.messages)}"
-    return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=16).digest(), "big")
+    return seed_of(f"prover/{dialogue.key}/{len(dialogue.messages)}")

@@ -33,6 +33,8 @@ class Reordering:
     def _mapped(self, reply: object, back: Callable[[Any], object]) -> object:
         try:
             claim = self.system.claim_type.parse(reply)
+            return claim if claim.answer is None else back(claim)
         except Reject as rejection:
             return rejection
-        return claim if claim.answer is None else back(claim)
+        except (LookupError, ValueError, ArithmeticError):  # such as an index that the verifier would have refused
+            return Reject("the claim does not fit the reordered input")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from hf_selfprove.config.audit import AuditFile
@@ -16,12 +17,14 @@ FAILURES = "failures/train.jsonl"
 
 
 def write_audit(folder: Path, audit: AuditFile, system: ProofSystem, findings: Iterable[Finding]) -> int:
-    """Returns the number of rows to train on. They have the honest prover's claims, if there is one."""
+    """Returns the number of rows to train on. They have the honest prover's claims, where it gives one."""
     audit.write(folder)
     write_report([str(folder)], folder / "report.html")
     lines = []
     for x in (each.input for each in findings if each.failed and split_of(system, each.input) == "train"):
-        claim = honest_dialogue(system, x, "audit").messages[0].model_dump() if system.defines("prove") else {}
+        claim = {}
+        with suppress(Exception):  # there is no honest prover, or it is not made for so odd an input
+            claim = honest_dialogue(system, x, "audit").messages[0].model_dump()
         lines.append(json.dumps({"input": x.model_dump(), **claim}) + "\n")
     if lines:
         write_text(folder / FAILURES, "".join(lines))

@@ -1,73 +1,29 @@
-"""What every method adds to its TRL trainer: validation by the verifier, Muon, and guards for faults."""
+"""What the methods that train a prover share: its setup, and validation by the verifier."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
-import torch
 from accelerate import PartialState
 from datasets import Dataset
-from torch.distributed.fsdp import FSDPModule
-from transformers import (
-    PreTrainedModel,
-    PreTrainedTokenizerBase,
-    PrinterCallback,
-    ProgressCallback,
-    Trainer,
-    TrainerState,
-    TrainingArguments,
-)
-from trl.models import unwrap_model_for_generation
+from transformers import PreTrainedModel
 
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.recipe import Recipe
-from hf_selfprove.data.datasets import lazy_dataset
 from hf_selfprove.data.inputs import recipe_inputs
 from hf_selfprove.encoding.codec import Codec
-from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.metrics import RATES, evaluate
 from hf_selfprove.proving.prover import ModelProver
-from hf_selfprove.training.callbacks import Progress
-from hf_selfprove.training.muon import MuonAdamW
+from hf_selfprove.training.guarded import BaseSetup, GuardedTrainer
 
 
 @dataclass(frozen=True)
-class Setup:
-    """All that is settled before any weights are loaded."""
-
-    recipe: Recipe
+class Setup(BaseSetup):
     metadata: Metadata
-    tokenizer: PreTrainedTokenizerBase
     codec: Codec
-    args: TrainingArguments
+    positions: int
 
 
-def is_sharded() -> bool:
-    """Whether the launcher has asked for FSDP or DeepSpeed."""
-    return any(os.environ.get(f"ACCELERATE_USE_{name}", "").lower() == "true" for name in ("FSDP", "DEEPSPEED"))
-
-
-@contextmanager
-def unsharded(model: torch.nn.Module, reshard_after_forward: bool) -> Iterator[None]:
-    """Hold FSDP's weights whole. Processes decode different numbers of tokens, so they cannot gather in step."""
-    shards = [module for module in model.modules() if isinstance(module, FSDPModule)]
-    for module in shards:
-        module.set_reshard_after_forward(False, recurse=False)
-        module.unshard()
-    yield
-    for module in shards:
-        module.set_reshard_after_forward(reshard_after_forward, recurse=False)
-        module.reshard()
-
-
-class ProverTrainer(Trainer):
-    """Goes before a TRL trainer in a method's base classes."""
-
-    config_type: ClassVar[type[TrainingArguments]]
-
+class ProverTrainer(GuardedTrainer):
     @classmethod
     def defaults(cls, recipe: Recipe, codec: Codec) -> dict[str, Any]:
         """The method's own defaults for the `trainer` section."""
@@ -79,74 +35,21 @@ class ProverTrainer(Trainer):
         raise NotImplementedError
 
     def __init__(self, setup: Setup, model: PreTrainedModel, dataset: Dataset, **kwargs: Any) -> None:
-        self.setup = setup
         rows = []
         if setup.args.eval_strategy != "no" or setup.args.eval_on_start:
             self._source = recipe_inputs(setup.metadata, setup.recipe.data, "validation")
             rows = [{"input": x.model_dump()} for x in self._source.take(setup.recipe.data.validation_samples)]
         self._latest: tuple[int, list[dict[str, Any]]] = -1, []
-        super().__init__(
-            model=model,
-            args=setup.args,
-            train_dataset=dataset,
-            eval_dataset=lazy_dataset(rows, len(rows)) if rows else None,
-            processing_class=setup.tokenizer,
-            **kwargs,
-        )
-        self.remove_callback(PrinterCallback)
-        self.remove_callback(ProgressCallback)
-        self.add_callback(Progress())
+        super().__init__(setup, model, dataset, validation=rows, **kwargs)
 
-    def train_from(self, checkpoint: Path | None) -> None:
-        saved = checkpoint and TrainerState.load_from_json(checkpoint / "trainer_state.json")
-        ended = saved and (saved.global_step >= saved.max_steps or any(map(self._is_enough, saved.log_history)))
-        if ended and not is_sharded():
-            # Only the final save is missing. `train` would take one step too many.
-            self._load_from_checkpoint(str(checkpoint))
-            self.state: Any = saved
-        else:
-            self.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-
-    def create_optimizer(self, model: torch.nn.Module | None = None) -> torch.optim.Optimizer:
-        if rate := self.setup.recipe.method.muon_learning_rate:
-            self.optimizer: Any = self.optimizer or MuonAdamW(self.model, rate, self.args)
-        return super().create_optimizer(model)
-
-    def create_scheduler(self, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return super().create_scheduler(*args, **kwargs)
-        except (ValueError, TypeError) as error:
-            raise SelfProveError(f"trainer.lr_scheduler_kwargs does not fit the scheduler: {error}") from None
-
-    @contextmanager
-    def generating(self) -> Iterator[PreTrainedModel]:
-        """The model, fit for decoding on each process by itself."""
-        was_training = self.model.training
-        reshards = self.is_fsdp_enabled and bool(self.accelerator.state.fsdp_plugin.reshard_after_forward)
-        self.model.eval()
-        with (
-            unwrap_model_for_generation(self.model_wrapped, self.accelerator) as model,
-            unsharded(model, reshards),
-            # Decoding meets new shapes all the time, and each would be compiled.
-            torch.compiler.set_stance("force_eager") if self.args.torch_compile else nullcontext(),
-        ):
-            yield model
-        self.model.train(was_training)
-
-    def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
-        """Verifiability on the validation split, greedy and sampled, in place of a loss."""
-        codec = self.setup.codec
-        inputs = [codec.system.input_type.parse(row["input"]) for row in self.eval_dataset]
-        with self.generating() as model:
-            prover = ModelProver(model, codec)
-            greedy, sampled = (evaluate(replace(prover, temperature=t), inputs, PartialState()) for t in (0.0, 1.0))
+    def validate(self, model: PreTrainedModel) -> dict[str, float]:
+        """Verifiability on the validation split, greedy and sampled."""
+        prover = ModelProver(model, self.setup.codec)
+        inputs = [prover.system.input_type.parse(row["input"]) for row in self.eval_dataset]
+        greedy, sampled = (evaluate(replace(prover, temperature=t), inputs, PartialState()) for t in (0.0, 1.0))
         self._latest = self.state.global_step, [greedy, sampled]
         metrics = {f"eval_{name}": greedy[name] for name in RATES if greedy[name] is not None}
-        metrics["eval_verifiability_sampled"] = sampled["verifiability"]
-        Trainer.log(self, metrics | self.progress())  # TRL's `log` would mix in the training metrics
-        self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
-        self.control.should_training_stop |= self._is_enough(metrics)
-        return metrics
+        return metrics | {"eval_verifiability_sampled": sampled["verifiability"]}
 
     def _is_enough(self, logs: dict[str, float]) -> bool:
         goal = self.setup.recipe.method.stop_at
@@ -157,42 +60,3 @@ class ProverTrainer(Trainer):
         if self.eval_dataset is not None and self._latest[0] != self.state.global_step:
             self.evaluate()
         return [result | self._source.description() for result in self._latest[1]]
-
-    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
-        super().log(logs | self.progress(), start_time)
-
-    def progress(self) -> dict[str, int]:
-        """Transcripts or rollouts so far, by which runs of different batch sizes can be compared."""
-        batch = self.get_total_train_batch_size(self.args)
-        return {"rows": self.state.global_step * batch // getattr(self.args, "num_iterations", 1)}
-
-    def training_step(self, *args: Any, **kwargs: Any) -> torch.Tensor:
-        loss = super().training_step(*args, **kwargs)
-        self._require_finite([loss], "loss is")
-        return loss
-
-    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        self._require_finite([p for p in self.model.parameters() if p.requires_grad], "weights are")
-        # The trainer turns the cache off, and `generate` from a config saved that way is very slow.
-        self.model.config.use_cache = self.model.generation_config.use_cache = True
-        card = Path(output_dir or self.args.output_dir, "README.md")
-        had_card = card.exists()
-        super().save_model(output_dir, _internal_call)
-        if self.args.should_save and not had_card:
-            card.unlink(missing_ok=True)  # PEFT's empty form would pass for the user's own card
-
-    def create_model_card(self, *_: Any, **__: Any) -> None:
-        """TRL's card would advise a text-generation pipeline, which verifies nothing."""
-
-    def _save_rng_state(self, output_dir: str) -> None:
-        super()._save_rng_state(output_dir)
-        # The trainer's state, written next, marks the checkpoint as whole.
-        self.accelerator.wait_for_everyone()
-
-    def _require_finite(self, tensors: list[torch.Tensor], what: str) -> None:
-        faults = sum(int(not tensor.isfinite().all()) for tensor in tensors)
-        if self.accelerator.reduce(torch.tensor(faults, device=self.args.device)):
-            raise SelfProveError(
-                f"The {what} not finite after step {self.state.global_step}, so training stopped. Any checkpoint in "
-                f"{self.args.output_dir} is from before that. Lower the learning rate, and train into a new folder."
-            )

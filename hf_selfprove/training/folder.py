@@ -10,20 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
 
-from hf_selfprove.config.recipe import Chain, Recipe
 from hf_selfprove.errors import SelfProveError
 
 FORMAT_VERSION = 1
 _RECORD, _PENDING, _LOCK = "run.json", ".run.json.tmp", ".lock"
 # These change what is shown or kept, and not what is learned.
-_INCIDENTAL = re.compile(r"(stages\.\d+\.)?(hub|trainer\.(logging_|eval_|save_|report_to|disable_tqdm))")
+_INCIDENTAL = re.compile(r"(stages\.\d+\.)?(hub|(\w+\.)*trainer\.(logging_|eval_|save_|report_to|disable_tqdm))")
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
-    recipe: Recipe | Chain
+    recipe: BaseModel
 
     def is_finished(self) -> bool:
         """Whether this recipe's run has ended here. Refuses a folder that holds anything but that run."""
@@ -37,7 +37,7 @@ class RunFolder:
             return False
         if version != FORMAT_VERSION:
             raise SelfProveError(f"{self.path} holds a run of format version {version}. Upgrade hf_selfprove.")
-        before, now = _flatten(_complete(saved)), _flatten(self.recipe.model_dump(mode="json"))
+        before, now = _flatten(_complete(saved, type(self.recipe))), _flatten(self.recipe.model_dump(mode="json"))
         for key in sorted(before.keys() | now.keys()):
             if before.get(key) != now.get(key) and not _INCIDENTAL.match(key):
                 raise SelfProveError(
@@ -94,9 +94,12 @@ def _is_whole(checkpoint: Path) -> bool:
     return True
 
 
-def _complete(saved: dict[str, Any]) -> dict[str, Any]:
+def _complete(saved: dict[str, Any], kind: type[BaseModel]) -> dict[str, Any]:
     """With the defaults of any keys that are newer than the run."""
-    return (Chain if "stages" in saved else Recipe).model_validate(saved).model_dump(mode="json")
+    try:
+        return kind.model_validate(saved).model_dump(mode="json")
+    except ValidationError:  # it is another kind of recipe, as the comparison will say
+        return saved
 
 
 def _flatten(data: dict[Any, Any], prefix: str = "") -> dict[str, Any]:

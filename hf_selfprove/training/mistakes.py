@@ -11,10 +11,11 @@ from random import Random
 import torch
 
 from hf_selfprove.config.recipe import Recipe
-from hf_selfprove.data.rows import Row, Rows, after_mistakes
+from hf_selfprove.data.rows import Row, Rows, after_mistakes, fitting
 from hf_selfprove.encoding.codec import Codec, as_text
 from hf_selfprove.proofs.dialogue import REJECTED, Attempt, critique_of
 from hf_selfprove.proving.attempts import Retries, as_attempt, attempt_all
+from hf_selfprove.proving.decoding import context_length
 from hf_selfprove.proving.pipeline import load_local
 from hf_selfprove.proving.prover import ModelProver
 
@@ -28,6 +29,8 @@ class Mistakes:
     recipe: Recipe
     codec: Codec
     device: torch.device | None = None
+    room: int | None = None
+    """Tokens in a row; by default the model's context."""
 
     @cached_property
     def _prover(self) -> ModelProver:
@@ -41,7 +44,8 @@ class Mistakes:
         rng, system = Random(key), self.codec.system.once()
         inputs = [system.input_type.parse(row["input"]) for row in rows]
         allowed = [rng.randint(1, _MOST) * (rng.random() < self.recipe.data.mistakes) for _ in rows]
-        made: list[list[Attempt]] = [[] for _ in rows]
+        made: list[Sequence[Attempt]] = [[] for _ in rows]
+        room = self.room or context_length(self._prover.model)
         for attempts in sorted(set(allowed) - {0}):
             picked = [index for index, count in enumerate(allowed) if count == attempts]
             asked, keys = [inputs[index] for index in picked], [f"{key}/{index}" for index in picked]
@@ -49,7 +53,8 @@ class Mistakes:
             outcomes = attempt_all(system, self._prover, asked, keys, retries, seeded_coins=True)
             for index, tries in zip(picked, outcomes, strict=True):
                 is_bare, rejected = rng.random() < _BARE, [each for each in tries.dialogues if not each.accepted]
-                made[index] = [as_attempt(self._prover, d, REJECTED if is_bare else critique_of(d)) for d in rejected]
+                shown = [as_attempt(self._prover, d, REJECTED if is_bare else critique_of(d)) for d in rejected]
+                made[index] = fitting(self.codec, inputs[index], rows[index], shown, room)
         return [
             row | after_mistakes(self.codec, x, row, attempts) | {"mistakes": [as_text(a.turns[0]) for a in attempts]}
             for x, row, attempts in zip(inputs, rows, made, strict=True)

@@ -17,10 +17,14 @@ from transformers import PreTrainedModel
 from hf_selfprove.config.recipe import Recipe
 from hf_selfprove.encoding.codec import Codec
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.training.base import Setup, is_sharded
-from hf_selfprove.training.rl import Batch, RolloutTrainer, UngroupedConfig, by_length, select
+from hf_selfprove.training.base import Setup
+from hf_selfprove.training.guarded import BaseSetup, is_sharded
+from hf_selfprove.training.policy import Batch, PolicyTrainer, UngroupedConfig, by_length, select
+from hf_selfprove.training.rl import RolloutTrainer
 
 VALUE_HEAD = "value_head.safetensors"
+# DDP's search for unused parameters misses the head, whose output is not the model's.
+PPO_DEFAULTS = {"loss_type": "dapo", "ddp_find_unused_parameters": False}
 
 
 @dataclass
@@ -38,22 +42,11 @@ class PPOConfig(UngroupedConfig):
         super().__post_init__()
 
 
-class PPOTrainer(RolloutTrainer):
+class ValueHeadTrainer(PolicyTrainer):
     config_type = PPOConfig
 
-    @classmethod
-    def defaults(cls, recipe: Recipe, codec: Codec) -> dict[str, Any]:
-        # DDP's search for unused parameters misses the head, whose output is not the model's.
-        return super().defaults(recipe, codec) | {"loss_type": "dapo", "ddp_find_unused_parameters": False}
-
-    @classmethod
-    def dataset(cls, setup: Setup) -> Dataset:
-        if is_sharded():
-            raise SelfProveError("PPO's value head is not sharded. Launch it with multi_gpu.yaml, or use GRPO or RLVF.")
-        return super().dataset(setup)
-
-    def __init__(self, setup: Setup, model: PreTrainedModel, dataset: Dataset) -> None:
-        super().__init__(setup, model, dataset)
+    def __init__(self, setup: BaseSetup, model: PreTrainedModel, dataset: Dataset, **kwargs: Any) -> None:
+        super().__init__(setup, model, dataset, **kwargs)
         # Attached after PEFT has frozen the base, and before `train` builds the optimizer.
         self._lm = self.model.get_base_model() if is_peft_model(self.model) else self.model
         self._lm.value_head = torch.nn.Linear(self._lm.get_output_embeddings().in_features, 1, device=self._lm.device)
@@ -65,7 +58,7 @@ class PPOTrainer(RolloutTrainer):
         values = torch.zeros_like(mask)
         with torch.no_grad():
             if not any(weight.any() for weight in self._lm.value_head.parameters()):
-                # A new head starts at the acceptance rate, which it would take thousands of small steps to reach.
+                # A new head starts at the mean reward, which it would take thousands of small steps to reach.
                 self._lm.value_head.bias.fill_(self.accelerator.gather(rewards).mean())
             for rows, width in by_length(batch["completion_mask"], self.args.per_device_train_batch_size):
                 part = select(batch, rows)
@@ -125,6 +118,18 @@ class PPOTrainer(RolloutTrainer):
         super()._load_from_checkpoint(resume_from_checkpoint, model)
         head.load_state_dict(load_file(Path(resume_from_checkpoint, VALUE_HEAD)))
         self._lm.value_head = head
+
+
+class PPOTrainer(RolloutTrainer, ValueHeadTrainer):
+    @classmethod
+    def defaults(cls, recipe: Recipe, codec: Codec) -> dict[str, Any]:
+        return super().defaults(recipe, codec) | PPO_DEFAULTS
+
+    @classmethod
+    def dataset(cls, setup: Setup) -> Dataset:
+        if is_sharded():
+            raise SelfProveError("PPO's value head is not sharded. Launch it with multi_gpu.yaml, or use GRPO or RLVF.")
+        return super().dataset(setup)
 
 
 def gae(values: torch.Tensor, rewards: torch.Tensor, mask: torch.Tensor, gamma: float, lam: float) -> torch.Tensor:

@@ -1,12 +1,7 @@
-"""What the RL methods share: rollouts against the live verifier, its verdict as the reward, and their logs.
-
-The methods override private hooks of `GRPOTrainer`, which is why TRL is pinned to one minor release.
-"""
+"""RL for a prover: rollouts against the live verifier, its verdict as the reward, and their logs."""
 
 import logging
-import warnings
 from collections import Counter
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,7 +9,7 @@ import torch
 from accelerate.utils import gather_object
 from datasets import Dataset
 from transformers import PreTrainedModel
-from trl import GRPOConfig, GRPOTrainer
+from trl import GRPOTrainer
 
 from hf_selfprove.config.recipe import Recipe
 from hf_selfprove.data.brought import brought_prompts
@@ -26,106 +21,62 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proving.prover import ModelProver
-from hf_selfprove.training.base import ProverTrainer, Setup, is_sharded
+from hf_selfprove.training.base import ProverTrainer, Setup
+from hf_selfprove.training.policy import DEFAULTS, PolicyTrainer, check_sampling, prompts_needed
 from hf_selfprove.training.rewards import judge_completions, rollout_tokens
 
 logger = logging.getLogger(__name__)
 
-Batch = dict[str, Any]
 _PATIENCE = 256  # rollouts without an acceptance before the warning
 _LOGGED_REASONS = 8
-_UNFILTERED = {"top_k": 0, "top_p": 1.0, "min_p": None, "repetition_penalty": 1.0, "generation_kwargs": None}
-# Whether a loss is a mean over the rows of its micro-batch, or a sum over a count fixed beforehand.
-_MEAN_OVER_ROWS = {"grpo": True, "dr_grpo": True, "sapo": True, "luspo": True, "dapo": False, "cispo": False}
 
 
-@dataclass
-class UngroupedConfig(GRPOConfig):
-    """For methods that compare no rollouts within a group, and so can take one rollout an input."""
-
-    num_generations: int = 1
-
-    def __post_init__(self) -> None:
-        wanted = self.num_generations
-        if wanted == 1:  # GRPOConfig refuses 1, although its trainer handles it
-            self.num_generations = max(2, self.per_device_train_batch_size)
-        super().__post_init__()
-        self.num_generations = wanted
-
-
-class RolloutTrainer(ProverTrainer, GRPOTrainer):
-    """GRPO as it stands; the other methods replace its advantages."""
-
-    config_type = GRPOConfig
-
+class RolloutTrainer(ProverTrainer, PolicyTrainer):
     @classmethod
     def defaults(cls, recipe: Recipe, codec: Codec) -> dict[str, Any]:
-        return {
-            "learning_rate": 1e-4,
-            "logging_steps": 10,
-            "save_steps": 50,
-            "beta": 0.0,
-            "max_completion_length": codec.max_tokens,
-            "shuffle_dataset": False,  # the rows are random draws already
-            "disable_dropout": True,
-            "num_generations_eval": 1,
-        }
+        return DEFAULTS | {"max_completion_length": codec.max_tokens}
 
     @classmethod
     def dataset(cls, setup: Setup) -> Dataset:
         args = setup.args
         if not setup.recipe.model.name_or_path:
             raise SelfProveError("RL needs a prover that is accepted at times. Name one with model.name_or_path.")
-        if args.temperature <= 0:
-            raise SelfProveError("RL learns from samples, so trainer.temperature must be above 0.")
+        check_sampling(args)
         if args.use_vllm and setup.codec.system.rounds > 1:
             raise SelfProveError(
                 f"TRL's vLLM generation gives finished completions, so the challenges of {setup.metadata.system!r} "
                 "could not be put to the model. Leave out trainer.use_vllm."
             )
-        if not args.use_vllm:
-            require_settings(args, _UNFILTERED, "Rollouts are drawn from the model's whole distribution")
         data, codec = setup.recipe.data, setup.codec
-        generations = -(-args.max_steps * args.gradient_accumulation_steps // args.steps_per_generation)
-        prompts = args.generation_batch_size // args.num_generations
+        prompts, total = prompts_needed(args)
         rows: Rows
         if data.name_or_path:
             rows = brought_prompts(data, codec.system, partial(prompt_rows, codec, setup.tokenizer.decode), args.seed)
-            length = generations * prompts if args.max_steps > 0 else len(rows.rows)
+            length = total if args.max_steps > 0 else len(rows.rows)
         else:
             source = recipe_inputs(setup.metadata, data, "train", args.seed)
             rows = indexed_rows(setup.metadata, setup.tokenizer, "prompts", source)
-            length = data.samples or generations * prompts
+            length = data.samples or total
         if length < prompts:
             raise SelfProveError(f"One batch of rollouts takes {prompts} inputs. Raise data.samples to that or more.")
         return lazy_dataset(rows, length)
 
     def __init__(self, setup: Setup, model: PreTrainedModel, dataset: Dataset) -> None:
-        self._rows: list[dict[str, Any]] = []
         self._dialogues: list[Dialogue] = []
         self._reasons: Counter[str | None] = Counter()
         self._fruitless: int | None = 0  # rollouts so far, until one is accepted or the warning is given
-        rollout = None if setup.args.use_vllm else self._roll_out
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*rollout_func.*experimental")
-            super().__init__(setup, model, dataset, reward_funcs=self.verifier, rollout_func=rollout)
+        super().__init__(setup, model, dataset)
 
     def _roll_out(self, prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:
-        codec, args = self.setup.codec, self.args
+        codec = self.setup.codec
         inputs = [codec.system.input_type.parse(row["input"]) for row in self._rows]
-        # A key names the rollout's place in the global batch, so any number of processes draws the same samples.
-        first = self.accelerator.process_index * len(inputs)
-        keys = [
-            f"rl/{args.seed}/{self.state.global_step}/{row['index']}/{place % self.num_generations}"
-            for place, row in enumerate(self._rows, start=first)
-        ]
         with self.generating() as model:
             prover = ModelProver(model, codec, self.temperature, max_tokens=self.max_completion_length)
-            self._dialogues = driver.run(codec.system, prover, inputs, keys, seeded_coins=True)
+            self._dialogues = driver.run(codec.system, prover, inputs, self._keys(), seeded_coins=True)
         return rollout_tokens(self._dialogues)
 
-    def verifier(self, completion_ids: list[list[int]], **columns: Any) -> list[float]:
-        """The reward: the verdict and nothing else."""
+    def reward(self, completion_ids: list[list[int]], **columns: Any) -> list[float]:
+        """The verdict and nothing else."""
         if self.rollout_func is None:
             self._dialogues = judge_completions(self.setup.codec, columns["input"], completion_ids)
         return self._rewards().tolist()
@@ -133,23 +84,10 @@ class RolloutTrainer(ProverTrainer, GRPOTrainer):
     def _rewards(self) -> torch.Tensor:
         return torch.tensor([float(d.accepted) for d in self._dialogues], device=self.accelerator.device)
 
-    def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> Batch:
-        self._rows = inputs
-        batch = super()._generate_and_score_completions(inputs)
-        batch |= self.advantages(batch, self._rewards())
-        self._observe(batch["advantages"])
-        return batch
-
-    def advantages(self, batch: Batch, rewards: torch.Tensor) -> Batch:
-        """What a method changes in, or adds to, a batch of this process's rollouts."""
-        return {}
-
     def _observe(self, advantages: torch.Tensor) -> None:
         reasons = gather_object([dialogue.reason for dialogue in self._dialogues])
         self._reasons.update(reasons)
-        signal = self.accelerator.gather(advantages.reshape(len(advantages), -1).any(dim=1).float())
-        silent = signal.view(-1, self.num_generations).sum(dim=1) == 0
-        self._metrics["train"]["no_signal"].append(silent.float().mean().item())
+        super()._observe(advantages)
         if self._fruitless is not None:
             self._fruitless = None if None in reasons else self._fruitless + len(reasons)
         last_step = self.state.global_step + 1 >= self.state.max_steps
@@ -170,71 +108,3 @@ class RolloutTrainer(ProverTrainer, GRPOTrainer):
             logs |= {f"rejected/{reason}": n / total for reason, n in self._reasons.most_common(_LOGGED_REASONS)}
             self._reasons.clear()
         super().log(logs, start_time)
-
-    def _skips_rows(self) -> bool:
-        """Whether rows with no advantage can be left out, which holds unless another term gives them a gradient."""
-        other_terms = self.beta or self._entropy_bonus_enabled or self.aux_loss_enabled or self.top_entropy_quantile < 1
-        return not other_terms and self.loss_type in _MEAN_OVER_ROWS
-
-    def _rows_to_score(self, count: int) -> torch.Tensor:
-        """The rollouts that the update will need the old policy's scores of: those in groups of mixed verdicts."""
-        if not (self._skips_rows() and self.rollout_func):
-            return torch.arange(count, device=self.accelerator.device)
-        groups = self.accelerator.gather(self._rewards()).view(-1, self.num_generations)
-        mixed = (groups.amin(dim=1) < groups.amax(dim=1)).repeat_interleave(self.num_generations)
-        return mixed.view(-1, count)[self.accelerator.process_index].nonzero().squeeze(1)
-
-    def _compute_loss(self, model: torch.nn.Module, inputs: Batch) -> torch.Tensor:
-        if not self._skips_rows():
-            return super()._compute_loss(model, inputs)
-        silent = ~inputs["advantages"].reshape(len(inputs["advantages"]), -1).any(dim=1)
-        # TRL gathers per-row metrics, so all processes keep equally many rows: at the least, one token of one.
-        count = int(self.accelerator.gather((~silent).sum()).max())
-        kept = silent.int().argsort(stable=True)[:count]
-        rows = select(inputs, kept) if count else select(inputs, slice(1), width=1)
-        share = count / len(silent) if _MEAN_OVER_ROWS[self.loss_type] else 1.0
-        return super()._compute_loss(model, rows) * share
-
-    def _get_per_token_logps_and_entropies(
-        self,
-        model: torch.nn.Module,
-        input_ids: torch.Tensor,
-        attention_mask: torch.Tensor,
-        logits_to_keep: int,
-        batch_size: int | None = None,
-        **kwargs: Any,
-    ) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor | None]:
-        """TRL scores a whole batch of rollouts at the width of its longest. Score rows of like length together."""
-        score = super()._get_per_token_logps_and_entropies
-        # Sharded processes must make equally many passes.
-        if batch_size is None or kwargs.get("sampling_mask") is not None or is_sharded():
-            return score(model, input_ids, attention_mask, logits_to_keep, batch_size, **kwargs)
-        start = input_ids.shape[1] - logits_to_keep
-        logps = torch.zeros(len(input_ids), logits_to_keep, device=input_ids.device)
-        needed = self._rows_to_score(len(input_ids))
-        for places, width in by_length(attention_mask[needed, start:], batch_size):
-            rows, end = needed[places], start + width
-            logps[rows, :width] = score(model, input_ids[rows, :end], attention_mask[rows, :end], width)[0]
-        return logps, None, None
-
-
-def by_length(completion_mask: torch.Tensor, size: int) -> list[tuple[torch.Tensor, int]]:
-    """Groups of rows of like length, each with the width that holds it."""
-    lengths = completion_mask.sum(dim=1)
-    return [(rows, max(1, int(lengths[rows].max()))) for rows in lengths.argsort(stable=True).split(size) if len(rows)]
-
-
-def select(batch: Batch, rows: torch.Tensor | slice, width: int | None = None) -> Batch:
-    """Some rows of a batch, with every tensor over the completion's tokens cut to the longest of them."""
-    width = width or max(1, int(batch["completion_mask"][rows].sum(dim=1).max()))
-    chosen = {}
-    for key, value in batch.items():
-        value = value[rows] if value.ndim else value
-        chosen[key] = value[:, :width] if value.ndim > 1 and not key.startswith("prompt_") else value
-    return chosen
-
-
-def require_settings(args: GRPOConfig, required: dict[str, Any], why: str) -> None:
-    for key, value in required.items():
-        if getattr(args, key) != value:
-            raise SelfProveError(f"{why}, so trainer.{key} must be {value!r}. Leave the key out.")

@@ -8,7 +8,8 @@ from datasets import Dataset
 from hf_selfprove.config.recipe import Recipe
 from hf_selfprove.encoding.codec import Codec
 from hf_selfprove.training.base import Setup
-from hf_selfprove.training.rl import Batch, RolloutTrainer, UngroupedConfig, require_settings
+from hf_selfprove.training.policy import Batch, UngroupedConfig, require_settings
+from hf_selfprove.training.rl import RolloutTrainer
 
 # dr_grpo divides by a constant. Any other loss would weigh a transcript by its length.
 _EXACT = {"loss_type": "dr_grpo", "beta": 0.0, "num_iterations": 1, "temperature": 1.0, "entropy_coef": 0.0}

@@ -1,8 +1,6 @@
 """From a recipe to a trained model in a folder."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from accelerate import PartialState
@@ -21,14 +19,14 @@ from hf_selfprove.publishing.provenance import training_record
 from hf_selfprove.publishing.push import check_login, push
 from hf_selfprove.training import expert
 from hf_selfprove.training.arguments import build_arguments, check_keys
-from hf_selfprove.training.base import ProverTrainer, Setup, is_sharded
-from hf_selfprove.training.callbacks import SaveOnInterrupt
+from hf_selfprove.training.base import ProverTrainer, Setup
+from hf_selfprove.training.fitting import fit, precision, starting, writing
 from hf_selfprove.training.folder import RunFolder
+from hf_selfprove.training.guarded import is_sharded
 from hf_selfprove.training.ppo import PPOTrainer
 from hf_selfprove.training.rl import RolloutTrainer
 from hf_selfprove.training.rlvf import RLVFTrainer
 from hf_selfprove.training.sft import TranscriptTrainer
-from hf_selfprove.training.speed import tuned_process
 
 logger = logging.getLogger(__name__)
 
@@ -82,12 +80,8 @@ def build_trainer(recipe: Recipe, output: Path, state: PartialState) -> ProverTr
     dataset = method.dataset(setup)
     set_seed(setup.args.seed)
     model = load_start(recipe, start, state.device)
-    if setup.args.bf16 and state.device.type == "cpu":
-        model.set_attn_implementation("eager")  # in bf16, a CPU's fused attention is several times slower
-    try:
+    with starting(model, setup.args):
         return method(setup, model, dataset)
-    except (ValueError, ImportError, RuntimeError) as error:  # such as a tracker that is not installed
-        raise SelfProveError(f"The trainer cannot start: {error}") from error
 
 
 def _prepare(recipe: Recipe, output: Path, state: PartialState, previous: Start | None = None) -> tuple[Setup, Start]:
@@ -107,38 +101,24 @@ def _prepare(recipe: Recipe, output: Path, state: PartialState, previous: Start 
     codec.system.total_soundness_error(attempts=1)
     if recipe.method.name == expert.NAME:
         expert.check(recipe, start)
-    args = build_arguments(method.config_type, recipe, method.defaults(recipe, codec), output, state, start.hidden_size)
-    return Setup(recipe, start.metadata, start.tokenizer, codec, args), start
+    defaults = method.defaults(recipe, codec)
+    args = build_arguments(method.config_type, recipe, defaults, output, state, start.shape.hidden_size)
+    return Setup(recipe, start.tokenizer, args, start.metadata, codec, start.shape.positions), start
 
 
 def _check_merge(recipe: Recipe, start: Start) -> None:
     assert recipe.hub
-    if recipe.hub.merge and not start.adapter_base:
+    if recipe.hub.merge and not start.shape.adapter_base:
         raise SelfProveError("This recipe trains no adapter, so there is nothing to merge. Leave out hub.merge.")
-    if start.adapter_base and not recipe.hub.merge:
-        require_public_base(start.adapter_base)
+    if start.shape.adapter_base and not recipe.hub.merge:
+        require_public_base(start.shape.adapter_base)
 
 
 def _train_one(recipe: Recipe, folder: RunFolder, state: PartialState) -> None:
     trainer = build_trainer(recipe, folder.path, state)
-    args = trainer.args
-    record = _record(recipe, args)
-    with _writing(folder, state):
-        logger.info(
-            "Training %s parameters by %s on %d x %s, in %s.",
-            *(f"{trainer.get_num_trainable_parameters():,}", recipe.method.name),
-            *(args.world_size, args.device.type, record.stages[-1].precision),
-        )
-        if checkpoint := folder.last_checkpoint():
-            logger.info("Resuming from %s.", checkpoint)
-        interrupt = SaveOnInterrupt(trainer.accelerator)
-        trainer.add_callback(interrupt)
-        with interrupt.listening(), tuned_process(len(trainer.setup.tokenizer), args.device):
-            trainer.train_from(checkpoint)
-        if interrupt.stopped:
-            logger.warning("Stopped and saved at step %d. Run the same command to go on.", trainer.state.global_step)
-            state.wait_for_everyone()  # a launcher kills the rest once one process exits
-            raise KeyboardInterrupt
+    record = _record(recipe, trainer.args)
+
+    def save() -> None:
         results = trainer.final_validation()
         if (goal := recipe.method.stop_at) and results:
             verdict = "was" if results[-1]["verifiability"] >= goal else "was NOT"
@@ -149,8 +129,8 @@ def _train_one(recipe: Recipe, folder: RunFolder, state: PartialState) -> None:
             record.stages[-1].steps, record.stages[-1].rows = trainer.state.global_step, trainer.progress()["rows"]
             record.write(folder.path)
             add_results(folder.path, *results)
-    if interrupt.was_signalled():  # too late to stop this run, but not the stages or the runs after it
-        raise KeyboardInterrupt
+
+    fit(trainer, recipe.method.name, folder, state, save)
 
 
 def _stages(chain: Chain, output: Path) -> dict[Path, Recipe]:
@@ -170,7 +150,7 @@ def _stages(chain: Chain, output: Path) -> dict[Path, Recipe]:
 def _train_stages(chain: Chain, folder: RunFolder, state: PartialState) -> None:
     """The last stage's model is evaluated, and becomes the folder's own."""
     check(chain, folder.path, state)
-    with _writing(folder, state):
+    with writing(folder, state):
         for path, stage in _stages(chain, folder.path).items():
             train(stage.model_copy(update={"hub": None}), path)  # the whole run pushes, after its evaluation
         evaluator, count = Evaluator(str(path)), stage.data.validation_samples
@@ -187,7 +167,7 @@ def _train_stages(chain: Chain, folder: RunFolder, state: PartialState) -> None:
 def _train_rounds(recipe: Recipe, folder: RunFolder, state: PartialState) -> None:
     """The last round's model becomes the folder's own, with the rounds recorded as one stage."""
     record = _record(recipe, _prepare(recipe, folder.path, state)[0].args)
-    with _writing(folder, state):
+    with writing(folder, state):
         last = expert.train_rounds(recipe, folder.path, state, train)
         if state.is_main_process:
             folder.adopt(last)
@@ -199,18 +179,4 @@ def _train_rounds(recipe: Recipe, folder: RunFolder, state: PartialState) -> Non
 
 def _record(recipe: Recipe, args: TrainingArguments) -> TrainingFile:
     """Begun before training, since the start model may be gone by the end."""
-    precision = "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32"
-    return training_record(recipe, processes=args.world_size, device=args.device.type, precision=precision)
-
-
-@contextmanager
-def _writing(folder: RunFolder, state: PartialState) -> Iterator[None]:
-    """One process holds the folder, and marks the run as finished if the block ends well."""
-    state.wait_for_everyone()  # each has looked at the folder before it changes
-    with folder.claimed() if state.is_main_process else nullcontext():
-        state.wait_for_everyone()
-        yield
-        if state.is_main_process:
-            folder.record(finished=True)
-    state.wait_for_everyone()
-    logger.info("Saved the model to %s.", folder.path)
+    return training_record(recipe, processes=args.world_size, device=args.device.type, precision=precision(args))

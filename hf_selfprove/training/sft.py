@@ -39,9 +39,10 @@ class TranscriptTrainer(ProverTrainer, SFTTrainer):
                 "be learned from crops. Set data.crop to null."
             )
         length = args.max_steps * args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
+        room = min(setup.positions, args.max_length or setup.positions)
         rows: Rows
         if data.name_or_path:
-            rows = brought_transcripts(data, setup.codec, args.seed)
+            rows = brought_transcripts(data, setup.codec, args.seed, room)
             length = length if length > 0 else len(rows.rows)
         else:
             source = recipe_inputs(metadata, data, "train", args.seed)
@@ -57,5 +58,5 @@ class TranscriptTrainer(ProverTrainer, SFTTrainer):
                     "tokens. Raise it, or set it to null."
                 )
         if data.mistakes:
-            rows = RowsWithMistakes(rows, Mistakes(setup.recipe, setup.codec, args.device), length, args.seed)
+            rows = RowsWithMistakes(rows, Mistakes(setup.recipe, setup.codec, args.device, room), length, args.seed)
         return lazy_dataset(rows, length)

@@ -31,12 +31,19 @@ def failure_map(findings: Sequence[Finding], groups: Mapping[str, Sequence[str]]
 def _binned(name: str, values: Sequence[int]) -> tuple[Axis, list[int]]:
     """A bin's label is its least value."""
     low, span = min(values), max(values) - min(values) + 1
-    if span <= _EVEN or low < 0:
+    if span <= _EVEN:
         starts = sorted({low + span * index // _BINS for index in range(_BINS)})
     else:
-        starts = sorted({low + int(Decimal(span) ** (Decimal(index) / _BINS)) - 1 for index in range(_BINS)})
+        first, last = _stretched(low), _stretched(max(values))
+        places = (first + (last - first) * index / _BINS for index in range(1, _BINS))
+        starts = sorted({low, *(max(low, int((abs(place).exp() - 1).copy_sign(place))) for place in places)})
     labels = [str(start) if abs(start) < 10**6 else f"{Decimal(start):.1e}" for start in starts]
     return Axis(name=name, labels=labels), [bisect_right(starts, value) - 1 for value in values]
+
+
+def _stretched(value: int) -> Decimal:
+    """A logarithm that runs on through zero."""
+    return Decimal(abs(value) + 1).ln().copy_sign(Decimal(value))
 
 
 def _grouped(name: str, labels: Sequence[str]) -> tuple[Axis, list[int]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from hf_selfprove.data.claims import parse_input
 from hf_selfprove.proofs.annotation import Annotation
-from hf_selfprove.proofs.messages import Message, Reject
+from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.mutations import Path, at, paths, put
 
 _SEEN = 200  # draws that show which values each field takes
@@ -62,9 +62,10 @@ class Probes:
             try:
                 x = parse_input(self._system, row)
                 self._annotation.prompt(x)
-            except Reject:
+                size = self._system.size(x) or 0
+            except Exception:  # it is of our making, and need not be an input at all
                 continue
-            if (self._system.size(x) or 0) <= self._bound:
+            if size <= self._bound:
                 yield x
 
     def _extremes(self, data: Any) -> Iterator[Any]:

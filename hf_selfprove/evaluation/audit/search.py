@@ -16,11 +16,14 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.audit.probes import Probes
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
+from hf_selfprove.proofs.faults import blame, source_files
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proving.records import WritingProver
 
 MAX_INPUTS = 1_000_000  # all are held in memory
 DOMAIN, DRAWS, EDGES, RARE, NEAR = "in turn", "draws", "edge cases", "rare strata", "near failures"
+LISTED = "the listed inputs"
+_SHOWN = 300  # characters of the input in a fault
 _SHARES = {NEAR: 0.25, EDGES: 0.125, RARE: 0.125}  # of a batch, at most; draws fill the rest
 _FIRST, _LARGEST = 8, 1024  # batches
 _FASTEST = 2000  # inputs a second; a domain that is out of reach even so is not listed
@@ -33,7 +36,7 @@ class Finding(NamedTuple):
     claimed: Any
     reason: str | None
     wrong: bool | None
-    """Whether an answer was claimed, and is wrong. None if that cannot be told."""
+    """Whether an answer was claimed, and is wrong. None if the system cannot tell."""
 
     @property
     def failed(self) -> bool:
@@ -48,7 +51,12 @@ class Findings:
     draws: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     """By distribution, with repeats. They alone are free of the search's bias."""
     exhaustive: bool = False
-    faults: Counter[str] = field(default_factory=Counter)
+    set_aside: dict[str, str] = field(default_factory=dict)
+    """Why each input that has no verdict has none: a server's fault, or an error in the system's own code."""
+    interrupted: bool = False
+
+    def first_fault(self) -> str:
+        return f"The first fault: {next(iter(self.set_aside.values())).rstrip('.')}."
 
 
 class Budget:
@@ -103,31 +111,41 @@ class Search:
         self._is_listed = bool(rows)
 
     def run(self) -> Findings:
+        """A Ctrl-C ends the search, and keeps what it has found."""
         found = self._found
+        try:
+            self._search()
+        except KeyboardInterrupt:
+            if not found.tried:
+                raise
+            found.interrupted = True
+        if not found.tried:
+            raise SelfProveError(f"Nothing was measured. {found.first_fault()}")
+        found.exhaustive = self._is_listed and not self._untried and not found.set_aside
+        if not self._probes:  # they were shuffled, so those that were tried are a fair sample
+            found.draws[LISTED] = list(found.tried)
+        return found
+
+    def _search(self) -> None:
         with tqdm(desc="Auditing", unit=" inputs", leave=False, disable=None) as bar:
-            while (size := self._budget.batch) and (self._untried or not self._is_listed) and not found.faults:
+            while (size := self._budget.batch) and (self._untried or not self._is_listed):
                 start, batch = time.monotonic(), {}
                 if self._probes and not 0 < len(self._untried) <= self._budget.room:
                     batch = self._mixed(self._probes, size)
                 batch = batch or {key: (x, DOMAIN) for key, x in islice(self._untried.items(), size)}
-                if not batch:  # the samplers have nothing new to give
-                    break
                 self._try(batch)
+                if not batch.keys() & self._found.tried.keys():  # the samplers have nothing new, or the server is gone
+                    break
                 self._budget.spend(len(batch), time.monotonic() - start)
                 bar.update(len(batch))
-        if not found.tried:
-            raise SelfProveError(f"Nothing was measured. Every input had {found.faults.most_common(1)[0][0]}.")
-        found.exhaustive = self._is_listed and not self._untried
-        if not self._probes:  # they were shuffled, so those that were tried are a fair sample
-            found.draws["the listed inputs"] = list(found.tried)
-        return found
 
     def _mixed(self, probes: Probes, size: int) -> dict[str, tuple[Message, str]]:
         batch: dict[str, tuple[Message, str]] = {}
 
         def fresh(inputs: Iterable[Message]) -> Iterator[tuple[str, Message]]:
             for key, x in ((x.model_dump_json(), x) for x in inputs):
-                if key not in batch and (key in self._untried if self._is_listed else key not in self._found.tried):
+                is_new = key not in batch and key not in self._found.tried and key not in self._found.set_aside
+                if is_new and (key in self._untried or not self._is_listed):
                     yield key, x
 
         counts = {source: int(share * size) for source, share in _SHARES.items()}
@@ -152,18 +170,28 @@ class Search:
     def _try(self, batch: dict[str, tuple[Message, str]]) -> None:
         system, found = self._prover.system, self._found
         keys = [f"audit/{self._seed}/{key}" for key in batch]
-        dialogues = driver.run(system, self._prover, [x for x, _ in batch.values()], keys, seeded_coins=True)
+        dialogues = driver.run(
+            system, self._prover, [x for x, _ in batch.values()], keys, seeded_coins=True, raises=False
+        )
         for (key, (x, source)), dialogue in zip(batch.items(), dialogues, strict=True):
-            if dialogue.fault:
-                found.faults[str(dialogue.reason)] += 1
-                continue
+            try:
+                if dialogue.fault:
+                    found.set_aside[key] = str(dialogue.reason)
+                else:
+                    found.tried[key] = self._finding(x, source, dialogue)
+            except Exception as error:  # an invented input may be one that the system's author never thought of
+                culprit = f"On the input {key[:_SHOWN]}, the system {system.name!r}"
+                found.set_aside[key] = str(blame(error, source_files(type(system)), culprit))
             self._untried.pop(key, None)
-            claimed = dialogue.claim.model_dump()["answer"] if dialogue.claim else None
-            finding = Finding(x, source, dict(system.strata(x)), claimed, dialogue.reason, self._is_wrong(dialogue))
-            found.tried[key] = finding
-            self._strata.update(finding.strata.items())
-            if finding.failed:
-                self._failures[bool(finding.wrong)].append(x)
+
+    def _finding(self, x: Message, source: str, dialogue: Dialogue) -> Finding:
+        claimed = dialogue.claim.model_dump()["answer"] if dialogue.claim else None
+        strata = dict(self._prover.system.strata(x))
+        finding = Finding(x, source, strata, claimed, dialogue.reason, self._is_wrong(dialogue))
+        self._strata.update(strata.items())
+        if finding.failed:
+            self._failures[bool(finding.wrong)].append(x)
+        return finding
 
     def _is_wrong(self, dialogue: Dialogue) -> bool | None:
         system, claim = self._prover.system, dialogue.claim

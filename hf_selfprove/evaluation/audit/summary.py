@@ -33,6 +33,8 @@ def summarise(system: ProofSystem, found: Findings, model: str, bound: int | Non
         exhaustive=found.exhaustive,
         **counts.model_dump(),
         wrong_answers_verified=sum(not finding.reason for finding in failures) if can_tell else None,
+        undecided=sum(finding.wrong is None for finding in findings),
+        set_aside=len(found.set_aside),
         soundness_error=system.soundness_error,
         reasons=dict(Counter(finding.reason for finding in failures if finding.reason).most_common()),
         breakdown={name: _by_label(findings, labels) for name, labels in groups.items()},
@@ -48,7 +50,8 @@ def summarise(system: ProofSystem, found: Findings, model: str, bound: int | Non
 def _counts(findings: Sequence[Finding]) -> Counts:
     wrong = [finding.wrong for finding in findings]
     failures = sum(finding.failed for finding in findings)
-    return Counts(inputs=len(findings), failures=failures, wrong_answers=None if None in wrong else wrong.count(True))
+    known = None if set(wrong) == {None} else wrong.count(True)
+    return Counts(inputs=len(findings), failures=failures, wrong_answers=known)
 
 
 def _by_label(findings: Sequence[Finding], labels: Sequence[str]) -> dict[str, Counts]:
@@ -64,7 +67,7 @@ def _exposures(found: Findings, can_tell: bool) -> Iterator[Exposure]:
     for fault, attribute in faults.items():
         for name, drawn in samples.items():
             if keys := [key for key in drawn if key in found.tried]:  # a server may have failed on some
-                count = sum(getattr(found.tried[key], attribute) for key in keys)
+                count = sum(bool(getattr(found.tried[key], attribute)) for key in keys)
                 rate = count / len(keys)
                 low, high = (rate, rate) if found.exhaustive else wilson(rate, effective_size(keys))
                 missed = {m: (miss_chance(rate, m), miss_chance(high, m), miss_chance(low, m)) for m in TEST_SIZES}
