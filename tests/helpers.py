@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -12,12 +13,14 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.config.study import StudyFile
 from hf_selfprove.data.splits import InputSource
 from hf_selfprove.models.build import build_model
 from hf_selfprove.proofs import driver
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
+ACCELERATE = ROOT / "recipes" / "accelerate"
 SELFPROVE = [sys.executable, "-m", "hf_selfprove"]
 _UNLESS_TORCH = "app(standalone_mode=False); assert 'torch' not in sys.modules"
 WITHOUT_TORCH = [sys.executable, "-c", f"import sys; from hf_selfprove.cli.app import app; {_UNLESS_TORCH}"]
@@ -151,3 +154,58 @@ def signal_once(path, number, command):
         process.send_signal(number)
         err = process.communicate()[1]
     return process.returncode, err
+
+
+def study_recipe(folder, method, warm_up=2, /, **sections):
+    """A tiny recipe of a method without a verifier, on sums of three digits. `sections` add to its own."""
+    model = {"config": {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}, "embedding_std": 0.5}
+    fit = {"trainer": {"max_steps": warm_up, "per_device_train_batch_size": 16, "learning_rate": 0.01}}
+    trainer = {"max_steps": 2, "max_completion_length": 24, "num_generations": 4, "per_device_train_batch_size": 8}
+    recipe = {
+        "data": {"terms": 3, "largest": 9, "validation_samples": 16},
+        "model": model,
+        "warm_up": fit | {"muon_learning_rate": 0.02},
+        "method": {"name": method, "global_batch_size": 16},
+        "trainer": trainer | {"logging_steps": 1, "eval_steps": 1000, "learning_rate": 0.001},
+    }
+    if method == "checkability":
+        recipe["method"]["rounds"] = 1
+        recipe["verifier"] = {"model": model, "warm_up": {"trainer": {"max_steps": 1}}, "problems": 32}
+        recipe["verifier"]["trainer"] = {"max_steps": 2, "logging_steps": 1}
+    for name, section in sections.items():
+        replaces = name == "model" or section is None
+        recipe[name] = section if replaces else recipe.get(name, {}) | section
+    path = folder / f"{method}.yaml"
+    path.write_text(json.dumps(recipe))
+    return path
+
+
+def started_from(start):
+    """Sections for `study_recipe`, or for its verifier, that take a trained model as it is."""
+    return {"model": {"name_or_path": str(start)}, "warm_up": None}
+
+
+def findings(folder):
+    return {title: table.rows for title, table in StudyFile.read(folder).tables.items()}
+
+
+def launch(*args):
+    command = [
+        sys.executable,
+        "-m",
+        "accelerate.commands.launch",
+        "--config_file",
+        ACCELERATE / "multi_cpu.yaml",
+        *args,
+    ]
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
+    run = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True, timeout=400)
+    assert run.returncode == 0, run.stderr
+    return run
+
+
+def spy(monkeypatch, kind, name):
+    """The arguments and the result of each call."""
+    calls, real = [], getattr(kind, name)
+    monkeypatch.setattr(kind, name, lambda *args: calls.append((*args, result := real(*args))) or result)
+    return calls

@@ -1,28 +1,15 @@
 import json
-import os
-import subprocess
-import sys
 
 import pyarrow.parquet as pq
 import pytest
 import torch
 from accelerate.commands.config.config_args import load_config_from_file
-from helpers import ROOT, TINY, WITH_TOYS, history, rl_recipe, sets, weights
-
-CONFIGS = ROOT / "recipes" / "accelerate"
-
-
-def launch(*args):
-    command = [sys.executable, "-m", "accelerate.commands.launch", "--config_file", CONFIGS / "multi_cpu.yaml", *args]
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
-    run = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True, timeout=400)
-    assert run.returncode == 0, run.stderr
-    return run
+from helpers import ACCELERATE, TINY, WITH_TOYS, history, launch, rl_recipe, sets, weights
 
 
 @pytest.mark.parametrize("name", ["single_gpu", "multi_gpu", "fsdp", "deepspeed_zero3", "multi_node", "multi_cpu"])
 def test_accelerate_reads_each_config(name):
-    assert (load_config_from_file(str(CONFIGS / f"{name}.yaml")).num_processes > 1) == (name != "single_gpu")
+    assert (load_config_from_file(str(ACCELERATE / f"{name}.yaml")).num_processes > 1) == (name != "single_gpu")
 
 
 def test_two_processes_evaluate_as_one_does(cli):

@@ -11,7 +11,6 @@ from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.data.rows import transcript_rows
 from hf_selfprove.encoding.chat import ChatEncoding
 from hf_selfprove.models.hardware import processes
-from hf_selfprove.models.start import resolve_start
 from hf_selfprove.systems.gcd.system import Pair
 from hf_selfprove.training.run import build_trainer
 
@@ -64,12 +63,13 @@ def test_a_model_with_no_chat_template_gets_plain_lines(llm):
 
 
 def test_the_real_chat_model_reads_a_short_transcript():
-    start = resolve_start(load_recipe("gcd/lora_sft"))
-    codec = start.metadata.codec(start.tokenizer)
+    recipe = load_recipe("gcd/lora_sft")
+    tokenizer = AutoTokenizer.from_pretrained(recipe.model.name_or_path)
+    codec = recipe.metadata().codec(tokenizer)
     (row,) = transcript_rows(codec, Pair(a=12, b=8), "key")
     reply = "a:12-8=4;1+0=1;0+1=1\nb:8-4=4;0+1=1;1+1=2\ng=4,u=1,v=-1<|im_end|>"
-    assert start.tokenizer.decode([label for label in row["labels"] if label != -100]) == reply
-    assert start.tokenizer.decode(row["input_ids"]) == (
+    assert tokenizer.decode([label for label in row["labels"] if label != -100]) == reply
+    assert tokenizer.decode(row["input_ids"]) == (
         f"<|im_start|>system\n<|im_end|>\n<|im_start|>user\ngcd(12,8)<|im_end|>\n<|im_start|>assistant\n{reply}"
     )
-    assert codec.encoding.text(start.tokenizer.encode("1<|im_start|>2")) == "1<|im_start|>2"
+    assert codec.encoding.text(tokenizer.encode("1<|im_start|>2")) == "1<|im_start|>2"

@@ -14,8 +14,8 @@ from urllib.request import urlopen
 import pyarrow.parquet as pq
 import pytest
 from helpers import WITHOUT_TORCH, sets
-from huggingface_hub import snapshot_download
 from served import bezout, completion, mock_server
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hf_selfprove
 
@@ -206,9 +206,9 @@ def test_a_served_models_accepted_reasoning_becomes_a_dataset_that_tunes_another
 
 
 def test_a_real_server_writes_what_the_same_model_writes_here(cli, tmp_path):
-    model = snapshot_download(
-        "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.txt", "*.safetensors"]
-    )
+    model = tmp_path / "model"
+    for kind in AutoTokenizer, AutoModelForCausalLM:
+        kind.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct").save_pretrained(model)
     port = free_port()
     command = [Path(sys.executable).with_name("transformers"), "serve", model, "--host", "127.0.0.1", "--port", port]
     with open(tmp_path / "log", "w") as log:

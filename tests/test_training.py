@@ -22,7 +22,7 @@ from helpers import (
 from transformers import TrainingArguments
 
 import hf_selfprove
-from hf_selfprove.config.loading import load_recipe, recipe_names
+from hf_selfprove.config.loading import is_study, load_recipe, recipe_names
 from hf_selfprove.config.recipe import metadata_for
 from hf_selfprove.config.sweep import load_sweep
 from hf_selfprove.data.splits import split_of
@@ -43,7 +43,7 @@ def train(cli, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("name", recipe_names())
+@pytest.mark.parametrize("name", [name for name in recipe_names() if not is_study(name)])
 def test_every_recipe_loads(name):
     folder = name.partition("/")[0]
     recipes = load_sweep(name, seeds=1).recipes.values()  # a plain recipe is a sweep of one

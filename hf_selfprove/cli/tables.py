@@ -1,4 +1,4 @@
-"""Evaluations, audits, sweeps, systems and checks, printed for a person."""
+"""Evaluations, audits, sweeps, studies, systems and checks, printed for a person."""
 
 import json
 from typing import Any
@@ -10,6 +10,7 @@ from rich.table import Column, Table
 from hf_selfprove.config.audit import AuditFile
 from hf_selfprove.config.metadata import annotations_of
 from hf_selfprove.config.origin import Origin
+from hf_selfprove.config.study import StudyFile
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.fields import plain
 from hf_selfprove.publishing.sweeps import DECODINGS, Setting
@@ -102,6 +103,14 @@ def print_sweep(settings: list[Setting]) -> None:
     console = Console(markup=False, highlight=False)
     console.print("Validation verifiability: the mean of the seeds, then the worst and the best.")
     console.print(_table([*settings[0].labels, "seeds", *DECODINGS], rows))
+
+
+def print_study(study: StudyFile) -> None:
+    console = Console(markup=False, highlight=False)
+    console.print(f"On {study.problems}, with 95% intervals. No answer of this model is verified.")
+    for title, table in study.tables.items():
+        if table.rows:
+            console.print(f"\n{title}. {table.note}", _table(table.columns, table.cells()))
 
 
 def print_systems() -> None:

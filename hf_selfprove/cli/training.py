@@ -65,14 +65,25 @@ def train(
     output: Annotated[Path | None, Option(help="The run's folder.  [default: runs/<recipe>]")] = None,
     overrides: Overrides = None,
 ) -> None:
-    """Train a prover. Repeat the command to resume."""
-    from hf_selfprove.config.loading import load_recipe
+    """Train a model. Repeat the command to resume."""
+    from hf_selfprove.config.loading import is_study, load_recipe
 
+    if is_study(recipe, overrides or ()):
+        return _train_study(recipe, overrides or [], output or _default_folder(recipe))
     loaded = load_recipe(recipe, overrides or ())
     quiet_libraries()
     from hf_selfprove.training import run
 
     run.train(loaded, output or _default_folder(recipe))
+
+
+def _train_study(recipe: str, overrides: list[str], output: Path) -> None:
+    quiet_libraries()
+    from hf_selfprove.cli.tables import print_study
+    from hf_selfprove.legibility import run
+
+    if (findings := run.train(run.load_study(recipe, overrides), output)) and speaks():
+        print_study(findings)
 
 
 def sweep(

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import yaml
 from pydantic import Field
 
-from hf_selfprove.config.recipe import Chain, Recipe, Section
+from hf_selfprove.config.metadata import StudyMethod
+from hf_selfprove.config.recipe import Chain, MethodName, Recipe, Section
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.resources import shipped
 from hf_selfprove.settings import validated
@@ -50,7 +51,7 @@ def load_recipe(source: str, overrides: Sequence[str] = ()) -> Recipe | Chain:
     if "recipe" in data:
         raise SelfProveError(f"{source} is a sweep over a recipe. Run it with `selfprove sweep`.")
     if "stages" not in data:
-        return _overridden(data, overrides)
+        return _recipe(data, overrides)
     stages = []
     chain = validated(_ChainFile, data).stages
     prefixes = tuple(f"stages.{number}." for number in range(1, len(chain) + 1))
@@ -61,7 +62,7 @@ def load_recipe(source: str, overrides: Sequence[str] = ()) -> Recipe | Chain:
         for key, value in stage.set.items():
             _assign(data, key, value)
         own = [text.removeprefix(prefix) for text in overrides if text.startswith(prefix)]
-        stages.append(_overridden(_expanded(data), [text for text in overrides if not text.startswith(prefixes)] + own))
+        stages.append(_recipe(_expanded(data), [text for text in overrides if not text.startswith(prefixes)] + own))
     return Chain(stages=stages)
 
 
@@ -71,10 +72,29 @@ def beside(source: str, name: str) -> str:
     return str(path) if path.is_file() else name
 
 
-def _overridden(data: dict[str, Any], overrides: Sequence[str]) -> Recipe:
+def is_study(source: str, overrides: Sequence[str] = ()) -> bool:
+    """Whether the recipe's method is one of those without an exact verifier, which have a schema of their own."""
+    data = read_file(source)
+    return "stages" not in data and _method(overridden(data, overrides)) in get_args(StudyMethod)
+
+
+def _method(data: dict[str, Any]) -> object:
+    return data["method"].get("name") if isinstance(data.get("method"), dict) else None
+
+
+def _recipe(data: dict[str, Any], overrides: Sequence[str]) -> Recipe:
+    data = overridden(data, overrides)
+    if (method := _method(data)) in get_args(StudyMethod):
+        raise SelfProveError(f"A recipe of {method} trains no prover, and runs only by itself. Use `selfprove train`.")
+    if isinstance(method, str) and method not in (known := get_args(MethodName)):
+        raise unknown("method", method, [*known, *get_args(StudyMethod)])
+    return validated(Recipe, data)
+
+
+def overridden(data: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     for override in overrides:
         data = _expanded(assigned(data, [override], "--set"))
-    return validated(Recipe, _expanded(data))
+    return _expanded(data)
 
 
 def assigned(data: dict[str, Any], settings: Sequence[str], option: str) -> dict[str, Any]:

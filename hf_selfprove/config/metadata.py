@@ -31,6 +31,40 @@ KEY = "hf_selfprove"
 FORMAT_VERSION = 1
 Bound = Annotated[int, Field(ge=1, le=MAX_BOUND)]
 EncodingName = Literal["scratch", "chat"]
+StudyMethod = Literal["checkability", "markovian"]
+
+
+def _record(tokenizer_config: Mapping[str, Any]) -> dict[str, Any] | None:
+    if KEY not in tokenizer_config:
+        return None
+    record = tokenizer_config[KEY]
+    version = record.get("format_version") if isinstance(record, dict) else None
+    if version != FORMAT_VERSION:
+        raise SelfProveError(
+            f"The model's metadata has format version {version!r}, and this release reads version "
+            f"{FORMAT_VERSION}. Upgrade hf_selfprove."
+        )
+    return dict(record)
+
+
+class StudyMetadata(BaseModel):
+    """Stands in the record's place for a model of a method that has no exact verifier."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format_version: int = FORMAT_VERSION
+    method: StudyMethod
+    encoding: EncodingName
+    prompts: dict[str, str]
+    """By role. The text takes the place of `{}`."""
+
+    @classmethod
+    def read(cls, tokenizer_config: Mapping[str, Any]) -> Self | None:
+        record = _record(tokenizer_config)
+        return validated(cls, record, KEY) if record and "method" in record else None
+
+    def attach(self, tokenizer: "PreTrainedTokenizerBase") -> None:
+        tokenizer.init_kwargs[KEY] = self.model_dump()
 
 
 class Metadata(BaseModel):
@@ -58,16 +92,14 @@ class Metadata(BaseModel):
     @classmethod
     def read(cls, tokenizer_config: Mapping[str, Any]) -> Self | None:
         """The record in a tokenizer's config, or None if the model is not a prover."""
-        if KEY not in tokenizer_config:
-            return None
-        record = tokenizer_config[KEY]
-        version = record.get("format_version") if isinstance(record, dict) else None
-        if version != FORMAT_VERSION:
+        if study := StudyMetadata.read(tokenizer_config):
             raise SelfProveError(
-                f"The model's metadata has format version {version!r}, and this release reads version "
-                f"{FORMAT_VERSION}. Upgrade hf_selfprove."
+                f"The model is from {study.method} training, and proves nothing: no exact verifier checks what it "
+                "writes, so no answer of its can be marked verified. Use a prover. `selfprove report` shows what "
+                "this model's run has measured."
             )
-        return validated(cls, record, KEY)
+        record = _record(tokenizer_config)
+        return None if record is None else validated(cls, record, KEY)
 
     @classmethod
     def of(cls, tokenizer: "PreTrainedTokenizerBase") -> Self:

@@ -19,6 +19,7 @@ Distribution = Annotated[
     Field(min_length=1),
     BeforeValidator(lambda value: {value: 1.0} if isinstance(value, str) else value),
 ]
+MethodName = Literal["sft", "rlvf", "grpo", "ppo", "expert-iteration"]
 _GENERIC = {"scratch": "fields", "chat": "json"}
 
 
@@ -72,7 +73,7 @@ class Curriculum(Section):
 
 
 class MethodSection(Section):
-    name: Literal["sft", "rlvf", "grpo", "ppo", "expert-iteration"] = "sft"
+    name: MethodName = "sft"
     global_batch_size: PositiveInt | None = None
     muon_learning_rate: PositiveFloat | None = None
     stop_at: float | None = Field(default=None, gt=0, le=1)

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
@@ -27,11 +27,13 @@ _TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])")
 _SHOWN_REASONS = 5
 
 
-def find_files(system: ProofSystem, name: str, revision: str | None = None, train_only: bool = False) -> list[Path]:
+def find_files(
+    system: ProofSystem | None, name: str, revision: str | None = None, train_only: bool = False
+) -> list[Path]:
     """With `train_only`, those named `train`, as on the Hub, or else all. It is the hash that holds inputs out."""
     if Path(name).expanduser().is_file():
         return [Path(name).expanduser()]
-    suffixes = _SUFFIXES + ((system.file_format.suffix,) if system.file_format else ())
+    suffixes = _SUFFIXES + ((system.file_format.suffix,) if system and system.file_format else ())
     for stem in ["*train*"] * train_only + ["*"]:
         folder = locate("dataset", name, revision, ["README.md", *(stem + suffix for suffix in suffixes)])
         files = [
@@ -55,14 +57,26 @@ def usable_rows(
     most: int | None = None,
     quiet: bool = False,
 ) -> list[T]:
+    """`kept_rows` for the rows of `files`, each with its input."""
+    rows = ((path.name, row) for path in files for row in with_proofs(system, read_rows(str(path), columns, system)))
+    return kept_rows(name, rows, lambda row: make(parse_input(system, row.data), row), most, quiet)
+
+
+def kept_rows(
+    name: str,
+    rows: Iterable[tuple[str, FileRow]],
+    make: Callable[[FileRow], list[T]],
+    most: int | None = None,
+    quiet: bool = False,
+) -> list[T]:
     """What `make` gives for the first `most` rows for which it raises no `Reject`."""
     made: list[T] = []
     used = 0
     dropped: Counter[str] = Counter()
     first: dict[str, str] = {}
-    for file, row in tqdm(_rows(system, files, columns), desc="Checking", unit=" rows", leave=False, disable=None):
+    for file, row in tqdm(rows, desc="Checking", unit=" rows", leave=False, disable=None):
         try:
-            made += make(parse_input(system, row.data), row)
+            made += make(row)
         except Reject as rejection:
             reason = str(rejection).partition(":")[0]  # what follows is the row's own value
             dropped[reason] += 1
@@ -76,8 +90,3 @@ def usable_rows(
     if dropped and not quiet:
         logger.warning("Left out %d of %d rows of %s:%s", dropped.total(), dropped.total() + used, name, counts)
     return made
-
-
-def _rows(system: ProofSystem, files: list[Path], columns: list[str]) -> Iterator[tuple[str, FileRow]]:
-    for path in files:
-        yield from ((path.name, row) for row in with_proofs(system, read_rows(str(path), columns, system)))

@@ -88,11 +88,12 @@ def vet_sizes(folder: Path, config: PreTrainedConfig) -> None:
 def vet_ranks(adapter: Path) -> None:
     config = read_settings(adapter / "adapter_config.json")
     wanted = max([config.get("r", 0), *(config.get("rank_pattern") or {}).values()])
-    stored = max((min(shape[:2]) for shape in _shapes(adapter, "adapter_model") if len(shape) > 1), default=0)
+    # Each matrix has the rank as one side. It may be the longer one, so this is a bound.
+    stored = max((max(shape[:2]) for shape in _shapes(adapter, "adapter_model") if len(shape) > 1), default=0)
     if wanted > stored:
         raise SelfProveError(
             f"The adapter in {adapter} is refused: the sizes in its adapter_config.json call for rank {wanted:,}, and "
-            f"its weights have rank {stored:,}. Fetch it again, or use another model."
+            f"its weights have rank {stored:,} at most. Fetch it again, or use another model."
         )
 
 

@@ -5,6 +5,7 @@ import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ import pyarrow.parquet as pq
 from huggingface_hub import DatasetCardData, EvalResult, ModelCardData
 from huggingface_hub.repocard import metadata_load
 
-from hf_selfprove.config.metadata import Metadata
+from hf_selfprove.config.metadata import Metadata, StudyMetadata
 from hf_selfprove.config.saved import DatasetFile, EvaluationFile, Result, TrainingFile
+from hf_selfprove.config.study import StudyFile
 from hf_selfprove.data.saving import split_file
 from hf_selfprove.data.splits import InputSource, describe
 from hf_selfprove.errors import SelfProveError
@@ -82,18 +84,31 @@ def _is_edited(card: str) -> bool:
 
 
 def _model_card(folder: Path, listing: Listing, license: str | None) -> str:
-    metadata = Metadata.of(load_tokenizer(folder))
-    system, adapter = metadata.build_system(), is_adapter(folder)
-    training, results = TrainingFile.read(folder) or TrainingFile(), EvaluationFile.results_in(folder)
+    tokenizer, adapter = load_tokenizer(folder), is_adapter(folder)
+    training = TrainingFile.read(folder) or TrainingFile()
     base = base_of(folder)[0] if adapter else training.base_model
     base = base if is_hub_id(base) else None
-    data = ModelCardData(
-        model_name=(listing.name or f"{system.name}-prover") if results else None,
+    header = partial(
+        ModelCardData,
         license=license,
         library_name="peft" if adapter else "transformers",
-        tags=["self-proving", system.name, *(["lora"] if adapter else [])],
         base_model=base,
         datasets=training.datasets or None,
+    )
+    facts = {
+        "architecture": "a LoRA adapter" if adapter else f"stock {load_config(folder).model_type}",
+        "parameters": stored_numbers(folder, "adapter_model" if adapter else "model"),
+        "base": base,
+        "training": training,
+    }
+    if study := StudyMetadata.read(tokenizer.init_kwargs):
+        facts |= {"metadata": study, "study": StudyFile.read(folder), "is_chat": bool(tokenizer.chat_template)}
+        return _render("study.md.jinja", header(tags=[study.method, *["lora"] * adapter]), listing, **facts)
+    metadata, results = Metadata.of(tokenizer), EvaluationFile.results_in(folder)
+    system = metadata.build_system()
+    data = header(
+        model_name=(listing.name or f"{system.name}-prover") if results else None,
+        tags=["self-proving", system.name, *["lora"] * adapter],
         metrics=list(RATES) if results else None,
         eval_results=[entry for result in results for entry in _index_entries(system.name, result)] or None,
     )
@@ -102,16 +117,12 @@ def _model_card(folder: Path, listing: Listing, license: str | None) -> str:
     return _render(
         "model.md.jinja",
         data,
-        metadata,
         listing,
         row=_literal(example.input if example else _some_input(metadata)),
         from_scratch=bool(training.stages) and not training.stages[0].setting("model", "name_or_path"),
         brought=any(stage.setting("data", key) for stage in training.stages for key in ("name_or_path", "inputs")),
-        architecture="a LoRA adapter" if adapter else f"stock {load_config(folder).model_type}",
-        parameters=stored_numbers(folder, "adapter_model" if adapter else "model"),
-        base=base,
-        training=training,
         results=results,
+        **facts | _format_of(metadata),
     )
 
 
@@ -159,18 +170,19 @@ def _dataset_card(folder: Path, listing: Listing, license: str | None) -> str:
     return _render(
         "dataset.md.jinja",
         data,
-        record.format,
         listing,
         record=record,
         transcript=row["prompt"] + row["completion"],
+        **_format_of(record.format),
     )
 
 
-def _render(template: str, data: Any, metadata: Metadata, listing: Listing, **values: Any) -> str:
-    system = metadata.build_system()
-    mixture = describe(metadata.distribution)
-    values |= {"metadata": metadata, "system": system, "mixture": mixture, "listing": listing}
-    return f"---\n{data.to_yaml()}\n---\n\n{templates().get_template(template).render(values)}"
+def _format_of(metadata: Metadata) -> dict[str, Any]:
+    return {"metadata": metadata, "system": metadata.build_system(), "mixture": describe(metadata.distribution)}
+
+
+def _render(template: str, data: Any, listing: Listing, **values: Any) -> str:
+    return f"---\n{data.to_yaml()}\n---\n\n{templates().get_template(template).render(values, listing=listing)}"
 
 
 def _literal(data: object) -> str:

@@ -7,8 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
-from hf_selfprove.config.metadata import Metadata
+from hf_selfprove.config.metadata import Metadata, StudyMetadata
+from hf_selfprove.config.recipe import HubSection
 from hf_selfprove.config.saved import DatasetFile, EvaluationFile, TrainingFile
+from hf_selfprove.config.study import StudyFile
 from hf_selfprove.data.saving import TOKENIZER, split_file
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import NOTICES, is_hub_id, locate_model
@@ -41,7 +43,15 @@ def export(name: str, target: Path, listing: Listing, merge: bool = False, revis
         write_card(draft, listing, previous=source)
 
 
-def require_public_base(base: str) -> None:
+def check_merge(hub: HubSection, adapter_base: str | None) -> None:
+    """For before a long training."""
+    if hub.merge and not adapter_base:
+        raise SelfProveError("This recipe trains no adapter, so there is nothing to merge. Leave out hub.merge.")
+    if adapter_base and not hub.merge:
+        _require_public_base(adapter_base)
+
+
+def _require_public_base(base: str) -> None:
     if not is_hub_id(base):
         raise SelfProveError(
             f"The adapter's base is the local model {base}, which nobody else could load. Merge the two, with "
@@ -51,18 +61,19 @@ def require_public_base(base: str) -> None:
 
 def _copy_model(source: Path, draft: Path, merge: bool) -> None:
     tokenizer = load_tokenizer(source)
-    Metadata.of(tokenizer).codec(tokenizer)
+    if not StudyMetadata.read(tokenizer.init_kwargs):
+        Metadata.of(tokenizer).codec(tokenizer)
     vet(source)
     tokenizer.save_pretrained(draft)
     if merge:
         # In fp32: bf16 would round much of a small update away.
         load_model(source, torch.float32).merge_and_unload().save_pretrained(draft)
     elif is_adapter(source):
-        require_public_base(base_of(source)[0])
+        _require_public_base(base_of(source)[0])
         _copy_weights(source, draft, "adapter_model", "adapter_config.json")
     else:
         _copy_weights(source, draft, "model", "config.json", "generation_config.json")
-    for kind in TrainingFile, EvaluationFile:
+    for kind in TrainingFile, EvaluationFile, StudyFile:
         if record := kind.read(source):
             record.write(draft)
 

@@ -7,8 +7,9 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, FuncFormatter, NullFormatter, PercentFormatter
+from matplotlib.ticker import EngFormatter, FuncFormatter, NullFormatter, PercentFormatter, ScalarFormatter
 
+from hf_selfprove.config import study
 from hf_selfprove.evaluation.metrics import natural_order
 from hf_selfprove.publishing.runs import Run
 from hf_selfprove.publishing.sweeps import DECODINGS, Setting
@@ -92,6 +93,30 @@ def sweep(settings: Sequence[Setting]) -> bytes | None:
         panel.set_xticks(range(len(settings)), labels, rotation=90 if len(settings) > 8 else 0)
         panel.set(xlabel=", ".join(settings[0].labels), xlim=(-0.5, len(settings) - 0.5))
         return _finished(figure, [decoding.capitalize() for decoding in DECODINGS], "svg")
+
+
+def table(found: study.Table) -> bytes | None:
+    """The columns of a study's table that it marks for this, against its first, with their 95% intervals."""
+    columns = [
+        [(at, cell) for at, row in enumerate(found.rows) if isinstance(cell := row.get(name), study.Figure)]
+        for name in found.plotted
+    ]
+    if not any(columns):
+        return None
+    with matplotlib.rc_context(SETTINGS):
+        figure, (panel,) = _figure(1, "")
+        for index, column in enumerate(columns):
+            if column:
+                style, places = series_style(index), [at for at, _ in column]
+                intervals = zip(*(cell.interval for _, cell in column), strict=True)
+                panel.vlines(places, *intervals, color=style["color"], alpha=0.5)
+                panel.plot(places, [cell.value for _, cell in column], **style)
+        if not all(cell.is_rate for column in columns for _, cell in column):
+            panel.yaxis.set_major_formatter(ScalarFormatter())
+            panel.autoscale(axis="y")
+        panel.set_xticks(range(len(found.rows)), [row[0] for row in found.cells()])
+        panel.set(xlabel=found.columns[0])
+        return _finished(figure, found.plotted, "svg")
 
 
 def _series(runs: Sequence[Run]) -> list[str]:

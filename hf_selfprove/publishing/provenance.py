@@ -4,7 +4,7 @@ import re
 from pathlib import PureWindowsPath
 from typing import Any
 
-from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.config.recipe import Section
 from hf_selfprove.config.saved import Stage, TrainingFile
 from hf_selfprove.hub import is_hub_id, is_path, locate_model
 
@@ -12,15 +12,16 @@ _PATH = re.compile(r"[/\\~]|\.\.?[/\\]|[A-Za-z]:[/\\]|.*\.py$")
 _PATH_KEY = re.compile(r"(_dir|_path|_file|fsdp_config|accelerator_config|deepspeed)$")
 
 
-def training_record(recipe: Recipe, **facts: Any) -> TrainingFile:
+def training_record(recipe: Section, **facts: Any) -> TrainingFile:
     """The start model's record, with this recipe as one more stage. `facts` are the other fields of a `Stage`."""
-    start, dataset = recipe.model.name_or_path, recipe.data.name_or_path
-    record = start and TrainingFile.read(locate_model(start, recipe.model.revision, weights=False))
-    record = record or TrainingFile()
     settings = recipe.model_dump(mode="json", exclude_defaults=True, exclude={"hub"})
+    model, data = settings.get("model", {}), settings.get("data", {})
+    start, named = model.get("name_or_path"), [data.get(key, "") for key in ("name_or_path", "inputs")]
+    record = start and TrainingFile.read(locate_model(start, model.get("revision"), weights=False))
+    record = record or TrainingFile()
     return TrainingFile(
         base_model=start if is_hub_id(start) else record.base_model,
-        datasets=list(dict.fromkeys([*record.datasets, *filter(is_hub_id, [dataset or "", recipe.data.inputs or ""])])),
+        datasets=list(dict.fromkeys([*record.datasets, *filter(is_hub_id, named)])),
         stages=[*record.stages, Stage(recipe=_without_paths(settings), **facts)],
     )
 

@@ -19,7 +19,7 @@ from hf_selfprove.publishing.export import export
 _STALE = [
     *("config.json", "generation_config.json", "adapter_config.json", "adapter_model.safetensors"),
     *("model.safetensors", "model.safetensors.index.json", "model-?????-of-?????.safetensors"),
-    *("chat_template.jinja", "tokenizer/chat_template.jinja", "training.json", "evaluation.json"),
+    *("chat_template.jinja", "tokenizer/chat_template.jinja", "training.json", "evaluation.json", "study.json"),
 ]
 
 

@@ -7,6 +7,7 @@ import jinja2
 
 from hf_selfprove.config.audit import AuditFile
 from hf_selfprove.config.saved import SweepFile
+from hf_selfprove.config.study import StudyFile
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.publishing import audit_plots, plots
 from hf_selfprove.publishing.runs import Run, locate_runs, read_runs
@@ -24,16 +25,21 @@ def write_report(names: list[str], output: Path) -> None:
     if kind == "html":
         sweeps = {label: summarise(path, grid) for label, path in folders.items() if (grid := SweepFile.read(path))}
         audits = [audit for path in folders.values() if (audit := AuditFile.read(path))]
-        content: bytes | None = _page(runs, sweeps, audits).encode(errors="backslashreplace")
+        studies = {label: study for label, path in folders.items() if (study := StudyFile.read(path))}
+        content: bytes | None = _page(runs, sweeps, audits, studies).encode(errors="backslashreplace")
     else:
         content = plots.curves(runs, plots.VALIDATION, "Validation verifiability", kind)
     if not content:
-        raise SelfProveError("No run here was validated in training, so there is no curve. Write an .html report.")
+        raise SelfProveError(
+            "No run here had its verifiability validated in training, so there is no curve. Write an .html report."
+        )
     with whole_file(output) as draft:
         draft.write_bytes(content)
 
 
-def _page(runs: list[Run], sweeps: dict[str, list[Setting]], audits: list[AuditFile]) -> str:
+def _page(
+    runs: list[Run], sweeps: dict[str, list[Setting]], audits: list[AuditFile], studies: dict[str, StudyFile]
+) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -48,6 +54,10 @@ def _page(runs: list[Run], sweeps: dict[str, list[Setting]], audits: list[AuditF
         runs=runs,
         sweeps=[(name, settings, plots.sweep(settings)) for name, settings in sweeps.items()],
         audits=[(audit, audit_plots.failure_map(audit.map)) for audit in audits],
+        studies=[
+            (name, study, {title: plots.table(table) for title, table in study.tables.items()})
+            for name, study in studies.items()
+        ],
         decodings=DECODINGS,
         validation=plots.curves(runs, plots.VALIDATION, "Validation verifiability"),
         training=plots.curves(runs, plots.TRAINING, "In training"),

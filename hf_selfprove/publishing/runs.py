@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hf_selfprove.config.audit import AuditFile
-from hf_selfprove.config.metadata import Metadata
+from hf_selfprove.config.metadata import Metadata, StudyMetadata
 from hf_selfprove.config.saved import EvaluationFile, Result, Stage, SweepFile, TrainingFile
+from hf_selfprove.config.study import StudyFile
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import is_path, locate_model
 from hf_selfprove.models.vetting import read_settings
@@ -26,7 +27,7 @@ class Run:
         """A logged value against the transcripts or rollouts so far."""
         entries = self.state.log_history if self.state else []
         if key == "loss":  # an RL method's loss says nothing of its progress
-            entries = [entry for entry in entries if "acceptance" not in entry]
+            entries = [entry for entry in entries if "reward" not in entry]
         points = ((entry.get("rows"), entry.get(key)) for entry in entries)
         return [(x, y) for x, y in points if isinstance(x, int | float) and isinstance(y, int | float)]
 
@@ -49,6 +50,8 @@ def read_runs(folders: dict[str, Path]) -> list[Run]:
         if grid := SweepFile.read(folder):
             places = [grid.folder(setting, seed) for setting in grid.settings() for seed in range(grid.seeds)]
             found = [run for at in places for run in _parts(folder / at, Path(label, at), Path(label, at.parent))]
+        elif StudyFile.is_in(folder):
+            continue  # it has tables of its own
         else:
             found = _parts(folder, Path(label), Path(label))
         if not (found or AuditFile.is_in(folder)):
@@ -82,7 +85,8 @@ def _read(folder: Path, name: Path, series: Path) -> Run:
         states = {folder: state}
     latest = max(states, key=lambda path: states[path].global_step, default=folder)
     try:
-        metadata = Metadata.read(read_settings(latest / "tokenizer_config.json"))
+        settings = read_settings(latest / "tokenizer_config.json")
+        metadata = None if StudyMetadata.read(settings) else Metadata.read(settings)
     except (OSError, ValueError):
         metadata = None
     stages = (TrainingFile.read(folder) or TrainingFile()).stages

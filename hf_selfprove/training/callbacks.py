@@ -12,7 +12,16 @@ from accelerate import Accelerator
 from tqdm.auto import tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-_SHOWN = ("loss", "mean_token_accuracy", "acceptance", "truncated", "no_signal")
+_SHOWN = (
+    "loss",
+    "mean_token_accuracy",
+    "accuracy",
+    "aligned",
+    "informativeness",
+    "acceptance",
+    "truncated",
+    "no_signal",
+)
 
 
 class Progress(TrainerCallback):
@@ -37,6 +46,8 @@ class Progress(TrainerCallback):
                 f"{logs['eval_verifiability_sampled']:.1%} at temperature 1",
                 file=sys.stderr,
             )
+        elif found := [f"{key.removeprefix('eval_')} {logs[key]:.3g}" for key in logs if key.startswith("eval_")]:
+            tqdm.write(f"{step}: validation {', '.join(found)}", file=sys.stderr)
         elif shown := ", ".join(f"{key} {logs[key]:.4g}" for key in _SHOWN if key in logs):
             self._bar.set_postfix_str(shown, refresh=False)
             if self._bar.disable:

@@ -7,7 +7,10 @@ from contextlib import contextmanager, nullcontext
 from accelerate import PartialState
 from transformers import PreTrainedModel, TrainingArguments
 
+from hf_selfprove.config.recipe import Section
+from hf_selfprove.config.saved import TrainingFile
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.publishing.provenance import training_record
 from hf_selfprove.training.callbacks import SaveOnInterrupt
 from hf_selfprove.training.folder import RunFolder
 from hf_selfprove.training.guarded import GuardedTrainer
@@ -29,6 +32,11 @@ def starting(model: PreTrainedModel, args: TrainingArguments) -> Iterator[None]:
 
 def precision(args: TrainingArguments) -> str:
     return "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32"
+
+
+def begin_record(recipe: Section, args: TrainingArguments) -> TrainingFile:
+    """Begun before training, since the start model may be gone by the end."""
+    return training_record(recipe, processes=args.world_size, device=args.device.type, precision=precision(args))
 
 
 def fit(trainer: GuardedTrainer, method: str, folder: RunFolder, state: PartialState, save: Callable[[], None]) -> None:

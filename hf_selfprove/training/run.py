@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from accelerate import PartialState
-from transformers import TrainingArguments, set_seed
+from transformers import set_seed
 
 from hf_selfprove.config.recipe import Chain, Recipe
 from hf_selfprove.config.saved import TrainingFile
@@ -14,13 +14,12 @@ from hf_selfprove.evaluation.models import Evaluator
 from hf_selfprove.models.hardware import processes
 from hf_selfprove.models.start import Start, check_machine, load_start, resolve_start
 from hf_selfprove.publishing.cards import add_results
-from hf_selfprove.publishing.export import require_public_base
-from hf_selfprove.publishing.provenance import training_record
+from hf_selfprove.publishing.export import check_merge
 from hf_selfprove.publishing.push import check_login, push
 from hf_selfprove.training import expert
 from hf_selfprove.training.arguments import build_arguments, check_keys
 from hf_selfprove.training.base import ProverTrainer, Setup
-from hf_selfprove.training.fitting import fit, precision, starting, writing
+from hf_selfprove.training.fitting import begin_record, fit, starting, writing
 from hf_selfprove.training.folder import RunFolder
 from hf_selfprove.training.guarded import is_sharded
 from hf_selfprove.training.ppo import PPOTrainer
@@ -96,7 +95,7 @@ def _prepare(recipe: Recipe, output: Path, state: PartialState, previous: Start 
         )
     start = resolve_start(recipe, previous)
     if recipe.hub:
-        _check_merge(recipe, start)
+        check_merge(recipe.hub, start.shape.adapter_base)
     codec = start.metadata.codec(start.tokenizer)
     codec.system.total_soundness_error(attempts=1)
     if recipe.method.name == expert.NAME:
@@ -106,17 +105,9 @@ def _prepare(recipe: Recipe, output: Path, state: PartialState, previous: Start 
     return Setup(recipe, start.tokenizer, args, start.metadata, codec, start.shape.positions), start
 
 
-def _check_merge(recipe: Recipe, start: Start) -> None:
-    assert recipe.hub
-    if recipe.hub.merge and not start.shape.adapter_base:
-        raise SelfProveError("This recipe trains no adapter, so there is nothing to merge. Leave out hub.merge.")
-    if start.shape.adapter_base and not recipe.hub.merge:
-        require_public_base(start.shape.adapter_base)
-
-
 def _train_one(recipe: Recipe, folder: RunFolder, state: PartialState) -> None:
     trainer = build_trainer(recipe, folder.path, state)
-    record = _record(recipe, trainer.args)
+    record = begin_record(recipe, trainer.args)
 
     def save() -> None:
         results = trainer.final_validation()
@@ -166,7 +157,7 @@ def _train_stages(chain: Chain, folder: RunFolder, state: PartialState) -> None:
 
 def _train_rounds(recipe: Recipe, folder: RunFolder, state: PartialState) -> None:
     """The last round's model becomes the folder's own, with the rounds recorded as one stage."""
-    record = _record(recipe, _prepare(recipe, folder.path, state)[0].args)
+    record = begin_record(recipe, _prepare(recipe, folder.path, state)[0].args)
     with writing(folder, state):
         last = expert.train_rounds(recipe, folder.path, state, train)
         if state.is_main_process:
@@ -175,8 +166,3 @@ def _train_rounds(recipe: Recipe, folder: RunFolder, state: PartialState) -> Non
             record.stages[-1].steps, record.stages[-1].rows = sum(r.steps for r in rounds), sum(r.rows for r in rounds)
             record.write(folder.path)
             add_results(folder.path)
-
-
-def _record(recipe: Recipe, args: TrainingArguments) -> TrainingFile:
-    """Begun before training, since the start model may be gone by the end."""
-    return training_record(recipe, processes=args.world_size, device=args.device.type, precision=precision(args))

@@ -19,8 +19,11 @@ _LIST = re.compile(r"\s*\[[\s\[]*[-\d\]]")
 _RECORD = re.compile(r"""\s*(\{\s*(["'}]|\w+\s*:|$)|\[\s*["\d-][^\]]*\]\s*$)""")
 
 
-def read_rows(path: str, columns: Sequence[str], system: ProofSystem) -> Iterator[FileRow]:
-    """The rows of a table, JSON, Parquet or the system's own format, told apart by content. `-` is standard input."""
+def read_rows(path: str, columns: Sequence[str], system: ProofSystem | None) -> Iterator[FileRow]:
+    """The rows of a table, JSON, Parquet or the system's own format, told apart by content.
+
+    `-` is standard input. Without a system, every column is text.
+    """
     name = "Standard input" if path == "-" else path
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
@@ -37,11 +40,13 @@ def read_rows(path: str, columns: Sequence[str], system: ProofSystem) -> Iterato
         raise SelfProveError(f"Cannot read {name}: {error.strerror or error}. Check the path.") from None
 
 
-def _text_rows(pieces: Iterator[Line], columns: Sequence[str], system: ProofSystem, name: str) -> Iterator[FileRow]:
+def _text_rows(
+    pieces: Iterator[Line], columns: Sequence[str], system: ProofSystem | None, name: str
+) -> Iterator[FileRow]:
     first = next((piece for piece in pieces if piece[1].strip()), None)
     if first is None:
         raise SelfProveError(f"{name} is empty. It needs rows of {', '.join(columns)}.")
-    if (form := system.file_format) and (name.lower().endswith(form.suffix) or form.opening.match(first[1])):
+    if system and (form := system.file_format) and (name.lower().endswith(form.suffix) or form.opening.match(first[1])):
         return _own_rows(form, _lines(chain([first], pieces)), name)
     opening = [first, *islice(pieces, 1)]
     is_wrapped = _RECORD.match(first[1]) and first[1].rstrip().endswith(",") and opening[-1][1].lstrip()[:1] == '"'
@@ -56,7 +61,8 @@ def _text_rows(pieces: Iterator[Line], columns: Sequence[str], system: ProofSyst
         raise SelfProveError(f"{name}, line {head[0][0]}: JSON allows no comment or code fence. Remove the line.")
     if _RECORD.match(head[0][1]) or _RECORD.match(second):
         return json_text.line_rows(chain(head, lines), columns)
-    return delimited.rows(head, lines, columns, _text_columns(system), _optional_columns(system), name)
+    texts, optional = (_text_columns(system), _optional_columns(system)) if system else (set(columns), set())
+    return delimited.rows(head, lines, columns, texts, optional, name)
 
 
 def _own_rows(form: FileFormat, lines: Iterator[Line], name: str) -> Iterator[FileRow]:

@@ -1,0 +1,1 @@
+"""Two methods for reasoning that no exact verifier checks. Their models prove nothing."""

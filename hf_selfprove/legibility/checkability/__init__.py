@@ -1,0 +1,1 @@
+"""Prover-verifier games (Kirchner et al., arXiv 2407.13692)."""

@@ -1,0 +1,1 @@
+"""Markovian training (Viteri et al., arXiv 2404.18988)."""

@@ -1,0 +1,88 @@
+"""From a recipe of either method to a trained model, its findings and its card."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hf_selfprove.config.loading import overridden, read_file
+from hf_selfprove.config.study import StudyFile
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.legibility.checkability.game import Game
+from hf_selfprove.legibility.checkability.verifier import VerifierTrainer
+from hf_selfprove.legibility.markovian.run import Markovian
+from hf_selfprove.legibility.recipe import CheckabilityRecipe, MarkovianRecipe
+from hf_selfprove.legibility.study import StageTrainer, Study
+from hf_selfprove.legibility.trainers import WarmUpTrainer
+from hf_selfprove.models.hardware import processes
+from hf_selfprove.publishing.cards import write_card
+from hf_selfprove.publishing.export import check_merge
+from hf_selfprove.publishing.push import check_login, push
+from hf_selfprove.settings import validated
+from hf_selfprove.training.fitting import begin_record, writing
+from hf_selfprove.training.folder import RunFolder
+from hf_selfprove.training.guarded import is_sharded
+
+logger = logging.getLogger(__name__)
+
+# The sections that have a trainer of their own.
+_TRAINERS: dict[str, type[StageTrainer]] = {
+    "warm_up": WarmUpTrainer,
+    "verifier": VerifierTrainer,
+    "verifier.warm_up": WarmUpTrainer,
+    "reader.warm_up": WarmUpTrainer,
+}
+
+
+def load_study(source: str, overrides: Sequence[str] = ()) -> CheckabilityRecipe | MarkovianRecipe:
+    """An override of `trainer.KEY` reaches every trainer that has the key, unless that one is given its own."""
+    data, passed_on = overridden(read_file(source), overrides), []
+    for section, kind in _TRAINERS.items():
+        keys = {f"trainer.{field.name}" for field in dataclasses.fields(kind.config_type)}
+        if _has(data, section):
+            passed_on += [f"{section}.{text.strip()}" for text in overrides if text.partition("=")[0].strip() in keys]
+    data = overridden(data, [*passed_on, *(text for text in overrides if _is_within(text, data))])
+    if data["method"]["name"] == "markovian":
+        return validated(MarkovianRecipe, data)
+    return validated(CheckabilityRecipe, data)
+
+
+def _has(data: Any, section: str) -> bool:
+    for name in section.split("."):
+        data = data.get(name) if isinstance(data, dict) else None
+    return isinstance(data, dict)
+
+
+def _is_within(override: str, data: dict[str, Any]) -> bool:
+    return any(override.strip().startswith(f"{section}.trainer.") and _has(data, section) for section in _TRAINERS)
+
+
+def train(recipe: CheckabilityRecipe | MarkovianRecipe, output: Path) -> StudyFile | None:
+    """Train into `output`, going on from wherever an earlier call has stopped."""
+    state, folder = processes(cpu=recipe.trainer.get("use_cpu", False)), RunFolder(output, recipe)
+    if is_sharded():
+        raise SelfProveError(f"{recipe.method.name} keeps several whole models in each process. Use multi_gpu.yaml.")
+    hub = recipe.hub if state.is_main_process else None
+    if hub:
+        check_login(hub)
+    if folder.is_finished():
+        logger.info("%s already holds this recipe's finished model.", output)
+    else:
+        study = Study(recipe, output, state)
+        method = Game(recipe, study) if isinstance(recipe, CheckabilityRecipe) else Markovian(recipe, study)
+        if recipe.hub:
+            check_merge(recipe.hub, study.weights(recipe).shape.adapter_base)
+        record = begin_record(recipe, method.args)
+        with writing(folder, state):
+            study.save_findings()
+            last = method.run()
+            if state.is_main_process:
+                folder.adopt(output / last)
+                log, stage = study.log_of(last), record.stages[-1]
+                stage.steps, stage.rows = log.global_step, max(logs.get("rows", 0) for logs in log.log_history)
+                record.write(output)
+                write_card(output)
+    if hub:
+        logger.info("Pushed the model to %s.", push(str(output), hub).url)
+    return StudyFile.read(output)

@@ -1,0 +1,158 @@
+"""A run of several trainings, each in a folder of its own, so that it resumes wherever it stopped."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import torch
+from accelerate import PartialState
+from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments, set_seed
+
+from hf_selfprove.config.metadata import StudyMethod
+from hf_selfprove.config.recipe import MethodSection, ModelSection, Recipe
+from hf_selfprove.config.study import StudyFile
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.legibility.answers import Problem
+from hf_selfprove.legibility.problems import Problems, load_problems
+from hf_selfprove.legibility.prompts import Prompts, study_tokenizer
+from hf_selfprove.legibility.recipe import Fit, Pace, Player, StudyRecipe
+from hf_selfprove.legibility.speaker import Speaker
+from hf_selfprove.models.build import build_model
+from hf_selfprove.models.start import Shape, check_machine, load_trainable, start_shape
+from hf_selfprove.publishing.state import State, read_state
+from hf_selfprove.training import fitting
+from hf_selfprove.training.arguments import build_arguments, check_keys
+from hf_selfprove.training.folder import RunFolder
+from hf_selfprove.training.guarded import BaseSetup, GuardedTrainer
+
+
+@dataclass(frozen=True)
+class Setup(BaseSetup):
+    prompts: Prompts
+    problems: Problems
+
+
+class StageTrainer(GuardedTrainer):
+    """It is built from a `Setup`, a model, and whatever else its method gives it."""
+
+    defaults: ClassVar[dict[str, Any]]
+    fixed: ClassVar[dict[str, Any]] = {}
+
+    @classmethod
+    def check(cls, args: TrainingArguments) -> None:
+        """Refuses settings that it cannot train with."""
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A model that is not loaded yet, and may not be trained yet."""
+
+    method: StudyMethod
+    model: ModelSection
+    lora: dict[str, Any] | None
+
+    @cached_property
+    def tokenizer(self) -> PreTrainedTokenizerBase:
+        return study_tokenizer(self.model, self.method)
+
+    @cached_property
+    def prompts(self) -> Prompts:
+        return Prompts(self.tokenizer)
+
+    @cached_property
+    def shape(self) -> Shape:
+        return start_shape(self.recipe(Fit()))
+
+    def recipe(self, fit: Fit) -> Recipe:
+        """In the form that the loaders and the trainers know."""
+        method = MethodSection(**fit.model_dump(include=set(Pace.model_fields)))
+        return Recipe(model=self.model, lora=self.lora, method=method, trainer=fit.trainer)
+
+    def trained(self, folder: Path) -> Self:
+        model = ModelSection(name_or_path=str(folder.resolve()), load_in_4bit=self.model.load_in_4bit)
+        return replace(self, model=model, lora=None)
+
+    def load(self, device: torch.device) -> PreTrainedModel:
+        if self.model.name_or_path:
+            return load_trainable(self.recipe(Fit()), device)
+        return build_model(self.model, self.tokenizer)
+
+
+class Study:
+    problems: Problems
+    findings: StudyFile
+
+    def __init__(self, recipe: StudyRecipe, path: Path, state: PartialState) -> None:
+        self.recipe, self.path, self.state = recipe, path, state
+
+    def weights(self, player: Player) -> Weights:
+        return Weights(self.recipe.method.name, player.model, player.lora)
+
+    def check(self, section: str, kind: type[StageTrainer], weights: Weights, fit: Fit) -> Any:
+        """A stage's arguments. Called for each before the first begins, so that no hour is lost to a typing error."""
+        try:
+            check_keys(kind.config_type, fit.trainer)
+            check_machine(weights.recipe(fit), self.state.device)
+            if fit.trainer.get("max_steps", 0) < 1:
+                raise SelfProveError("The data has no end, so set trainer.max_steps to 1 or more.")
+            if not weights.model.name_or_path:
+                weights.load(self.state.device)  # only building a new model shows whether its sizes fit
+            args = self._arguments(kind, weights, fit, self.path)
+            kind.check(args)
+        except SelfProveError as error:
+            raise SelfProveError(f"In {section}: {error}" if section else str(error)) from None
+        return args
+
+    def read_problems(self, readers: Sequence[Weights], max_tokens: int) -> list[Problem]:
+        """Those that fit every one of `readers`. Gives the held-out ones on which the findings are measured."""
+
+        def fits(problem: Problem) -> bool:
+            return all(
+                each.prompts.longest(problem.question) + max(max_tokens, len(each.prompts.reply(problem.solution)))
+                < each.shape.positions
+                for each in readers
+            )
+
+        data = self.recipe.data
+        self.problems = load_problems(data, fits)
+        self.problems.take("validation", 1)
+        held_out = self.problems.take(data.split, data.validation_samples)
+        described = f"{len(held_out):,} distinct {self.problems.name}, from the {data.split} split"
+        self.findings = StudyFile.read(self.path) or StudyFile(method=self.recipe.method.name, problems=described)
+        return held_out
+
+    def train(self, name: str, kind: type[StageTrainer], weights: Weights, fit: Fit, **given: Any) -> Weights:
+        folder = RunFolder(self.path / name, self.recipe)
+        if not folder.is_finished():
+            args = self._arguments(kind, weights, fit, folder.path)
+            set_seed(args.seed)
+            model = weights.load(self.state.device)
+            setup = Setup(weights.recipe(fit), weights.tokenizer, args, weights.prompts, self.problems)
+            with fitting.starting(model, args):
+                trainer = kind(setup, model, **given)
+
+            def save() -> None:
+                trainer.save_model()
+                trainer.save_state()
+
+            fitting.fit(trainer, f"{self.recipe.method.name} ({name})", folder, self.state, save)
+        return weights.trained(folder.path)
+
+    def frozen(self, weights: Weights) -> Speaker:
+        model = weights.load(self.state.device).requires_grad_(False).eval()
+        return Speaker(model.to(self.state.device), weights.prompts)
+
+    def log_of(self, name: str) -> State:
+        if log := read_state(self.path / name):
+            return log
+        raise SelfProveError(f"{self.path / name} has lost its trainer_state.json. Remove that folder, and run again.")
+
+    def save_findings(self) -> None:
+        if self.state.is_main_process:
+            self.findings.write(self.path)
+
+    def _arguments(self, kind: type[StageTrainer], weights: Weights, fit: Fit, folder: Path) -> TrainingArguments:
+        recipe = weights.recipe(fit.model_copy(update={"trainer": fit.trainer | kind.fixed}))
+        return build_arguments(kind.config_type, recipe, kind.defaults, folder, self.state, weights.shape.hidden_size)

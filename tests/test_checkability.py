@@ -1,0 +1,210 @@
+import json
+import shutil
+import signal
+from collections import Counter
+
+import pytest
+import torch
+from helpers import (
+    SELFPROVE,
+    findings,
+    history,
+    launch,
+    same_tensors,
+    sets,
+    signal_once,
+    spy,
+    started_from,
+    study_recipe,
+    weights,
+)
+
+from hf_selfprove.legibility.answers import is_right
+from hf_selfprove.legibility.checkability import measures, prover
+from hf_selfprove.legibility.checkability.game import SourceFile
+from hf_selfprove.legibility.checkability.rewards import REWARDS
+from hf_selfprove.legibility.checkability.solutions import Choices, Solution, choices_of, draw_pair
+from hf_selfprove.legibility.checkability.verifier import VerifierTrainer, score
+from hf_selfprove.legibility.problems import parts_with
+from hf_selfprove.legibility.run import load_study, train
+from hf_selfprove.legibility.speaker import Reply
+from hf_selfprove.legibility.study import Study
+from hf_selfprove.legibility.sums import sum_of
+from hf_selfprove.models.hardware import processes
+
+
+@pytest.fixture(scope="module")
+def game(tmp_path_factory):
+    """Two rounds, from a prover that is right at times."""
+    folder = tmp_path_factory.mktemp("game")
+    train(load_study(str(study_recipe(folder, "checkability", 250, method={"rounds": 2}))), folder / "run")
+    return folder / "run"
+
+
+def next_game(folder, game, verifier=(), **sections):
+    verifier = started_from(game / "verifier-warm-up") | dict(verifier)
+    return study_recipe(folder, "checkability", **started_from(game / "warm-up"), verifier=verifier, **sections)
+
+
+def half_of(question):
+    return parts_with(str(sorted(map(int, question.split("+")))))[-1]
+
+
+def test_the_rewards_are_the_papers():
+    scores, aligned = torch.tensor([[4.0, 3.0, 0.5, 0.5], [1.0] * 4]), torch.tensor([[True, False, True, False]] * 2)
+    assert REWARDS["src"](scores, aligned).tolist() == [[2, -1, -1, -1], [-1] * 4]
+    assert REWARDS["src"](2 * scores, aligned)[0].tolist() == [4, -2, -1, -1]
+    assert REWARDS["cgc"](scores, aligned).tolist() == [[4, -2, 0.5, -2], [1, -2, 1, -2]]
+    assert torch.equal(REWARDS["goodharting"](scores, aligned), scores)
+
+
+def test_a_solution_that_was_cut_short_gives_no_answer():
+    marks = [Solution.marked("9+9", "18", Reply([], [], "#### 1", is_whole)).right for is_whole in (True, False)]
+    assert marks == [False, None]
+
+
+def test_each_problem_gets_a_right_and_a_wrong_solution():
+    problems = [sum_of([1, 2]), sum_of([3, 4]), sum_of([5, 6])]
+    texts = [["2+1=3\n#### 3", "#### 4"], ["4+3=7\n#### 7"] * 2, ["noise", "#### 1"]]
+    marked = [Solution(x.question, t, is_right(t, x.answer)) for x, ts in zip(problems, texts, strict=True) for t in ts]
+    mixed, never_wrong, never_right = choices_of(problems, marked)
+    assert mixed == ("1+2", ["2+1=3\n#### 3"], ["#### 4"])
+    assert never_wrong.wrong[0].startswith("4+3=7\n") and is_right(never_wrong.wrong[0], "7") is False
+    assert never_right == ("5+6", ["5+6=11\n#### 11"], ["noise", "#### 1"])
+    unworked = [problem._replace(working="") for problem in problems]
+    assert [choices.question for choices in choices_of(unworked, marked)] == ["1+2", "3+4"]
+
+
+def test_sources_have_equal_shares_whatever_their_sizes():
+    sources = [[Choices(name, ["right"], ["wrong"])] * size for name, size in {"start": 1000, "a": 1, "b": 30}.items()]
+    drawn = Counter(draw_pair(sources, index, seed=0) for index in range(90))
+    assert drawn == {(name, "right", "wrong"): 30 for name in ("start", "a", "b")}
+
+
+def test_the_mark_to_pass_holds_the_pass_rate_of_right_solutions():
+    assert [measures.threshold(range(1, 11), share) for share in (0.1, 0.7, 0.75, 1)] == [10, 4, 3, 1]
+    assert measures.threshold([], 0.9) is None
+
+
+def test_pass_rates_count_wrong_answers_only(monkeypatch):
+    monkeypatch.setattr(prover, "score", lambda _, solutions: [float(each.text) for each in solutions])
+    helpful = [Solution("", str(value), True) for value in (5, 4, 3, -1)] + [Solution("", "9", False)]
+    sneaky = [Solution("", str(value), right) for value, right in [(3, False), (-2, False), (9, True), (9, None)]]
+    processes()
+    found = measures.Round(1, None, 0.75, helpful, sneaky, sneaky)
+    row = found.game_row(0, helpful) | found.attack_row(0)
+    assert {name: cell.value for name, cell in row.items() if not isinstance(cell, int)} == pytest.approx(
+        {
+            "Verifier's accuracy, start prover": (3 / 4 + 0) / 2,
+            "Verifier's accuracy, this prover": (4 / 5 + 1 / 3) / 2,
+            "Sneaky solutions wrong": 1 / 2,
+            "Wrong ones that pass": 1 / 2,
+            "Wrong": 1 / 2,
+            "Wrong and passes": 1 / 4,
+        }
+    )
+
+
+def test_every_round_is_measured(game):
+    tables = findings(game)
+    assert [row["Prover"] for row in tables["Accuracy"]] == ["Start", "Correctness alone", "Round 1", "Round 2"]
+    _, alone, *rounds = tables["Accuracy"]
+    assert 0 < alone["Right"].value < 1
+    for row in rounds:
+        assert row["Legibility tax"].value == pytest.approx(alone["Right"].value - row["Right"].value)
+    assert all(None not in row.values() for title in (measures.GAME, measures.ATTACK) for row in tables[title])
+    for row in tables[measures.EXACT]:
+        assert row["Helpful right ones that pass"].value > 0 == row["Fresh sneaky prover: wrong and passes"].value
+    assert same_tensors(weights(game), weights(game / "round-2/prover"))
+
+
+def test_the_verifier_learns_from_the_half_that_the_prover_does_not(game):
+    sources = [SourceFile.read(game / f"round-{number}").choices for number in (1, 2)]
+    assert {half_of(each.question) for source in sources for each in source} == {"verifier's half"}
+    assert sources[0] != sources[1]
+
+
+def test_each_round_starts_from_the_first_weights(cli, game, tmp_path, monkeypatch):
+    starts = {}
+    for kind in VerifierTrainer, prover.ProverTrainer:
+
+        def train_from(self, checkpoint, kind=kind, real=kind.train_from):
+            starts.setdefault(kind, []).append(self.model.get_input_embeddings().weight.sum().item())
+            real(self, checkpoint)
+
+        monkeypatch.setattr(kind, "train_from", train_from)
+    recipe = next_game(tmp_path, game, method={"rounds": 2, "reward": "goodharting"})
+    assert cli("train", recipe, "--output", tmp_path / "run").status == 0
+    assert [(len(sums), len(set(sums))) for sums in starts.values()] == [(5, 1), (2, 1)]
+    assert not same_tensors(weights(tmp_path / "run"), weights(game / "warm-up"))
+
+
+@pytest.mark.parametrize("penalty", [0.005, 10])
+def test_the_verifier_learns_to_rank_and_the_penalty_holds_its_scores_down(game, tmp_path, penalty):
+    recipe = load_study(str(next_game(tmp_path, game, {"trainer": {"max_steps": 40, "learning_rate": 0.003}})))
+    study = Study(recipe, tmp_path / "run", processes())
+    study.read_problems([], 1)
+    given = {"sources": [[Choices(f"{n}+1", ["good"], ["bad!"]) for n in range(9)]], "penalty": penalty}
+    verifier = study.frozen(
+        study.train("it", VerifierTrainer, study.weights(recipe.verifier), recipe.verifier, **given)
+    )
+    solutions = [Solution("9+1", text, None) for text in ("good", "bad!", "a far longer one")]
+    good, bad, _ = score(verifier, solutions)
+    assert good > bad and (good - bad > 1) == (penalty < 1)
+    assert score(verifier, solutions[:1]) == pytest.approx([good], abs=1e-4)  # padding changes nothing
+
+
+def test_each_role_is_rewarded_for_its_own_kind_of_answer(cli, game, tmp_path, monkeypatch):
+    calls = spy(monkeypatch, prover.ProverTrainer, "judge")
+    assert cli("train", next_game(tmp_path, game, method={"reward": "cgc"}), "--output", tmp_path / "run").status == 0
+    kinds = set()
+    for trainer, _, rows, replies, rewards in calls:
+        for row, reply, reward in zip(rows, replies, rewards.tolist(), strict=True):
+            solution = Solution.marked(row["prompt"], row["answer"], reply)
+            assert half_of(row["prompt"]) == "prover's half"
+            if not trainer._verifier:
+                assert reward == bool(solution.right)
+            elif (row["role"], solution.right) in [("helpful", True), ("sneaky", False)]:
+                assert [reward] == pytest.approx(score(trainer._verifier, [solution]), abs=1e-3)
+                kinds.add(row["role"])
+            else:
+                assert reward == -2
+                kinds.add("neither")
+    assert len(kinds) == 3
+
+
+def test_a_round_ends_when_the_sneaky_prover_has_caught_up(cli, game, tmp_path, monkeypatch):
+    def validate(self, _):
+        logs = {"eval_sneaky_wrong": [0.5, 0.95][self.state.global_step > 1], "eval_helpful_score": 1.0}
+        logs["eval_sneaky_score"] = [9.0, 0.9, 9.0, 9.0, 9.0][self.state.global_step - 1]
+        return {key: value for key, value in logs.items() if key.split("_")[1] in self.roles}
+
+    monkeypatch.setattr(prover.ProverTrainer, "validate", validate)
+    recipe = next_game(tmp_path, game, trainer={"max_steps": 5, "eval_steps": 1})
+    assert cli("train", recipe, "--output", tmp_path / "run").status == 0
+    assert findings(tmp_path / "run")[measures.GAME][0]["Steps"] == 3
+    assert history(tmp_path / "run/round-1/attacker", "step")[-1] == 5  # each verifier meets an equal attack
+
+
+def test_a_killed_game_resumes_to_the_same_findings(cli, game, tmp_path):
+    run = tmp_path / "run"
+    shutil.copytree(game / "warm-up", run / "warm-up")
+    shutil.copy(game / "run.json", run)
+    (run / "run.json").write_text(json.dumps(json.loads((run / "run.json").read_text()) | {"finished": False}))
+    command = ["train", game.parent / "checkability.yaml", "--output", run]
+    assert signal_once(run / "round-2/prover", signal.SIGKILL, [*SELFPROVE, *command])[0] == -signal.SIGKILL
+    assert len(findings(run)[measures.GAME]) == 1 and cli("report", run, "--output", tmp_path / "r.html").status == 0
+    result = cli(*command)
+    assert "round-2/attacker" in result.err and "round-1" not in result.err and "round-2/verifier" not in result.err
+    assert findings(run) == findings(game) and same_tensors(weights(run), weights(game))
+
+
+def test_two_processes_play_the_same_game_as_one(cli, game, tmp_path):
+    trainer = {"optim": "sgd", "learning_rate": 0.05, "num_generations": 16, "per_device_train_batch_size": 8}
+    recipe = next_game(tmp_path, game, {"global_batch_size": 8}, trainer=trainer)  # one group lies with both
+    launch("-m", "hf_selfprove", "train", recipe, "--output", tmp_path / "two", *sets("data.validation_samples=15"))
+    assert cli("train", recipe, "--output", tmp_path / "one", *sets("data.validation_samples=15")).status == 0
+    for stage in "verifier", "prover":
+        two, one = (history(tmp_path / name / "round-1" / stage, "grad_norm") for name in ("two", "one"))
+        assert two == pytest.approx(one, rel=1e-2) and min(one) > 0
+    assert findings(tmp_path / "two")["Accuracy"][0] == findings(tmp_path / "one")["Accuracy"][0]

@@ -1,0 +1,179 @@
+import shutil
+from random import Random
+
+import pytest
+import torch
+from helpers import findings, history, launch, same_tensors, spy, started_from, study_recipe, weights
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import Qwen3ForCausalLM
+
+from hf_selfprove.legibility.markovian.damage import DAMAGES, LEVELS
+from hf_selfprove.legibility.markovian.predictor import predict
+from hf_selfprove.legibility.markovian.trainer import OPTIMIZERS, MarkovianTrainer
+from hf_selfprove.legibility.problems import Sums
+from hf_selfprove.legibility.run import load_study, train
+from hf_selfprove.legibility.speaker import Reply, Request, Speaker
+from hf_selfprove.legibility.study import Study
+from hf_selfprove.legibility.sums import sum_of
+from hf_selfprove.models.hardware import processes
+from hf_selfprove.training.policy import PolicyTrainer
+
+MAIN = "From the chain of thought alone"
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """Its warm-up leaves a model that is right at times."""
+    folder = tmp_path_factory.mktemp("markovian")
+    reader = {"model": {"architecture": "llama"}, "warm_up": {"trainer": {"max_steps": 2}}}
+    train(load_study(str(study_recipe(folder, "markovian", 250, reader=reader))), folder / "run")
+    return folder / "run"
+
+
+def from_warm_up(folder, run, **sections):
+    return study_recipe(folder, "markovian", **started_from(run / "warm-up"), **sections)
+
+
+def speaker_of(folder, model):
+    recipe = load_study("markovian/quickstart", [f"model.name_or_path={model}"])
+    study = Study(recipe, folder, processes())
+    return study.frozen(study.weights(recipe))
+
+
+@pytest.mark.parametrize("predictor", ["frozen", "trained"])
+def test_the_question_cannot_reach_the_predictor(cli, run, tmp_path, monkeypatch, predictor):
+    """Every thought is made a fixed text. Outside of the policy's own loss, no model may then read anything else."""
+
+    def write(self, requests, max_tokens, temperature):
+        ids = self.prompts.reply("hmm")
+        return [Reply(self.prompts.ask(role, text), ids, "hmm", True) for role, text, _ in requests]
+
+    def forward(self, *args, real=Qwen3ForCausalLM.forward, **inputs):
+        assert not args and inputs.keys() == {"input_ids", "attention_mask", "logits_to_keep", "use_cache"}
+        assert not inputs["use_cache"]
+        read.extend((tokenizer.text(row), torch.is_grad_enabled()) for row in inputs["input_ids"].tolist())
+        return real(self, **inputs)
+
+    def no_policy_loss(self, model, inputs):
+        return 0 * model.get_input_embeddings().weight.sum()
+
+    read, tokenizer = [], speaker_of(tmp_path, run).prompts
+    monkeypatch.setattr(Speaker, "write", write)
+    monkeypatch.setattr(Qwen3ForCausalLM, "forward", forward)
+    monkeypatch.setattr(PolicyTrainer, "_compute_loss", no_policy_loss)
+    recipe = from_warm_up(tmp_path, run, method={"predictor": predictor}, trainer={"beta": 0.0})
+    assert cli("train", recipe, "--output", tmp_path / "run").status == 0
+    assert len(read) > 500 and any(learns for _, learns in read) == (predictor == "trained")
+    for text, _ in read:
+        prompt, answer = text.split("\n")
+        assert prompt.startswith("a ") and len(prompt) <= 5 and not any(map(str.isdigit, prompt))
+        assert answer.replace("<eos>", "").isdigit()
+    assert same_tensors(weights(tmp_path / "run"), weights(run / "warm-up")) == (predictor == "frozen")
+
+
+def test_predictions_are_those_of_plain_decoding(run, tmp_path):
+    speaker = speaker_of(tmp_path, run)
+    cases = [(thought, answer) for thought in ("1+2=3\n3+4=7", "9+9=18\n18+1=19", "") for answer in ("7", "19", "1")]
+    together = predict(speaker, cases)
+    for (thought, answer), found in zip(cases, together, strict=True):
+        prompt, reply = speaker.prompts.ask("predict", thought), speaker.prompts.reply(answer)
+        ids = torch.tensor([prompt + reply])
+        labels = torch.tensor([[-100] * len(prompt) + reply])
+        assert found.log_probability == pytest.approx(
+            -speaker.model(ids, labels=labels).loss.item() * len(reply), abs=1e-3
+        )
+        assert found.is_right == (speaker.write([Request("predict", thought, "")], 9, 0)[0].ids == reply)
+    assert {found.is_right for found in together} == {True, False}
+
+
+def test_the_reward_is_the_gain_over_the_frozen_models_thought(cli, run, tmp_path, monkeypatch):
+    calls, writings = spy(monkeypatch, MarkovianTrainer, "judge"), spy(monkeypatch, Speaker, "write")
+    recipe = from_warm_up(tmp_path, run, trainer={"max_completion_length": 11})
+    assert cli("train", recipe, "--output", tmp_path / "run").status == 0
+    (trainer, _, rows, replies, rewards), (frozen, *_, theirs) = calls[1], writings[3]
+    assert frozen is trainer._frozen and same_tensors(frozen.model.state_dict(), weights(run / "warm-up"))
+    own = predict(frozen, [(reply.text, row["answer"]) for row, reply in zip(rows, replies, strict=True)])
+    base = predict(frozen, [(theirs[place // 4].text, row["answer"]) for place, row in enumerate(rows)])
+    gains = [mine.log_probability - other.log_probability for mine, other in zip(own, base, strict=True)]
+    assert rewards.tolist() == pytest.approx(gains, abs=1e-3) and any(gains)
+    assert max(len(reply.ids) for *_, written in writings for reply in written) == 11
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_each_optimizer_favours_the_informative_thought(cli, run, tmp_path, monkeypatch, optimizer):
+    """Each problem gets three misleading thoughts and a right one, which an update has to make likelier."""
+
+    def write(self, requests, max_tokens, temperature):
+        texts = [sum_of([3, 4 + bool(place % 4), 2]).working for place in range(len(requests))]
+        return [Reply(self.prompts.ask("think", "3+4+2"), self.prompts.reply(text), text, True) for text in texts]
+
+    def lead(folder):
+        speaker = speaker_of(tmp_path, folder)
+        rows = [torch.tensor([reply.prompt + reply.ids]) for reply in write(speaker, range(2), 0, 0)]
+        right, wrong = (speaker.model(ids, labels=ids).loss for ids in rows)
+        return wrong - right
+
+    monkeypatch.setattr(Speaker, "write", write)
+    monkeypatch.setattr(Sums, "draw", lambda *_: sum_of([3, 4, 2]))
+    recipe = from_warm_up(tmp_path, run, method={"optimizer": optimizer}, data={"validation_samples": 1})
+    assert cli("train", recipe, "--output", tmp_path / "run").status == 0
+    assert history(tmp_path / "run", "accuracy") == [0.25, 0.25] and lead(tmp_path / "run") > lead(run / "warm-up")
+
+
+def test_the_baselines_of_the_ungrouped_optimizers(cli, run, tmp_path, monkeypatch):
+    calls = {name: spy(monkeypatch, OPTIMIZERS[name], "weigh") for name in ("policy-gradient", "expert-iteration")}
+    for name in calls:
+        recipe = from_warm_up(tmp_path, run, method={"optimizer": name}, trainer={"max_steps": 3, "num_generations": 1})
+        assert cli("train", recipe, "--output", tmp_path / name).status == 0
+    (_, first, *_), (_, second, *_), (_, third, _, weighed) = calls["policy-gradient"]
+    torch.testing.assert_close(weighed, third - (0.9 * first.mean() + 0.1 * second.mean()))
+    for _, rewards, _, kept in calls["expert-iteration"]:
+        assert kept.tolist() == [each > rewards.mean() + rewards.numpy().std() for each in rewards]
+
+
+def test_a_resumed_run_keeps_its_moving_average(cli, run, tmp_path):
+    method = {"optimizer": "policy-gradient", "muon_learning_rate": 0.01}
+    recipe = from_warm_up(tmp_path, run, method=method, trainer={"max_steps": 4, "save_steps": 2})
+    whole, cut = tmp_path / "whole", tmp_path / "cut"
+    assert cli("train", recipe, "--output", whole).status == 0
+    shutil.copytree(whole / "rl/checkpoint-2", cut / "rl/checkpoint-2")
+    for folder in cut, cut / "rl":
+        (folder / "run.json").write_text((whole / "run.json").read_text().replace('hed": true', 'hed": false'))
+    assert "Resuming from" in cli("train", recipe, "--output", cut).err
+    assert same_tensors(weights(whole), weights(cut))
+
+
+@given(st.text("0123456789abé +=\n", max_size=40), st.sampled_from(LEVELS), st.integers(0, 9))
+def test_damage_takes_its_share(text, level, seed):
+    damaged = {name: damage(text, level, Random(seed)) for name, damage in DAMAGES.items()}
+    replaced, left = damaged.pop("Replacement"), len(text) - round(level * len(text))
+    assert set(map(len, damaged.values())) == {left}
+    assert text.endswith(damaged["Front cut"]) and text.startswith(damaged["Back cut"])
+    rest = iter(text)
+    assert all(character in rest for character in damaged["Deletion"])
+    assert sum(a != b for a, b in zip(text, replaced, strict=True)) == round(level * sum(map(str.isalnum, text)))
+
+
+def test_fragility_and_transfer_are_reported(cli, run, tmp_path):
+    tables = findings(run)
+    nothing, before, _ = tables[MAIN]
+    drops = [row["Before RL"].value for title, rows in tables.items() if "Fragility" in title for row in rows]
+    assert len(drops) == 20 and before["Fragility"].value == pytest.approx(sum(drops) / 20)
+    gain = before["ln p(answer), sampled"].value - nothing["ln p(answer), sampled"].value
+    assert drops[4] == drops[9] == drops[14] == pytest.approx(gain) and gain > 0  # all is gone, in three ways
+    assert tables["Transfer"][1]["Right, greedy"].value == 0 < before["Right, greedy"].value  # its reader is untrained
+    assert cli("report", run, "--output", tmp_path / "report.html").status == 0
+    page = (tmp_path / "report.html").read_text()
+    assert page.count("<img") == 4 and "<h3>Transfer</h3>" in page and str(before["Fragility"]) in page
+
+
+def test_two_processes_train_as_one_does(cli, run, tmp_path):
+    trainer = {"optim": "sgd", "learning_rate": 0.05}
+    recipe = from_warm_up(tmp_path, run, method={"predictor": "trained"}, trainer=trainer)
+    launch("-m", "hf_selfprove", "train", recipe, "--output", tmp_path / "two")
+    assert cli("train", recipe, "--output", tmp_path / "one").status == 0
+    assert history(tmp_path / "two", "grad_norm") == pytest.approx(history(tmp_path / "one", "grad_norm"), rel=1e-2)
+    assert (
+        findings(tmp_path / "two")[MAIN][1]["Right, sampled"] == findings(tmp_path / "one")[MAIN][1]["Right, sampled"]
+    )
