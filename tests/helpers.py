@@ -158,8 +158,10 @@ def signal_once(path, number, command):
 
 def study_recipe(folder, method, warm_up=2, /, **sections):
     """A tiny recipe of a method without a verifier, on sums of three digits. `sections` add to its own."""
-    model = {"config": {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}, "embedding_std": 0.5}
+    config = {"hidden_size": 48, "intermediate_size": 64, "num_hidden_layers": 2, "initializer_range": 0.04}
+    model = {"config": config | {"rope_parameters": {"rope_theta": 100.0}}, "embedding_std": 0.5, "attention_gain": 2}
     fit = {"trainer": {"max_steps": warm_up, "per_device_train_batch_size": 16, "learning_rate": 0.01}}
+    fit["trainer"] |= {"adam_beta2": 0.95, "warmup_steps": 0.1}
     trainer = {"max_steps": 2, "max_completion_length": 24, "num_generations": 4, "per_device_train_batch_size": 8}
     recipe = {
         "data": {"terms": 3, "largest": 9, "validation_samples": 16},

@@ -37,7 +37,7 @@ from hf_selfprove.models.hardware import processes
 def game(tmp_path_factory):
     """Two rounds, from a prover that is right at times."""
     folder = tmp_path_factory.mktemp("game")
-    train(load_study(str(study_recipe(folder, "checkability", 250, method={"rounds": 2}))), folder / "run")
+    train(load_study(str(study_recipe(folder, "checkability", 200, method={"rounds": 2}))), folder / "run")
     return folder / "run"
 
 

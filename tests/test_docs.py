@@ -91,6 +91,25 @@ def test_from_a_checker_and_a_served_model_to_a_tuned_one(cli, llm, tmp_path, mo
             assert result.status == 0 and (args[0] != "data" or "the prover abstained" in result.err), result.err
 
 
+def test_an_annotation_of_ones_own(cli, tmp_path, own_systems):
+    system, annotation = (
+        blocks("python", (ROOT / f"docs/{p}.md").read_text())[0] for p in ("own-systems", "annotations")
+    )
+    parts = """
+    def annotations(self):
+        return {"trials": Trials}
+
+    def samplers(self):
+        return {"products": lambda rng, bound: Number(n=rng.randint(2, 60) * rng.randint(2, 60))}
+
+    def prove(self, x):
+        yield Factor(answer=next(k for k in range(2, x.n) if x.n % k == 0))
+"""
+    (tmp_path / "factoring.py").write_text(annotation + system + parts)
+    (result,) = cli("check", tmp_path / "factoring.py", "--json").records
+    assert not result["faults"] and "trials" in json.dumps(result["tests"])
+
+
 def test_the_python_snippets(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs").mkdir()
@@ -102,7 +121,7 @@ def test_the_python_snippets(tmp_path, monkeypatch):
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for target, anchor in re.findall(r"\]\((?!https:)([^)#]+)#?([^)]*)\)", page.read_text()):
             assert (page.parent / target).is_file(), (page, target)
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), flags=re.MULTILINE)

@@ -27,7 +27,7 @@ def run(tmp_path_factory):
     """Its warm-up leaves a model that is right at times."""
     folder = tmp_path_factory.mktemp("markovian")
     reader = {"model": {"architecture": "llama"}, "warm_up": {"trainer": {"max_steps": 2}}}
-    train(load_study(str(study_recipe(folder, "markovian", 250, reader=reader))), folder / "run")
+    train(load_study(str(study_recipe(folder, "markovian", 200, reader=reader))), folder / "run")
     return folder / "run"
 
 

@@ -213,7 +213,6 @@ def test_eval_counts_attempts_tokens_and_the_critics_accuracy(cli, learner, toy_
         (["--attempts", 2, "--retry", "again"], "'resample', 'context' or 'refine'"),
         (["--attempts", 2, "--retry", "refine"], "instruction to refine"),
         (["--attempts", 2, "--critic", "self"], "its opinion"),
-        (["--attempts", 2, "--critic-noise", "nan"], "critic-noise"),
         (["--examples"], "chat model"),
     ],
 )

@@ -45,9 +45,6 @@ Retry = Annotated[
 Critic = Annotated[
     str | None, Option(help="Who asks for a retry: reason, verdict, self or self-reasoning.  [default: reason]")
 ]
-CriticNoise = Annotated[
-    float | None, Option(min=0, max=1, help="The chance that the critic's verdict is turned round.")
-]
 Examples = Annotated[bool, Option("--examples", help="Show a chat model solved examples, with their critiques.")]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of the recipe.")]
 
@@ -82,11 +79,8 @@ def reaching(base_url: str | None, concurrency: int | None, timeout: float | Non
     return {}
 
 
-def retrying(
-    attempts: int, retry: str | None, critic: str | None, critic_noise: float | None, examples: bool
-) -> dict[str, Any]:
+def retrying(attempts: int, examples: bool, **given: Any) -> dict[str, Any]:
     """The options of `load` that say how a row is tried again."""
-    given = {"retry": retry, "critic": critic, "critic_noise": critic_noise}
     given = {key: value for key, value in given.items() if value is not None}
     if given and attempts == 1:
         raise SelfProveError(f"--{min(given).replace('_', '-')} is for a second attempt. Give --attempts 2 or more.")

@@ -11,7 +11,6 @@ from hf_selfprove.cli.options import (
     BaseUrl,
     Concurrency,
     Critic,
-    CriticNoise,
     Examples,
     File,
     Json,
@@ -46,7 +45,6 @@ def prove(
     attempts: Attempts = 1,
     retry: Retry = None,
     critic: Critic = None,
-    critic_noise: CriticNoise = None,
     examples: Examples = False,
     temperature: Temperature = 0.0,
     seed: Annotated[int | None, Option(help="Seeds the model's sampling, never the verifier's coins.")] = None,
@@ -65,7 +63,7 @@ def prove(
     from hf_selfprove.cli.rows import Job
 
     job = Job(values, file, as_json, output, show)
-    options = retrying(attempts, retry, critic, critic_noise, examples)
+    options = retrying(attempts, examples, retry=retry, critic=critic)
     options |= reaching(base_url, concurrency, timeout) | {"temperature": temperature}
     options |= {"seed": seed, "repetitions": repetitions, "max_tokens": max_tokens, "show": show}
     from hf_selfprove.proving.loading import load
@@ -107,7 +105,9 @@ def evaluate(
     attempts: Attempts = 1,
     retry: Retry = None,
     critic: Critic = None,
-    critic_noise: CriticNoise = None,
+    critic_noise: Annotated[
+        float | None, Option(min=0, max=1, help="The chance that the critic's verdict is turned round.")
+    ] = None,
     examples: Examples = False,
     temperature: Temperature = 0.0,
     seed: int = 0,
@@ -134,7 +134,7 @@ def evaluate(
             "--save needs a prover in a local folder, run once as it was trained, on the inputs of one split. "
             "Leave it out."
         )
-    options = retrying(attempts, retry, critic, critic_noise, examples)
+    options = retrying(attempts, examples, retry=retry, critic=critic, critic_noise=critic_noise)
     options |= reaching(base_url, concurrency, timeout) | {"revision": revision, "temperature": temperature}
     options |= {"max_soundness_error": max_soundness_error, "repetitions": repetitions, "max_tokens": max_tokens}
     from hf_selfprove.cli import rows, tables

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tqdm.auto import tqdm
-
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.attempts import Try, by_attempt, tallied
 from hf_selfprove.evaluation.intervals import effective_size, wilson
@@ -15,14 +13,14 @@ from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.proofs.system import ProofSystem
-from hf_selfprove.proving.attempts import Retries, attempt_all
+from hf_selfprove.proving.attempts import Retries
 from hf_selfprove.proving.records import WritingProver
+from hf_selfprove.proving.sharing import attempt_share, gathered
 
 if TYPE_CHECKING:
     from accelerate import PartialState
 
 RATES = ("verifiability", "correctness", "agreement")
-_CHUNK = 1024
 _EXAMPLES, _EXAMPLE_LENGTH = 2, 3000
 
 
@@ -50,41 +48,32 @@ def evaluate(
     before such a fault counts as rejected.
     """
     system, retries = prover.system, retries or Retries()
-    rank, processes = (state.process_index, state.num_processes) if state else (0, 1)
-    mine = range(rank, len(inputs), processes)
     outcomes = []
     tallies: list[list[Try]] = []
     faults: Counter[str | None] = Counter()
     shown: list[tuple[int, Dialogue]] = []
-    with tqdm(total=len(mine), desc="Evaluating", leave=False, disable=None if progress and not rank else True) as bar:
-        for start in range(0, len(mine), _CHUNK):
-            indices = mine[start : start + _CHUNK]
-            keys = [f"eval/{seed}/{index}" for index in indices]
-            tries = attempt_all(system, prover, [inputs[index] for index in indices], keys, retries, seeded_coins=True)
-            faults.update(each.best.reason for each in tries if each.best.fault)
-            kept = {index: each.judged for index, each in zip(indices, tries, strict=True) if each.judged.dialogues}
-            tallies += map(tallied, kept.values())
-            judged = [(index, each.best) for index, each in kept.items()]
-            outcomes += [judge(system, dialogue) for _, dialogue in judged]
-            shown = _first_few([*shown, *judged])
-            bar.update(len(indices))
-    if processes > 1:
-        from accelerate.utils import gather_object  # it imports torch, which a served model does without
-
-        outcomes, tallies, shown = gather_object(outcomes), gather_object(tallies), _first_few(gather_object(shown))
+    label = "Evaluating" if progress else None
+    for index, tries in attempt_share(system, prover, inputs, f"eval/{seed}", retries, state, label):
+        faults.update([tries.best.reason] * tries.best.fault)
+        if (judged := tries.judged).dialogues:
+            tallies.append(tallied(judged))
+            outcomes.append(judge(system, judged.best))
+            shown = _first_few([*shown, (index, judged.best)])
+    outcomes, tallies, shown = gathered(outcomes, state), gathered(tallies, state), _first_few(gathered(shown, state))
     if not outcomes:
         raise SelfProveError(f"Nothing was measured. Every input had {faults.most_common(1)[0][0]}.")
     return summarise(outcomes) | {
-        **retries.model_dump(exclude={"examples"}),
+        **retries.model_dump(include=Retries.model_fields.keys() - {"examples"}),
         "solved_examples": retries.examples,
         **by_attempt(tallies, effective_size(outcome.canonical for outcome in outcomes)),
         "faults": dict(faults),
         "decoding": "sampled" if prover.temperature else "greedy" if retries.attempts == 1 else "greedy, then sampled",
         "temperature": prover.temperature,
+        "seed": seed,
         "rounds": system.rounds,
         "repetitions": system.runs,
         "soundness_error": min(1.0, retries.attempts * system.soundness_error),
-        "processes": processes,
+        "processes": state.num_processes if state else 1,
         "examples": [_example(prover, dialogue) for _, dialogue in shown],
     }
 

@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from accelerate import PartialState
-from accelerate.utils import gather_object
-from tqdm.auto import tqdm
 
 from hf_selfprove.config.recipe import Recipe
 from hf_selfprove.data.inputs import recipe_inputs
@@ -23,8 +21,9 @@ from hf_selfprove.models.start import resolve_start
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.provers import Guesser, HonestProver
-from hf_selfprove.proving.attempts import Retries, attempt_all
+from hf_selfprove.proving.attempts import Retries
 from hf_selfprove.proving.loading import load
+from hf_selfprove.proving.sharing import attempt_share, gathered
 from hf_selfprove.publishing.cards import write_card
 from hf_selfprove.training.mistakes import Mistakes
 from hf_selfprove.writing import whole_folder
@@ -32,7 +31,6 @@ from hf_selfprove.writing import whole_folder
 logger = logging.getLogger(__name__)
 
 GUESS = "guess"
-_CHUNK = 512
 
 
 @dataclass
@@ -59,22 +57,14 @@ def keep_accepted(
 ) -> Kept:
     """The first accepted transcript of each input, in the format of `codec`. The processes of `state` share them."""
     codec.system.total_soundness_error(attempts)  # or lies would be kept
-    rank, processes = (state.process_index, state.num_processes) if state else (0, 1)
-    mine = range(rank, len(inputs), processes)
     retries = Retries(attempts=attempts, retry="resample")  # a transcript has to be of the input as it is
     results: list[tuple[int, Row | str, bool, bool]] = []
-    with tqdm(total=len(mine), desc="Sampling", leave=False, disable=True if rank else None) as bar:
-        for start in range(0, len(mine), _CHUNK):
-            indices = mine[start : start + _CHUNK]
-            keys, chunk = [f"{key}/{index}" for index in indices], [inputs[index] for index in indices]
-            outcomes = attempt_all(codec.system, prover, chunk, keys, retries, seeded_coins=True)
-            for index, tries in zip(indices, outcomes, strict=True):
-                dialogue = tries.best
-                row = dialogue.reason or _row(codec, prover, dialogue)
-                results.append((index, row, tries.dialogues[0].accepted, dialogue.fault))
-            bar.update(len(indices))
+    for index, tries in attempt_share(codec.system, prover, inputs, key, retries, state, "Sampling"):
+        dialogue = tries.best
+        row = dialogue.reason or _row(codec, prover, dialogue)
+        results.append((index, row, tries.dialogues[0].accepted, dialogue.fault))
     kept = Kept(tried=len(inputs))
-    for index, row, at_once, fault in sorted(gather_object(results) if processes > 1 else results):
+    for index, row, at_once, fault in sorted(gathered(results, state)):
         kept.at_once += at_once
         if isinstance(row, str):
             (kept.faults if fault else kept.reasons)[row] += 1

@@ -1,0 +1,61 @@
+"""What earlier releases saved still opens whole. tests/saved/save.py makes the samples."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from datasets import load_dataset
+from helpers import ROOT, findings, sets, started_from, study_recipe, weights
+
+import hf_selfprove
+
+SAVED = ROOT / "tests/saved"
+
+
+@pytest.fixture(autouse=True, params=sorted(path.name for path in SAVED.glob("[0-9]*")))
+def release(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(SAVED / request.param, tmp_path / "saved"))
+
+
+@pytest.mark.parametrize("name", ["model", "adapter"])
+def test_a_prover_writes_what_it_wrote(name):
+    records = list(map(json.loads, Path(f"{name}.jsonl").read_text().splitlines()))
+    assert hf_selfprove.load(f"./{name}")([each["input"] for each in records], show=True, max_tokens=12) == records
+    assert name == "adapter" or any(each["verified"] for each in records)
+
+
+@pytest.mark.parametrize(("name", "options"), [("model", []), ("adapter", ["--merge"]), ("study", [])])
+def test_an_export_keeps_the_records(cli, name, options):
+    assert cli("export", f"./{name}", "copy", *options).status == 0
+    kept = [path for path in Path(name).iterdir() if path.name in ("training.json", "evaluation.json", "study.json")]
+    assert kept and "Stage 1:" in Path("copy/README.md").read_text()
+    for path in kept:
+        assert json.loads(Path("copy", path.name).read_text()).items() >= json.loads(path.read_text()).items()
+
+
+def test_a_checkpoint_resumes(cli):
+    assert "Resuming from" in cli("train", "recipe.yaml", "--output", "run").err
+    torch.testing.assert_close(weights("run"), weights("model"), atol=1e-5, rtol=0)
+
+
+def test_a_dataset_is_read_and_trained_on(cli):
+    rows = load_dataset("./dataset", split="train", cache_dir="cache")
+    assert len(rows) == 20 and all(hf_selfprove.verify("gcd", row)["verified"] for row in rows)
+    result = cli("train", "recipe.yaml", "--output", "new", *sets("data.name_or_path=./dataset", "trainer.max_steps=1"))
+    assert result.status == 0 and "Left out" not in result.err
+
+
+def test_a_study_is_built_on(cli):
+    recipe = study_recipe(Path(), "markovian", **started_from("./study"), trainer={"max_steps": 1})
+    assert cli("train", recipe, "--output", "new").status == 0
+    before, after = findings(Path("new")), findings(Path("study"))
+    title, column = "From the chain of thought alone", "ln p(answer), sampled"
+    assert before[title][1][column].value == pytest.approx(after[title][2][column].value, abs=0.01)
+
+
+def test_a_report_shows_them_all(cli):
+    assert cli("report", "./model", "./run", "./audit", "./study").status == 0
+    page = Path("report.html").read_text()
+    assert all(text in page for text in ("At step 398 of 400", "Sample transcripts", "Audit", "Markovian training"))
