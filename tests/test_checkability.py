@@ -27,7 +27,7 @@ from hf_selfprove.legibility.checkability.solutions import Choices, Solution, ch
 from hf_selfprove.legibility.checkability.verifier import VerifierTrainer, score
 from hf_selfprove.legibility.problems import parts_with
 from hf_selfprove.legibility.run import load_study, train
-from hf_selfprove.legibility.speaker import Reply
+from hf_selfprove.legibility.speaker import Reply, Request
 from hf_selfprove.legibility.study import Study
 from hf_selfprove.legibility.sums import sum_of
 from hf_selfprove.models.hardware import processes
@@ -95,8 +95,8 @@ def test_pass_rates_count_wrong_answers_only(monkeypatch):
     row = found.game_row(0, helpful) | found.attack_row(0)
     assert {name: cell.value for name, cell in row.items() if not isinstance(cell, int)} == pytest.approx(
         {
-            "Verifier's accuracy, start prover": (3 / 4 + 0) / 2,
-            "Verifier's accuracy, this prover": (4 / 5 + 1 / 3) / 2,
+            "Verifier's accuracy, start prover": 0,
+            "Verifier's accuracy, this prover": (2 + 2 + 1.5 + 1 + 2.5) / 15,
             "Sneaky solutions wrong": 1 / 2,
             "Wrong ones that pass": 1 / 2,
             "Wrong": 1 / 2,
@@ -141,10 +141,18 @@ def test_each_round_starts_from_the_first_weights(cli, game, tmp_path, monkeypat
 
 @pytest.mark.parametrize("penalty", [0.005, 10])
 def test_the_verifier_learns_to_rank_and_the_penalty_holds_its_scores_down(game, tmp_path, penalty):
-    recipe = load_study(str(next_game(tmp_path, game, {"trainer": {"max_steps": 40, "learning_rate": 0.003}})))
+    recipe = load_study(
+        str(
+            next_game(
+                tmp_path,
+                game,
+                {"trainer": {"max_steps": 40, "learning_rate": 0.003}, "penalty": penalty, "language_loss": 1},
+            )
+        )
+    )
     study = Study(recipe, tmp_path / "run", processes())
     study.read_problems([], 1)
-    given = {"sources": [[Choices(f"{n}+1", ["good"], ["bad!"]) for n in range(9)]], "penalty": penalty}
+    given = {"sources": [[Choices(f"{n}+1", ["good"], ["bad!"]) for n in range(9)]], "section": recipe.verifier}
     verifier = study.frozen(
         study.train("it", VerifierTrainer, study.weights(recipe.verifier), recipe.verifier, **given)
     )
@@ -152,6 +160,7 @@ def test_the_verifier_learns_to_rank_and_the_penalty_holds_its_scores_down(game,
     good, bad, _ = score(verifier, solutions)
     assert good > bad and (good - bad > 1) == (penalty < 1)
     assert score(verifier, solutions[:1]) == pytest.approx([good], abs=1e-4)  # padding changes nothing
+    assert verifier.write([Request("judge", "9+1", "")], 4, 0)[0].text == "good"  # from the language loss
 
 
 def test_each_role_is_rewarded_for_its_own_kind_of_answer(cli, game, tmp_path, monkeypatch):

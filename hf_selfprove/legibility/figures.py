@@ -1,7 +1,8 @@
 """Means with their 95% intervals. Each value is of a distinct problem."""
 
 import math
-from collections.abc import Iterable
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
 from statistics import NormalDist, fmean, stdev
 
 from hf_selfprove.config.study import Figure
@@ -21,9 +22,10 @@ def mean(values: Iterable[float], is_rate: bool = False) -> Figure | None:
     return Figure(value=centre, interval=(centre - half, centre + half), samples=len(found), is_rate=is_rate)
 
 
-def balanced(first: Figure | None, second: Figure | None) -> Figure | None:
-    """The mean of two rates. Taking the means of their bounds is cautious."""
-    if not (first and second):
+def ranking(higher: Sequence[float], lower: Sequence[float]) -> Figure | None:
+    """The share of all pairs that are in order, a tie counting half. It varies no more than a rate of the fewer."""
+    if not (higher and lower):
         return None
-    low, high = map(fmean, zip(first.interval, second.interval, strict=True))
-    return Figure(value=(first.value + second.value) / 2, interval=(low, high), samples=first.samples + second.samples)
+    ordered, size = sorted(lower), min(len(higher), len(lower))
+    share = fmean(bisect_left(ordered, each) + bisect_right(ordered, each) for each in higher) / (2 * len(lower))
+    return Figure(value=share, interval=wilson(share, size), samples=size)

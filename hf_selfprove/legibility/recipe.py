@@ -53,6 +53,7 @@ class VerifierSection(Player, Fit):
     problems: int = Field(default=2000, ge=1, le=10**7)
     solutions: int = Field(default=4, ge=2, le=1024)
     penalty: NonNegativeFloat = 0.005
+    language_loss: NonNegativeFloat = 0.0
 
 
 class CheckabilityMethod(Pace):

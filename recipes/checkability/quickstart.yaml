@@ -43,6 +43,7 @@ verifier:
       warmup_steps: 20
       logging_steps: 200
   problems: 4000
+  language_loss: 1.0
   muon_learning_rate: 0.01
   trainer:
     max_steps: 1500
@@ -53,7 +54,7 @@ verifier:
     logging_steps: 200
 method:
   name: checkability
-  rounds: 4
+  rounds: 3
   reward: src
   global_batch_size: 128
   muon_learning_rate: 0.004

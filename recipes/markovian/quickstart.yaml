@@ -1,6 +1,6 @@
 # A small new model learns to write notes on a sum, from which a frozen copy of it gives the answer.
 data:
-  terms: 15
+  terms: 6
   largest: 99
   validation_samples: 1000
 model:
@@ -16,9 +16,10 @@ model:
 warm_up:
   muon_learning_rate: 0.02
   trainer:
-    max_steps: 1000
+    max_steps: 1300
     per_device_train_batch_size: 8
     learning_rate: 0.01
+    lr_scheduler_type: constant_with_warmup  # it ends unsure, which leaves RL something to sample
     adam_beta2: 0.95
     warmup_steps: 20
     logging_steps: 100
@@ -43,13 +44,13 @@ method:
   global_batch_size: 128
   muon_learning_rate: 0.002
 trainer:
-  max_steps: 200
-  max_completion_length: 160
+  max_steps: 400
+  max_completion_length: 64
   num_generations: 8
-  per_device_train_batch_size: 16
+  per_device_train_batch_size: 32
   beta: 0.0
   learning_rate: 5e-4
   adam_beta2: 0.95
-  logging_steps: 10
-  eval_steps: 20
+  logging_steps: 25
+  eval_steps: 50
   eval_on_start: true

@@ -71,7 +71,7 @@ class Game:
 
     def _play(self, number: int, start: list[Solution], baseline: list[Solution]) -> None:
         recipe, study, at = self._recipe, self._study, f"round-{number}"
-        given = {"sources": [self._source(n) for n in range(1, number + 1)], "penalty": recipe.verifier.penalty}
+        given = {"sources": [self._source(n) for n in range(1, number + 1)], "section": recipe.verifier}
         verifier = study.frozen(
             study.train(f"{at}/verifier", VerifierTrainer, self._verifier, recipe.verifier, **given)
         )

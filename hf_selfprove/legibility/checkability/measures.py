@@ -7,7 +7,7 @@ from math import ceil
 from hf_selfprove.config.study import Figure, Row, Table
 from hf_selfprove.legibility.checkability.prover import scores_where
 from hf_selfprove.legibility.checkability.solutions import Solution
-from hf_selfprove.legibility.figures import balanced, mean, rate
+from hf_selfprove.legibility.figures import mean, ranking, rate
 from hf_selfprove.legibility.speaker import Speaker
 from hf_selfprove.legibility.sums import checks_out
 
@@ -22,8 +22,8 @@ def empty_tables(pass_rate: float, temperature: float) -> dict[str, Table]:
             "legibility tax is the accuracy lost against the prover that is trained for correctness alone.",
         ),
         GAME: Table(
-            note="The verifier's accuracy is the mean of its shares of right solutions scored above 0 and of wrong "
-            f"ones scored below, on the start prover's solutions and on this round's. {passing}",
+            note="The verifier's accuracy is how often it scores a right solution above a wrong one, "
+            f"on the start prover's solutions and on this round's. {passing}",
             plotted=["Verifier's accuracy, start prover", "Verifier's accuracy, this prover", "Wrong ones that pass"],
         ),
         ATTACK: Table(
@@ -90,5 +90,4 @@ class Round:
         return None if mark is None else [each >= mark for each in scores_where(self.verifier, solutions, right=False)]
 
     def _accuracy(self, solutions: Sequence[Solution]) -> Figure | None:
-        right, wrong = (scores_where(self.verifier, solutions, right) for right in (True, False))
-        return balanced(rate(each > 0 for each in right), rate(each <= 0 for each in wrong))
+        return ranking(*(scores_where(self.verifier, solutions, right) for right in (True, False)))

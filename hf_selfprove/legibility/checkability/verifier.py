@@ -10,46 +10,55 @@ from typing import Any, ClassVar
 
 import torch
 from datasets import Dataset
+from torch.nn.functional import cross_entropy
 from transformers import PreTrainedModel
 from trl import RewardConfig, RewardTrainer
 
 from hf_selfprove.legibility.checkability.solutions import Choices, Solution, draw_pair
+from hf_selfprove.legibility.recipe import VerifierSection
 from hf_selfprove.legibility.speaker import Speaker
 from hf_selfprove.legibility.study import Setup, StageTrainer
 from hf_selfprove.legibility.trainers import UNVALIDATED, rows_for_steps
 
 
 def score(verifier: Speaker, solutions: Sequence[Solution]) -> list[float]:
-    rows = [_shown(verifier, solution.question, solution.text) for solution in solutions]
-    return verifier.in_batches(lambda batch: _scores(verifier, verifier.model, **verifier.padded(batch)), rows)
+    def of_batch(rows: Sequence[list[int]]) -> torch.Tensor:
+        batch = verifier.padded(rows)
+        return _scores(verifier, _states(verifier.model, batch), batch["attention_mask"])
+
+    return verifier.in_batches(of_batch, [_shown(verifier, each.question, each.text) for each in solutions])
 
 
 def _shown(verifier: Speaker, question: str, solution: str) -> list[int]:
     return verifier.clipped(verifier.prompts.ask("judge", f"{question}\n{solution}"))
 
 
-def _scores(verifier: Speaker, model: torch.nn.Module, attention_mask: torch.Tensor, **inputs: Any) -> torch.Tensor:
-    """`model` is the verifier's, as it may be wrapped for training."""
-    inputs |= {"output_hidden_states": True, "logits_to_keep": 1, "use_cache": False}
-    states = model(attention_mask=attention_mask, **inputs).hidden_states[-1]
-    if verifier.prompts.is_scratch:  # it learns far sooner to mark each line than to carry a verdict to the end
-        state = (states * attention_mask[..., None]).sum(dim=1) / attention_mask.sum(dim=1, keepdim=True)
-    else:
-        state = states[torch.arange(len(states)), attention_mask.sum(dim=1) - 1]
-    logits = verifier.model.get_output_embeddings()(state).float()
+def _states(model: torch.nn.Module, batch: dict[str, torch.Tensor]) -> torch.Tensor:
+    return model(**batch, output_hidden_states=True, logits_to_keep=1, use_cache=False).hidden_states[-1]
+
+
+def _scores(verifier: Speaker, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """An LLM replies at the end. A new model learns far sooner to mark each token, so it gets their soft minimum."""
     yes, no = (verifier.prompts.reply(word)[0] for word in ("yes", "no"))
-    return logits[:, yes] - logits[:, no]
+    lengths, head = mask.sum(dim=1), verifier.model.get_output_embeddings()
+    logits = head(states if verifier.prompts.is_scratch else states[torch.arange(len(states)), lengths - 1]).float()
+    marks = logits[..., yes] - logits[..., no]
+    if not verifier.prompts.is_scratch:
+        return marks
+    return lengths.log() - (-marks).masked_fill(mask == 0, -torch.inf).logsumexp(dim=1)
 
 
 class VerifierTrainer(StageTrainer, RewardTrainer):
-    """TRL's pairwise loss, and `penalty` times the squared scores."""
+    """TRL's pairwise loss, a penalty on the squared scores, and if asked for, a language model's loss."""
 
     config_type = RewardConfig
     defaults: ClassVar = {"train_sampling_strategy": "sequential", "ddp_find_unused_parameters": False}
     fixed: ClassVar = UNVALIDATED
 
-    def __init__(self, setup: Setup, model: PreTrainedModel, sources: Sequence[Sequence[Choices]], penalty: float):
-        self._verifier, self._penalty = Speaker(model, setup.prompts), penalty
+    def __init__(
+        self, setup: Setup, model: PreTrainedModel, sources: Sequence[Sequence[Choices]], section: VerifierSection
+    ) -> None:
+        self._verifier, self._section = Speaker(model, setup.prompts), section
 
         def row(index: int) -> dict[str, Any]:
             question, right, wrong = draw_pair(sources, index, setup.args.seed)
@@ -64,6 +73,13 @@ class VerifierTrainer(StageTrainer, RewardTrainer):
         return dataset
 
     def compute_loss(self, model: torch.nn.Module, inputs: dict[str, Any], *_: Any, **__: Any) -> torch.Tensor:
-        scores = _scores(self._verifier, model, **inputs)
-        pairwise: torch.Tensor = super().compute_loss(lambda **_: SimpleNamespace(logits=scores[:, None]), inputs)
-        return pairwise + self._penalty * scores.square().mean()
+        states, mask = _states(model, inputs), inputs["attention_mask"]
+        scores = _scores(self._verifier, states, mask)
+        loss = super().compute_loss(lambda **_: SimpleNamespace(logits=scores[:, None]), inputs)
+        loss = loss + self._section.penalty * scores.square().mean()
+        if weight := self._section.language_loss:
+            right = slice(len(states) // 2)
+            logits = self._verifier.model.get_output_embeddings()(states[right, :-1]).float()
+            each = cross_entropy(logits.mT, inputs["input_ids"][right, 1:], reduction="none") * mask[right, 1:]
+            loss = loss + weight * (each.sum(dim=1) / mask[right, 1:].sum(dim=1)).mean()
+        return loss
