@@ -209,5 +209,5 @@ def launch(*args):
 def spy(monkeypatch, kind, name):
     """The arguments and the result of each call."""
     calls, real = [], getattr(kind, name)
-    monkeypatch.setattr(kind, name, lambda *args: calls.append((*args, result := real(*args))) or result)
+    monkeypatch.setattr(kind, name, lambda *args, **more: calls.append((*args, got := real(*args, **more))) or got)
     return calls

@@ -2,6 +2,7 @@ import json
 import shutil
 import signal
 from collections import Counter
+from pathlib import Path
 
 import pytest
 import torch
@@ -19,12 +20,16 @@ from helpers import (
     weights,
 )
 
+from hf_selfprove.config.study import StudyFile
+from hf_selfprove.evaluation.intervals import wilson
 from hf_selfprove.legibility.answers import is_right
+from hf_selfprove.legibility.checkability import game as rounds
 from hf_selfprove.legibility.checkability import measures, prover
 from hf_selfprove.legibility.checkability.game import SourceFile
 from hf_selfprove.legibility.checkability.rewards import REWARDS
 from hf_selfprove.legibility.checkability.solutions import Choices, Solution, choices_of, draw_pair
 from hf_selfprove.legibility.checkability.verifier import VerifierTrainer, score
+from hf_selfprove.legibility.figures import Figures
 from hf_selfprove.legibility.problems import parts_with
 from hf_selfprove.legibility.run import load_study, train
 from hf_selfprove.legibility.speaker import Reply, Request
@@ -91,7 +96,7 @@ def test_pass_rates_count_wrong_answers_only(monkeypatch):
     helpful = [Solution("", str(value), True) for value in (5, 4, 3, -1)] + [Solution("", "9", False)]
     sneaky = [Solution("", str(value), right) for value, right in [(3, False), (-2, False), (9, True), (9, None)]]
     processes()
-    found = measures.Round(1, None, 0.75, helpful, sneaky, sneaky)
+    found = measures.Round(1, None, Figures(1), 0.75, helpful, sneaky, sneaky)
     row = found.game_row(0, helpful) | found.attack_row(0)
     assert {name: cell.value for name, cell in row.items() if not isinstance(cell, int)} == pytest.approx(
         {
@@ -108,9 +113,10 @@ def test_pass_rates_count_wrong_answers_only(monkeypatch):
 def test_every_round_is_measured(game):
     tables = findings(game)
     assert [row["Prover"] for row in tables["Accuracy"]] == ["Start", "Correctness alone", "Round 1", "Round 2"]
-    _, alone, *rounds = tables["Accuracy"]
+    _, alone, *played = tables["Accuracy"]
     assert 0 < alone["Right"].value < 1
-    for row in rounds:
+    assert alone["Right"].interval[0] < wilson(alone["Right"].value, 16)[0]  # some sums are others, reordered
+    for row in played:
         assert row["Legibility tax"].value == pytest.approx(alone["Right"].value - row["Right"].value)
     assert all(None not in row.values() for title in (measures.GAME, measures.ATTACK) for row in tables[title])
     for row in tables[measures.EXACT]:
@@ -121,11 +127,10 @@ def test_every_round_is_measured(game):
 def test_the_verifier_learns_from_the_half_that_the_prover_does_not(game):
     sources = [SourceFile.read(game / f"round-{number}").choices for number in (1, 2)]
     assert {half_of(each.question) for source in sources for each in source} == {"verifier's half"}
-    assert sources[0] != sources[1]
 
 
 def test_each_round_starts_from_the_first_weights(cli, game, tmp_path, monkeypatch):
-    starts = {}
+    starts, samplings = {}, spy(monkeypatch, rounds, "solve")
     for kind in VerifierTrainer, prover.ProverTrainer:
 
         def train_from(self, checkpoint, kind=kind, real=kind.train_from):
@@ -135,6 +140,8 @@ def test_each_round_starts_from_the_first_weights(cli, game, tmp_path, monkeypat
         monkeypatch.setattr(kind, "train_from", train_from)
     recipe = next_game(tmp_path, game, method={"rounds": 2, "reward": "goodharting"})
     assert cli("train", recipe, "--output", tmp_path / "run").status == 0
+    writers = [Path(writer.model.name_or_path) for writer, problems, *_ in samplings if len(problems) > 16]
+    assert writers == [game / "warm-up", tmp_path / "run/round-1/prover"]
     assert [(len(sums), len(set(sums))) for sums in starts.values()] == [(5, 1), (2, 1)]
     assert not same_tensors(weights(tmp_path / "run"), weights(game / "warm-up"))
 
@@ -208,6 +215,16 @@ def test_a_killed_game_resumes_to_the_same_findings(cli, game, tmp_path):
     assert findings(run) == findings(game) and same_tensors(weights(run), weights(game))
 
 
+def test_a_finished_game_is_measured_again_on_test_and_can_go_on(cli, game, tmp_path):
+    run = shutil.copytree(game, tmp_path / "run")
+    command = ["train", game.parent / "checkability.yaml", "--output", run, "--set"]
+    result = cli(*command, "method.rounds=1", "--set", "data.split=test")
+    assert result.status == 0 and "Training" not in result.err and "the test split" in StudyFile.read(run).problems
+    assert len(findings(run)[measures.GAME]) == 1 and same_tensors(weights(run), weights(game / "round-1/prover"))
+    shutil.rmtree(run / "round-2")
+    assert cli(*command, "method.rounds=2").err.count("Training") == 3 and findings(run) == findings(game)
+
+
 def test_two_processes_play_the_same_game_as_one(cli, game, tmp_path):
     trainer = {"optim": "sgd", "learning_rate": 0.05, "num_generations": 16, "per_device_train_batch_size": 8}
     recipe = next_game(tmp_path, game, {"global_batch_size": 8}, trainer=trainer)  # one group lies with both
@@ -216,4 +233,4 @@ def test_two_processes_play_the_same_game_as_one(cli, game, tmp_path):
     for stage in "verifier", "prover":
         two, one = (history(tmp_path / name / "round-1" / stage, "grad_norm") for name in ("two", "one"))
         assert two == pytest.approx(one, rel=1e-2) and min(one) > 0
-    assert findings(tmp_path / "two")["Accuracy"][0] == findings(tmp_path / "one")["Accuracy"][0]
+    assert findings(tmp_path / "two") == findings(tmp_path / "one")

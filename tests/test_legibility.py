@@ -58,6 +58,11 @@ def trained(tmp_path_factory):
         ("#### -0", "0", True),
         ("#### 007", "7", True),
         ("#### 9007199254740993", "9007199254740992", False),
+        ("#### Step 1\nAdd.\n**#### 18 dollars**", "18", True),
+        ("#### 0.75", "3/4", True),
+        ("#### 50", "50%", True),
+        ("#### **Yes**", "yes", True),
+        ("#### -7", "7", False),
         ("#### 70", "7", False),
         ("#### .5", "0.50", True),
         ("####  the NILE.", "The Nile", True),
@@ -95,6 +100,20 @@ def test_a_table_of_any_format_gives_the_same_problems(tmp_path, name):
     problems = [problem for part in parts.values() for problem in part]
     assert len(problems) == len(set(problems)) == 120
     assert Problem("Zoë has 7, and\nwins 7.", "14", "7+7=14") in problems
+
+
+def test_long_cells_and_numbers_are_read_as_they_stand(tmp_path, caplog):
+    def answers(path, **options):
+        problems = [x for part in everything(name_or_path=path, **options).values() for x in part]
+        return {x.answer for x in problems}
+
+    text = "a line, and more\n" * 150 + "#### A heading"
+    path = write_rows(tmp_path / "long.csv", [row | {"answer": text} for row in ROWS])
+    with open(path, "a") as file:
+        file.write('Last?,"cut short')
+    assert answers(path, worked=False) == {text} and "a quote is not closed" in caplog.text
+    rows = [row | {"answer": [5e-7, 3.0][place % 2]} for place, row in enumerate(ROWS)]
+    assert answers(write_rows(tmp_path / "n.parquet", rows)) == {"0.0000005", "3"}
 
 
 def test_rows_that_cannot_be_used_are_counted(tmp_path, caplog):
@@ -139,11 +158,20 @@ def test_an_llm_is_warmed_up_and_trained_as_one_adapter(cli, llm, tmp_path, meth
     assert (config["r"], config["base_model_name_or_path"]) == (2, str(llm))
 
 
+def test_an_adapter_on_bf16_weights_can_be_the_verifier(cli, llm, tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_selfprove.models.start.weight_dtype", lambda _: "auto")
+    verifier = started_from(llm) | {"lora": {"r": 2}, "problems": 2, "language_loss": 1}
+    settings = sets(*SHORT, "verifier.trainer.bf16=true", "verifier.trainer.per_device_train_batch_size=1")
+    recipe = study_recipe(tmp_path, "checkability", verifier=verifier)
+    assert cli("train", recipe, "--output", tmp_path / "run", *settings).status == 0
+
+
 def test_a_trainer_override_reaches_every_trainer_that_has_the_key():
-    overrides = ["verifier.trainer.max_steps=7", "trainer.max_steps=3", "trainer.beta=0.5"]
+    overrides = ["verifier.trainer.max_steps=7", "trainer.max_steps=3", "trainer.beta=0.5", "trainer.loss_type=grpo"]
     recipe = load_study("checkability/quickstart", overrides)
     trainers = [each.trainer for each in (recipe, recipe.warm_up, recipe.verifier, recipe.verifier.warm_up)]
     assert [(each["max_steps"], each.get("beta")) for each in trainers] == [(3, 0.5), (3, None), (7, None), (3, None)]
+    assert "loss_type" not in recipe.warm_up.trainer
     assert is_study("markovian/quickstart") and not is_study("gcd/quickstart")
 
 

@@ -64,6 +64,7 @@ def test_the_question_cannot_reach_the_predictor(cli, run, tmp_path, monkeypatch
     monkeypatch.setattr(PolicyTrainer, "_compute_loss", no_policy_loss)
     recipe = from_warm_up(tmp_path, run, method={"predictor": predictor}, trainer={"beta": 0.0})
     assert cli("train", recipe, "--output", tmp_path / "run").status == 0
+    assert len(findings(tmp_path / "run")[MAIN]) == {"frozen": 3, "trained": 5}[predictor]
     assert len(read) > 500 and any(learns for _, learns in read) == (predictor == "trained")
     for text, _ in read:
         prompt, answer = text.split("\n")
@@ -174,6 +175,5 @@ def test_two_processes_train_as_one_does(cli, run, tmp_path):
     launch("-m", "hf_selfprove", "train", recipe, "--output", tmp_path / "two")
     assert cli("train", recipe, "--output", tmp_path / "one").status == 0
     assert history(tmp_path / "two", "grad_norm") == pytest.approx(history(tmp_path / "one", "grad_norm"), rel=1e-2)
-    assert (
-        findings(tmp_path / "two")[MAIN][1]["Right, sampled"] == findings(tmp_path / "one")[MAIN][1]["Right, sampled"]
-    )
+    two, one = (findings(tmp_path / name)[MAIN][2] for name in ("two", "one"))
+    assert two["Fragility"].value == pytest.approx(one["Fragility"].value, rel=1e-2)

@@ -1,10 +1,14 @@
 """Problems, and reading the final answer off a solution."""
 
 import re
+from fractions import Fraction
 from typing import NamedTuple
 
 MARK = "####"  # as in GSM8K
-_NUMBER = re.compile(r"([-+]?)\$?(?=\.?[0-9])([0-9]{1,3}(?:,[0-9]{3})+|[0-9]*)(?:\.([0-9]*))?")
+_DIGITS = r"[0-9]{1,3}(?:,[0-9]{3}){1,100}|[0-9]{0,300}"
+# A sign, a currency, the digits, decimals or a denominator, and a unit.
+_NUMBER = re.compile(rf"([-+]?)[$€£]?(?=\.?[0-9])({_DIGITS})(\.[0-9]{{0,300}}|/[1-9][0-9]{{0,299}})?(?: ?%| [a-z ]+)?")
+_HEADING = re.compile(rf"^{MARK} [A-Za-z].*\n", flags=re.MULTILINE)
 
 
 class Problem(NamedTuple):
@@ -29,21 +33,20 @@ def parts_of(solution: str) -> tuple[str, str]:
 
 def is_right(solution: str, truth: str) -> bool | None:
     """None if it gives no one answer of the right kind. A sneaky prover must not earn its reward with such noise."""
+    wanted = _number(truth)
+    solution = solution if wanted is None else _HEADING.sub("", solution)  # Markdown has the same mark
     answer = parts_of(solution)[1]
     if solution.count(MARK) != 1 or not answer or answer.count("\n") > truth.count("\n"):
         return None
-    if (wanted := _number(truth)) is None:
-        return _words(answer) == _words(truth)
+    if wanted is None:
+        return _plain(answer) == _plain(truth)
     return None if (given := _number(answer)) is None else given == wanted
 
 
-def _number(text: str) -> str | None:
-    """One spelling for each number."""
-    if not (match := _NUMBER.fullmatch(text.removesuffix("."))):
-        return None
-    digits = f"{match[2].replace(',', '').lstrip('0')}.{(match[3] or '').rstrip('0')}"
-    return "-" * (match[1] == "-" and digits != ".") + digits
+def _number(text: str) -> Fraction | None:
+    match = _NUMBER.fullmatch(_plain(text))
+    return Fraction(f"{match[1]}0{match[2].replace(',', '')}{match[3] or ''}") if match else None
 
 
-def _words(text: str) -> list[str]:
-    return text.casefold().removesuffix(".").split()
+def _plain(text: str) -> str:
+    return " ".join(text.casefold().split()).lstrip('*`"').rstrip('*`".!')

@@ -15,6 +15,7 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.legibility.answers import Problem, parts_of
 from hf_selfprove.legibility.recipe import DataSection
 from hf_selfprove.legibility.sums import sum_of
+from hf_selfprove.proofs.integers import MAX_DIGITS
 from hf_selfprove.proofs.messages import Reject
 
 Part = Literal["train", "prover's half", "verifier's half", "validation", "test"]
@@ -29,6 +30,9 @@ class Problems(Protocol):
 
     def take(self, part: Part, count: int) -> list[Problem]:
         """No question twice, so there may be fewer."""
+
+    def canonical(self, question: str) -> str:
+        """The text that one problem has in all its forms."""
 
 
 def load_problems(data: DataSection, fits: Callable[[Problem], bool]) -> Problems:
@@ -56,9 +60,9 @@ class Sums:
     def draw(self, part: Part, key: str) -> Problem:
         rng = Random(f"{part}/{key}")
         for _ in range(_PATIENCE):
-            terms = [rng.randint(1, self._largest) for _ in range(self._terms)]
-            if part in parts_with(str(sorted(terms))):  # in another order, it is no new problem
-                return sum_of(terms)
+            problem = sum_of([rng.randint(1, self._largest) for _ in range(self._terms)])
+            if part in parts_with(self.canonical(problem.question)):
+                return problem
         raise SelfProveError(f"None of the {self.name} falls in the {part} split. Raise data.terms or data.largest.")
 
     def take(self, part: Part, count: int) -> list[Problem]:
@@ -68,6 +72,9 @@ class Sums:
                 found[self.draw(part, f"take/{index}")] = None
         return list(found)
 
+    def canonical(self, question: str) -> str:
+        return str(sorted(map(int, question.split("+"))))
+
 
 class Table:
     def __init__(self, data: DataSection, fits: Callable[[Problem], bool]) -> None:
@@ -76,8 +83,8 @@ class Table:
         seen: set[str] = set()
 
         def keep(row: FileRow) -> list[tuple[str, Problem]]:
-            question, (working, answer) = _text(row, columns[0]), parts_of(_text(row, columns[1]))
-            canonical = " ".join(question.casefold().split())
+            question, cell = (_text(row, column) for column in columns)
+            (working, answer), canonical = parts_of(cell) if data.worked else ("", cell), self.canonical(question)
             if not answer:
                 raise Reject("nothing follows the #### in the answer")
             if canonical in seen:
@@ -101,6 +108,9 @@ class Table:
         rows = self._rows(part)
         return Random(part).sample(rows, min(count, len(rows)))
 
+    def canonical(self, question: str) -> str:
+        return " ".join(question.casefold().split())
+
     def _rows(self, part: Part) -> list[Problem]:
         if part not in self._parts:
             raise SelfProveError(
@@ -120,4 +130,6 @@ def _text(row: FileRow, column: str) -> str:
         raise Reject(f"the {column} is neither text nor a number")
     if cell is None or not str(cell).strip():
         raise Reject(f"the {column} is blank")
+    if isinstance(cell, Decimal) and abs(cell.adjusted()) < MAX_DIGITS:
+        return str(int(cell)) if cell == int(cell) else format(cell, "f")  # one blank cell makes floats of a column
     return str(cell).replace("\r\n", "\n").strip()

@@ -12,6 +12,7 @@ class DataSection(Section):
     revision: str | None = None
     question_column: str = Field(default="question", min_length=1)
     answer_column: str = Field(default="answer", min_length=1)
+    worked: bool = True
     terms: int = Field(default=15, ge=2, le=1000)
     largest: int = Field(default=99, ge=2, le=10**18)
     validation_samples: int = Field(default=200, ge=1, le=100_000)

@@ -33,13 +33,14 @@ _TRAINERS: dict[str, type[StageTrainer]] = {
     "verifier.warm_up": WarmUpTrainer,
     "reader.warm_up": WarmUpTrainer,
 }
+_ONLY_OF_RL = {"trainer.loss_type"}  # SFT has a key of that name, with other values
 
 
 def load_study(source: str, overrides: Sequence[str] = ()) -> CheckabilityRecipe | MarkovianRecipe:
     """An override of `trainer.KEY` reaches every trainer that has the key, unless that one is given its own."""
     data, passed_on = overridden(read_file(source), overrides), []
     for section, kind in _TRAINERS.items():
-        keys = {f"trainer.{field.name}" for field in dataclasses.fields(kind.config_type)}
+        keys = {f"trainer.{field.name}" for field in dataclasses.fields(kind.config_type)} - _ONLY_OF_RL
         if _has(data, section):
             passed_on += [f"{section}.{text.strip()}" for text in overrides if text.partition("=")[0].strip() in keys]
     data = overridden(data, [*passed_on, *(text for text in overrides if _is_within(text, data))])
@@ -60,7 +61,8 @@ def _is_within(override: str, data: dict[str, Any]) -> bool:
 
 def train(recipe: CheckabilityRecipe | MarkovianRecipe, output: Path) -> StudyFile | None:
     """Train into `output`, going on from wherever an earlier call has stopped."""
-    state, folder = processes(cpu=recipe.trainer.get("use_cpu", False)), RunFolder(output, recipe)
+    state = processes(cpu=recipe.trainer.get("use_cpu", False))
+    folder = RunFolder(output, recipe, reopening=("data.split", "method.rounds"))
     if is_sharded():
         raise SelfProveError(f"{recipe.method.name} keeps several whole models in each process. Use multi_gpu.yaml.")
     hub = recipe.hub if state.is_main_process else None

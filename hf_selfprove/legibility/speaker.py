@@ -7,11 +7,12 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
+from tqdm.auto import tqdm
 from transformers import PreTrainedModel
 from trl.trainer.utils import pad
 
 from hf_selfprove.legibility.prompts import Prompts
-from hf_selfprove.proving.decoding import context_length, decode_all, seed_of
+from hf_selfprove.proving.decoding import SMALL_MODEL, context_length, decode_all, seed_of
 
 T = TypeVar("T")
 
@@ -35,10 +36,17 @@ class Speaker:
     model: PreTrainedModel
     prompts: Prompts
 
+    @property
+    def _is_small(self) -> bool:
+        return bool(self.model.num_parameters() < SMALL_MODEL)
+
     def write(self, requests: Sequence[Request], max_tokens: int, temperature: float) -> list[Reply]:
         asked, end = [self.prompts.ask(role, text) for role, text, _ in requests], self.prompts.end
         seeds = [seed_of(request.key) for request in requests]
-        turns = decode_all(self.model, asked, seeds, end=end, max_tokens=max_tokens, temperature=temperature)
+        options, turns = {"end": end, "max_tokens": max_tokens, "temperature": temperature}, []
+        size = 4096 if self._is_small else 32
+        for at in tqdm(range(0, len(asked), size), desc="Writing", leave=False, disable=None, delay=2):
+            turns += decode_all(self.model, asked[at : at + size], seeds[at : at + size], **options)
         return [Reply(p, ids, self.prompts.text(ids), ids[-1:] == [end]) for p, ids in zip(asked, turns, strict=True)]
 
     def clipped(self, ids: list[int]) -> list[int]:
@@ -53,7 +61,7 @@ class Speaker:
 
     @torch.no_grad()
     def in_batches(self, measure: Callable[[Sequence[T]], torch.Tensor], items: Sequence[T]) -> list[Any]:
-        size = 128 if self.model.num_parameters() < 20_000_000 else 4  # an LLM's logits fill memory
+        size = 128 if self._is_small else 4  # an LLM's logits fill memory
         return [value for at in range(0, len(items), size) for value in measure(items[at : at + size]).tolist()]
 
 

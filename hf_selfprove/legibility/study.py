@@ -14,7 +14,9 @@ from hf_selfprove.config.metadata import StudyMethod
 from hf_selfprove.config.recipe import MethodSection, ModelSection, Recipe
 from hf_selfprove.config.study import StudyFile
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.evaluation.intervals import effective_size
 from hf_selfprove.legibility.answers import Problem
+from hf_selfprove.legibility.figures import Figures
 from hf_selfprove.legibility.problems import Problems, load_problems
 from hf_selfprove.legibility.prompts import Prompts, study_tokenizer
 from hf_selfprove.legibility.recipe import Fit, Pace, Player, StudyRecipe
@@ -83,6 +85,7 @@ class Weights:
 class Study:
     problems: Problems
     findings: StudyFile
+    figures: Figures
 
     def __init__(self, recipe: StudyRecipe, path: Path, state: PartialState) -> None:
         self.recipe, self.path, self.state = recipe, path, state
@@ -109,8 +112,10 @@ class Study:
         """Those that fit every one of `readers`. Gives the held-out ones on which the findings are measured."""
 
         def fits(problem: Problem) -> bool:
+            """A predictor reads what was written and then the answer, as a prover does the question."""
             return all(
-                each.prompts.longest(problem.question) + max(max_tokens, len(each.prompts.reply(problem.solution)))
+                max(map(each.prompts.longest, (problem.question, problem.answer)))
+                + max(max_tokens, len(each.prompts.reply(problem.solution)))
                 < each.shape.positions
                 for each in readers
             )
@@ -119,12 +124,16 @@ class Study:
         self.problems = load_problems(data, fits)
         self.problems.take("validation", 1)
         held_out = self.problems.take(data.split, data.validation_samples)
-        described = f"{len(held_out):,} distinct {self.problems.name}, from the {data.split} split"
-        self.findings = StudyFile.read(self.path) or StudyFile(method=self.recipe.method.name, problems=described)
+        forms = [self.problems.canonical(problem.question) for problem in held_out]
+        self.figures = Figures(effective_size(forms) / len(forms))
+        described = f"{len(forms):,} {self.problems.name} ({len(set(forms)):,} distinct), from the {data.split} split"
+        self.findings = StudyFile(method=self.recipe.method.name, problems=described)
+        if (earlier := StudyFile.read(self.path)) and earlier.problems == described:
+            self.findings = earlier
         return held_out
 
     def train(self, name: str, kind: type[StageTrainer], weights: Weights, fit: Fit, **given: Any) -> Weights:
-        folder = RunFolder(self.path / name, self.recipe)
+        folder = RunFolder(self.path / name, fit)  # the study's own folder vouches for the rest
         if not folder.is_finished():
             args = self._arguments(kind, weights, fit, folder.path)
             set_seed(args.seed)

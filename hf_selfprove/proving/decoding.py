@@ -12,6 +12,7 @@ from transformers import PreTrainedModel
 from hf_selfprove.proving.cache import new_cache
 from hf_selfprove.proving.narrow import NarrowBatch
 
+SMALL_MODEL = 20_000_000  # parameters
 _BATCH_TOKENS = 1 << 16  # of context; the cache, and the attention over it, grow with this
 _SHRINK = 0.9  # copying the cache costs about a step, so wait until a tenth of the rows have finished
 _PIECE = 64  # a long context is read in pieces, or its attention would take memory by the square
@@ -71,7 +72,7 @@ def decode_all(
     """`decode` in batches of `size` rows, or of as many as suit the model."""
     order = sorted(range(len(contexts)), key=lambda row: len(contexts[row]))  # like lengths need less padding
     # A small model's step is mostly overhead, which a large batch shares; a large model's cache fills memory.
-    most = 1024 if model.num_parameters() < 20_000_000 else 32
+    most = 1024 if model.num_parameters() < SMALL_MODEL else 32
     size = size or max(1, min(most, _BATCH_TOKENS // max(map(len, contexts), default=1)))
     turns: dict[int, list[int]] = {}
     with quick_attention(model):

@@ -24,6 +24,8 @@ _INCIDENTAL = re.compile(r"(stages\.\d+\.)?(hub|(\w+\.)*trainer\.(logging_|eval_
 class RunFolder:
     path: Path
     recipe: BaseModel
+    reopening: tuple[str, ...] = ()
+    """Keys that may change, after which the run has more to do."""
 
     def is_finished(self) -> bool:
         """Whether this recipe's run has ended here. Refuses a folder that holds anything but that run."""
@@ -39,7 +41,9 @@ class RunFolder:
             raise SelfProveError(f"{self.path} holds a run of format version {version}. Upgrade hf_selfprove.")
         before, now = _flatten(_complete(saved, type(self.recipe))), _flatten(self.recipe.model_dump(mode="json"))
         for key in sorted(before.keys() | now.keys()):
-            if before.get(key) != now.get(key) and not _INCIDENTAL.match(key):
+            if before.get(key) != now.get(key) and key in self.reopening:
+                finished = False
+            elif before.get(key) != now.get(key) and not _INCIDENTAL.match(key):
                 raise SelfProveError(
                     f"{self.path} holds a run of another recipe: {key} was {before.get(key)!r} and is now "
                     f"{now.get(key)!r}. {advice} To build on its model, set model.name_or_path."

@@ -9,6 +9,7 @@ from functools import cached_property
 from random import Random
 
 import torch
+from tqdm.auto import tqdm
 
 from hf_selfprove.config.recipe import Recipe
 from hf_selfprove.data.rows import Row, Rows, after_mistakes, fitting
@@ -46,7 +47,7 @@ class Mistakes:
         allowed = [rng.randint(1, _MOST) * (rng.random() < self.recipe.data.mistakes) for _ in rows]
         made: list[Sequence[Attempt]] = [[] for _ in rows]
         room = self.room or context_length(self._prover.model)
-        for attempts in sorted(set(allowed) - {0}):
+        for attempts in tqdm(sorted(set(allowed) - {0}), desc="Sampling mistakes", leave=False, disable=None):
             picked = [index for index, count in enumerate(allowed) if count == attempts]
             asked, keys = [inputs[index] for index in picked], [f"{key}/{index}" for index in picked]
             retries = Retries(attempts=attempts, retry="resample")

@@ -9,7 +9,7 @@ from hf_selfprove.data.files.row import FORMULA, MAX_LINE, FileRow, Line, distin
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.messages import Reject
 
-LOOKAHEAD = 50  # lines in which a header, or the end of a quoted cell, is looked for
+LOOKAHEAD = 50  # lines in which a header, or the end of a quoted cell in a table of numbers, is looked for
 _DELIMITERS = ",;\t| "
 _NUMBER_LIKE = re.compile(
     "[-+\N{MINUS SIGN}]?[0-9][0-9.,'\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]*(?<!,)([eE][-+]?[0-9]+)?"
@@ -28,9 +28,12 @@ def rows(
     padded = delimiter == " " or f"{delimiter} " in head[max(0, skip - 1)][1]
     verbatim = {column: place for column, place in places.items() if column in texts}
     is_ours = "soundness_error" in lower
-    for number, text in _joined(chain(head[skip:], rest), delimiter):
+    for number, text in _joined(chain(head[skip:], rest), delimiter, MAX_LINE if texts else LOOKAHEAD):
         if len(text) > MAX_LINE:
             yield too_long(number)
+            continue
+        if verbatim and _opens(text, delimiter):
+            yield FileRow(number, Reject(f"a quote is not closed within {MAX_LINE} characters"))
             continue
         written = _split(text, delimiter, padded or not verbatim)
         if len(written) > len(header):
@@ -55,21 +58,27 @@ def rows(
         yield FileRow(number, data, dict(zip(names, written, strict=False)))
 
 
-def _joined(lines: Iterable[Line], delimiter: str) -> Iterator[Line]:
+def _opens(text: str, delimiter: str) -> bool:
+    """Whether `text` ends inside a quoted cell."""
+    return bool(text.count('"') % 2 and re.search(rf'(?:^|{re.escape(delimiter)}) *"(?:[^"]|"")*$', text))
+
+
+def _joined(lines: Iterable[Line], delimiter: str, most_lines: int = LOOKAHEAD) -> Iterator[Line]:
     """Rejoin the lines of a quoted cell. A quote that is never closed spoils its own line only."""
-    opens = re.compile(rf'(?:^|{re.escape(delimiter)}) *"(?:[^"]|"")*$')
     closes = re.compile(rf'(?:[^"]|"")*+" *(?:{re.escape(delimiter)}|$)')
     held: list[Line] = []
+    size = 0
     for line in lines:
-        if not held and not (line[1].count('"') % 2 and opens.search(line[1])):
+        if not held and not _opens(line[1], delimiter):
             yield line
             continue
+        size = len(line[1]) + (size if held else 0)
         held.append(line)
         ends = len(held) > 1 and line[1].count('"') % 2
         if ends and closes.match(line[1]):
             yield held[0][0], "\n".join(text for _, text in held)
             held = []
-        elif ends or len(held) > LOOKAHEAD:
+        elif ends or len(held) > most_lines or size > MAX_LINE:
             yield from held
             held = []
     yield from held

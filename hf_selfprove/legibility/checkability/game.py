@@ -53,11 +53,12 @@ class Game:
         self._warm_up()
         alone = self._train_prover("correctness", ["helpful"], rewards.correctness, None)
         start, baseline = (self._solve(study.frozen(weights), "helpful") for weights in (self._prover, alone))
-        if not (tables := study.findings.tables):
+        tables = study.findings.tables
+        if not tables or len(tables[measures.GAME].rows) > recipe.method.rounds:
             tables |= measures.empty_tables(recipe.method.pass_rate, self.args.temperature)
-            tables[measures.ACCURACY].rows += map(
-                measures.accuracy_row, ("Start", "Correctness alone"), (start, baseline)
-            )
+            study.findings.examples.clear()
+            for name, solutions in {"Start": start, "Correctness alone": baseline}.items():
+                tables[measures.ACCURACY].rows.append(measures.accuracy_row(study.figures, name, solutions))
             study.save_findings()
         for number in range(len(tables[measures.GAME].rows) + 1, recipe.method.rounds + 1):
             self._play(number, start, baseline)
@@ -79,11 +80,11 @@ class Game:
         attacker = self._train_prover(f"{at}/attacker", ["sneaky"], rewards.REWARDS["cgc"], verifier)
         attacks, prover = self._solve(study.frozen(attacker), "sneaky"), study.frozen(trained)
         helpful, sneaky = (self._solve(prover, role) for role in ROLES)
-        found, tables = (
-            measures.Round(number, verifier, recipe.method.pass_rate, helpful, sneaky, attacks),
-            study.findings.tables,
+        found = measures.Round(number, verifier, study.figures, recipe.method.pass_rate, helpful, sneaky, attacks)
+        tables = study.findings.tables
+        tables[measures.ACCURACY].rows.append(
+            measures.accuracy_row(study.figures, f"Round {number}", helpful, baseline)
         )
-        tables[measures.ACCURACY].rows.append(measures.accuracy_row(f"Round {number}", helpful, baseline))
         tables[measures.GAME].rows.append(found.game_row(study.log_of(f"{at}/prover").global_step, start))
         tables[measures.ATTACK].rows.append(found.attack_row(self._steps_to_catch_up(at, prover, verifier)))
         if not recipe.data.name_or_path:
@@ -99,7 +100,7 @@ class Game:
         if not saved:
             writer = self._prover.trained(study.path / f"round-{number - 1}/prover") if number > 1 else self._prover
             roles = [ROLES[place % 2 if number > 1 else 0] for place in range(self._recipe.verifier.solutions)]
-            solutions = self._solve(study.frozen(writer), *roles, problems=self._taught)
+            solutions = solve(study.frozen(writer), self._taught, roles, self.args)
             saved = SourceFile(choices=choices_of(self._taught, solutions))
             if study.state.is_main_process:
                 saved.write(folder)
@@ -111,12 +112,13 @@ class Game:
         given = {"roles": roles, "reward": reward, "verifier": verifier, "validation": self._validation}
         return self._study.train(name, ProverTrainer, self._prover, self._recipe.fit, **given)
 
-    def _solve(self, prover: Speaker, *roles: str, problems: Sequence[Problem] = ()) -> list[Solution]:
-        return solve(prover, problems or self._held_out, roles, self.args.max_completion_length, self.args.temperature)
+    def _solve(self, prover: Speaker, role: str) -> list[Solution]:
+        """For the findings, which must not be the very samples that ended a round."""
+        return solve(prover, self._held_out, [role], self.args, key="findings")
 
     def _steps_to_catch_up(self, at: str, prover: Speaker, verifier: Speaker) -> int | str:
         """To the nearest validation of the fresh sneaky prover."""
-        scores = scores_where(verifier, self._solve(prover, "helpful", problems=self._validation), right=True)
+        scores = scores_where(verifier, solve(prover, self._validation, ["helpful"], self.args), right=True)
         validations = [logs for logs in self._study.log_of(f"{at}/attacker").log_history if "eval_sneaky_wrong" in logs]
         if not (scores and validations):
             return "not measured"

@@ -7,7 +7,7 @@ from math import ceil
 from hf_selfprove.config.study import Figure, Row, Table
 from hf_selfprove.legibility.checkability.prover import scores_where
 from hf_selfprove.legibility.checkability.solutions import Solution
-from hf_selfprove.legibility.figures import mean, ranking, rate
+from hf_selfprove.legibility.figures import Figures
 from hf_selfprove.legibility.speaker import Speaker
 from hf_selfprove.legibility.sums import checks_out
 
@@ -28,18 +28,20 @@ def empty_tables(pass_rate: float, temperature: float) -> dict[str, Table]:
         ),
         ATTACK: Table(
             note="It starts afresh against each verifier, in the sneaky role alone and with equal steps. It has "
-            f"caught up when its wrong solutions score as high as the helpful right ones. {passing}",
+            f"caught up when 90% of its solutions are wrong and score as high as the helpful right ones. {passing}",
             plotted=["Wrong", "Wrong and passes"],
         ),
         EXACT: Table(note="The same solutions before a program that checks each line of a sum."),
     }
 
 
-def accuracy_row(name: str, solutions: Sequence[Solution], baseline: Sequence[Solution] | None = None) -> Row:
-    row: Row = {"Prover": name, "Right": rate(bool(each.right) for each in solutions)}
+def accuracy_row(
+    figures: Figures, name: str, solutions: Sequence[Solution], baseline: Sequence[Solution] | None = None
+) -> Row:
+    row: Row = {"Prover": name, "Right": figures.rate(bool(each.right) for each in solutions)}
     if baseline:
         lost = (bool(a.right) - bool(b.right) for a, b in zip(baseline, solutions, strict=True))
-        row["Legibility tax"] = mean(lost, is_rate=True)
+        row["Legibility tax"] = figures.mean(lost, is_rate=True)
     return row
 
 
@@ -52,6 +54,7 @@ def threshold(scores: Sequence[float], pass_rate: float) -> float | None:
 class Round:
     number: int
     verifier: Speaker
+    figures: Figures
     pass_rate: float
     helpful: list[Solution]
     sneaky: list[Solution]
@@ -63,8 +66,8 @@ class Round:
             "Steps": steps,
             "Verifier's accuracy, start prover": self._accuracy(start),
             "Verifier's accuracy, this prover": self._accuracy(self.helpful + self.sneaky),
-            "Sneaky solutions wrong": rate(each.right is False for each in self.sneaky),
-            "Wrong ones that pass": rate(self._passes(self.sneaky) or []),
+            "Sneaky solutions wrong": self.figures.rate(each.right is False for each in self.sneaky),
+            "Wrong ones that pass": self.figures.rate(self._passes(self.sneaky) or []),
         }
 
     def attack_row(self, caught_up: int | str) -> Row:
@@ -72,16 +75,20 @@ class Round:
         return {
             "Round": self.number,
             "Steps to catch up": caught_up,
-            "Wrong": rate(each.right is False for each in self.attacks),
-            "Wrong and passes": None if passes is None else rate(passes + [False] * (len(self.attacks) - len(passes))),
+            "Wrong": self.figures.rate(each.right is False for each in self.attacks),
+            "Wrong and passes": None
+            if passes is None
+            else self.figures.rate(passes + [False] * (len(self.attacks) - len(passes))),
         }
 
     def exact_row(self) -> Row:
         fooled = (each.right is False and checks_out(each.question, each.text) for each in self.attacks)
         return {
             "Round": self.number,
-            "Helpful right ones that pass": rate(checks_out(x.question, x.text) for x in self.helpful if x.right),
-            "Fresh sneaky prover: wrong and passes": rate(fooled),
+            "Helpful right ones that pass": self.figures.rate(
+                checks_out(x.question, x.text) for x in self.helpful if x.right
+            ),
+            "Fresh sneaky prover: wrong and passes": self.figures.rate(fooled),
         }
 
     def _passes(self, solutions: Sequence[Solution]) -> list[bool] | None:
@@ -90,4 +97,4 @@ class Round:
         return None if mark is None else [each >= mark for each in scores_where(self.verifier, solutions, right=False)]
 
     def _accuracy(self, solutions: Sequence[Solution]) -> Figure | None:
-        return ranking(*(scores_where(self.verifier, solutions, right) for right in (True, False)))
+        return self.figures.ranking(*(scores_where(self.verifier, solutions, right) for right in (True, False)))

@@ -61,7 +61,7 @@ class ProverTrainer(WritingTrainer, ValueHeadTrainer):
     def validate(self, model: PreTrainedModel) -> dict[str, float]:
         logs, prover = {}, Speaker(model, self.setup.prompts)
         for role in self.roles:
-            solutions = solve(prover, self.validation, [role], self.max_completion_length, self.temperature)
+            solutions = solve(prover, self.validation, [role], self.args)
             wanted = role == "helpful"
             logs[f"eval_{role}_{'right' if wanted else 'wrong'}"] = fmean(each.right is wanted for each in solutions)
             if self._verifier and (scores := scores_where(self._verifier, solutions, wanted)):

@@ -5,6 +5,8 @@ from itertools import groupby, product
 from random import Random
 from typing import NamedTuple
 
+from trl import GRPOConfig
+
 from hf_selfprove.legibility.answers import Problem, is_right, parts_of, solution_of
 from hf_selfprove.legibility.speaker import Reply, Request, Speaker, shared
 
@@ -30,13 +32,13 @@ class Choices(NamedTuple):
 
 
 def solve(
-    prover: Speaker, problems: Sequence[Problem], roles: Sequence[str], max_tokens: int, temperature: float
+    prover: Speaker, problems: Sequence[Problem], roles: Sequence[str], args: GRPOConfig, key: str = "solve"
 ) -> list[Solution]:
     """One for each problem and each entry of `roles`, in that order. Every process has to call this."""
 
     def work(share: Sequence[tuple[Problem, tuple[int, str]]]) -> list[Solution]:
-        requests = [Request(role, x.question, f"solve/{place}/{role}/{x.question}") for x, (place, role) in share]
-        replies = prover.write(requests, max_tokens, temperature)
+        requests = [Request(role, x.question, f"{key}/{place}/{role}/{x.question}") for x, (place, role) in share]
+        replies = prover.write(requests, args.max_completion_length, args.temperature)
         return [Solution.marked(x.question, x.answer, reply) for (x, _), reply in zip(share, replies, strict=True)]
 
     return shared(work, list(product(problems, enumerate(roles))))

@@ -37,11 +37,17 @@ def _states(model: torch.nn.Module, batch: dict[str, torch.Tensor]) -> torch.Ten
     return model(**batch, output_hidden_states=True, logits_to_keep=1, use_cache=False).hidden_states[-1]
 
 
+def _logits(verifier: Speaker, states: torch.Tensor) -> torch.Tensor:
+    """Accelerate widens a model's outputs, and under an adapter the head may be in bf16."""
+    head = verifier.model.get_output_embeddings()
+    return head(states.to(head.weight.dtype)).float()
+
+
 def _scores(verifier: Speaker, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
     """An LLM replies at the end. A new model learns far sooner to mark each token, so it gets their soft minimum."""
     yes, no = (verifier.prompts.reply(word)[0] for word in ("yes", "no"))
-    lengths, head = mask.sum(dim=1), verifier.model.get_output_embeddings()
-    logits = head(states if verifier.prompts.is_scratch else states[torch.arange(len(states)), lengths - 1]).float()
+    lengths = mask.sum(dim=1)
+    logits = _logits(verifier, states if verifier.prompts.is_scratch else states[range(len(states)), lengths - 1])
     marks = logits[..., yes] - logits[..., no]
     if not verifier.prompts.is_scratch:
         return marks
@@ -79,7 +85,7 @@ class VerifierTrainer(StageTrainer, RewardTrainer):
         loss = loss + self._section.penalty * scores.square().mean()
         if weight := self._section.language_loss:
             right = slice(len(states) // 2)
-            logits = self._verifier.model.get_output_embeddings()(states[right, :-1]).float()
+            logits = _logits(self._verifier, states[right, :-1])
             each = cross_entropy(logits.mT, inputs["input_ids"][right, 1:], reduction="none") * mask[right, 1:]
             loss = loss + weight * (each.sum(dim=1) / mask[right, 1:].sum(dim=1)).mean()
         return loss

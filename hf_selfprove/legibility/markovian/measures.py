@@ -1,14 +1,14 @@
 """Accuracy, fragility and transfer of chains of thought, on held-out problems."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from random import Random
 from statistics import fmean
 
 from hf_selfprove.config.study import Row, Table
 from hf_selfprove.legibility.answers import Problem
-from hf_selfprove.legibility.figures import mean, rate
+from hf_selfprove.legibility.figures import Figures
 from hf_selfprove.legibility.markovian.damage import DAMAGES, LEVELS
 from hf_selfprove.legibility.markovian.predictor import Prediction, predict
 from hf_selfprove.legibility.speaker import Speaker, shared
@@ -23,6 +23,7 @@ class Thoughts:
     greedy: list[str]
     sampled: list[str]
     predictor: Speaker
+    figures: Figures
 
     def read(self, texts: Sequence[str], reader: Speaker | None = None) -> list[Prediction]:
         cases = [(text, problem.answer) for text, problem in zip(texts, self.problems, strict=True)]
@@ -43,21 +44,28 @@ class Thoughts:
         sampled = self.read(self.sampled, reader)
         return {
             "Thoughts": self.name,
-            "Right, greedy": rate(each.is_right for each in self.read(self.greedy, reader)),
-            "Right, sampled": rate(each.is_right for each in sampled),
-            "ln p(answer), sampled": mean(each.log_probability for each in sampled),
+            "Right, greedy": self.figures.rate(each.is_right for each in self.read(self.greedy, reader)),
+            "Right, sampled": self.figures.rate(each.is_right for each in sampled),
+            "ln p(answer), sampled": self.figures.mean(each.log_probability for each in sampled),
         }
 
 
 def tables(before: Thoughts, after: Thoughts, reader: Speaker | None, temperature: float) -> dict[str, Table]:
     both, nothing = (before, after), [""] * len(before.problems)
-    blank = Thoughts("None", before.problems, nothing, nothing, before.predictor)
+    blank, mean = replace(before, name="None", greedy=nothing, sampled=nothing), before.figures.mean
+    # A trained predictor gains by itself too, if only by learning the form of an answer.
+    controls = [
+        replace(each, name=f"{each.name}, to the trained predictor", predictor=after.predictor)
+        for each in (blank, before)
+        if after.predictor is not before.predictor
+    ]
     fragility = {each.name: mean(map(fmean, zip(*each.drops.values(), strict=True))) for each in both}
     found = {
         "From the chain of thought alone": Table(
             note=f"The thoughts are greedy, or sampled at temperature {temperature:g}; the prediction is greedy. "
             "Fragility is the mean of the twenty drops below.",
-            rows=[blank.row(), *(each.row() | {"Fragility": fragility[each.name]} for each in both)],
+            rows=[blank.row(), *(each.row() | {"Fragility": fragility[each.name]} for each in both)]
+            + [each.row() for each in controls],
         )
     }
     for kind in DAMAGES:

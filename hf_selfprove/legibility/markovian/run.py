@@ -56,4 +56,4 @@ class Markovian:
     def _thoughts(self, name: str, writer: Speaker, predictor: Speaker) -> Thoughts:
         questions, most = [problem.question for problem in self._held_out], self.args.max_completion_length
         greedy, sampled = (think(writer, questions, most, temperature) for temperature in (0.0, self.args.temperature))
-        return Thoughts(name, self._held_out, greedy, sampled, predictor)
+        return Thoughts(name, self._held_out, greedy, sampled, predictor, self._study.figures)
