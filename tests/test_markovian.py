@@ -106,18 +106,20 @@ def test_each_optimizer_favours_the_informative_thought(cli, run, tmp_path, monk
     """Each problem gets three misleading thoughts and a right one, which an update has to make likelier."""
 
     def write(self, requests, max_tokens, temperature):
-        texts = [sum_of([3, 4 + bool(place % 4), 2]).working for place in range(len(requests))]
+        texts = ["1+1=2" if place % 4 else "3+4=7\n7+2=9" for place in range(len(requests))]
         return [Reply(self.prompts.ask("think", "3+4+2"), self.prompts.reply(text), text, True) for text in texts]
 
     def lead(folder):
         speaker = speaker_of(tmp_path, folder)
         rows = [torch.tensor([reply.prompt + reply.ids]) for reply in write(speaker, range(2), 0, 0)]
         right, wrong = (speaker.model(ids, labels=ids).loss for ids in rows)
-        return wrong - right
+        return wrong * (rows[1].shape[1] - 1) - right * (rows[0].shape[1] - 1)
 
     monkeypatch.setattr(Speaker, "write", write)
     monkeypatch.setattr(Sums, "draw", lambda *_: sum_of([3, 4, 2]))
-    recipe = from_warm_up(tmp_path, run, method={"optimizer": optimizer}, data={"validation_samples": 1})
+    recipe = from_warm_up(
+        tmp_path, run, method={"optimizer": optimizer}, data={"validation_samples": 1}, trainer={"learning_rate": 1e-4}
+    )
     assert cli("train", recipe, "--output", tmp_path / "run").status == 0
     assert history(tmp_path / "run", "accuracy") == [0.25, 0.25] and lead(tmp_path / "run") > lead(run / "warm-up")
 
@@ -139,8 +141,8 @@ def test_a_resumed_run_keeps_its_moving_average(cli, run, tmp_path):
     whole, cut = tmp_path / "whole", tmp_path / "cut"
     assert cli("train", recipe, "--output", whole).status == 0
     shutil.copytree(whole / "rl/checkpoint-2", cut / "rl/checkpoint-2")
-    for folder in cut, cut / "rl":
-        (folder / "run.json").write_text((whole / "run.json").read_text().replace('hed": true', 'hed": false'))
+    for name in "run.json", "rl/run.json":
+        (cut / name).write_text((whole / name).read_text().replace('hed": true', 'hed": false'))
     assert "Resuming from" in cli("train", recipe, "--output", cut).err
     assert same_tensors(weights(whole), weights(cut))
 

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 import torch
 from datasets import load_dataset
-from helpers import ROOT, findings, sets, started_from, study_recipe, weights
+from helpers import ROOT, sets, started_from, study_recipe, weights
 
 import hf_selfprove
+from hf_selfprove.config.study import StudyFile
 
 SAVED = ROOT / "tests/saved"
 
@@ -50,9 +51,8 @@ def test_a_dataset_is_read_and_trained_on(cli):
 def test_a_study_is_built_on(cli):
     recipe = study_recipe(Path(), "markovian", **started_from("./study"), trainer={"max_steps": 1})
     assert cli("train", recipe, "--output", "new").status == 0
-    before, after = findings(Path("new")), findings(Path("study"))
-    title, column = "From the chain of thought alone", "ln p(answer), sampled"
-    assert before[title][1][column].value == pytest.approx(after[title][2][column].value, abs=0.01)
+    new, old = (StudyFile.read(Path(name)).examples for name in ("new", "study"))
+    assert [each["Before RL"] for each in new] == [each["After RL"] for each in old] != []
 
 
 def test_a_report_shows_them_all(cli):

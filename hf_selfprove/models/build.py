@@ -1,5 +1,6 @@
 """A stock architecture with random weights, sized for an annotation."""
 
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -21,7 +22,8 @@ def build_model(
     for key in section.config.keys() - known:
         raise unknown("key", f"model.config.{key}", [f"model.config.{name}" for name in known])
     canonical = {alias: name for name, alias in stock.attribute_map.items()}
-    chosen = {canonical.get(key, key): value for key, value in section.config.items()}
+    # A copy, since transformers fills in nested settings, and the run would then be of another recipe.
+    chosen = {canonical.get(key, key): value for key, value in deepcopy(section.config).items()}
     try:
         defaults = {key: value for key, value in _defaults(SMALL | chosen, window).items() if key in known}
         config = AutoConfig.for_model(

@@ -1,4 +1,5 @@
 # Teaches the adapter of gcd/lora_sft to try again after its own rejected attempts, for `--retry context`.
+# NOT RUN to its end at this size: on one core, sampling the mistakes alone takes over 15 minutes.
 data:
   mistakes: 1.0
   validation_samples: 32
