@@ -54,7 +54,7 @@ verifier:
     logging_steps: 200
 method:
   name: checkability
-  rounds: 3
+  rounds: 5
   reward: src
   global_batch_size: 128
   muon_learning_rate: 0.004
