@@ -10,7 +10,7 @@ method:
 trainer:
   max_steps: 100
   per_device_train_batch_size: 16
-  learning_rate: 3e-5  # with no other rows beside them, more would make it forget
+  learning_rate: 3e-5  # low, since no other rows stand beside them
   warmup_steps: 10
   logging_steps: 20
   eval_steps: 100
