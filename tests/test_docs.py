@@ -103,11 +103,12 @@ def test_an_annotation_of_ones_own(cli, tmp_path, own_systems):
         return {"products": lambda rng, bound: Number(n=rng.randint(2, 60) * rng.randint(2, 60))}
 
     def prove(self, x):
-        yield Factor(answer=next(k for k in range(2, x.n) if x.n % k == 0))
+        yield Factor(answer=next((k for k in range(2, x.n) if x.n % k == 0), None))
 """
-    (tmp_path / "factoring.py").write_text(annotation + system + parts)
-    (result,) = cli("check", tmp_path / "factoring.py", "--json").records
-    assert not result["faults"] and "trials" in json.dumps(result["tests"])
+    for name, status, text in ("right", 0, annotation), ("flawed", 1, annotation.replace("+ 1 :]", "+ 1 :] * 2")):
+        (tmp_path / f"{name}.py").write_text(text + system + parts)
+        assert cli("check", tmp_path / f"{name}.py").status == status
+        SYSTEMS.pop("factoring", None)
 
 
 def test_the_python_snippets(tmp_path, monkeypatch):
