@@ -43,7 +43,8 @@ class Speaker:
     def write(self, requests: Sequence[Request], max_tokens: int, temperature: float) -> list[Reply]:
         asked, end = [self.prompts.ask(role, text) for role, text, _ in requests], self.prompts.end
         seeds = [seed_of(request.key) for request in requests]
-        options, turns = {"end": end, "max_tokens": max_tokens, "temperature": temperature}, []
+        options: dict[str, Any] = {"end": end, "max_tokens": max_tokens, "temperature": temperature}
+        turns = []
         size = 4096 if self._is_small else 32
         for at in tqdm(range(0, len(asked), size), desc="Writing", leave=False, disable=None, delay=2):
             turns += decode_all(self.model, asked[at : at + size], seeds[at : at + size], **options)
