@@ -1,13 +1,29 @@
-"""Validation of settings, with errors that name the key and the fix."""
+"""Reading and validating settings, with errors that name the key and the fix."""
 
+import json
+from pathlib import Path
 from types import NoneType
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.errors import SelfProveError, first_line, unknown
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
+_MAX_BYTES = 16 << 20
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """One of the JSON files in a model's folder, which a stranger may have written."""
+    if path.stat().st_size > _MAX_BYTES:
+        raise SelfProveError(f"{path} has an absurd size, over {_MAX_BYTES >> 20} MB. Use another model.")
+    try:
+        settings = json.loads(path.read_bytes())
+        if not isinstance(settings, dict):
+            raise ValueError("it is not a JSON object")
+    except (ValueError, RecursionError) as error:
+        raise SelfProveError(f"Cannot load {path}: {first_line(error)}. Fetch or train the model again.") from None
+    return settings
 
 
 def validated(model: type[ModelT], data: Any, section: str = "") -> ModelT:

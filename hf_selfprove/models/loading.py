@@ -20,7 +20,8 @@ from transformers.utils import resolve_revision
 
 from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.hub import locate_model
-from hf_selfprove.models.vetting import CODE_KEYS, read_settings, vet_ranks, vet_settings, vet_sizes
+from hf_selfprove.models.vetting import CODE_KEYS, vet_ranks, vet_settings, vet_sizes
+from hf_selfprove.settings import read_settings
 
 # What the libraries raise on a file of the wrong shape.
 _MALFORMED = (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError, ImportError)

@@ -1,6 +1,5 @@
 """What a model's folder is checked for before any library acts on it. A stranger may have written it."""
 
-import json
 import math
 import re
 from collections.abc import Iterator
@@ -13,10 +12,10 @@ from transformers import AutoModelForCausalLM, PreTrainedConfig
 
 from hf_selfprove.config.metadata import KEY
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.settings import read_settings
 
 CODE_KEYS = ("auto_map", "custom_pipelines")
 _SETTINGS = ("config.json", "generation_config.json", "tokenizer_config.json", "adapter_config.json")
-_MAX_SETTINGS_BYTES = 16 << 20
 _REDIRECTS = ("configuration_files", "fast_tokenizer_files", "transformers_weights")
 # A config is built, with a list entry or a module for each of these, before it can be compared with the weights.
 _COUNT, _MAX_COUNT = re.compile(r"(n|num)_(\w+_)?(layers?|experts|labels)"), 4096
@@ -95,15 +94,6 @@ def vet_ranks(adapter: Path) -> None:
             f"The adapter in {adapter} is refused: the sizes in its adapter_config.json call for rank {wanted:,}, and "
             f"its weights have rank {stored:,} at most. Fetch it again, or use another model."
         )
-
-
-def read_settings(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > _MAX_SETTINGS_BYTES:
-        raise SelfProveError(f"{path} has an absurd size, over {_MAX_SETTINGS_BYTES >> 20} MB. Use another model.")
-    settings = json.loads(path.read_bytes())
-    if not isinstance(settings, dict):
-        raise ValueError(f"{path.name} is not a JSON object")
-    return settings
 
 
 def _shapes(folder: Path, stem: str) -> Iterator[list[int]]:

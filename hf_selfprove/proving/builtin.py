@@ -11,7 +11,6 @@ import torch
 from hf_selfprove.config.metadata import Metadata, prover_metadata
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import builtin_models
-from hf_selfprove.models.vetting import read_settings
 from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message
@@ -19,6 +18,7 @@ from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.pipeline import load_local
 from hf_selfprove.proving.records import WritingProver
 from hf_selfprove.proving.verified import Options, Verifying
+from hf_selfprove.settings import read_settings
 from hf_selfprove.systems import Source, register
 
 

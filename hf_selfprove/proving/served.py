@@ -1,6 +1,5 @@
 """A model behind a server as the prover. Nothing here needs torch."""
 
-import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from tqdm.auto import tqdm
 
 from hf_selfprove.config.metadata import Metadata, prover_metadata
 from hf_selfprove.encoding.codec import TRUNCATED, prompt_texts, read_text
-from hf_selfprove.errors import SelfProveError, first_line
+from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import locate_model
 from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.dialogue import Dialogue
@@ -21,7 +20,7 @@ from hf_selfprove.proofs.messages import NoReply, Reject
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.server import Completion, Refused, Session, connect
 from hf_selfprove.proving.verified import Options, Verifying
-from hf_selfprove.settings import validated
+from hf_selfprove.settings import read_settings, validated
 from hf_selfprove.systems import Source
 
 
@@ -142,7 +141,4 @@ def _tokenizer_config(model: str, revision: str | None, must_exist: bool) -> dic
     except SelfProveError as error:
         raise SelfProveError(f"Name the proof system with --system, unless the model is a prover. {error}") from None
     path = folder / "tokenizer_config.json"
-    try:
-        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
-    except (ValueError, TypeError, RecursionError) as error:
-        raise SelfProveError(f"{path} is damaged: {first_line(error)}. Fetch the model again.") from None
+    return read_settings(path) if path.is_file() else {}

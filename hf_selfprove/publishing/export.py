@@ -15,8 +15,9 @@ from hf_selfprove.data.saving import TOKENIZER, split_file
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import NOTICES, is_hub_id, locate_model
 from hf_selfprove.models.loading import base_of, is_adapter, load_model, load_tokenizer, vet
-from hf_selfprove.models.vetting import read_settings, weight_files
+from hf_selfprove.models.vetting import weight_files
 from hf_selfprove.publishing.cards import Listing, write_card
+from hf_selfprove.settings import read_settings
 from hf_selfprove.writing import whole_folder, write_json
 
 _CONFIGS = ("config.json", "generation_config.json", "adapter_config.json", "tokenizer_config.json")

@@ -9,8 +9,8 @@ from hf_selfprove.config.saved import EvaluationFile, Result, Stage, SweepFile, 
 from hf_selfprove.config.study import StudyFile
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import is_path, locate_model
-from hf_selfprove.models.vetting import read_settings
 from hf_selfprove.publishing.state import State, read_state
+from hf_selfprove.settings import read_settings
 
 
 @dataclass(frozen=True)
@@ -86,9 +86,9 @@ def _read(folder: Path, name: Path, series: Path) -> Run:
     latest = max(states, key=lambda path: states[path].global_step, default=folder)
     try:
         settings = read_settings(latest / "tokenizer_config.json")
-        metadata = None if StudyMetadata.read(settings) else Metadata.read(settings)
-    except (OSError, ValueError):
-        metadata = None
+    except FileNotFoundError:  # nothing is saved yet, or a run in progress has just dropped this checkpoint
+        settings = {}
+    metadata = None if StudyMetadata.read(settings) else Metadata.read(settings)
     stages = (TrainingFile.read(folder) or TrainingFile()).stages
     stage, results = stages[-1] if stages else None, EvaluationFile.results_in(folder)
     return Run(name.as_posix(), metadata, stage, states.get(latest), results, series.as_posix())
