@@ -4,6 +4,7 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests run two at a time
 
+import gc
 import json
 import logging
 import sys
@@ -18,6 +19,10 @@ from hf_selfprove.systems import SYSTEMS
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # each training begins with a collection, which would go through all that has been imported
 
 
 @dataclass

@@ -1,9 +1,6 @@
 import json
-import os
 import re
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import torch
@@ -20,12 +17,9 @@ from hf_selfprove.proofs import driver
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
-ACCELERATE = ROOT / "recipes" / "accelerate"
 SELFPROVE = [sys.executable, "-m", "hf_selfprove"]
 _UNLESS_TORCH = "app(standalone_mode=False); assert 'torch' not in sys.modules"
 WITHOUT_TORCH = [sys.executable, "-c", f"import sys; from hf_selfprove.cli.app import app; {_UNLESS_TORCH}"]
-# The command line with the toy systems registered, for tests that need another process.
-WITH_TOYS = str(ROOT / "tests" / "toy.py")
 TINY = [
     "model.config={hidden_size: 16, intermediate_size: 16, num_hidden_layers: 1, num_attention_heads: 2}",
     "data.bound=60",
@@ -145,17 +139,6 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-def signal_once(path, number, command):
-    """Run `command` until `path` exists, then send it a signal. Returns its status and its standard error."""
-    with subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True) as process:
-        deadline = time.monotonic() + 300
-        while not path.exists() and process.poll() is None and time.monotonic() < deadline:
-            time.sleep(0.002)
-        process.send_signal(number)
-        err = process.communicate()[1]
-    return process.returncode, err
-
-
 def study_recipe(folder, method, warm_up=2, /, **sections):
     """A tiny recipe of a method without a verifier, on sums of three digits. `sections` add to its own."""
     config = {"hidden_size": 48, "intermediate_size": 64, "num_hidden_layers": 2, "initializer_range": 0.04}
@@ -189,21 +172,6 @@ def started_from(start):
 
 def findings(folder):
     return {title: table.rows for title, table in StudyFile.read(folder).tables.items()}
-
-
-def launch(*args):
-    command = [
-        sys.executable,
-        "-m",
-        "accelerate.commands.launch",
-        "--config_file",
-        ACCELERATE / "multi_cpu.yaml",
-        *args,
-    ]
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
-    run = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True, timeout=400)
-    assert run.returncode == 0, run.stderr
-    return run
 
 
 def spy(monkeypatch, kind, name):

@@ -4,7 +4,8 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from accelerate.commands.config.config_args import load_config_from_file
-from helpers import ACCELERATE, TINY, WITH_TOYS, history, launch, rl_recipe, sets, weights
+from helpers import TINY, history, rl_recipe, sets, weights
+from processes import ACCELERATE, in_two_processes, launch
 
 
 @pytest.mark.parametrize("name", ["single_gpu", "multi_gpu", "fsdp", "deepspeed_zero3", "multi_node", "multi_cpu"])
@@ -23,11 +24,13 @@ def test_two_processes_evaluate_as_one_does(cli):
 def test_two_processes_run_the_same_experiment_as_one(cli, learner, toy_systems, tmp_path, method):
     if method == "sft":
         args = ["gcd/quickstart", *sets(*TINY, "method.global_batch_size=8", "trainer.logging_steps=1")]
+        err = launch("-m", "hf_selfprove", "train", *args, "--output", tmp_path / "two").stderr
     else:
         settings = {"optim": "sgd", "learning_rate": 0.1, "save_steps": 2, "num_generations": 2}
         args = [rl_recipe(tmp_path, method, learner, max_steps=4, **settings)]
-    run = launch(WITH_TOYS, "train", *args, "--output", tmp_path / "two")
-    assert run.stderr.count("on 2 x cpu") == run.stderr.count("validation verifiability") == 1
+        err = in_two_processes("train", *args, "--output", tmp_path / "two")
+    assert "Warning" not in err
+    assert err.count("on 2 x cpu") == err.count("validation verifiability") == 1
     assert cli("train", *args, "--output", tmp_path / "one").status == 0
     assert history(tmp_path / "two", "grad_norm") == pytest.approx(history(tmp_path / "one", "grad_norm"), rel=1e-3)
     torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-3, rtol=0)
@@ -36,7 +39,7 @@ def test_two_processes_run_the_same_experiment_as_one(cli, learner, toy_systems,
 def test_two_processes_iterate_as_one_does(cli, learner, toy_systems, tmp_path):
     recipe = rl_recipe(tmp_path, "expert-iteration", learner, optim="sgd", eval_strategy="no")
     args = "train", recipe, *sets("method.rounds=2", "data.samples=101")
-    assert launch(WITH_TOYS, *args, "--output", tmp_path / "two").stderr.count("of 101 inputs") == 2
+    assert in_two_processes(*args, "--output", tmp_path / "two").count("of 101 inputs") == 2
     assert cli(*args, "--output", tmp_path / "one").status == 0
     assert pq.read_table(tmp_path / "two/kept-2/data") == pq.read_table(tmp_path / "one/kept-2/data")
     torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-4, rtol=0)

@@ -7,18 +7,16 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import (
-    SELFPROVE,
     findings,
     history,
-    launch,
     same_tensors,
     sets,
-    signal_once,
     spy,
     started_from,
     study_recipe,
     weights,
 )
+from processes import in_two_processes, signal_once
 
 from hf_selfprove.config.study import StudyFile
 from hf_selfprove.evaluation.intervals import wilson
@@ -208,7 +206,7 @@ def test_a_killed_game_resumes_to_the_same_findings(cli, game, tmp_path):
     shutil.copy(game / "run.json", run)
     (run / "run.json").write_text(json.dumps(json.loads((run / "run.json").read_text()) | {"finished": False}))
     command = ["train", game.parent / "checkability.yaml", "--output", run]
-    assert signal_once(run / "round-2/prover", signal.SIGKILL, [*SELFPROVE, *command])[0] == -signal.SIGKILL
+    assert signal_once(run / "round-2/prover", signal.SIGKILL, command)[0] == -signal.SIGKILL
     assert len(findings(run)[measures.GAME]) == 1 and cli("report", run, "--output", tmp_path / "r.html").status == 0
     result = cli(*command)
     assert "round-2/attacker" in result.err and "round-1" not in result.err and "round-2/verifier" not in result.err
@@ -228,7 +226,7 @@ def test_a_finished_game_is_measured_again_on_test_and_can_go_on(cli, game, tmp_
 def test_two_processes_play_the_same_game_as_one(cli, game, tmp_path):
     trainer = {"optim": "sgd", "learning_rate": 0.05, "num_generations": 16, "per_device_train_batch_size": 8}
     recipe = next_game(tmp_path, game, {"global_batch_size": 8}, trainer=trainer)  # one group lies with both
-    launch("-m", "hf_selfprove", "train", recipe, "--output", tmp_path / "two", *sets("data.validation_samples=15"))
+    in_two_processes("train", recipe, "--output", tmp_path / "two", *sets("data.validation_samples=15"))
     assert cli("train", recipe, "--output", tmp_path / "one", *sets("data.validation_samples=15")).status == 0
     for stage in "verifier", "prover":
         two, one = (history(tmp_path / name / "round-1" / stage, "grad_norm") for name in ("two", "one"))

@@ -3,9 +3,10 @@ from random import Random
 
 import pytest
 import torch
-from helpers import findings, history, launch, same_tensors, spy, started_from, study_recipe, weights
+from helpers import findings, history, same_tensors, spy, started_from, study_recipe, weights
 from hypothesis import given
 from hypothesis import strategies as st
+from processes import in_two_processes
 from transformers import Qwen3ForCausalLM
 
 from hf_selfprove.legibility.markovian.damage import DAMAGES, LEVELS
@@ -174,7 +175,7 @@ def test_fragility_and_transfer_are_reported(cli, run, tmp_path):
 def test_two_processes_train_as_one_does(cli, run, tmp_path):
     trainer = {"optim": "sgd", "learning_rate": 0.05}
     recipe = from_warm_up(tmp_path, run, method={"predictor": "trained"}, trainer=trainer)
-    launch("-m", "hf_selfprove", "train", recipe, "--output", tmp_path / "two")
+    in_two_processes("train", recipe, "--output", tmp_path / "two")
     assert cli("train", recipe, "--output", tmp_path / "one").status == 0
     assert history(tmp_path / "two", "grad_norm") == pytest.approx(history(tmp_path / "one", "grad_norm"), rel=1e-2)
     two, one = (findings(tmp_path / name)[MAIN][2] for name in ("two", "one"))

@@ -6,7 +6,8 @@ import sys
 import pytest
 import torch
 from accelerate import Accelerator
-from helpers import ROOT, TINY, WITH_TOYS, history, rl_recipe, same_tensors, sets, signal_once, toy_recipe, weights
+from helpers import ROOT, TINY, history, rl_recipe, same_tensors, sets, toy_recipe, weights
+from processes import signal_once
 from toy import Copy, Digits
 from trl import GRPOTrainer
 
@@ -130,9 +131,7 @@ def test_a_killed_run_resumes_to_the_same_model(cli, learner, tmp_path, method):
     recipe = rl_recipe(tmp_path, method, learner, max_steps=40, save_steps=4, **SETTINGS[method])
     whole, cut = tmp_path / "whole", tmp_path / "cut"
     assert cli("train", recipe, "--output", whole).status == 0
-    status, _ = signal_once(
-        cut / "checkpoint-12", signal.SIGKILL, [sys.executable, WITH_TOYS, "train", recipe, "--output", cut]
-    )
+    status, _ = signal_once(cut / "checkpoint-12", signal.SIGKILL, ["train", recipe, "--output", cut])
     assert status == -signal.SIGKILL and "Resuming from" in cli("train", recipe, "--output", cut).err
     for name in ["model.safetensors", *([VALUE_HEAD] if method == "ppo" else [])]:
         assert same_tensors(weights(whole, name), weights(cut, name))
@@ -142,6 +141,7 @@ def test_a_killed_run_resumes_to_the_same_model(cli, learner, tmp_path, method):
 def test_a_start_that_is_never_accepted_gets_a_warning(cli, untrained, tmp_path, method):
     overrides = [f"model.name_or_path={untrained}", "method.global_batch_size=16", "trainer.max_completion_length=9"]
     overrides += ["trainer.max_steps=2", "trainer.eval_strategy='no'", "trainer.generation_batch_size=16"]
+    overrides += ["trainer.eval_on_start=false"]
     result = cli("train", f"gcd/{method}", "--output", tmp_path, *sets(*overrides))
     assert (
         result.status == 0 and result.err.count("accepted none") == 1 and "Train the start model longer" in result.err

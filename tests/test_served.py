@@ -2,7 +2,6 @@
 
 import csv
 import json
-import socket
 import subprocess
 import sys
 import threading
@@ -14,6 +13,7 @@ from urllib.request import urlopen
 import pyarrow.parquet as pq
 import pytest
 from helpers import WITHOUT_TORCH, sets
+from processes import free_port
 from served import bezout, completion, mock_server
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -34,12 +34,6 @@ def served(url, system="gcd"):
 
 def asks_for(request, number):
     return request["messages"][-1]["content"].rpartition("Input: ")[2].startswith(f'{{"a":{number},')
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def test_prove_and_eval_need_no_torch():

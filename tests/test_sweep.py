@@ -2,7 +2,8 @@ import json
 import signal
 
 import pytest
-from helpers import SELFPROVE, TINY, edit_json, same_tensors, sets, signal_once, snapshot, weights
+from helpers import TINY, edit_json, same_tensors, sets, snapshot, weights
+from processes import FORKS, signal_once
 from test_report import Page
 
 from hf_selfprove import SelfProveError
@@ -83,12 +84,13 @@ def test_an_interrupt_in_a_runs_last_moments_keeps_it_and_begins_no_other(sweep,
     assert "1 of 2 runs are finished" in sweep("--seeds", 2).err
 
 
-def test_parallel_runs_are_saved_on_a_signal_and_end_as_serial_ones_do(sweep, tmp_path):
-    longer = sets("trainer.max_steps=200", "trainer.save_steps=20")
-    command = [*SELFPROVE, "sweep", "gcd/tl", "--output", tmp_path / "parallel", *sets(*TINY), *longer, "--jobs", 2]
+def test_parallel_runs_are_saved_on_a_signal_and_end_as_serial_ones_do(sweep, tmp_path, monkeypatch):
+    longer = sets("trainer.max_steps=100", "trainer.save_steps=20")
+    command = ["sweep", "gcd/tl", "--output", tmp_path / "parallel", *sets(*TINY), *longer, "--jobs", 2]
     status, err = signal_once(tmp_path / "parallel/seed-0/checkpoint-20", signal.SIGTERM, [*command, "--seeds", 1])
     assert status == 130 and "Traceback" not in err and "step" not in err
     assert "Stopped and saved" in (tmp_path / "parallel/seed-0.log").read_text()
+    monkeypatch.setattr("hf_selfprove.training.sweep.get_context", lambda _: FORKS)
     assert sweep(*longer, "--seeds", 2, "--jobs", 2, output="parallel").status == sweep(*longer).status == 0
     assert "Resuming from" in (tmp_path / "parallel/seed-0.log").read_text()
     assert same_tensors(weights(tmp_path / "sweep/seed-0"), weights(tmp_path / "parallel/seed-0"))

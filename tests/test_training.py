@@ -7,18 +7,17 @@ import pytest
 import torch
 from filelock import FileLock
 from helpers import (
-    SELFPROVE,
     TINY,
     edit_json,
     history,
     same_tensors,
     save_untrained,
     sets,
-    signal_once,
     snapshot,
     toy_recipe,
     weights,
 )
+from processes import signal_once
 from transformers import TrainingArguments
 
 import hf_selfprove
@@ -115,7 +114,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(train, tmp_path, number):
     overrides = ["trainer.max_steps=150", "trainer.save_steps=10", "trainer.gradient_accumulation_steps=2"]
     whole, cut = tmp_path / "whole", tmp_path / "cut"
     assert train(*overrides, output="whole").status == 0
-    command = [*SELFPROVE, "train", "gcd/quickstart", "--output", cut, *sets(*TINY, *overrides)]
+    command = ["train", "gcd/quickstart", "--output", cut, *sets(*TINY, *overrides)]
     status, err = signal_once(cut / "checkpoint-30", number, command)  # the folder appears as its write begins
     assert not (cut / "model.safetensors").exists() and "Traceback" not in err
     if number == signal.SIGINT:

@@ -96,10 +96,3 @@ class Echo(RepeatedSystem, Copy):
 
 
 TOYS = Copy, Guess, Echo
-
-if __name__ == "__main__":
-    from hf_selfprove.cli.app import main
-    from hf_selfprove.systems import SYSTEMS
-
-    SYSTEMS.update({system.name: system for system in TOYS})
-    main()

@@ -12,10 +12,20 @@ from hf_selfprove.cli import auditing, proving, publishing, training
 from hf_selfprove.cli.options import speaks
 from hf_selfprove.errors import SelfProveError
 
+
+def _finish(_: object) -> None:
+    """Only after success: a process that has failed could wait for the others for ever."""
+    if os.environ.get("WORLD_SIZE", "1") != "1":
+        from hf_selfprove.models.hardware import leave_launch
+
+        leave_launch()
+
+
 app = typer.Typer(
     help="Train and run models that prove their answers to an exact verifier.",
     no_args_is_help=True,
     add_completion=False,
+    result_callback=_finish,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # importing Rich would double the time that --help takes
 )

@@ -1,5 +1,7 @@
 """Device and precision, chosen from what the machine can do."""
 
+import gc
+
 import torch
 from accelerate import PartialState
 
@@ -13,6 +15,13 @@ def default_device() -> torch.device:
 def processes(cpu: bool = False) -> PartialState:
     """This process's place in the launch. Without `cpu=True`, each rank on a CPU would think that it is alone."""
     return PartialState(cpu=cpu or default_device().type == "cpu")
+
+
+def leave_launch() -> None:
+    """A thread of gloo's that outlives the interpreter now and then aborts the process, and so fails a finished run."""
+    gc.collect()  # a trainer's wrapper would keep the group alive
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 def has_fast_bf16(device: torch.device) -> bool:
