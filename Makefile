@@ -11,8 +11,9 @@ install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
-	$(BIN)/python -m compileall -q hf_selfprove
+	$(BIN)/pip install --no-compile --constraint constraints.txt --editable ".[dev]"
+	@# Pip would compile on one core. Some libraries ship a file for a newer Python, so a failure here is no fault.
+	$(BIN)/python -m compileall -qq -j 0 -x /tests/ $(VENV)/lib hf_selfprove || true
 	touch $@
 
 demo: install

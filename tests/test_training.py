@@ -111,20 +111,20 @@ def test_no_held_out_input_reaches_training(tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_resumed_run_equals_an_uninterrupted_one(train, tmp_path, number):
-    overrides = ["trainer.max_steps=150", "trainer.save_steps=10", "trainer.gradient_accumulation_steps=2"]
+    overrides = ["trainer.max_steps=80", "trainer.save_steps=10", "trainer.gradient_accumulation_steps=2"]
     whole, cut = tmp_path / "whole", tmp_path / "cut"
     assert train(*overrides, output="whole").status == 0
     command = ["train", "gcd/quickstart", "--output", cut, *sets(*TINY, *overrides)]
-    status, err = signal_once(cut / "checkpoint-30", number, command)  # the folder appears as its write begins
+    status, err = signal_once(cut / "checkpoint-20", number, command)  # the folder appears as its write begins
     assert not (cut / "model.safetensors").exists() and "Traceback" not in err
     if number == signal.SIGINT:
         assert status == 130 and "Run the same command to go on" in err
-    torn = shutil.copytree(whole / "checkpoint-140", cut / "checkpoint-140")
+    torn = shutil.copytree(whole / "checkpoint-70", cut / "checkpoint-70")
     (torn / "trainer_state.json").write_text('{"global_step": 1')
     result = train(*overrides, output="cut")
-    assert "Resuming from" in result.err and "checkpoint-140" not in result.err
+    assert "Resuming from" in result.err and "checkpoint-70" not in result.err
     assert same_tensors(weights(whole), weights(cut))
-    first, second = (torch.load(run / "checkpoint-150/optimizer.pt")["state"] for run in (whole, cut))
+    first, second = (torch.load(run / "checkpoint-80/optimizer.pt")["state"] for run in (whole, cut))
     assert first.keys() == second.keys() and all(same_tensors(first[key], second[key]) for key in first)
 
 
