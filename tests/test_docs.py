@@ -56,7 +56,7 @@ def test_the_tutorial(cli, tmp_path, monkeypatch, own_systems):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     shorter = {
-        "train": sets("trainer.max_steps=100", "trainer.eval_strategy='no'", "model.config.num_hidden_layers=2"),
+        "train": sets("trainer.max_steps=150", "trainer.eval_strategy='no'", "model.config.num_hidden_layers=2"),
         "eval": ["--samples", 400, "--temperature", 1, "--json"],
     }
     for line in "".join(blocks("sh", page)).splitlines():
