@@ -8,7 +8,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from helpers import ROOT
@@ -24,12 +25,9 @@ _ON_THIS_CPU = {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
 _PATIENCE = 300  # seconds
 
 
-def _selfprove(args, environment, log):
-    gc.freeze()
-    os.environ.update(environment)
-    os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 2)
+def selfprove(*args):
     SYSTEMS.update({system.name: system for system in TOYS})
-    sys.argv = ["selfprove", *args]
+    sys.argv = ["selfprove", *map(str, args)]
     try:
         main()
     except SystemExit as stop:
@@ -38,9 +36,17 @@ def _selfprove(args, environment, log):
         raise
 
 
+def _child(function, args, environment, log):
+    gc.freeze()
+    os.environ.update(environment)
+    for stream in 1, 2:
+        os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
+    function(*args)
+
+
 @contextmanager
-def _running(args, log, **environment):
-    process = FORKS.Process(target=_selfprove, args=(list(map(str, args)), environment, log.name))
+def _running(function, args, log, **environment):
+    process = FORKS.Process(target=_child, args=(function, args, environment, log.name))
     process.start()
     try:
         yield process
@@ -50,9 +56,9 @@ def _running(args, log, **environment):
 
 
 def signal_once(path, number, args):
-    """Run a command until `path` exists, then send it a signal. Returns its status and its standard error."""
+    """Run a command until `path` exists, then send it a signal. Returns its status and all that it has printed."""
     with tempfile.NamedTemporaryFile() as log:
-        with _running(args, log) as process:
+        with _running(selfprove, args, log) as process:
             deadline = time.monotonic() + _PATIENCE
             while not path.exists() and process.is_alive() and time.monotonic() < deadline:
                 time.sleep(0.002)
@@ -66,16 +72,16 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def in_two_processes(*args):
-    """Run a command with the environment that a launcher gives it. Returns the standard error of both."""
+def in_two_processes(*args, function=selfprove):
+    """Run a command with the environment that a launcher gives it. Returns all that both have printed."""
     shared = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
-    shared |= _ON_THIS_CPU
     with tempfile.NamedTemporaryFile() as log:
-        with ExitStack() as stack:
-            ranks = [stack.enter_context(_running(args, log, RANK=rank, LOCAL_RANK=rank, **shared)) for rank in "01"]
-        err = Path(log.name).read_text()
-    assert [rank.exitcode for rank in ranks] == [0, 0], err
-    return err
+        start = partial(_running, function, args, log, **shared, **_ON_THIS_CPU)
+        with start(RANK="0", LOCAL_RANK="0") as first, start(RANK="1", LOCAL_RANK="1") as second:
+            pass
+        printed = Path(log.name).read_text()
+    assert (first.exitcode, second.exitcode) == (0, 0), printed
+    return printed
 
 
 def launch(*args):

@@ -6,6 +6,12 @@ import torch
 from accelerate.commands.config.config_args import load_config_from_file
 from helpers import TINY, history, rl_recipe, sets, weights
 from processes import ACCELERATE, in_two_processes, launch
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+
+import hf_selfprove
+from hf_selfprove.models.hardware import processes
+from hf_selfprove.training.guarded import unsharded
 
 
 @pytest.mark.parametrize("name", ["single_gpu", "multi_gpu", "fsdp", "deepspeed_zero3", "multi_node", "multi_cpu"])
@@ -15,7 +21,7 @@ def test_accelerate_reads_each_config(name):
 
 def test_two_processes_evaluate_as_one_does(cli):
     args = ["eval", "--samples", 101, "--temperature", 2.8, "--json"]
-    two = json.loads(launch("-m", "hf_selfprove", *args).stdout)
+    two = json.loads(in_two_processes(*args))
     assert (two["processes"], two["samples"]) == (2, 101) and 0 < two["verifiability"] < 1
     assert two | {"processes": 1} == cli(*args).records[0]
 
@@ -45,25 +51,20 @@ def test_two_processes_iterate_as_one_does(cli, learner, toy_systems, tmp_path):
     torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-4, rtol=0)
 
 
-def test_sharded_weights_decode_although_processes_finish_apart(tmp_path):
-    (tmp_path / "script.py").write_text("""
-import hf_selfprove
-from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
-from hf_selfprove.models.hardware import processes
-from hf_selfprove.training.guarded import unsharded
+def decode_with_sharded_weights():
+    rank, prover = processes().process_index, hf_selfprove.load("builtin:gcd")
+    mesh = init_device_mesh("cpu", (2,))
+    for module in [*prover.model.model.layers, prover.model]:
+        fully_shard(module, mesh=mesh)
+    for _ in range(2):
+        with unsharded(prover.model, True):
+            assert prover({"a": 212, "b": [4, 159][rank]})["answer"] == [4, 53][rank]
+        assert prover.model.lm_head.weight.to_local().numel() < prover.model.lm_head.weight.numel()
+    print("decoded")
 
-rank, prover = processes().process_index, hf_selfprove.load("builtin:gcd")
-mesh = init_device_mesh("cpu", (2,))
-for module in [*prover.model.model.layers, prover.model]:
-    fully_shard(module, mesh=mesh)
-for _ in range(2):
-    with unsharded(prover.model, True):
-        assert prover({"a": 212, "b": [4, 159][rank]})["answer"] == [4, 53][rank]
-    assert prover.model.lm_head.weight.to_local().numel() < prover.model.lm_head.weight.numel()
-print("decoded")
-""")
-    assert launch(tmp_path / "script.py").stdout.count("decoded") == 2
+
+def test_sharded_weights_decode_although_processes_finish_apart():
+    assert in_two_processes(function=decode_with_sharded_weights).count("decoded") == 2
 
 
 def test_what_cannot_be_sharded_is_refused(cli, untrained, tmp_path, monkeypatch):

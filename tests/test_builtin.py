@@ -37,7 +37,8 @@ def test_a_pair_past_every_model_is_refused_alone_and_loads_nothing(cli, loaded)
 
 def test_a_retry_samples_from_the_same_model(loaded):
     rows = [{"a": a, "b": 84} for a in (*range(90, 100), *range(10_000, 10_010))]
-    once, again = (hf_selfprove.load(temperature=2.5, seed=0, attempts=attempts)(rows) for attempts in (1, 4))
+    prover = hf_selfprove.load(temperature=2.5, seed=0, max_tokens=1200)
+    once, again = (prover(rows, attempts=attempts) for attempts in (1, 3))
     assert sum(record["verified"] for record in once) < sum(record["verified"] for record in again)
 
 

@@ -43,6 +43,7 @@ def test_the_readmes_commands(cli, tmp_path, monkeypatch):
 
 
 def test_the_demo(cli, tmp_path, monkeypatch):
+    plan = subprocess.run(["make", "--dry-run", "demo"], cwd=ROOT, check=True, capture_output=True, text=True).stdout
     commands = re.findall(r"bin/(selfprove [^|\n]*)", plan)
     assert [command.split()[1] for command in commands] == ["train", "eval", "prove"]
     monkeypatch.chdir(tmp_path)
@@ -63,8 +64,10 @@ def test_the_tutorial(cli, tmp_path, monkeypatch, own_systems):
         args = shlex.split(line)[1:]
         result = cli(*args, *shorter.get(args[0], []))
         if args[0] == "prove":  # so young a prover is seldom right, and is still never trusted
+            assert ["answer=yes  verified", "NOT VERIFIED"][result.status] in result.out
         else:
             assert result.status == 0, (line, result.err)
+        assert args[0] != "eval" or result.records[0]["verifiability"] > 0
         SYSTEMS.pop("bipartite", None)  # each command is a new process
     (tmp_path / "flawed.py").write_text(example.replace("len(cycle) % 2 and", ""))
     assert "A wrong answer was accepted" in cli("check", "flawed.py").out

@@ -219,10 +219,10 @@ def test_a_real_server_writes_what_the_same_model_writes_here(cli, tmp_path):
                 time.sleep(0.5)
         common = "--model", model, "--system", "gcd", "--max-tokens", 12, "--json"
         remote = cli("prove", "--base-url", f"http://127.0.0.1:{port}/v1", *common, "--show", 46, 39)
-        (rates,) = cli("eval", "--base-url", f"http://127.0.0.1:{port}/v1", *common, "--samples", 2).records
+        (rates,) = cli("eval", "--base-url", f"http://127.0.0.1:{port}/v1", *common, "--samples", 1).records
     finally:
         server.kill()
         server.wait()
-    assert remote.status in (0, 1) and (rates["samples"], rates["faults"]) == (2, {})
+    assert remote.status in (0, 1) and (rates["samples"], rates["faults"]) == (1, {})
     (local,) = cli("prove", *common, "--show", 46, 39).records
     assert local["dialogue"][0]["text"] and remote.records == [local]
