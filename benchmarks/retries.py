@@ -25,6 +25,7 @@ _DECODED: dict[Any, list[int]] = {}
 
 def decode_once(model: Any, contexts: list[list[int]], seeds: list[int], **options: Any) -> list[list[int]]:
     """Strategies share many of their rows, whose tokens depend on nothing but these arguments."""
+    del options["on_step"]
     keys = [
         (tuple(context), seed if options["temperature"] else 0, *options.values())
         for context, seed in zip(contexts, seeds, strict=True)

@@ -64,7 +64,9 @@ def test_decoding_equals_stock_generate_on_uneven_prompts(architecture, tmp_path
     prover = hf_selfprove.load(save_untrained(tmp_path, "gcd/tl", "data.bound=99999", *overrides))
     contexts = [prover.codec.prompt(gcd.Pair(a=a, b=7)) for a in (1, 300, 99999)]
     end = prover.codec.encoding.end
-    ours = decode(prover.model, contexts, [0] * 3, end=end, max_tokens=12, temperature=0)
+    finished = []
+    ours = decode(prover.model, contexts, [0] * 3, end=end, max_tokens=12, temperature=0, on_step=finished.append)
+    assert finished == [[len(ids) for ids in ours].count(step + 1) for step in range(max(map(len, ours)))]
     for context, ids in zip(contexts, ours, strict=True):
         assert prover.model.generate(torch.tensor([context]), max_new_tokens=12)[0].tolist() == context + ids
 

@@ -9,13 +9,13 @@ import sys
 import typer
 
 from hf_selfprove.cli import auditing, proving, publishing, training
-from hf_selfprove.cli.options import speaks
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.launch import has_peers, speaks
 
 
 def _finish(_: object) -> None:
     """Only after success: a process that has failed could wait for the others for ever."""
-    if os.environ.get("WORLD_SIZE", "1") != "1":
+    if has_peers():
         from hf_selfprove.models.hardware import leave_launch
 
         leave_launch()

@@ -87,11 +87,6 @@ def retrying(attempts: int, examples: bool, **given: Any) -> dict[str, Any]:
     return given | {"attempts": attempts, "examples": examples}
 
 
-def speaks() -> bool:
-    """Under a launcher, one process speaks for all."""
-    return os.environ.get("RANK", "0") == "0"
-
-
 def quiet_libraries() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import transformers

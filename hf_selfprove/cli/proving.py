@@ -31,6 +31,7 @@ from hf_selfprove.cli.options import (
     with_parameters,
 )
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.launch import speaks
 
 
 def prove(
@@ -152,7 +153,7 @@ def evaluate(
         result = evaluator.on_source(source, samples or len(source.rows))
     else:
         result = evaluator.on_inputs(job.usable_inputs(evaluator.system)) | {"file": file}
-    if evaluator.speaks:
+    if speaks():
         try:
             tables.print_evaluation(result, as_json)
         finally:  # even if the reader of the output has gone

@@ -17,9 +17,9 @@ from hf_selfprove.cli.options import (
     Timeout,
     quiet_libraries,
     reaching,
-    speaks,
 )
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.launch import speaks
 
 
 def data(

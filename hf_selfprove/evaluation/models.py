@@ -24,7 +24,6 @@ class Evaluator:
         self.metadata, self._prover, self._seed = pipeline.metadata, pipeline.prover(), seed
         self.system, self._retries = self._prover.system, pipeline.retries()
         self.is_tuned = pipeline.is_tuned
-        self.speaks = self._state is None or self._state.is_main_process
 
     def on_draws(
         self, samples: int, split: str = "validation", distribution: str | None = None, bound: int | None = None

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
-from tqdm.auto import tqdm
 from transformers import PreTrainedModel
 from trl.trainer.utils import pad
 
@@ -43,11 +42,7 @@ class Speaker:
     def write(self, requests: Sequence[Request], max_tokens: int, temperature: float) -> list[Reply]:
         asked, end = [self.prompts.ask(role, text) for role, text, _ in requests], self.prompts.end
         seeds = [seed_of(request.key) for request in requests]
-        options: dict[str, Any] = {"end": end, "max_tokens": max_tokens, "temperature": temperature}
-        turns = []
-        size = 4096 if self._is_small else 32
-        for at in tqdm(range(0, len(asked), size), desc="Writing", leave=False, disable=None, delay=2):
-            turns += decode_all(self.model, asked[at : at + size], seeds[at : at + size], **options)
+        turns = decode_all(self.model, asked, seeds, end=end, max_tokens=max_tokens, temperature=temperature)
         return [Reply(p, ids, self.prompts.text(ids), ids[-1:] == [end]) for p, ids in zip(asked, turns, strict=True)]
 
     def clipped(self, ids: list[int]) -> list[int]:

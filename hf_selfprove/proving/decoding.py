@@ -1,14 +1,16 @@
 """Batched decoding in which finished rows leave the batch, and each row has its own random stream."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
+from tqdm.auto import tqdm
 from transformers import PreTrainedModel
 
+from hf_selfprove.launch import speaks
 from hf_selfprove.proving.cache import new_cache
 from hf_selfprove.proving.narrow import NarrowBatch
 
@@ -16,6 +18,7 @@ SMALL_MODEL = 20_000_000  # parameters
 _BATCH_TOKENS = 1 << 16  # of context; the cache, and the attention over it, grow with this
 _SHRINK = 0.9  # copying the cache costs about a step, so wait until a tenth of the rows have finished
 _PIECE = 64  # a long context is read in pieces, or its attention would take memory by the square
+_QUIET_SECONDS = 3  # a shorter wait needs no progress bar
 
 
 @contextmanager
@@ -75,10 +78,12 @@ def decode_all(
     most = 1024 if model.num_parameters() < SMALL_MODEL else 32
     size = size or max(1, min(most, _BATCH_TOKENS // max(map(len, contexts), default=1)))
     turns: dict[int, list[int]] = {}
-    with quick_attention(model):
+    hidden = None if speaks() else True
+    bar = tqdm(desc="Writing", total=len(order), leave=False, disable=hidden, delay=_QUIET_SECONDS, miniters=0)
+    with quick_attention(model), bar:
         for rows in (order[start : start + size] for start in range(0, len(order), size)):
-            batch = decode(model, [contexts[row] for row in rows], [seeds[row] for row in rows], **options)
-            turns |= zip(rows, batch, strict=True)
+            asked, their_seeds = [contexts[row] for row in rows], [seeds[row] for row in rows]
+            turns |= zip(rows, decode(model, asked, their_seeds, on_step=bar.update, **options), strict=True)
     return [turns[row] for row in range(len(contexts))]
 
 
@@ -91,8 +96,12 @@ def decode(
     end: int,
     max_tokens: int,
     temperature: float,
+    on_step: Callable[[int], object] = lambda finished: None,
 ) -> list[list[int]]:
-    """Continue each context up to and including `end`, or for `max_tokens`. Temperature 0 is greedy."""
+    """Continue each context up to and including `end`, or for `max_tokens`. Temperature 0 is greedy.
+
+    `on_step` is told how many rows each step has finished.
+    """
     if is_narrow := NarrowBatch.suits(model):
         # Nothing further back can reach the next token, so a long history is not read.
         contexts = [context[-model.config.sliding_window * model.config.num_hidden_layers :] for context in contexts]
@@ -109,12 +118,14 @@ def decode(
     if temperature:
         draws = torch.tensor(np.stack([np.random.default_rng(seed).random(max_tokens) for seed in seeds]))
         draws = draws.float().to(device)
+    remaining = len(contexts)
     for step in range(max_tokens):
         logits = batch.feed(tokens)
         chosen = _sample(logits, temperature, draws[rows, step]) if temperature else logits.max(dim=-1).indices
         output[rows, step] = chosen
         running &= chosen != end
-        remaining = int(running.sum())
+        before, remaining = remaining, int(running.sum()) if step + 1 < max_tokens else 0
+        on_step(before - remaining)
         if not remaining:
             break
         if remaining <= _SHRINK * len(rows):
