@@ -120,3 +120,10 @@ def test_an_annotation_that_loses_a_message_is_caught(cli, toy_systems, monkeypa
 def test_a_soundness_error_that_is_understated_is_caught(cli, toy_systems, monkeypatch):
     monkeypatch.setattr("toy.Echo.repetition_error", 0.001)
     assert "stated error" in faults(cli("check", "echo", "--samples", 10, "--json"))["mutated claims"]["fault"]
+
+
+def test_an_honest_provers_error_comes_with_its_input(cli, tmp_path):
+    system = write_system(tmp_path, PROVE, change=("answer=x.n % 10", "answer=x.n % 10 + 0 // (x.n - 23)"))
+    (tmp_path / "inputs.csv").write_text("n\n17\n23\n")
+    found = faults(cli("check", system, "--file", tmp_path / "inputs.csv", "--json"))["completeness"]
+    assert "ZeroDivisionError" in found["fault"] and found["input"] == {"n": 23}

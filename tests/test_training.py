@@ -7,6 +7,7 @@ import pytest
 import torch
 from filelock import FileLock
 from helpers import (
+    ROOT,
     TINY,
     edit_json,
     history,
@@ -212,6 +213,10 @@ def test_a_bad_recipe_is_refused_before_anything_is_written(train, tmp_path, ove
 def test_a_bad_recipe_file(cli, tmp_path, content, cause):
     (tmp_path / "recipe.yaml").write_bytes(content)
     cli("train", tmp_path / "recipe.yaml", "--output", tmp_path / "run").refused(cause)
+
+
+def test_a_systems_file_is_no_recipe(cli):
+    cli("train", ROOT / "examples/bipartite.py").refused("a recipe is YAML", "`system: ")
 
 
 def test_a_start_model_lends_its_format_and_only_the_range_may_widen(cli, untrained, tmp_path):

@@ -55,15 +55,19 @@ class Trial:
             yield
         except Found as counterexample:
             found = counterexample.record
-        except SystemFault as fault:
-            found = Found(str(fault)).record
         except Exception as error:
-            files = [*source_files(type(self.system)), *map(file_of, self.system.annotations().values())]
-            if not place_of(error, files):
-                raise
-            found = Found(str(blame(error, files, f"The system {self.system.name!r}"))).record
+            found = Found(self._blamed(error)).record
         if found or self.runs > before:
             self.tests.append({"name": name, "runs": self.runs - before, "counterexample": found})
+
+    def _blamed(self, error: Exception) -> str:
+        """An error that did not come through the system's code is raised again."""
+        if isinstance(error, SystemFault):
+            return str(error)
+        files = [*source_files(type(self.system)), *map(file_of, self.system.annotations().values())]
+        if not place_of(error, files):
+            raise error
+        return str(blame(error, files, f"The system {self.system.name!r}"))
 
     def play(self, x: Message, prover: driver.Prover) -> Dialogue:
         said: list[Any] = []
@@ -78,8 +82,8 @@ class Trial:
         try:
             with time_limit():
                 (dialogue,) = driver.run(self.system, Overheard(), [x], [str(self.rng.random())], seeded_coins=True)
-        except SystemFault as fault:
-            raise Found(str(fault), x, said) from None
+        except Exception as error:
+            raise Found(self._blamed(error), x, said) from None
         if dialogue.claim and self.runs % _SAMPLED == 1:
             self.samples.append((x, said, dialogue.key, (dialogue.reason, dialogue.messages)))
         return dialogue

@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import sys
+from typing import NoReturn
 
 import typer
 
@@ -15,7 +16,7 @@ from hf_selfprove.launch import has_peers, speaks
 
 def _finish(_: object) -> None:
     """Only after success: a process that has failed could wait for the others for ever."""
-    if has_peers():
+    if has_peers() and "torch" in sys.modules:
         from hf_selfprove.models.hardware import leave_launch
 
         leave_launch()
@@ -57,12 +58,15 @@ def main() -> None:
     try:
         app(prog_name="selfprove")
     except (SelfProveError, OSError) as error:  # such as a full disk; any process may be the only one to meet it
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+        _fail(error)
     except Exception as error:
         from hf_selfprove.systems import fault_of_a_user
 
         if not (fault := fault_of_a_user(error)):
             raise
-        print(f"Error: {fault}", file=sys.stderr)
-        sys.exit(2)
+        _fail(fault)
+
+
+def _fail(cause: object) -> NoReturn:
+    sys.stderr.write(f"Error: {cause}\n")  # in one piece, or the lines of two processes would mix
+    sys.exit(2)

@@ -109,6 +109,8 @@ def assigned(data: dict[str, Any], settings: Sequence[str], option: str) -> dict
 
 def read_file(source: str) -> dict[str, Any]:
     path = Path(source)
+    if path.suffix == ".py":
+        raise SelfProveError(f"{source} is Python, and a recipe is YAML. Name the file in one: `system: {source}`.")
     if not path.is_file():
         if source not in recipe_names():
             raise unknown("recipe (neither a file nor a shipped one)", source, recipe_names())

@@ -78,8 +78,8 @@ def decode_all(
     most = 1024 if model.num_parameters() < SMALL_MODEL else 32
     size = size or max(1, min(most, _BATCH_TOKENS // max(map(len, contexts), default=1)))
     turns: dict[int, list[int]] = {}
-    hidden = None if speaks() else True
-    bar = tqdm(desc="Writing", total=len(order), leave=False, disable=hidden, delay=_QUIET_SECONDS, miniters=0)
+    shown = {"desc": "Writing", "leave": False, "delay": _QUIET_SECONDS, "miniters": 0, "smoothing": 0}
+    bar = tqdm(total=len(order), disable=None if speaks() else True, **shown)
     with quick_attention(model), bar:
         for rows in (order[start : start + size] for start in range(0, len(order), size)):
             asked, their_seeds = [contexts[row] for row in rows], [seeds[row] for row in rows]

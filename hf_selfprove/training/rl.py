@@ -1,6 +1,7 @@
 """RL for a prover: rollouts against the live verifier, its verdict as the reward, and their logs."""
 
 import logging
+import sys
 from collections import Counter
 from functools import partial
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 from accelerate.utils import gather_object
 from datasets import Dataset
+from tqdm.auto import tqdm
 from transformers import PreTrainedModel
 from trl import GRPOTrainer
 
@@ -92,13 +94,14 @@ class RolloutTrainer(ProverTrainer, PolicyTrainer):
             self._fruitless = None if None in reasons else self._fruitless + len(reasons)
         last_step = self.state.global_step + 1 >= self.state.max_steps
         if self._fruitless and (self._fruitless >= _PATIENCE or last_step):
-            logger.warning(
-                "The verifier has accepted none of %d rollouts (most often: %s), so there is nothing to learn from. "
-                "Train the start model longer on transcripts, or on smaller inputs, until `selfprove eval "
-                "--temperature 1` shows some verifiability.",
-                self._fruitless,
-                Counter(reasons).most_common(1)[0][0],
-            )
+            with tqdm.external_write_mode(sys.stderr):
+                logger.warning(
+                    "The verifier has accepted none of %d rollouts (most often: %s), so there is nothing to learn "
+                    "from. Train the start model longer on transcripts, or on smaller inputs, until `selfprove eval "
+                    "--temperature 1` shows some verifiability.",
+                    self._fruitless,
+                    Counter(reasons).most_common(1)[0][0],
+                )
             self._fruitless = None
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
