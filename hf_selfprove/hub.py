@@ -11,6 +11,7 @@ from huggingface_hub.errors import HFValidationError, OfflineModeIsEnabled, Revi
 from huggingface_hub.utils import httpx
 
 from hf_selfprove.errors import SelfProveError, first_line, unknown
+from hf_selfprove.progress import closing_bars
 from hf_selfprove.resources import shipped
 
 NOTICES = ("LICENSE", "LICENSE.md", "LICENSE.txt", "NOTICE")
@@ -57,9 +58,9 @@ def locate(kind: str, name: str, revision: str | None, patterns: list[str], **op
     missing = f"There is no {kind} folder {name!r}"
     if not is_path(name):
         try:
-            with explained(f"{missing}, and the Hub gave none"):
+            with explained(f"{missing}, and the Hub gave none"), closing_bars() as bar:
                 options |= {"repo_type": kind, "revision": revision, "allow_patterns": patterns}
-                return Path(snapshot_download(name, **options))
+                return Path(snapshot_download(name, tqdm_class=bar, **options))
         except HFValidationError:
             pass
     raise SelfProveError(f"{missing}. {_ADVICE[kind]}")

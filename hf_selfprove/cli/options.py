@@ -1,6 +1,7 @@
 """The options that commands share, and what follows from them."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -91,4 +92,9 @@ def quiet_libraries() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import transformers
 
-    transformers.logging.disable_progress_bar()
+    from hf_selfprove.progress import LateBar
+
+    if sys.stderr.isatty():
+        transformers.logging.set_tqdm_hook(lambda _, args, options: LateBar(*args, **options))
+    else:
+        transformers.logging.disable_progress_bar()  # the Hub's too

@@ -1,5 +1,6 @@
 """The commands that run a model or a verifier."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -64,6 +65,9 @@ def prove(
     from hf_selfprove.cli.rows import Job
 
     job = Job(values, file, as_json, output, show)
+    if values and (model or "builtin:").startswith("builtin:"):
+        # So little work gains nothing from threads, and on a busy machine they wait for each other.
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
     options = retrying(attempts, examples, retry=retry, critic=critic)
     options |= reaching(base_url, concurrency, timeout) | {"temperature": temperature}
     options |= {"seed": seed, "repetitions": repetitions, "max_tokens": max_tokens, "show": show}

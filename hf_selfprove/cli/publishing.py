@@ -1,6 +1,5 @@
 """The commands that show or share what was trained."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -65,13 +64,9 @@ def push(
     """Publish a model, an adapter or a dataset on the Hub."""
     register_file(system)
     quiet_libraries()
-    from huggingface_hub.utils import enable_progress_bars
-
     from hf_selfprove.config.recipe import HubSection
     from hf_selfprove.publishing.push import push
 
-    if sys.stderr.isatty():
-        enable_progress_bars()  # an upload can take long
     hub = HubSection(
         repo_id=repo_id, private=private, revision=revision, merge=merge, license=license, related=related or []
     )

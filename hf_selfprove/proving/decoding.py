@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from tqdm.auto import tqdm
 from transformers import PreTrainedModel
 
-from hf_selfprove.launch import speaks
+from hf_selfprove.progress import LateBar
 from hf_selfprove.proving.cache import new_cache
 from hf_selfprove.proving.narrow import NarrowBatch
 
@@ -18,7 +17,6 @@ SMALL_MODEL = 20_000_000  # parameters
 _BATCH_TOKENS = 1 << 16  # of context; the cache, and the attention over it, grow with this
 _SHRINK = 0.9  # copying the cache costs about a step, so wait until a tenth of the rows have finished
 _PIECE = 64  # a long context is read in pieces, or its attention would take memory by the square
-_QUIET_SECONDS = 3  # a shorter wait needs no progress bar
 
 
 @contextmanager
@@ -78,9 +76,7 @@ def decode_all(
     most = 1024 if model.num_parameters() < SMALL_MODEL else 32
     size = size or max(1, min(most, _BATCH_TOKENS // max(map(len, contexts), default=1)))
     turns: dict[int, list[int]] = {}
-    shown = {"desc": "Writing", "leave": False, "delay": _QUIET_SECONDS, "miniters": 0, "smoothing": 0}
-    bar = tqdm(total=len(order), disable=None if speaks() else True, **shown)
-    with quick_attention(model), bar:
+    with quick_attention(model), LateBar(desc="Writing", total=len(order), miniters=0, smoothing=0) as bar:
         for rows in (order[start : start + size] for start in range(0, len(order), size)):
             asked, their_seeds = [contexts[row] for row in rows], [seeds[row] for row in rows]
             turns |= zip(rows, decode(model, asked, their_seeds, on_step=bar.update, **options), strict=True)
