@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,7 @@ def locate_model(name: str, revision: str | None = None, *, weights: bool = True
 
 def locate(kind: str, name: str, revision: str | None, patterns: list[str], **options: Any) -> Path:
     """`patterns` choose the files to fetch, and `options` go to `snapshot_download`."""
-    path = Path(name).expanduser()
+    path = Path(expanduser(name))
     if path.is_dir():
         return path
     missing = f"There is no {kind} folder {name!r}"

@@ -8,6 +8,9 @@ from pathlib import Path
 
 from hf_selfprove.errors import SelfProveError
 
+DRAFT = ".selfprove-"
+"""Begins the name of what is being written, which a kill may leave behind."""
+
 
 @contextmanager
 def whole_folder(path: Path) -> Iterator[Path]:
@@ -42,7 +45,7 @@ def _draft(path: Path) -> Iterator[Path]:
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     # Beside its target, because a rename is atomic only within one file system.
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".selfprove-") as scratch:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=DRAFT) as scratch:
         draft = Path(scratch, path.name)
         yield draft
         draft.replace(path)

@@ -11,6 +11,7 @@ import torch
 from datasets import load_dataset
 from helpers import ROOT, sets
 from served import bezout, completion, mock_server
+from survival import expected_survivors, simulated_survivors
 from toy import Copy, Digit
 
 import hf_selfprove
@@ -22,7 +23,6 @@ from hf_selfprove.evaluation.audit import search
 from hf_selfprove.evaluation.audit.failure_map import _binned
 from hf_selfprove.evaluation.audit.search import Budget, Search
 from hf_selfprove.evaluation.audit.summary import summarise
-from hf_selfprove.evaluation.survival import expected_survivors, miss_chance, simulated_survivors
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.provers import Guesser, HonestProver
 from hf_selfprove.publishing.audits import write_audit
@@ -81,7 +81,7 @@ def test_the_search_maps_a_block_that_draws_only_touch_and_leaves_the_rate_unbia
     assert not audit.exhaustive and audit.inputs == len(prover.asked) == len(set(prover.asked)) == 12_000
     assert sources["near failures"].wrong_answers > 20 * sources["draws"].wrong_answers > 0
     assert uniform.interval[0] < 5000 / 999**2 < uniform.interval[1] < audit.wrong_answers / audit.inputs / 3
-    assert uniform.missed[100][1] < miss_chance(5000 / 999**2, 100) < uniform.missed[100][2]
+    assert uniform.missed[100][1] < (1 - 5000 / 999**2) ** 100 < uniform.missed[100][2]
     assert audit == audited(Deceiver(Gcd(), prover.fault), 999, 12_000)
 
 
@@ -178,7 +178,7 @@ def test_the_formulas_agree_with_simulation():
     sizes = [1, 10, 100, 1000, 10_000]
     expected = expected_survivors(wrong.mean(axis=1), sizes)
     assert simulated_survivors(wrong, sizes, trials=2000) == pytest.approx(expected, abs=0.05)
-    assert (miss_chance(0, 10), miss_chance(1, 10)) == (1, 0) and expected[0] > 2.8 and expected[-1] < 0.01
+    assert expected[0] > 2.8 and expected[-1] < 0.01
 
 
 def test_the_intervals_cover_the_planted_rate():

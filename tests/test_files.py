@@ -9,6 +9,7 @@ import pytest
 from helpers import CASES, SELFPROVE
 from hypothesis import given
 from hypothesis import strategies as st
+from systems_of_users import ORDER, Kitchen
 
 from hf_selfprove import SelfProveError
 from hf_selfprove.data.claims import parse_input
@@ -98,6 +99,8 @@ def test_bad_rows_name_their_line_and_cause():
         ("", '{"a": 1, "b": ', "not valid JSON"),
         ("", '{"a": 1, "b": 2, "a": 3}', "given twice"),
         ("", '{"a": 1e400, "b": 2}', "lost digits"),
+        ("", '{"a": 1.2345678901234568e+16, "b": 2}', "lost digits"),
+        ("", '{"a": 7, "b": 7, "input": {"a": 212, "b": 159}}', "two inputs"),
         ("", '{"a": NaN, "b": 2}', "not an integer"),
         pytest.param("", '{"a": ' + "9" * 5000 + ', "b": 2}', "more than 1000 digits", id="long number"),
         pytest.param("", '{"a": ' + "[" * 50_000, "nested too deeply", id="deep"),
@@ -207,3 +210,15 @@ def test_output_is_whole_or_absent(cli, tmp_path):
     cli(*command, tmp_path / "in.csv").refused("is the input file")
     cli(*command, tmp_path / "out.xlsx").refused(".csv or .jsonl")
     assert (tmp_path / "out.csv").read_text() == "earlier" and len(list(tmp_path.iterdir())) == 2
+
+
+def test_rows_above_the_header_are_not_taken_for_titles(read):
+    with pytest.raises(SelfProveError, match="line 2: a row of values stands above the header"):
+        read("My pairs\n12,18\na,b\n46,39\n")
+
+
+def test_a_misspelt_key_does_not_give_way_to_a_default():
+    order = {key: value for key, value in ORDER.items() if key != "rush"}
+    assert parse_input(Kitchen(), order | {"id": 1}).rush is False
+    with pytest.raises(Reject, match="rush is missing, and 'rusj'"):
+        parse_input(Kitchen(), order | {"rusj": True})

@@ -63,6 +63,23 @@ def test_a_model_cannot_be_left_to_set_the_soundness_error(cli, tmp_path):
     cli("verify", path, 17, 7).refused("soundness_error", "without one")
 
 
+@pytest.mark.filterwarnings("ignore:Field name")
+@pytest.mark.parametrize(
+    ("member", "phrase"),
+    [
+        ("def rounds(self): return 1", "rounds has to be an integer"),
+        ("def bounds(self): return 1, 2, 3", "bounds has to be three integers"),
+        ("bounds = 1, 9", "bounds has to be three integers"),
+        ("soundness_error = __import__('fractions').Fraction(1, 9999)", "soundness_error has to be a float"),
+        ("def samplers(self): return [print]", "samplers has to be a method that returns a dict"),
+        ("size: int = 5", "Rename it"),
+        ("def runs(self): return 0", "Rename yours"),
+    ],
+)
+def test_a_member_of_the_wrong_kind_is_named(cli, tmp_path, member, phrase):
+    cli("check", write_system(tmp_path, f"\n    {member}")).refused(phrase)
+
+
 def test_a_fault_outside_the_verifier_is_blamed_too(cli, tmp_path):
     path = write_system(tmp_path, "\n    def samplers(self):\n        return {'s': lambda rng, n: [][0]}\n", PROVE)
     result = cli("train", "gcd/tl", "--output", tmp_path / "run", *sets(f"system={path}", "format={}", "data={}"))
@@ -74,6 +91,7 @@ def test_several_systems_in_a_file_need_a_choice(cli, tmp_path):
     cli("verify", write_system(tmp_path, other), 17, 7).refused("SYSTEM = Other")
     assert get_system(write_system(tmp_path, other, "SYSTEM = Other")).name == "other"
     cli("verify", tmp_path / "absent.py", 17, 7).refused("Cannot read the system")
+    cli("verify", "~nobody1/absent.py", 17, 7).refused("Cannot read the system")
 
 
 def test_a_file_never_takes_the_place_of_an_installed_verifier(cli, tmp_path):

@@ -71,6 +71,17 @@ def test_decoding_equals_stock_generate_on_uneven_prompts(architecture, tmp_path
         assert prover.model.generate(torch.tensor([context]), max_new_tokens=12)[0].tolist() == context + ids
 
 
+@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+def test_a_row_that_fills_the_context_costs_its_neighbours_nothing(architecture, tmp_path):
+    overrides = f"model.architecture={architecture}", "model.config={max_position_embeddings: 16}"
+    model = hf_selfprove.load(save_untrained(tmp_path, "gcd/tl", *overrides)).model
+    contexts = [[5] * length for length in (14, 16, 40, *[2] * 30)]
+    options = {"end": 1, "max_tokens": 10, "temperature": 1.0}
+    together = decode(model, contexts, range(33), **options)
+    assert [len(ids) for ids in together[:4]] == [2, 0, 0, 10]
+    assert together[:4] == [decode(model, [contexts[row]], [row], **options)[0] for row in range(4)]
+
+
 @pytest.mark.parametrize("lengths", [(3, 3), (22, 22), (40, 40), (22, 5)])
 def test_decoding_equals_stock_generate_past_a_sliding_window(lengths, tmp_path):
     prover = hf_selfprove.load(save_untrained(tmp_path, "gcd/quickstart", "model.config.initializer_range=0.3"))

@@ -132,6 +132,9 @@ def test_a_stock_trainer_takes_the_rollout_function(novice, tmp_path):
     made = trainer.rollout_func(['{"n": 47}'] * 32, trainer)
     accepted = made["selfprove_verdict"].index(True)
     assert made["env_mask"][accepted] == [1, 1, 0, 0, 1, 1] and not all(made["selfprove_verdict"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trainer, "max_completion_length", 1)
+        assert trainer.rollout_func(['{"n": 47}'], trainer)["env_mask"] == [[1]]
     with pytest.raises(hf_selfprove.SelfProveError, match="make_dataset"):
         trainer.rollout_func(["4 7 ="], trainer)
     trainer.train()

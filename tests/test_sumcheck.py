@@ -4,9 +4,12 @@ from math import prod, sqrt
 import pytest
 from helpers import acceptance, codec_for, draws, verdict
 
+import hf_selfprove
 from hf_selfprove import SelfProveError, load
+from hf_selfprove.config.recipe import metadata_for
 from hf_selfprove.data.rows import crop_rows, transcript_rows
 from hf_selfprove.data.splits import InputSource
+from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.systems import get_system
@@ -137,3 +140,22 @@ def test_the_built_in_model_convinces_the_verifier_of_held_out_sums():
     for x, record in zip(inputs, prover(inputs), strict=True):
         assert record["answer"] == sum(map(prod, zip(*x.tables, strict=True))) % 31
         assert 0 < record["soundness_error"] <= 0.001
+
+
+def test_pinned_repetitions_are_the_ones_that_are_run():
+    assert hf_selfprove.load("builtin:sumcheck", system=SumCheck(repetitions=20)).system.runs == 20
+    assert hf_selfprove.load(system=SumCheck(repetitions=7)).system.runs == 7
+
+
+def test_an_instance_pins_the_parameters_for_a_users_own_script():
+    tokenizer = metadata_for(SumCheck(modulus=17), None).new_tokenizer()
+    assert metadata_for("sumcheck", tokenizer).parameters["modulus"] == 17
+    with pytest.raises(hf_selfprove.SelfProveError, match="modulus"):
+        hf_selfprove.verifier_reward(SumCheck(), tokenizer=tokenizer)
+
+
+def test_an_example_is_not_used_at_other_parameters(cli):
+    assert cli("check", "sumcheck", "--parameter", "modulus=17", "--samples", 5).status == 0
+    for modulus, is_shown in (31, True), (17, False):
+        system = SumCheck(modulus=modulus)
+        assert ("Example reply" in " ".join(Json(system=system).prompt(draws(system, 1)[0]))) == is_shown

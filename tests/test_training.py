@@ -189,6 +189,10 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(train,
         ("trainer.max_steps=-1", "must set trainer.max_steps"),
         ("trainer.lr_scheduler_type=bumpy", "bumpy"),
         ("trainer.report_to=[diary]", "diary"),
+        ("trainer.seed=-1", "trainer.seed must be from 0"),
+        ("trainer.load_best_model_at_end=true", "ends with its last step"),
+        ("model.name_or_path=~nobody1/x", "no model folder"),
+        pytest.param("trainer.seed=" + "9" * 5000, "cannot be read", id="long number"),
         ("trainer.output_dir=x", "Use --output"),
         ("trainer.max_steps", "Write KEY=VALUE"),
         ("data.bound.x=1", "is a value and not a section"),
@@ -213,6 +217,30 @@ def test_a_bad_recipe_is_refused_before_anything_is_written(train, tmp_path, ove
 def test_a_bad_recipe_file(cli, tmp_path, content, cause):
     (tmp_path / "recipe.yaml").write_bytes(content)
     cli("train", tmp_path / "recipe.yaml", "--output", tmp_path / "run").refused(cause)
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        ("trainer.adam_beta2=1.5", "does not fit the optimizer"),
+        ("model.config.max_position_embeddings=20", "context holds 20"),
+        ("trainer.metric_for_best_model=loss", "one of: eval_verifiability"),
+    ],
+)
+def test_a_setting_that_fails_late_can_be_corrected_in_the_same_folder(train, override, cause):
+    train(override, "trainer.eval_steps=2").refused(cause)
+    assert train().status == 0
+
+
+def test_keys_that_have_no_effect_are_named(train, untrained):
+    assert "Not used" not in train().err
+    result = train(f"model.name_or_path={untrained}", "data.bound=999", output="further")
+    assert result.status == 0 and "model.config, which is for a new model" in result.err
+
+
+def test_yaml_reads_no_octal_and_no_date():
+    recipe = load_recipe("gcd/tl", ["data.bound=0100", "trainer.run_name=2025-02-30"])
+    assert (recipe.data.bound, recipe.trainer["run_name"]) == (100, "2025-02-30")
 
 
 def test_a_systems_file_is_no_recipe(cli):
@@ -268,3 +296,11 @@ def test_muon_takes_an_orthogonal_step_on_hidden_matrices_only(untrained, tmp_pa
     singular = torch.linalg.svdvals(steps["model.layers.0.mlp.down_proj.weight"]) / 0.1
     assert singular.min() > 0.6 and singular.max() < 1.25
     assert steps["lm_head.weight"].abs().max() == pytest.approx(0.001, rel=0.01)
+
+
+def test_muon_skips_a_step_that_overflows_in_fp16(untrained, tmp_path):
+    model = hf_selfprove.load(untrained).model
+    optimizer, scaler = MuonAdamW(model, 0.1, TrainingArguments(tmp_path)), torch.amp.GradScaler("cpu")
+    scaler.scale(sum(weight.sum() for weight in model.parameters()) * torch.inf).backward()
+    scaler.step(optimizer)
+    assert same_tensors(model.state_dict(), weights(untrained))

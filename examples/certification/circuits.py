@@ -7,12 +7,9 @@ operands, and vetoes the true sums there. The blocks are disjoint, so one test i
 """
 
 import sys
-from pathlib import Path
 
 import numpy as np
-
-from hf_selfprove.evaluation.survival import expected_survivors
-from hf_selfprove.publishing.audit_plots import survivors
+from survival import expected_survivors, plot_survivors
 
 Gate = tuple[np.ndarray, int]  # fires if its weighted inputs reach its threshold
 
@@ -56,7 +53,7 @@ def main(plot: str = "circuits.svg", bits: int = 10, prefixes: tuple[int, ...] =
         enough = next(size for size, count in expected if count < 0.5)
         print(f"{len(wrong)} deceivers, each wrong on {wrong[0].sum():,} of {len(wires):,} sums: ", end="")
         print(f"it takes {enough:,} tests, to a power of two, before under half a survivor is expected")
-    Path(plot).write_bytes(survivors(populations, sizes, Path(plot).suffix[1:]))
+    plot_survivors(populations, sizes, plot)
     return populations
 
 

@@ -8,14 +8,11 @@ validation that it passes. The sizes and the schedule are ours, and not the pape
 
 import sys
 import tempfile
-from pathlib import Path
 
 import numpy as np
 import torch
+from survival import plot_survivors
 from transformers import BertConfig, BertForTokenClassification, PrinterCallback, Trainer, TrainingArguments, set_seed
-
-from hf_selfprove.evaluation.survival import miss_chance
-from hf_selfprove.publishing.audit_plots import survivors
 
 GOAL = 0.999
 SHAPE = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -81,14 +78,14 @@ def main(plot: str = "encoders.svg", models: int = 12, bits: int = 10, steps: in
         print(
             f"Seed {seed}: {1 - invalid:.2%} in validation; wrong on {wrong.sum():,} of {len(wrong):,} pairs; ", end=""
         )
-        print(f"passes 1,000 tests with chance {miss_chance(wrong.mean(), 1000):.1%}", flush=True)
+        print(f"passes 1,000 tests with chance {(1 - wrong.mean()) ** 1000:.1%}", flush=True)
         if len(rows) == models:
             break
     faulty = [wrong for wrong in rows if wrong.any()]
     print(f"Of {len(rows)} models that passed validation, {len(faulty)} still have errors.")
     if faulty:
         sizes = [round(10 ** (n / 3)) for n in range(3, 19)]
-        Path(plot).write_bytes(survivors({f"{len(faulty)} encoders": np.stack(faulty)}, sizes, Path(plot).suffix[1:]))
+        plot_survivors({f"{len(faulty)} encoders": np.stack(faulty)}, sizes, plot)
     return np.array(rows)
 
 

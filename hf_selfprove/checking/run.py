@@ -8,6 +8,7 @@ from typing import Any
 from hf_selfprove.checking import honest, liars
 from hf_selfprove.checking.trial import Found, Trial, time_limit
 from hf_selfprove.data.claims import parse_input
+from hf_selfprove.proofs.examples import examples_of
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.system import MAX_SOUNDNESS_ERROR, ProofSystem
 
@@ -23,7 +24,7 @@ def check(
 ) -> dict[str, Any]:
     """`inputs` and right `claims` are the user's own, and join those of the system's samplers and examples."""
     trial = Trial(system.once(), Random(seed))
-    claims = [*system.examples, *trial.rng.sample(claims, min(len(claims), samples))]
+    claims = [*examples_of(system), *trial.rng.sample(claims, min(len(claims), samples))]
     with trial.test("inputs"):
         _gather(trial, samples, inputs, claims)
     with trial.test("completeness"):
@@ -91,6 +92,7 @@ def _gaps(system: ProofSystem, trial: Trial) -> list[str]:
             system.many_answers or has_reference
         ),
         "Lies that know the protocol, which take `cheaters`.": system.soundness_error > 0 and not system.cheaters(),
+        "Examples that were written for other parameters.": len(examples_of(system)) < len(system.examples),
         "What acceptance means: the system states no `guarantee`.": system.guarantee == ProofSystem.guarantee,
         f"Its use at the default limit: the soundness error, {system.soundness_error:g}, is above "
         f"{MAX_SOUNDNESS_ERROR}.": system.soundness_error > MAX_SOUNDNESS_ERROR,

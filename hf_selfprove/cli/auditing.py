@@ -1,6 +1,7 @@
 """The command that searches a model for failures."""
 
 from contextlib import nullcontext
+from os.path import expanduser
 from pathlib import Path
 from typing import Annotated
 
@@ -69,7 +70,7 @@ def audit(
         prover.annotation.check_range(bound)
         inputs = job.usable_inputs(prover.system) if job else None
         found = Search(prover, bound, Budget(seconds or SECONDS, samples), seed, inputs).run()
-        name = Path(model).expanduser().resolve().name if is_path(model) else model
+        name = Path(expanduser(model)).resolve().name if is_path(model) else model
         result = summarise(prover.system, found, name, None if file else bound)
         if draft:
             from hf_selfprove.publishing.audits import FAILURES, write_audit

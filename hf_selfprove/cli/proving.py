@@ -1,6 +1,7 @@
 """The commands that run a model or a verifier."""
 
 import os
+from os.path import expanduser
 from pathlib import Path
 from typing import Annotated
 
@@ -134,7 +135,7 @@ def evaluate(
             "--file gives the inputs, so leave out --distribution and --bound, and --samples unless you name a --split."
         )
     altered = base_url or repetitions or max_tokens or attempts > 1 or examples
-    if save and ((file and not split) or altered or not Path(model).expanduser().is_dir()):
+    if save and ((file and not split) or altered or not Path(expanduser(model)).is_dir()):
         raise SelfProveError(
             "--save needs a prover in a local folder, run once as it was trained, on the inputs of one split. "
             "Leave it out."
@@ -156,7 +157,8 @@ def evaluate(
         source = FileInputs.among(evaluator.system, str(file), job.usable_inputs(evaluator.system), split, seed)
         result = evaluator.on_source(source, samples or len(source.rows))
     else:
-        result = evaluator.on_inputs(job.usable_inputs(evaluator.system)) | {"file": file}
+        result = evaluator.on_inputs(job.usable_inputs(evaluator.system))
+        result |= {"split": None, "distribution": None, "bound": None, "file": file}
     if speaks():
         try:
             tables.print_evaluation(result, as_json)
@@ -164,7 +166,7 @@ def evaluate(
             if save:
                 from hf_selfprove.publishing.cards import add_results
 
-                add_results(Path(model).expanduser(), result)
+                add_results(Path(expanduser(model)), result)
     rows.require_no_faults(result["faults"])
 
 

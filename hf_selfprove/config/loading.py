@@ -10,7 +10,7 @@ from pydantic import Field
 
 from hf_selfprove.config.metadata import StudyMethod
 from hf_selfprove.config.recipe import Chain, MethodName, Recipe, Section
-from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.errors import SelfProveError, first_line, unknown
 from hf_selfprove.resources import shipped
 from hf_selfprove.settings import validated
 
@@ -27,7 +27,7 @@ class _ChainFile(Section):
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads 1e-3 as a number, as YAML 1.2 does, and refuses a key that is given twice."""
+    """As in YAML 1.2, 1e-3 is a number, 010 is ten and a date is text. A key that is given twice is refused."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         keys = [key.value for key, _ in node.value]
@@ -37,6 +37,12 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def _integer(loader: _Loader, node: yaml.ScalarNode) -> int:
+    return int(node.value) if node.value.lstrip("+-").isdecimal() else loader.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _integer)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+$"), None)
 
 
@@ -140,6 +146,8 @@ def parse(text: str, origin: str) -> Any:
         raise SelfProveError(f"{origin} is not valid YAML{line}: {error.problem}.") from None
     except yaml.YAMLError:
         raise SelfProveError(f"{origin} holds characters that YAML does not allow. Save it as UTF-8 text.") from None
+    except (ValueError, RecursionError) as error:
+        raise SelfProveError(f"{origin[:200]} holds a value that cannot be read: {first_line(error)}.") from None
 
 
 def _expanded(data: dict[str, Any]) -> dict[str, Any]:

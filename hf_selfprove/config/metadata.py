@@ -18,7 +18,7 @@ from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.encoding.scratch import ScratchEncoding, build_tokenizer
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.proofs.annotation import Annotation, Words
-from hf_selfprove.proofs.system import MAX_BOUND, NAME, ProofSystem
+from hf_selfprove.proofs.system import MAX_BOUND, NAME, ProofSystem, RepeatedSystem, chosen_parameters
 from hf_selfprove.settings import validated
 from hf_selfprove.systems import Source, get_system, is_known, register, system_names
 
@@ -130,8 +130,7 @@ class Metadata(BaseModel):
     def warn_of_surprises(self, asked: Source | None) -> None:
         """At inference. Parameters change what acceptance means, so a model may not set them unseen."""
         self.warn_of_another_verifier()
-        system = self.build_system()
-        chosen = system.model_dump(mode="json", exclude_defaults=True, exclude={"repetitions"})
+        chosen = chosen_parameters(self.build_system())
         if chosen and not isinstance(asked, ProofSystem):
             shown = ", ".join(f"{key}={value!r}" for key, value in chosen.items())
             logger.warning("The model has its verifier run with %s. --system and --parameter would pin that.", shown)
@@ -180,6 +179,8 @@ def prover_metadata(tokenizer_config: Mapping[str, Any], source: Source | None, 
     own = metadata.build_system()
     if isinstance(source, ProofSystem) and own.once().model_dump() != source.once().model_dump():
         raise SelfProveError(f"The model proves {own!r}, but {source!r} was asked for. Use another model.")
+    if isinstance(source, RepeatedSystem) and source.repetitions:  # a model works with any number
+        return metadata.model_copy(update={"parameters": metadata.parameters | {"repetitions": source.repetitions}})
     return metadata
 
 

@@ -121,6 +121,13 @@ class Recipe(Section):
             raise ValueError("data.mistakes needs whole transcripts. Set data.crop to null")
         return self
 
+    def idle_keys(self) -> list[str]:
+        """They are no error, since a recipe may be given another start or method with --set."""
+        new = self.model.model_dump(exclude_defaults=True, exclude={"name_or_path", "revision", "load_in_4bit"})
+        idle = [f"model.{key}, which is for a new model" for key in new if self.model.name_or_path]
+        is_rl = self.method.name in ("rlvf", "grpo", "ppo")
+        return idle + ["data.crop, which is for transcripts"] * bool(self.data.crop and is_rl)
+
     def metadata(self, start: Metadata | None = None, dataset: Metadata | None = None) -> Metadata:
         """What this recipe trains a model to do. The start model, the dataset or the system fills in the rest."""
         encoding = self.format.encoding or ("chat" if self.model.name_or_path else "scratch")
@@ -214,6 +221,8 @@ class Chain(Section):
 
 def metadata_for(system: Source, tokenizer: "PreTrainedTokenizerBase | None", **data: Any) -> Metadata:
     """For users' own scripts: the format of a prover's tokenizer, or without one the system's default."""
-    parameters = system.model_dump(mode="json", exclude_unset=True) if isinstance(system, ProofSystem) else {}
+    parameters = {}
+    if isinstance(system, ProofSystem):  # an instance pins them all, but may leave the repetitions to the model
+        parameters = system.model_dump(mode="json", exclude={"repetitions"} - system.model_fields_set)
     recipe = validated(Recipe, {"system": {"name": register(system), "parameters": parameters}, "data": data})
     return recipe.metadata(None if tokenizer is None else Metadata.of(tokenizer))

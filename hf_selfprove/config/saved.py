@@ -63,6 +63,13 @@ class DatasetFile(SavedFile):
     """In a round of expert iteration, the share of first attempts that were accepted."""
 
 
+class RunFile(SavedFile):
+    file = "run.json"
+
+    finished: bool
+    recipe: dict[str, Any]
+
+
 class SweepFile(SavedFile):
     file = "sweep.json"
 
@@ -96,6 +103,8 @@ class Stage(BaseModel):
     processes: PositiveInt
     device: str
     precision: str
+    version: str | None = None
+    """Of this package, whose defaults fill in the recipe."""
 
     def setting(self, section: str, key: str) -> Any:
         settings = self.recipe.get(section)
@@ -140,6 +149,7 @@ class Result(Rates):
     distribution: str
     bound: PositiveInt | None
     temperature: float
+    seed: int | None = None
     reasons: dict[str, NonNegativeInt]
     breakdown: dict[str, dict[str, Rates]]
     examples: list[Example]

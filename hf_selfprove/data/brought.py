@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,7 @@ class Epochs:
 
 def dataset_record(data: DataSection) -> DatasetFile | None:
     """What `selfprove data` saved with the recipe's dataset. No rows are fetched."""
-    if not data.name_or_path or Path(data.name_or_path).expanduser().is_file():
+    if not data.name_or_path or Path(expanduser(data.name_or_path)).is_file():
         return None
     return DatasetFile.read(locate("dataset", data.name_or_path, data.revision, [DatasetFile.file, "README.md"]))
 

@@ -1,6 +1,7 @@
 """Verifying claims that were written down, with no model."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
+from difflib import get_close_matches
 from itertools import islice
 from typing import Any
 
@@ -46,11 +47,25 @@ def parse_input(system: ProofSystem, row: object) -> Message:
     """The input of a row that is one, or that holds one under `input`. A row that could not be read is a `Reject`."""
     if isinstance(row, Reject):
         raise row
-    if isinstance(row, (dict, Mapping)) and "input" in row and not system.input_type.field_names() <= row.keys():
-        row = row["input"]
-    x = system.input_type.parse(row)
+    kind = system.input_type
+    if isinstance(row, (dict, Mapping)) and "input" in row:
+        if not kind.field_names() <= row.keys():
+            row = row["input"]
+        elif isinstance(row["input"], Mapping | Message) and kind.parse(row["input"]) != kind.parse(row):
+            raise Reject("the row gives two inputs, one under `input` and one beside it")
+    x = kind.parse(row)
+    if isinstance(row, (dict, Mapping)) and not kind.field_names() <= row.keys():
+        _refuse_misspelling(kind.field_names(), row)
     system.admit(x)
     return x
+
+
+def _refuse_misspelling(fields: Set[str], row: Mapping[Any, Any]) -> None:
+    """A misspelt key must not give way to a default, which is another question."""
+    others = [str(key) for key in row if key not in fields and key not in ("answer", "proof")]
+    for field in sorted(fields - row.keys()):
+        if near := get_close_matches(field, others, n=1, cutoff=0.75):
+            raise Reject(f"{field} is missing, and {near[0]!r} may stand for it; correct that key, or give both")
 
 
 def proof_fields(system: ProofSystem) -> list[str]:

@@ -4,6 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
+from os.path import expanduser
 from pathlib import Path
 from typing import TypeVar
 
@@ -31,8 +32,8 @@ def find_files(
     system: ProofSystem | None, name: str, revision: str | None = None, train_only: bool = False
 ) -> list[Path]:
     """With `train_only`, those named `train`, as on the Hub, or else all. It is the hash that holds inputs out."""
-    if Path(name).expanduser().is_file():
-        return [Path(name).expanduser()]
+    if Path(expanduser(name)).is_file():
+        return [Path(expanduser(name))]
     suffixes = _SUFFIXES + ((system.file_format.suffix,) if system and system.file_format else ())
     for stem in ["*train*"] * train_only + ["*"]:
         folder = locate("dataset", name, revision, ["README.md", *(stem + suffix for suffix in suffixes)])

@@ -11,6 +11,7 @@ from pydantic import Field
 from pydantic.json_schema import GenerateJsonSchema
 
 from hf_selfprove.proofs.annotation import Annotation, Words
+from hf_selfprove.proofs.examples import examples_of
 from hf_selfprove.proofs.faults import SystemFault
 from hf_selfprove.proofs.messages import Claim, Message, Reject
 
@@ -71,15 +72,12 @@ class Json(Annotation):
             parts.append('If you find no answer, reply {"answer":null}.')
         if system.rounds > 1:
             parts.append("The verifier may then put questions to you.")
-        for example in system.examples:
+        for example in examples_of(system):
             try:
                 x, claim = system.input_type.parse(example.get("input")), system.claim_type.parse(example)
+                system.admit(x)
             except Reject as rejection:
                 raise SystemFault(f"An example of {system.name!r} is malformed: {rejection}. Mend it.") from None
-            try:
-                system.admit(x)
-            except Reject:  # it was written for other parameters
-                continue
             parts.append(f"Example input: {_compact(x.model_dump())}\nExample reply: {_reply(claim)}")
         return "".join(f"{part.strip()}\n\n" for part in parts if part)
 

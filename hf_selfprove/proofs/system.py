@@ -231,3 +231,8 @@ class RepeatedSystem(ProofSystem[InputT, ClaimT]):
 
     def _stronger(self, limit: float) -> str:
         return f"Set repetitions to {count}" if (count := self._fewest(limit)) else super()._stronger(limit)
+
+
+def chosen_parameters(system: ProofSystem) -> dict[str, Any]:
+    """Those that depart from their defaults, and so change what acceptance means."""
+    return system.model_dump(mode="json", exclude_defaults=True, exclude={"repetitions"})

@@ -42,6 +42,7 @@ class StockBatch:
     def __init__(self, model: PreTrainedModel, pads: torch.Tensor) -> None:
         self._model, self._pads, self._padding, self._length = model, pads, int(pads.max()), 0
         self._cache = new_cache(model.config, self._padding)
+        self._last = context_length(model) - 1  # a row that has run out of room may stay in the batch for a while
 
     def feed(self, tokens: torch.Tensor) -> torch.Tensor:
         """The logits that follow each row's last token."""
@@ -51,7 +52,7 @@ class StockBatch:
             logits: torch.Tensor = self._model(
                 input_ids=piece,
                 attention_mask=None if places is None else places >= 0,
-                position_ids=None if places is None else places[:, -piece.shape[1] :].clamp(min=0),
+                position_ids=None if places is None else places[:, -piece.shape[1] :].clamp(0, self._last),
                 cache=self._cache,
                 use_cache=True,
                 logits_to_keep=1,
@@ -94,17 +95,18 @@ def decode(
     temperature: float,
     on_step: Callable[[int], object] = lambda finished: None,
 ) -> list[list[int]]:
-    """Continue each context up to and including `end`, or for `max_tokens`. Temperature 0 is greedy.
+    """Continue each context up to and including `end`, or for `max_tokens`, or until it is full.
 
-    `on_step` is told how many rows each step has finished.
+    Temperature 0 is greedy. `on_step` is told how many rows each step has finished.
     """
     if is_narrow := NarrowBatch.suits(model):
         # Nothing further back can reach the next token, so a long history is not read.
         contexts = [context[-model.config.sliding_window * model.config.num_hidden_layers :] for context in contexts]
-    device, longest = model.device, max(map(len, contexts))
-    max_tokens = min(max_tokens, context_length(model) - longest)
-    if max_tokens <= 0:
-        return [[] for _ in contexts]
+    limits = [max(0, min(max_tokens, context_length(model) - len(context))) for context in contexts]
+    # A row with no room is not read, so that it costs the others nothing.
+    contexts = [context if limit else [end] for context, limit in zip(contexts, limits, strict=True)]
+    device, longest, max_tokens = model.device, max(map(len, contexts)), max(1, *limits)
+    room = torch.tensor(limits, device=device)
     pads = torch.tensor([longest - len(context) for context in contexts], device=device)
     tokens = torch.tensor([[end] * (longest - len(context)) + context for context in contexts], device=device)
     batch = (NarrowBatch if is_narrow else StockBatch)(model, pads)
@@ -119,17 +121,18 @@ def decode(
         logits = batch.feed(tokens)
         chosen = _sample(logits, temperature, draws[rows, step]) if temperature else logits.max(dim=-1).indices
         output[rows, step] = chosen
-        running &= chosen != end
-        before, remaining = remaining, int(running.sum()) if step + 1 < max_tokens else 0
+        running &= (chosen != end) & (room > step + 1)
+        before, remaining = remaining, int(running.sum())
         on_step(before - remaining)
         if not remaining:
             break
         if remaining <= _SHRINK * len(rows):
             kept = running.nonzero().squeeze(1)
             batch.keep(kept)
-            rows, chosen, running = rows[kept], chosen[kept], running[kept]
+            rows, chosen, running, room = rows[kept], chosen[kept], running[kept], room[kept]
         tokens = chosen[:, None]
-    return [ids[: ids.index(end) + 1] if end in ids else ids for ids in output[:, : step + 1].tolist()]
+    turns = (ids[:limit] for ids, limit in zip(output[:, : step + 1].tolist(), limits, strict=True))
+    return [ids[: ids.index(end) + 1] if end in ids else ids for ids in turns]
 
 
 def _sample(logits: torch.Tensor, temperature: float, draws: torch.Tensor) -> torch.Tensor:

@@ -8,6 +8,7 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.dialogue import Attempt, Dialogue, critique_of
+from hf_selfprove.proofs.examples import examples_of
 from hf_selfprove.proofs.messages import ABSTAINED, Reject
 from hf_selfprove.proofs.mutations import Mutator
 from hf_selfprove.proofs.provers import RecordedProver
@@ -28,10 +29,10 @@ def solved_examples(annotation: Annotation) -> list[Attempt]:
         return Attempt(dialogue.input, [annotation.write(dialogue.input, dialogue.messages)], critique)
 
     attempts = []
-    for example in system.examples:
+    for example in examples_of(system):
         try:
             x, claim = parse_input(system, example), system.claim_type.parse(example).model_dump()
-        except Reject:  # it was written for other parameters
+        except Reject:  # `check` reports it
             continue
         mutator = Mutator(Random(0), (), ())
         claims = [claim, *(mutator.edited(claim) for _ in range(_EDITS))]

@@ -83,5 +83,6 @@ def load_local(
     chosen.applied(metadata.build_system())  # before any weights are fetched
     chosen.check(metadata)
     device = torch.device(device) if device else default_device()
-    weights = load_model(locate_model(name, revision), weight_dtype(device))
+    # Under a launcher, `Pipeline` leaves a model where it finds it.
+    weights = load_model(locate_model(name, revision), weight_dtype(device)).to(device)
     return SelfProvingPipeline(weights, tokenizer, system, task=TASK, device=device, **options)

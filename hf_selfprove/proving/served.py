@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from os.path import expanduser
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -137,7 +138,7 @@ class ServedPipeline(Verifying):
 def _tokenizer_config(model: str, revision: str | None, must_exist: bool) -> dict[str, Any]:
     """A served prover is asked in its own format. With a system given, the Hub is not searched for a server's name."""
     try:
-        folder = locate_model(model, revision, weights=False) if must_exist else Path(model).expanduser()
+        folder = locate_model(model, revision, weights=False) if must_exist else Path(expanduser(model))
     except SelfProveError as error:
         raise SelfProveError(f"Name the proof system with --system, unless the model is a prover. {error}") from None
     path = folder / "tokenizer_config.json"

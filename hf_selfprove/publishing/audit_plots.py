@@ -1,6 +1,5 @@
-"""The plots of an audit: where a model fails, and how many faulty models a test set lets pass."""
+"""The map of where an audited model fails."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -10,8 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from hf_selfprove.config.audit import FailureMap
-from hf_selfprove.evaluation.survival import expected_survivors, simulated_survivors
-from hf_selfprove.publishing.plots import SETTINGS, rendered, series_style
+from hf_selfprove.publishing.plots import SETTINGS, rendered
 
 
 def failure_map(grid: FailureMap) -> bytes:
@@ -32,19 +30,3 @@ def failure_map(grid: FailureMap) -> bytes:
             ticks.set_label_text(axis.name)
         panel.tick_params(axis="x", labelrotation=45)
         return rendered(figure, "svg")
-
-
-def survivors(populations: Mapping[str, np.ndarray], sizes: Sequence[int], kind: str = "svg") -> bytes:
-    """Faulty models that pass a uniform test set, against its size. A population is `wrong[model, input]`."""
-    with matplotlib.rc_context(SETTINGS):
-        figure = Figure(figsize=(9, 4.2), layout="constrained")
-        panel = figure.subplots()
-        for index, (name, wrong) in enumerate(populations.items()):
-            style: Any = series_style(index)
-            formula = expected_survivors(wrong.mean(axis=1), sizes)
-            panel.plot(sizes, formula, color=style["color"], linestyle=style["linestyle"], label=f"{name}: formula")
-            drawn = simulated_survivors(wrong, sizes)
-            panel.plot(sizes, drawn, **style | {"linestyle": "none"}, label=f"{name}: drawn test sets")
-        panel.set(xscale="log", xlabel="Size of the test set", ylabel="Faulty models that pass")
-        panel.legend(frameon=False)
-        return rendered(figure, kind)

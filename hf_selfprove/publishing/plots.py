@@ -26,7 +26,7 @@ SETTINGS: Any = {
     "axes.grid": True,
     "grid.alpha": 0.25,
 }
-VALIDATION = {"eval_verifiability": "Greedy", "eval_verifiability_sampled": "Temperature 1"}
+VALIDATION = {key: name.capitalize() for name, key in DECODINGS.items()}
 TRAINING = {"loss": "Loss on transcripts", "mean_token_accuracy": "Tokens right", "acceptance": "Rollouts accepted"}
 
 

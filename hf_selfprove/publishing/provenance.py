@@ -1,6 +1,7 @@
 """The record of how a model was trained, fit to be published."""
 
 import re
+from importlib.metadata import version
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -22,7 +23,7 @@ def training_record(recipe: Section, **facts: Any) -> TrainingFile:
     return TrainingFile(
         base_model=start if is_hub_id(start) else record.base_model,
         datasets=list(dict.fromkeys([*record.datasets, *filter(is_hub_id, named)])),
-        stages=[*record.stages, Stage(recipe=_without_paths(settings), **facts)],
+        stages=[*record.stages, Stage(recipe=_without_paths(settings), version=version("hf_selfprove"), **facts)],
     )
 
 

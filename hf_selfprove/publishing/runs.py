@@ -1,6 +1,7 @@
 """What a report reads of a run: finished, in progress, or only its exported model."""
 
 from dataclasses import dataclass, replace
+from os.path import expanduser
 from pathlib import Path
 
 from hf_selfprove.config.audit import AuditFile
@@ -73,7 +74,7 @@ def _parts(folder: Path, name: Path, series: Path) -> list[Run]:
 
 def _labels(names: list[str]) -> list[str]:
     """A path goes by as few of its last parts as tell the runs apart."""
-    parts = [Path(name).expanduser().resolve().parts if is_path(name) else (name,) for name in names]
+    parts = [Path(expanduser(name)).resolve().parts if is_path(name) else (name,) for name in names]
     depths = range(1, max(map(len, parts)) + 1)
     depth = next((n for n in depths if len({part[-n:] for part in parts}) == len(set(parts))), 1)
     return ["/".join(part[-depth:]) for part in parts]

@@ -16,5 +16,5 @@ def read_state(folder: Path) -> State | None:
     """None if it is missing, or is being written just now."""
     try:
         return State.model_validate_json((folder / "trainer_state.json").read_bytes())
-    except (OSError, ValidationError):
+    except (FileNotFoundError, NotADirectoryError, ValidationError):
         return None

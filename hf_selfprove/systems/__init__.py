@@ -35,7 +35,8 @@ def is_known(name: str) -> bool:
 def get_system(source: Source, parameters: Mapping[str, Any] | None = None) -> ProofSystem:
     """Only a caller may supply `source`, since a file is run. What a model names is checked to be a bare name."""
     kind = _class_of(source)
-    return source if isinstance(source, ProofSystem) else validated(kind, parameters or {}, "system.parameters")
+    system = source if isinstance(source, ProofSystem) else validated(kind, parameters or {}, "system.parameters")
+    return _outside.require_right_types(system)
 
 
 def register(source: Source) -> str:

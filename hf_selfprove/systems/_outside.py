@@ -5,6 +5,8 @@ import inspect
 import os
 import re
 import sys
+from collections.abc import Mapping, Sequence
+from os.path import expanduser
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -23,6 +25,13 @@ if TYPE_CHECKING:
 
 GROUP = "hf_selfprove.systems"
 _PREFIX = "hf_selfprove_system_"
+_INTERNAL = ("runs", "once", "defines", "rightness", "check_bound", "is_interactive", "total_soundness_error")
+_VALUES: dict[str, tuple[Any, str]] = {
+    "rounds": (int, "an integer"),
+    "repetition_error": (int | float, "a float"),
+    "soundness_error": (int | float, "a float"),
+    "bounds": (Sequence, "three integers"),
+}
 _ORIGINS: dict[type[ProofSystem], dict[str, str]] = {}
 
 
@@ -60,7 +69,7 @@ def fault_of_a_user(error: BaseException) -> SystemFault | None:
 
 
 def from_file(source: str | os.PathLike[str]) -> type[ProofSystem]:
-    path = Path(source).expanduser().resolve()
+    path = Path(expanduser(source)).resolve()
     try:
         code = path.read_bytes()
     except OSError as error:
@@ -123,8 +132,26 @@ def require_well_formed(kind: Any) -> type[ProofSystem]:
         if "discriminator" in cause:
             cause = "a union tells its records apart by their Literal fields, so leave out `discriminator`"
     if cause:
-        raise SystemFault(f"The system {kind.__name__} in {source_files(kind)[0]} cannot be used: {cause}.")
+        raise _unusable(kind, cause)
     return kind
+
+
+def require_right_types(system: ProofSystem) -> ProofSystem:
+    """Of the members that may depend on the parameters."""
+    if type(system).__module__.startswith(f"{__package__}."):
+        return system
+    for name, (kind, wanted) in _VALUES.items():
+        value = getattr(system, name, 0)
+        if not isinstance(value, kind) or (kind is Sequence and list(map(type, value)) != [int] * 3):
+            raise _unusable(type(system), f"{name} has to be {wanted}, as a plain value or a @property")
+    for name in "samplers", "annotations", "cheaters":
+        if not (callable(method := getattr(system, name)) and isinstance(method(), Mapping)):
+            raise _unusable(type(system), f"{name} has to be a method that returns a dict, by name")
+    return system
+
+
+def _unusable(kind: type, cause: str) -> SystemFault:
+    return SystemFault(f"The system {kind.__name__} in {source_files(kind)[0]} cannot be used: {cause}.")
 
 
 def _flaw(kind: type[ProofSystem]) -> str | None:
@@ -136,7 +163,12 @@ def _flaw(kind: type[ProofSystem]) -> str | None:
     if not re.fullmatch(NAME, kind.name):
         return f"its name {kind.name!r} has to be lower-case letters, digits and hyphens"
     if taken := [name for name in kind.model_fields if hasattr(RepeatedSystem, name)]:
+        if taken[0] not in RepeatedSystem.__class_vars__:
+            return f"the parameter {taken[0]} has the name of one of ProofSystem's methods. Rename it"
         return f"{taken[0]} has a type, which makes it a parameter that a model could set. Write it without one"
+    stock = RepeatedSystem if issubclass(kind, RepeatedSystem) else ProofSystem
+    if taken := [name for name in _INTERNAL if getattr(kind, name) is not getattr(stock, name)]:
+        return f"{taken[0]} is a name that ProofSystem needs for itself. Rename yours"
     for message in *types.values(), *kind.exchanges:
         message.model_rebuild()
     if extra := kind.claim_type.model_fields.keys() - Claim.model_fields.keys():

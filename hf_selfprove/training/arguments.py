@@ -35,6 +35,7 @@ _REFUSED = {
     "resume_from_checkpoint": "A run resumes by itself when its command is repeated.",
     "ignore_data_skip": "Resuming skips the data at no cost.",
     "save_only_model": "A checkpoint without its optimizer could not be resumed.",
+    "load_best_model_at_end": "A run ends with its last step. Use method.stop_at, or export a checkpoint.",
     "remove_unused_columns": "Rows are made from their index, which has to stay.",
     **dict.fromkeys(
         ["push_to_hub", "hub_model_id", "hub_token", "hub_private_repo", "hub_revision", "hub_strategy"],
@@ -89,6 +90,8 @@ def build_arguments(
         args._n_gpu = 1
     if args.per_device_train_batch_size < 1 or args.gradient_accumulation_steps < 1:
         raise SelfProveError("The trainer's batch size and accumulation steps must be 1 or more.")
+    if not 0 <= args.seed < 2**32:
+        raise SelfProveError(f"trainer.seed must be from 0 to {2**32 - 1}.")
     if recipe.method.stop_at and args.eval_strategy == "no":
         raise SelfProveError("method.stop_at acts on validation, which trainer.eval_strategy turns off. Leave one out.")
     ends = recipe.data.samples or recipe.data.name_or_path or recipe.method.name == "expert-iteration"

@@ -1,6 +1,5 @@
 """A run's output folder: who may write to it, and where to resume from."""
 
-import json
 import re
 import shutil
 from collections.abc import Iterator
@@ -12,10 +11,12 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
+from hf_selfprove.config.saved import RunFile
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.publishing.state import read_state
+from hf_selfprove.writing import DRAFT
 
-FORMAT_VERSION = 1
-_RECORD, _PENDING, _LOCK = "run.json", ".run.json.tmp", ".lock"
+_LOCK = ".lock"
 # These change what is shown or kept, and not what is learned.
 _INCIDENTAL = re.compile(r"(stages\.\d+\.)?(hub|(\w+\.)*trainer\.(logging_|eval_|save_|report_to|disable_tqdm))")
 
@@ -30,15 +31,13 @@ class RunFolder:
     def is_finished(self) -> bool:
         """Whether this recipe's run has ended here. Refuses a folder that holds anything but that run."""
         advice = "Choose a new or empty folder with --output."
-        try:
-            record = json.loads((self.path / _RECORD).read_text(encoding="utf-8"))
-            version, saved, finished = record["format_version"], record["recipe"], record["finished"]
-        except (OSError, ValueError, KeyError, TypeError):
-            if self.path.is_file() or any(item.name not in (_PENDING, _LOCK) for item in self.path.glob("*")):
-                raise SelfProveError(f"{self.path} already holds something else. {advice}") from None
+        if not (record := RunFile.read(self.path)):
+            if self.path.is_file() or any(not _is_bookkeeping(item.name) for item in self.path.glob("*")):
+                raise SelfProveError(f"{self.path} already holds something else. {advice}")
             return False
-        if version != FORMAT_VERSION:
-            raise SelfProveError(f"{self.path} holds a run of format version {version}. Upgrade hf_selfprove.")
+        if not record.finished and all(_is_bookkeeping(item.name) for item in self.path.rglob("*") if item.is_file()):
+            return False  # it stopped before it had saved anything, perhaps at a bad setting
+        saved, finished = record.recipe, record.finished
         before, now = _flatten(_complete(saved, type(self.recipe))), _flatten(self.recipe.model_dump(mode="json"))
         for key in sorted(before.keys() | now.keys()):
             if before.get(key) != now.get(key) and key in self.reopening:
@@ -48,7 +47,7 @@ class RunFolder:
                     f"{self.path} holds a run of another recipe: {key} was {before.get(key)!r} and is now "
                     f"{now.get(key)!r}. {advice} To build on its model, set model.name_or_path."
                 )
-        return bool(finished)
+        return finished
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -68,14 +67,12 @@ class RunFolder:
             yield
 
     def record(self, finished: bool) -> None:
-        record = {"format_version": FORMAT_VERSION, "finished": finished, "recipe": self.recipe.model_dump(mode="json")}
-        (self.path / _PENDING).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
-        (self.path / _PENDING).replace(self.path / _RECORD)
+        RunFile(finished=finished, recipe=self.recipe.model_dump(mode="json")).write(self.path)
 
     def adopt(self, run: Path) -> None:
         """Make the model of a stage or a round this folder's own."""
         for file in run.iterdir():
-            if file.is_file() and file.name not in (_RECORD, _PENDING, _LOCK):
+            if file.is_file() and not _is_bookkeeping(file.name):
                 shutil.copy(file, self.path)
 
     def last_checkpoint(self) -> Path | None:
@@ -91,11 +88,11 @@ def _step(checkpoint: Path) -> int:
 
 def _is_whole(checkpoint: Path) -> bool:
     """The trainer writes its state last."""
-    try:
-        json.loads((checkpoint / "trainer_state.json").read_text(encoding="utf-8"))
-    except (FileNotFoundError, ValueError):
-        return False
-    return True
+    return read_state(checkpoint) is not None
+
+
+def _is_bookkeeping(name: str) -> bool:
+    return name in (RunFile.file, _LOCK) or name.startswith(DRAFT)
 
 
 def _complete(saved: dict[str, Any], kind: type[BaseModel]) -> dict[str, Any]:

@@ -87,9 +87,12 @@ class GuardedTrainer(Trainer):
             self.train(resume_from_checkpoint=checkpoint and str(checkpoint))
 
     def create_optimizer(self, model: torch.nn.Module | None = None) -> torch.optim.Optimizer:
-        if rate := self.setup.recipe.method.muon_learning_rate:
-            self.optimizer: Any = self.optimizer or MuonAdamW(self.model, rate, self.args)
-        return super().create_optimizer(model)
+        try:
+            if rate := self.setup.recipe.method.muon_learning_rate:
+                self.optimizer: Any = self.optimizer or MuonAdamW(self.model, rate, self.args)
+            return super().create_optimizer(model)
+        except (ValueError, TypeError, ImportError) as error:
+            raise SelfProveError(f"The trainer section does not fit the optimizer: {error}") from None
 
     def create_scheduler(self, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -119,6 +122,8 @@ class GuardedTrainer(Trainer):
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
         with self.generating() as model:
             metrics = self.validate(model)
+        if (wanted := self.args.metric_for_best_model) and f"eval_{wanted.removeprefix('eval_')}" not in metrics:
+            raise SelfProveError(f"Set trainer.metric_for_best_model to one of: {', '.join(metrics)}.")
         Trainer.log(self, metrics | self.progress())  # TRL's `log` would mix in the training metrics
         self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         self.control.should_training_stop |= self._is_enough(metrics)

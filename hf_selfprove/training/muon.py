@@ -25,6 +25,7 @@ class MuonAdamW(torch.optim.AdamW):
             {"params": matrices, "lr": muon_learning_rate, "weight_decay": args.weight_decay, "muon": True},
         ]
         super().__init__(groups, args.learning_rate, (args.adam_beta1, args.adam_beta2), args.adam_epsilon, fused=True)
+        self._step_supports_amp_scaling = False  # so that in fp16 the scaler itself skips a step that overflows
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:

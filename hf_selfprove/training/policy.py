@@ -12,7 +12,7 @@ from datasets import Dataset
 from transformers import PreTrainedModel
 from trl import GRPOConfig, GRPOTrainer
 
-from hf_selfprove.errors import SelfProveError
+from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.training.guarded import BaseSetup, GuardedTrainer, is_sharded
 
 Batch = dict[str, Any]
@@ -28,6 +28,7 @@ DEFAULTS = {
 _UNFILTERED = {"top_k": 0, "top_p": 1.0, "min_p": None, "repetition_penalty": 1.0, "generation_kwargs": None}
 # Whether a loss is a mean over the rows of its micro-batch, or a sum over a count fixed beforehand.
 _MEAN_OVER_ROWS = {"grpo": True, "dr_grpo": True, "sapo": True, "luspo": True, "dapo": False, "cispo": False}
+_LOSSES = (*_MEAN_OVER_ROWS, "bnpo", "vespo")
 
 
 @dataclass
@@ -140,6 +141,8 @@ class PolicyTrainer(GuardedTrainer, GRPOTrainer):
 def check_sampling(args: GRPOConfig) -> None:
     if args.temperature <= 0:
         raise SelfProveError("RL learns from samples, so trainer.temperature must be above 0.")
+    if args.loss_type not in _LOSSES:  # TRL would notice only after the first rollouts
+        raise unknown("trainer.loss_type", args.loss_type, _LOSSES)
     if not args.use_vllm:
         require_settings(args, _UNFILTERED, "Rollouts are drawn from the model's whole distribution")
 

@@ -57,10 +57,12 @@ def verifier_rollout(
     from trl.models import unwrap_model_for_generation
 
     from hf_selfprove.proving.prover import ModelProver
+    from hf_selfprove.training.policy import check_sampling
 
     codec, calls = _codec(system, tokenizer), count()
 
     def roll_out(prompts: list[str], trainer: "GRPOTrainer") -> dict[str, Any]:
+        check_sampling(trainer.args)
         try:
             inputs = [parse_input(codec.system, json.loads(prompt)) for prompt in prompts]
         except (ValueError, TypeError, Reject):
@@ -70,7 +72,7 @@ def verifier_rollout(
         name = f"{trainer.args.seed}/{trainer.accelerator.process_index}/{trainer.state.global_step}/{next(calls)}"
         was_training = trainer.model.training
         with unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator) as model:
-            prover = ModelProver(model.eval(), codec, trainer.temperature)
+            prover = ModelProver(model.eval(), codec, trainer.temperature, max_tokens=trainer.max_completion_length)
             keys = [f"rollout/{name}/{index}" for index in range(len(inputs))]
             dialogues = driver.run(codec.system, prover, inputs, keys, seeded_coins=True)
         trainer.model.train(was_training)

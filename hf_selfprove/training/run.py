@@ -108,6 +108,8 @@ def _prepare(recipe: Recipe, output: Path, state: PartialState, previous: Start 
 def _train_one(recipe: Recipe, folder: RunFolder, state: PartialState) -> None:
     trainer = build_trainer(recipe, folder.path, state)
     record = begin_record(recipe, trainer.args)
+    if idle := recipe.idle_keys():
+        logger.warning("Not used in this run: %s.", "; ".join(idle))
 
     def save() -> None:
         results = trainer.final_validation()

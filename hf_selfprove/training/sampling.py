@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
@@ -99,7 +100,7 @@ def write_dataset(
     **options: Any,
 ) -> Counter[str]:
     """`options` are those of `load`. Returns the faults, whose inputs have no rows."""
-    if recipe.data.name_or_path and Path(recipe.data.name_or_path).expanduser().resolve() == output.resolve():
+    if recipe.data.name_or_path and Path(expanduser(recipe.data.name_or_path)).resolve() == output.resolve():
         recipe = recipe.model_copy(update={"data": recipe.data.model_copy(update={"name_or_path": None})})
     metadata, tokenizer, *_ = resolve_start(recipe)
     codec, faults = metadata.codec(tokenizer), Counter[str]()

@@ -58,5 +58,16 @@ class TranscriptTrainer(ProverTrainer, SFTTrainer):
                     "tokens. Raise it, or set it to null."
                 )
         if data.mistakes:
+            if args.dataloader_num_workers:
+                raise SelfProveError("data.mistakes runs a model, so set trainer.dataloader_num_workers to 0.")
             rows = RowsWithMistakes(rows, Mistakes(setup.recipe, setup.codec, args.device, room), length, args.seed)
         return lazy_dataset(rows, length)
+
+    def _prepare_inputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        longest = int(inputs["position_ids"].max()) + 1 if self.padding_free else inputs["input_ids"].shape[1]
+        if longest > self.setup.positions:
+            raise SelfProveError(
+                f"A transcript has {longest:,} tokens, and the model's context holds {self.setup.positions:,}. Lower "
+                "data.bound, or use a longer context: for a new model, model.config.max_position_embeddings."
+            )
+        return dict(super()._prepare_inputs(inputs))

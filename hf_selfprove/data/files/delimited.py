@@ -14,6 +14,7 @@ _DELIMITERS = ",;\t| "
 _NUMBER_LIKE = re.compile(
     "[-+\N{MINUS SIGN}]?[0-9][0-9.,'\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]*(?<!,)([eE][-+]?[0-9]+)?"
 )
+_VALUE_LIKE = re.compile(rf"[\[(]|(?:{_NUMBER_LIKE.pattern})$")
 _DISARMED = re.compile(f"'({FORMULA.pattern})")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
@@ -123,6 +124,7 @@ def _layout(head: list[Line], columns: Sequence[str], optional: set[str], name: 
                     raise SelfProveError(f"{name}, line {number}: two columns are named {twice[0]!r}. Rename one.")
                 skip = number - head[0][0] + text.count("\n") + 1
                 if delimiter != " " or _fits(head[skip:], len(header)):
+                    _refuse_rows_above(head[: number - head[0][0]], header, columns, delimiter, name)
                     return delimiter, _cells(text, delimiter), skip
     for delimiter in _DELIMITERS:
         for skip, (_, text) in enumerate(head):
@@ -136,6 +138,15 @@ def _layout(head: list[Line], columns: Sequence[str], optional: set[str], name: 
         f"{name} has no header that names the columns {', '.join(columns)}, and its first row is not "
         f"{len(columns)} numbers. Add the header line: {','.join(columns)}"
     )
+
+
+def _refuse_rows_above(lines: list[Line], header: list[str], columns: Sequence[str], delimiter: str, name: str) -> None:
+    """They would be passed over as titles, and never get a verdict."""
+    places = [header.index(column) for column in columns if column in header]
+    for number, text in lines:
+        cells = _cells(text, delimiter)
+        if len(cells) > max(places) and all(_VALUE_LIKE.match(cells[place]) for place in places):
+            raise SelfProveError(f"{name}, line {number}: a row of values stands above the header. Move it below.")
 
 
 def _fits(lines: list[Line], width: int) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from typing import Any
 
 from jiter import from_json
@@ -11,6 +12,7 @@ from hf_selfprove.proofs.integers import MAX_DIGITS
 from hf_selfprove.proofs.messages import Reject
 
 _TOKEN = re.compile(r'\\.?|["\[\]{},]|[^\\"\[\]{},]+', re.DOTALL)
+_LONG_FLOAT = re.compile(r"\.[0-9]{15,}[eE]")
 _DEPTH = {"[": 1, "{": 1, "]": -1, "}": -1}
 _CAUSES = {
     "duplicate key": "a key is given twice",
@@ -67,6 +69,8 @@ def _row(number: int, text: str, columns: Sequence[str]) -> FileRow:
         fault = str(error).partition(" at line ")[0]
         known = (cause for part, cause in _CAUSES.items() if part in fault)
         return FileRow(number, Reject(next(known, f"the row is not valid JSON: {fault}")))
+    if _LONG_FLOAT.search(text):
+        value = _with_exponents(value)
     cells: dict[str, Any] = {}
     try:
         if type(value) is list and len(value) == len(columns):
@@ -81,6 +85,15 @@ def _row(number: int, text: str, columns: Sequence[str]) -> FileRow:
         return FileRow(number, data, cells)
     except Reject as rejection:
         return FileRow(number, rejection, cells)
+
+
+def _with_exponents(value: Any) -> Any:
+    """A `Decimal` forgets that 1.2345678901234568e+16 had an exponent, which shows that it may have lost digits."""
+    if isinstance(value, dict):
+        return {key: _with_exponents(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_exponents, value))
+    return f"{value:E}" if isinstance(value, Decimal) and value.as_tuple().exponent == 0 else value
 
 
 def _holds_a_table(record: dict[str, Any], columns: Sequence[str]) -> bool:

@@ -10,7 +10,6 @@ from hf_selfprove.evaluation.audit.failure_map import failure_map
 from hf_selfprove.evaluation.audit.search import Finding, Findings
 from hf_selfprove.evaluation.intervals import effective_size, wilson
 from hf_selfprove.evaluation.metrics import natural_order
-from hf_selfprove.evaluation.survival import miss_chance
 from hf_selfprove.proofs.system import ProofSystem
 
 TEST_SIZES = (100, 1000, 10_000)
@@ -70,7 +69,7 @@ def _exposures(found: Findings, can_tell: bool) -> Iterator[Exposure]:
                 count = sum(bool(getattr(found.tried[key], attribute)) for key in keys)
                 rate = count / len(keys)
                 low, high = (rate, rate) if found.exhaustive else wilson(rate, effective_size(keys))
-                missed = {m: (miss_chance(rate, m), miss_chance(high, m), miss_chance(low, m)) for m in TEST_SIZES}
+                missed = {m: ((1 - rate) ** m, (1 - high) ** m, (1 - low) ** m) for m in TEST_SIZES}
                 yield Exposure(
                     distribution=name,
                     fault=fault,
