@@ -2,13 +2,14 @@
 
 import csv
 import json
+import shutil
 from random import Random
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from datasets import load_dataset
-from helpers import TINY, codec_for, draws, history, rl_recipe, run_snippet, sets
+from helpers import TINY, codec_for, draws, edit_json, history, rl_recipe, run_snippet, sets
 
 import hf_selfprove
 from hf_selfprove.cli.rows import Job
@@ -163,12 +164,13 @@ def test_each_rl_method_runs(cli, model, tmp_path, method):
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_an_adapter_trains_on_a_chat_model(cli, llm, tmp_path, name):
+    base = shutil.copytree(llm, tmp_path / "base")
+    edit_json(base / "config.json", lambda config: config.update(max_position_embeddings=8192))
     system = f"system={{name: {name}, parameters: {{variables: 2}}}}" if name == "sumcheck" else f"system={name}"
-    overrides = [system, "format={}", "data={}", f"model.name_or_path={llm}", "trainer.max_steps=1"]
-    assert (
-        cli("train", "gcd/lora_sft", "--output", tmp_path, *sets(*overrides, "trainer.eval_strategy='no'")).status == 0
-    )
-    metadata = hf_selfprove.load(tmp_path).metadata
+    overrides = [system, "format={}", "data={}", f"model.name_or_path={base}", "trainer.max_steps=1"]
+    overrides += ["trainer.eval_strategy='no'"]
+    assert cli("train", "gcd/lora_sft", "--output", tmp_path / "run", *sets(*overrides)).status == 0
+    metadata = hf_selfprove.load(tmp_path / "run").metadata
     assert (metadata.system, metadata.encoding) == (name, "chat")
 
 

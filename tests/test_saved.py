@@ -20,6 +20,13 @@ def release(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(SAVED / request.param, tmp_path / "saved"))
 
 
+def holds(new, old):
+    """A later release may add keys, at any depth."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
+
+
 @pytest.mark.parametrize("name", ["model", "adapter"])
 def test_a_prover_writes_what_it_wrote(name):
     records = list(map(json.loads, Path(f"{name}.jsonl").read_text().splitlines()))
@@ -33,7 +40,7 @@ def test_an_export_keeps_the_records(cli, name, options):
     kept = [path for path in Path(name).iterdir() if path.name in ("training.json", "evaluation.json", "study.json")]
     assert kept and "Stage 1:" in Path("copy/README.md").read_text()
     for path in kept:
-        assert json.loads(Path("copy", path.name).read_text()).items() >= json.loads(path.read_text()).items()
+        assert holds(json.loads(Path("copy", path.name).read_text()), json.loads(path.read_text()))
 
 
 def test_a_checkpoint_resumes(cli):
