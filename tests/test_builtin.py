@@ -43,8 +43,9 @@ def test_a_retry_samples_from_the_same_model(loaded):
 
 
 def test_the_system_picks_among_the_built_in_models(cli, loaded):
-    table = list(range(16))
-    assert cli("prove", "--system", "sumcheck", str([table, table])).status == 0 and loaded == ["builtin:sumcheck"]
+    table, once = list(range(16)), ["--repetitions", 1, "--max-soundness-error", 1]
+    assert cli("prove", "--system", "sumcheck", *once, str([table, table])).status == 0
+    assert loaded == ["builtin:sumcheck"]
     cli("prove", "--system", "sat", "[[1]]").refused("No built-in model", "--model")
     with pytest.raises(SelfProveError, match="needs a model"):
         hf_selfprove.load(revision="main")

@@ -22,7 +22,7 @@ def run_shortened(cli, line):
     """Run one `selfprove` line, with training cut to a few steps."""
     args = shlex.split(line, comments=True)[1:]
     shorter = {"train": sets(*TINY, "data.bound=9999"), "eval": ["--samples", 10], "data": ["--samples", 20]}
-    shorter["audit"] = ["--samples", 8]
+    shorter["audit"] = shorter["check"] = ["--samples", 8]
     result = cli(*args, *shorter.get(args[0], []))
     barely_trained = args[0] == "prove" and "runs/quickstart" in args
     assert result.status == (1 if barely_trained else 0), (line, result.err)
@@ -58,6 +58,7 @@ def test_the_tutorial(cli, tmp_path, monkeypatch, own_systems):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     shorter = {
         "train": sets("trainer.max_steps=150", "trainer.eval_strategy='no'", "model.config.num_hidden_layers=2"),
+        "check": ["--samples", 10],
         "eval": ["--samples", 400, "--temperature", 1, "--json"],
     }
     for line in "".join(blocks("sh", page)).splitlines():

@@ -117,6 +117,7 @@ def test_a_weak_verifier_and_vllm_are_refused(cli, novice, tmp_path, monkeypatch
     cli("train", recipe, "--set", "trainer.use_vllm=true").refused("challenges of 'echo'", "Leave out")
 
 
+@pytest.mark.filterwarnings("ignore:You are using 'rollout_func'")
 def test_a_stock_trainer_takes_the_rollout_function(novice, tmp_path):
     prover = hf_selfprove.load(novice)
     given = {"system": "echo", "tokenizer": prover.tokenizer}
