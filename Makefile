@@ -23,7 +23,7 @@ demo: install
 	$(BIN)/selfprove prove --model $(DEMO) --attempts 4 212 159 46 39 1200 84 -12 18 || test $$? -eq 1
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

@@ -21,6 +21,12 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that the two workers end together."""
+    slowest = {f"test_{name}" for name in ("accelerate", "checkability", "docs", "rl", "served", "training", "wheel")}
+    items.sort(key=lambda item: item.path.stem not in slowest)
+
+
 def pytest_collection_finish():
     gc.freeze()  # each training begins with a collection, which would go through all that has been imported
 
