@@ -80,7 +80,8 @@ def checker_only(tmp_path):
 
 def test_a_checker_and_a_file_of_inputs_are_enough_and_a_run_resumes(cli, checker_only, tmp_path):
     run = tmp_path / "run"
-    assert cli("train", *checker_only, "--output", run).status == 0
+    result = cli("train", *checker_only, "--output", run)
+    assert result.status == 0 and "Not used" not in result.err
     kept = [DatasetFile.read(run / f"kept-{number}") for number in (1, 2, 3)]
     assert kept[0].acceptance == pytest.approx(0.1, abs=0.04) and kept[2].acceptance > 0.5
     assert kept[0].rows["train"] < kept[1].rows["train"] <= kept[2].rows["train"] <= 800

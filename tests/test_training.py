@@ -238,6 +238,11 @@ def test_keys_that_have_no_effect_are_named(train, untrained):
     assert result.status == 0 and "model.config, which is for a new model" in result.err
 
 
+def test_mistakes_are_not_sampled_in_loader_workers(train, untrained):
+    start = f"model.name_or_path={untrained}", "data.bound=999", "data.crop=null"
+    train(*start, "data.mistakes=0.5", "trainer.dataloader_num_workers=2").refused("dataloader_num_workers to 0")
+
+
 def test_yaml_reads_no_octal_and_no_date():
     recipe = load_recipe("gcd/tl", ["data.bound=0100", "trainer.run_name=2025-02-30"])
     assert (recipe.data.bound, recipe.trainer["run_name"]) == (100, "2025-02-30")

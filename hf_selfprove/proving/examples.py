@@ -8,7 +8,6 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.dialogue import Attempt, Dialogue, critique_of
-from hf_selfprove.proofs.examples import examples_of
 from hf_selfprove.proofs.messages import ABSTAINED, Reject
 from hf_selfprove.proofs.mutations import Mutator
 from hf_selfprove.proofs.provers import RecordedProver
@@ -29,10 +28,10 @@ def solved_examples(annotation: Annotation) -> list[Attempt]:
         return Attempt(dialogue.input, [annotation.write(dialogue.input, dialogue.messages)], critique)
 
     attempts = []
-    for example in examples_of(system):
+    for example in system.examples:
         try:
             x, claim = parse_input(system, example), system.claim_type.parse(example).model_dump()
-        except Reject:  # `check` reports it
+        except Reject:  # it was written for other parameters
             continue
         mutator = Mutator(Random(0), (), ())
         claims = [claim, *(mutator.edited(claim) for _ in range(_EDITS))]

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 _DEFAULTS: dict[str, Any] = {
     "activation_checkpointing": False,
-    "ddp_find_unused_parameters": False,  # as with TRL's checkpointing; the search costs time and prints a warning
+    "ddp_find_unused_parameters": False,  # the search costs time, prints a warning, and misses PPO's value head
     "pad_to_multiple_of": None,
     "remove_unused_columns": False,
     "logging_nan_inf_filter": False,

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow.parquet as pq
 from accelerate import PartialState
 
-from hf_selfprove.config.recipe import MethodSection, Recipe
+from hf_selfprove.config.recipe import MethodSection, ModelSection, Recipe
 from hf_selfprove.config.saved import DatasetFile
 from hf_selfprove.data.inputs import recipe_inputs
 from hf_selfprove.data.rows import Row
@@ -64,8 +64,8 @@ def train_rounds(recipe: Recipe, output: Path, state: PartialState, train: Calla
         if not DatasetFile.is_in(kept):
             _sample(recipe, stage, number, output, state)
         train(_with(stage, data={"name_or_path": str(kept.resolve())}), model)
-        stage = _with(stage, model={"name_or_path": str(model.resolve()), "revision": None})
-        stage, record = stage.model_copy(update={"lora": None}), DatasetFile.read(kept)
+        trained = ModelSection(name_or_path=str(model.resolve()), load_in_4bit=stage.model.load_in_4bit)
+        stage, record = stage.model_copy(update={"model": trained, "lora": None}), DatasetFile.read(kept)
         if curriculum and record and (record.acceptance or 0) >= curriculum.threshold:
             bound = curriculum.after(bound)
     return model

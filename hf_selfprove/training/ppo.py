@@ -23,8 +23,7 @@ from hf_selfprove.training.policy import Batch, PolicyTrainer, UngroupedConfig, 
 from hf_selfprove.training.rl import RolloutTrainer
 
 VALUE_HEAD = "value_head.safetensors"
-# DDP's search for unused parameters misses the head, whose output is not the model's.
-PPO_DEFAULTS = {"loss_type": "dapo", "ddp_find_unused_parameters": False}
+PPO_DEFAULTS = {"loss_type": "dapo"}
 
 
 @dataclass
