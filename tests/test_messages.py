@@ -18,6 +18,7 @@ import hf_selfprove
 from hf_selfprove import Message, Reject
 from hf_selfprove.cli.rows import Job
 from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.data.columns import row_table
 from hf_selfprove.encoding.codec import read_text
 from hf_selfprove.encoding.fields import Fields
 from hf_selfprove.encoding.instructions import Json
@@ -207,6 +208,11 @@ def test_such_messages_make_a_dataset_that_trains(cli, tmp_path):
     quick = sets(*TINY, "data.bound=null", f"data.name_or_path={tmp_path / 'data'}", "trainer.eval_strategy='no'")
     result = cli("train", tmp_path / "r.yaml", "--output", tmp_path / "run", *quick)
     assert result.status == 0 and "Left out" not in result.err
+
+
+def test_chat_messages_keep_their_structure_in_a_table():
+    row = {"prompt": [{"role": "user", "content": "1"}], "completion": [{"role": "assistant", "content": "2"}]}
+    assert row_table(Kitchen(), [row], as_text=True).to_pylist() == [row]
 
 
 class Add(Message):

@@ -10,6 +10,8 @@ from pydantic import BaseModel
 from hf_selfprove.data.rows import Row
 from hf_selfprove.proofs.system import ProofSystem
 
+_CHAT = pa.list_(pa.struct({"role": pa.string(), "content": pa.string()}))
+
 
 def row_table(system: ProofSystem, rows: list[Row], as_text: bool) -> pa.Table:
     """Arrow's integers have 64 bits. Raises `OverflowError` past that, unless messages are to hold them `as_text`."""
@@ -21,6 +23,7 @@ def row_table(system: ProofSystem, rows: list[Row], as_text: bool) -> pa.Table:
         "turns": pa.list_(pa.string()),
         "mistakes": pa.list_(pa.string()),
     }
+    types |= {name: _CHAT for name in ("prompt", "completion") if isinstance(rows[0].get(name), list)}
     types |= {field.name: field.type for field in _type(system.claim_type, integer)}
     columns = {}
     for name in rows[0]:

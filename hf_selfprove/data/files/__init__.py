@@ -19,11 +19,15 @@ _LIST = re.compile(r"\s*\[[\s\[]*[-\d\]]")
 _RECORD = re.compile(r"""\s*(\{\s*(["'}]|\w+\s*:|$)|\[\s*["\d-][^\]]*\]\s*$)""")
 
 
-def read_rows(path: str, columns: Sequence[str], system: ProofSystem | None) -> Iterator[FileRow]:
+def read_rows(
+    path: str, columns: Sequence[str], system: ProofSystem | None, certificate: str | None = None
+) -> Iterator[FileRow]:
     """The rows of a table, JSON, Parquet or the system's own format, told apart by content.
 
     `-` is standard input. Without a system, every column is text.
     """
+    if certificate:
+        raise SelfProveError("This file takes no certificate. Put the answers in its rows.")
     name = "Standard input" if path == "-" else path
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
