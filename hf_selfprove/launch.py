@@ -1,6 +1,10 @@
-"""What a launcher tells a process, which can be read without importing torch."""
+"""What a launcher or a signal tells a process, which can be read without importing torch."""
 
 import os
+import threading
+
+stopping = threading.Event()
+"""Set at a first Ctrl-C. Models then return at once: finished replies are kept, and the others become faults."""
 
 
 def speaks() -> bool:

@@ -242,7 +242,7 @@ def test_a_verifier_that_empties_its_lists_changes_no_later_attempt(tmp_path):
     assert (record["input"], record["answer"], record["attempts"]) == ({"items": [3, 1, 2]}, [1, 2, 3], 3)
 
 
-def test_parameters_are_set_shown_and_pinned(cli, tmp_path):
+def test_parameters_are_the_callers(cli, tmp_path):
     system = write_system(tmp_path, PROVE, "    base: int", change=("% 10", "% self.base"))
     assert cli("verify", system, "--parameter", "base=7", 17, 3).status == 0
     cli("verify", system, 17, 3).refused("base")
@@ -253,7 +253,8 @@ def test_parameters_are_set_shown_and_pinned(cli, tmp_path):
     (tmp_path / "own.yaml").write_text(json.dumps(data))
     assert cli("train", tmp_path / "own.yaml", "--output", tmp_path / "run", *sets(*SHORT)).status == 0
     command = "prove", "--model", tmp_path / "run", "--system", system, 17
-    assert "run with base=7" in cli(*command).err and not cli(*command, "--parameter", "base=7").err
+    cli(*command).refused("--parameter base=7")
+    assert not cli(*command, "--parameter", "base=7").err
     cli(*command, "--parameter", "base=10").refused("base=7", "base=10")
 
 

@@ -35,6 +35,8 @@ def test_the_record(prover):
         "reason": None,
         "attempts": 1,
         "soundness_error": 0.0,
+        "system": "gcd",
+        "parameters": {},
     }
 
 

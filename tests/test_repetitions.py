@@ -11,6 +11,7 @@ import hf_selfprove
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.evaluation.metrics import judge
 from hf_selfprove.proofs import driver
+from hf_selfprove.proofs.dialogue import Terms
 from hf_selfprove.systems import SYSTEMS
 from hf_selfprove.training.run import train
 
@@ -49,7 +50,7 @@ def test_the_claim_is_asked_for_once_and_any_repetition_can_reject():
     prover, system = Slip(), Echo(repetitions=3)
     (dialogue,) = driver.run(system, prover, [Number(n=7)])
     assert prover.seen == [[0], [2, 2, 2]] and (dialogue.accepted, dialogue.reason) == (False, "wrong echo")
-    assert dialogue.deciding is dialogue.repeats[1] and dialogue.record(1, 0.001)["answer"] is None
+    assert dialogue.deciding is dialogue.repeats[1] and dialogue.record(1, Terms("echo", {}, 0.001))["answer"] is None
     assert judge(system, dialogue)[1:4] == (False, True, False)
 
 

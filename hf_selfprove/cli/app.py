@@ -58,7 +58,7 @@ def main() -> None:
     try:
         app(prog_name="selfprove")
     except (SelfProveError, OSError) as error:  # such as a full disk; any process may be the only one to meet it
-        _fail(error)
+        _fail(getattr(error, "for_command", error))
     except Exception as error:
         from hf_selfprove.systems import fault_of_a_user
 

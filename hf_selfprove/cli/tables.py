@@ -9,8 +9,8 @@ from rich.table import Column, Table
 
 from hf_selfprove.config.audit import AuditFile
 from hf_selfprove.config.metadata import annotations_of
-from hf_selfprove.config.origin import Origin
 from hf_selfprove.config.study import StudyFile
+from hf_selfprove.config.verifier_provenance import Origin
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.fields import plain
 from hf_selfprove.publishing.sweeps import DECODINGS, Setting

@@ -3,14 +3,18 @@
 It lives in `tokenizer_config.json`, the only file that survives full saves, checkpoints and adapter saves alike.
 """
 
+import json
 import logging
+import os
 import re
+import reprlib
+import shlex
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator
 
-from hf_selfprove.config.origin import Origin
+from hf_selfprove.config.verifier_provenance import Origin
 from hf_selfprove.encoding.chat import ChatEncoding
 from hf_selfprove.encoding.codec import Codec
 from hf_selfprove.encoding.fields import Fields
@@ -18,9 +22,18 @@ from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.encoding.scratch import ScratchEncoding, build_tokenizer
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.proofs.annotation import Annotation, Words
-from hf_selfprove.proofs.system import MAX_BOUND, NAME, ProofSystem, RepeatedSystem, chosen_parameters
+from hf_selfprove.proofs.system import (
+    MAX_BOUND,
+    MAX_REPETITIONS,
+    NAME,
+    ProofSystem,
+    RepeatedSystem,
+    chosen_parameters,
+    parameters_of,
+    with_repetitions,
+)
 from hf_selfprove.settings import validated
-from hf_selfprove.systems import Source, get_system, is_known, register, system_names
+from hf_selfprove.systems import Source, get_system, is_known, register, saved_parameters, system_names
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -80,6 +93,7 @@ class Metadata(BaseModel):
     distribution: dict[str, float]
     """Empty if the inputs were the trainer's own."""
     verifier: Origin | None = None
+    _system: ProofSystem | None = PrivateAttr(None)
 
     @field_validator("system")
     @classmethod
@@ -114,26 +128,72 @@ class Metadata(BaseModel):
         }
 
     def build_system(self) -> ProofSystem:
-        if not is_known(self.system):
-            if not self.verifier:
-                raise unknown("proof system", self.system, system_names())
-            raise SelfProveError(
-                f"The proof system {self.system!r} is not installed. Its verifier is said to come from "
-                f"{self.verifier}, and nothing is fetched for you. {self.verifier.advice}"
-            )
+        """The verifier that `judged_by` has settled on. Without one, the model's own word, which may only describe."""
+        if self._system is not None:
+            return self._system
+        self._require_installed()
         return get_system(self.system, self.parameters)
 
-    def warn_of_another_verifier(self) -> None:
-        if self.verifier:
-            self.verifier.warn_if_not(self.build_system())
+    def with_system(self, system: ProofSystem) -> Self:
+        record = self.model_copy(update={"parameters": saved_parameters(system)})
+        record._system = system
+        return record
 
-    def warn_of_surprises(self, asked: Source | None) -> None:
-        """At inference. Parameters change what acceptance means, so a model may not set them unseen."""
-        self.warn_of_another_verifier()
-        chosen = chosen_parameters(self.build_system())
-        if chosen and not isinstance(asked, ProofSystem):
-            shown = ", ".join(f"{key}={value!r}" for key, value in chosen.items())
-            logger.warning("The model has its verifier run with %s. --system and --parameter would pin that.", shown)
+    def judged_by(self, source: Source | None, parameters: Mapping[str, Any] | None = None, of: str = "model") -> Self:
+        """This record with the caller's verifier, which is the installed one at its defaults unless they give another.
+
+        The model chooses only the repetitions, if the caller does not: they leave the statement as it is.
+        """
+        if source is None:
+            self._require_installed()
+        elif (name := register(source)) != self.system:
+            raise SelfProveError(f"The {of} proves {self.system!r}, but {name!r} was asked for. Use another {of}.")
+        try:
+            system = get_system(self.system if source is None else source, parameters)
+        except SelfProveError:
+            if parameters or isinstance(source, ProofSystem):
+                raise
+            raise self._other_parameters(self.build_system(), "none were given", source, of) from None
+        self._check_code(system, source is not None, of)
+        if parameters_of(system) != {key: value for key, value in self.parameters.items() if key != "repetitions"}:
+            wanted = validated(type(system), self.parameters, "system.parameters")  # fills in newer defaults
+            if wanted.model_dump(exclude={"repetitions"}) != system.model_dump(exclude={"repetitions"}):
+                raise self._other_parameters(wanted, f"the statement is of {_spelled(system)}", source, of)
+        if isinstance(system, RepeatedSystem) and not system.repetitions and self.parameters.get("repetitions"):
+            system = with_repetitions(system, validated(_Repeats, self.parameters, "system.parameters").repetitions)
+        return self.with_system(system)
+
+    def _require_installed(self) -> None:
+        if is_known(self.system):
+            return
+        if not self.verifier:
+            raise unknown("proof system", self.system, system_names())
+        raise SelfProveError(
+            f"The proof system {self.system!r} is not installed. Its verifier is said to come from "
+            f"{self.verifier}, and nothing is fetched for you. {self.verifier.advice}"
+        )
+
+    def _check_code(self, system: ProofSystem, is_named: bool, of: str) -> None:
+        here, recorded = Origin.of(system), self.verifier or Origin()
+        if recorded.is_code_of(system) or (here.is_built_in and not self.verifier):
+            return
+        found = f"The {of} was made with the verifier from {recorded}. The one here is from {here}."
+        if not is_named:
+            raise SelfProveError(f"{found} To judge it by this one, name {self.system} with `system=`.")
+        if Origin() not in (here, recorded):
+            logger.warning(found)
+
+    def _other_parameters(self, wanted: ProofSystem, ours: str, source: Source | None, of: str) -> SelfProveError:
+        found = f"The {of} was made for {_spelled(wanted)}, and {ours}. To accept what it proves,"
+        chosen = chosen_parameters(wanted)
+        name = os.fspath(source) if isinstance(source, str | os.PathLike) else self.system
+        name = (self.verifier and self.verifier.file) or name if isinstance(source, ProofSystem) else name
+        flags = [word for key, value in chosen.items() for word in ("--parameter", f"{key}={json.dumps(value)}")]
+        return SelfProveError(
+            f"{found} pass a system with the parameters {chosen!r}.",
+            f"{found} give {shlex.join(['--system', name, *flags])}"
+            + f", or in a recipe `system: {json.dumps({'name': name, 'parameters': chosen})}`.",
+        )
 
     def build_annotation(self) -> Annotation:
         return build_annotation(self.build_system(), self.annotation, self.options, self.bound)
@@ -157,37 +217,32 @@ class Metadata(BaseModel):
         return vocabulary
 
 
-def prover_metadata(tokenizer_config: Mapping[str, Any], source: Source | None, name: str) -> Metadata:
+class _Repeats(BaseModel):
+    repetitions: int = Field(ge=1, le=MAX_REPETITIONS, strict=True)
+
+
+def _spelled(system: ProofSystem) -> str:
+    return ", ".join(f"{key}={reprlib.repr(value)}" for key, value in parameters_of(system).items())
+
+
+def prover_metadata(
+    tokenizer_config: Mapping[str, Any], source: Source | None, name: str, parameters: Mapping[str, Any] | None = None
+) -> Metadata:
     """How to ask a model: as its own record says, if that is of the system asked for; any other by instructions."""
-    metadata = Metadata.read(tokenizer_config)
-    wanted = None if source is None else register(source)
-    if metadata is None:
-        if source is None:
-            raise _not_a_prover(name, " Or name a system with --system, and it is asked as a chat model.")
-        system = get_system(source)
-        return Metadata(
-            system=system.name,
-            parameters=system.model_dump(mode="json"),
-            annotation="json",
-            options={},
-            encoding="chat",
-            bound=system.bounds[1],
-            distribution={},
-        )
-    if wanted not in (None, metadata.system):
-        raise SelfProveError(f"The model proves {metadata.system!r}, but {wanted!r} was asked for. Use another model.")
-    own = metadata.build_system()
-    if isinstance(source, ProofSystem) and own.once().model_dump() != source.once().model_dump():
-        raise SelfProveError(f"The model proves {own!r}, but {source!r} was asked for. Use another model.")
-    if isinstance(source, RepeatedSystem) and source.repetitions:  # a model works with any number
-        return metadata.model_copy(update={"parameters": metadata.parameters | {"repetitions": source.repetitions}})
-    return metadata
+    if metadata := Metadata.read(tokenizer_config):
+        return metadata.judged_by(source, parameters)
+    if source is None:
+        raise _not_a_prover(name, " Or name a system with `system=`, and it is asked as a chat model.")
+    register(source)
+    system = get_system(source, parameters)
+    asked = {"annotation": "json", "options": {}, "encoding": "chat", "bound": system.bounds[1], "distribution": {}}
+    return Metadata.model_validate({"system": system.name, "parameters": {}, **asked}).with_system(system)
 
 
 def _not_a_prover(name: str, alternative: str = "") -> SelfProveError:
     return SelfProveError(
         f"{name or 'This model'} is not a self-proving model: its tokenizer names no proof system. Train it with "
-        f"`selfprove train`.{alternative} For an adapter, pass its folder as `tokenizer=` too."
+        f"`selfprove train`.{alternative} For an adapter, pass its folder as the tokenizer too."
     )
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 from hf_selfprove.config.metadata import Bound, EncodingName, Metadata, build_annotation
-from hf_selfprove.config.origin import Origin
+from hf_selfprove.config.verifier_provenance import Origin
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.settings import validated
@@ -145,7 +145,6 @@ class Recipe(Section):
             self._check_against(dataset, name, "dataset")
         lenders = [lender for lender in (start, dataset) if lender]
         if lenders:
-            lenders[0].warn_of_another_verifier()
             lenders[0].build_system()  # says what to install, if it is missing
             inherited = _agreed(lenders[0], lenders[-1])
             inherited["parameters"] = lenders[0].parameters | self.system.parameters
@@ -177,7 +176,7 @@ class Recipe(Section):
             bound=bound,
             distribution={} if self.data.inputs else distribution,
             verifier=Origin.of(system),
-        )
+        ).with_system(system)
 
     def _check_against(self, start: Metadata, system: str | None, source: str) -> None:
         pairs = [

@@ -7,7 +7,7 @@ from typing import Any
 
 from hf_selfprove.data.files.row import FileRow
 from hf_selfprove.proofs import driver
-from hf_selfprove.proofs.dialogue import Record, refusal
+from hf_selfprove.proofs.dialogue import Record, Terms, refusal
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.provers import RecordedProver, require_replayable
 from hf_selfprove.proofs.system import ProofSystem
@@ -29,7 +29,7 @@ def verify(system: Source, claim: Mapping[str, Any]) -> Record:
 def verify_claims(system: ProofSystem, claims: Iterable[object]) -> Iterator[Record]:
     """One record a claim, in order."""
     require_replayable(system)
-    error, claims = system.soundness_error, iter(claims)
+    terms, claims = Terms.of(system), iter(claims)
     while chunk := list(islice(claims, _CHUNK)):
         records: dict[int, Record] = {}
         inputs: dict[int, Message] = {}
@@ -37,9 +37,9 @@ def verify_claims(system: ProofSystem, claims: Iterable[object]) -> Iterator[Rec
             try:
                 inputs[index] = parse_input(system, claim)
             except Reject as rejection:
-                records[index] = refusal(rejection, error)
+                records[index] = refusal(rejection, terms)
         dialogues = driver.run(system, RecordedProver([chunk[index] for index in inputs]), list(inputs.values()))
-        records.update(zip(inputs, [dialogue.record(1, error) for dialogue in dialogues], strict=True))
+        records.update(zip(inputs, [dialogue.record(1, terms) for dialogue in dialogues], strict=True))
         yield from map(records.__getitem__, range(len(chunk)))
 
 
@@ -49,7 +49,7 @@ def parse_input(system: ProofSystem, row: object) -> Message:
         raise row
     kind = system.input_type
     if isinstance(row, (dict, Mapping)) and "input" in row:
-        if not kind.field_names() <= row.keys():
+        if "soundness_error" in row or not kind.field_names() <= row.keys():  # a record's own keys are no fields
             row = row["input"]
         elif isinstance(row["input"], Mapping | Message) and kind.parse(row["input"]) != kind.parse(row):
             raise Reject("the row gives two inputs, one under `input` and one beside it")

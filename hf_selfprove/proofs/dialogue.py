@@ -5,11 +5,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from hf_selfprove.proofs.messages import Claim, Message
+from hf_selfprove.proofs.messages import Claim, Message, NoReply
+from hf_selfprove.proofs.system import ProofSystem, parameters_of
 
 Record = dict[str, Any]
+VERDICT_KEYS = ("input", "verified", "answer", "proof", "claimed", "reason", "attempts", "soundness_error")
+RECORD_KEYS = (*VERDICT_KEYS, "system", "parameters")
 REJECTED = "That was rejected."
 _REASON = 200  # characters in a critique
+
+
+class Terms(NamedTuple):
+    """What every record of a job states about its verifier."""
+
+    system: str
+    parameters: dict[str, Any]
+    soundness_error: float
+
+    @classmethod
+    def of(cls, system: ProofSystem, attempts: int = 1) -> "Terms":
+        return cls(system.name, parameters_of(system), min(1.0, attempts * system.soundness_error))
 
 
 class Attempt(NamedTuple):
@@ -42,6 +57,8 @@ class Dialogue:
     """The further repetitions, which begin with the same claim."""
     accepted: bool = False
     reason: str | None = None
+    feedback: str | None = None
+    """What the verifier has to say to the prover, apart from its reason."""
     fault: bool = False
     """Whether the prover could not be asked, so that there is no verdict."""
     tokens_read: int = 0
@@ -61,31 +78,37 @@ class Dialogue:
         """The repetition that was rejected, or else the first."""
         return next((repeat for repeat in self.repeats if repeat.reason), self)
 
-    def record(self, attempts: int, soundness_error: float) -> Record:
+    def record(self, attempts: int, terms: Terms) -> Record:
         """The verdict as plain data. `answer` is filled only when the verifier accepted."""
         x, made = self.input, self.claim
         # `model_dump` takes twice as long, in passing its options on.
-        claim = made.__pydantic_serializer__.to_python(made) if made else {"answer": None, "proof": None}
+        claim = {"answer": None, "proof": None} if made is None else made.__pydantic_serializer__.to_python(made)
         record = {
-            "input": x.__pydantic_serializer__.to_python(x) if x else None,
+            "input": None if x is None else x.__pydantic_serializer__.to_python(x),
             "verified": self.accepted,
             "answer": claim["answer"] if self.accepted else None,
             "proof": claim["proof"],
             "claimed": claim["answer"],
             "reason": self.reason,
             "attempts": attempts,
-            "soundness_error": soundness_error,
+            "soundness_error": terms.soundness_error,
+            "system": terms.system,
+            "parameters": dict(terms.parameters),
         }
         return record | {"fault": True} if self.fault else record
 
 
 def critique_of(dialogue: Dialogue) -> str:
-    """The verifier's reason without its numbers, since a careless verifier may name the right answer."""
+    """The verifier's reason without its numbers, since a careless verifier may name the right answer.
+
+    Feedback is written for the prover, and is passed on whole.
+    """
     if not dialogue.reason:
         return REJECTED
-    return f"{REJECTED[:-1]}: {re.sub(r'[-+]?[0-9][0-9./]*', '?', dialogue.reason)[:_REASON].rstrip('.')}."
+    reason = re.sub(r"[-+]?[0-9][0-9./]*", "?", dialogue.reason)[:_REASON].rstrip(".")
+    return f"{REJECTED[:-1]}: {reason}." + (f" {dialogue.feedback}" if dialogue.feedback else "")
 
 
-def refusal(reason: object, soundness_error: float, x: Message | None = None) -> Record:
+def refusal(reason: object, terms: Terms, x: Message | None = None) -> Record:
     """The record of a row that never reached a prover."""
-    return Dialogue(x, Claim, reason=str(reason)).record(0, soundness_error)
+    return Dialogue(x, Claim, reason=str(reason), fault=isinstance(reason, NoReply)).record(0, terms)

@@ -105,7 +105,7 @@ def _advance(system: ProofSystem, paused: _Paused, reply: Message | None) -> lis
     if not isinstance(paused.verifier, Generator):
         raise Breach("a verifier must return nothing to accept, and raise Reject otherwise")
     try:
-        challenge = paused.verifier.send(reply and reply.private_copy())
+        challenge = paused.verifier.send(None if reply is None else reply.private_copy())
     except StopIteration as end:
         if end.value is not None:
             raise Breach("a verifier must return nothing to accept, and raise Reject otherwise") from None
@@ -128,7 +128,7 @@ def _receive(dialogue: Dialogue, reply: Any) -> Any:
 
 def _end(first: Dialogue, dialogue: Dialogue, rejection: Reject) -> None:
     first.reason = dialogue.reason = str(rejection) or "the verifier gave no reason"
-    first.fault = isinstance(rejection, NoReply)
+    first.feedback, first.fault = rejection.feedback, isinstance(rejection, NoReply)
 
 
 def _fault(system: ProofSystem, dialogue: Dialogue, error: BaseException) -> SystemFault:

@@ -12,10 +12,26 @@ from hf_selfprove.proofs.fields import exact_schema
 from hf_selfprove.settings import record_type
 
 ABSTAINED = "the prover abstained"
+INTERRUPTED = "no verdict: the job was interrupted"
 
 
 class Reject(Exception):
-    """Ends a dialogue without acceptance. Keep values out of a verifier's reasons, so that they can be counted."""
+    """Raised by a verifier to reject a claim.
+
+    Args:
+        reason: Why. Keep values out of it, so that reasons can be counted. A prover sees it with its digits blanked.
+        feedback: What a prover that tries again is told, word for word. It must not give the answer away.
+
+    >>> Reject("a clause is not satisfied", feedback="Clause 3 is false.").feedback
+    'Clause 3 is false.'
+    """
+
+    feedback: str | None = None
+
+    def __init__(self, *reason: object, feedback: str | None = None) -> None:
+        super().__init__(*reason)
+        if feedback is not None:
+            self.feedback = str(feedback)
 
 
 class NoReply(Reject):

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 InputT = TypeVar("InputT", bound=Message)
 ClaimT = TypeVar("ClaimT", bound=Claim)
+SystemT = TypeVar("SystemT", bound="ProofSystem")
 Sampler = Callable[[Random, int], Message]
 """Draws an input whose size is at most the given bound."""
 
@@ -36,6 +37,8 @@ class FileFormat(NamedTuple):
     """Matches such a file's first line that is not blank."""
     rows: Callable[[Iterable[tuple[int, str]]], Iterator[tuple[int, dict[str, Any] | Reject]]]
     """From numbered lines to rows, each with the number of its first line."""
+    certified: Callable[..., Iterator[Any]] | None = None
+    """From the rows of such a file and the numbered lines of a solver's result file, to rows with their answers."""
 
 
 class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
@@ -218,7 +221,7 @@ class RepeatedSystem(ProofSystem[InputT, ClaimT]):
         return self.repetitions or self._fewest(MAX_SOUNDNESS_ERROR) or MAX_REPETITIONS
 
     def once(self) -> Self:
-        return self.model_copy(update={"repetitions": 1})
+        return with_repetitions(self, 1)
 
     @property
     def soundness_error(self) -> float:
@@ -233,6 +236,22 @@ class RepeatedSystem(ProofSystem[InputT, ClaimT]):
         return f"Set repetitions to {count}" if (count := self._fewest(limit)) else super()._stronger(limit)
 
 
+def with_repetitions(system: SystemT, repetitions: int) -> SystemT:
+    """The same verifier, run another number of times. It shares the private attributes of the caller's object."""
+    twin = system.model_copy(update={"repetitions": repetitions})
+    object.__setattr__(twin, "__pydantic_private__", system.__pydantic_private__)
+    return twin
+
+
+def parameters_of(system: ProofSystem, **options: Any) -> dict[str, Any]:
+    """Those that the statement depends on, as JSON holds them. One that it cannot hold goes by its name."""
+    return system.model_dump(mode="json", exclude={"repetitions"}, fallback=_name_of, **options)
+
+
+def _name_of(value: object) -> str:
+    return getattr(value, "__qualname__", type(value).__qualname__)
+
+
 def chosen_parameters(system: ProofSystem) -> dict[str, Any]:
     """Those that depart from their defaults, and so change what acceptance means."""
-    return system.model_dump(mode="json", exclude_defaults=True, exclude={"repetitions"})
+    return parameters_of(system, exclude_defaults=True)

@@ -33,11 +33,11 @@ class BuiltinModels(Verifying):
         wanted = register(system)
         self._bounds = sorted((record.bound, name) for name, record in records.items() if record.system == wanted)
         if not self._bounds:
-            raise SelfProveError(f"No built-in model proves {wanted!r}. Name a model with --model.")
+            raise SelfProveError(f"No built-in model proves {wanted!r}. Name a model with `model=`.")
         largest = self._bounds[-1][1]
-        self.metadata = prover_metadata(settings[largest], system, largest)
+        self.metadata = prover_metadata(settings[largest], system, largest, options.pop("parameters", None))
         self.system = self.metadata.build_system()
-        self._load = cache(lambda name: load_local(name, None, system, device))
+        self._load = cache(lambda name: load_local(name, None, self.system, device))
         self._defaults = options
         self._options({})
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from transformers import PreTrainedModel
 
+from hf_selfprove.launch import stopping
 from hf_selfprove.progress import LateBar
 from hf_selfprove.proving.cache import new_cache
 from hf_selfprove.proving.narrow import NarrowBatch
@@ -79,9 +80,11 @@ def decode_all(
     turns: dict[int, list[int]] = {}
     with quick_attention(model), LateBar(desc="Writing", total=len(order), miniters=0, smoothing=0) as bar:
         for rows in (order[start : start + size] for start in range(0, len(order), size)):
+            if stopping.is_set():
+                break
             asked, their_seeds = [contexts[row] for row in rows], [seeds[row] for row in rows]
             turns |= zip(rows, decode(model, asked, their_seeds, on_step=bar.update, **options), strict=True)
-    return [turns[row] for row in range(len(contexts))]
+    return [turns.get(row, []) for row in range(len(contexts))]
 
 
 @torch.no_grad()
@@ -124,7 +127,7 @@ def decode(
         running &= (chosen != end) & (room > step + 1)
         before, remaining = remaining, int(running.sum())
         on_step(before - remaining)
-        if not remaining:
+        if not remaining or stopping.is_set():
             break
         if remaining <= _SHRINK * len(rows):
             kept = running.nonzero().squeeze(1)

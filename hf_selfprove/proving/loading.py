@@ -1,6 +1,7 @@
 """`load`, which imports torch only for a model that runs here."""
 
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from hf_selfprove.errors import SelfProveError
@@ -16,6 +17,7 @@ def load(
     *,
     revision: str | None = None,
     system: Source | None = None,
+    parameters: Mapping[str, Any] | None = None,
     device: "str | torch.device | None" = None,
     base_url: str | None = None,
     **options: Any,
@@ -30,9 +32,10 @@ def load(
     """
     if system is not None:
         register(system)  # a faulty file is reported before the slow imports
+    options["parameters"] = parameters
     if model is None:
         if base_url or revision:
-            raise SelfProveError(f"{'--base-url' if base_url else '--revision'} needs a model. Name it with --model.")
+            raise SelfProveError(f"`{'base_url' if base_url else 'revision'}=` needs a model. Name it with `model=`.")
         from hf_selfprove.proving.builtin import BuiltinModels
 
         return BuiltinModels(system or "gcd", device, **options)

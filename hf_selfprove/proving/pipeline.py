@@ -36,8 +36,8 @@ class SelfProvingPipeline(Verifying, Pipeline):
     def __init__(
         self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, system: Source | None = None, **kwargs: Any
     ) -> None:
-        self.metadata = prover_metadata(tokenizer.init_kwargs, system, tokenizer.name_or_path)
-        self.metadata.warn_of_surprises(system)
+        parameters = kwargs.pop("parameters", None)
+        self.metadata = prover_metadata(tokenizer.init_kwargs, system, tokenizer.name_or_path, parameters)
         self.is_tuned = KEY in tokenizer.init_kwargs
         self.codec = self.metadata.codec(tokenizer)
         self.system = self.codec.system
@@ -79,10 +79,11 @@ def load_local(
     name: str, revision: str | None, system: Source | None, device: str | torch.device | None, **options: Any
 ) -> SelfProvingPipeline:
     tokenizer = load_tokenizer(locate_model(name, revision, weights=False))
-    chosen, metadata = validated(Options, options), prover_metadata(tokenizer.init_kwargs, system, name)
+    parameters = options.pop("parameters", None)
+    chosen, metadata = validated(Options, options), prover_metadata(tokenizer.init_kwargs, system, name, parameters)
     chosen.applied(metadata.build_system())  # before any weights are fetched
     chosen.check(metadata)
     device = torch.device(device) if device else default_device()
     # Under a launcher, `Pipeline` leaves a model where it finds it.
     weights = load_model(locate_model(name, revision), weight_dtype(device)).to(device)
-    return SelfProvingPipeline(weights, tokenizer, system, task=TASK, device=device, **options)
+    return SelfProvingPipeline(weights, tokenizer, system, parameters=parameters, task=TASK, device=device, **options)

@@ -9,9 +9,10 @@ from transformers import PreTrainedModel
 
 from hf_selfprove.encoding.codec import Codec
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.launch import stopping
 from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.dialogue import Dialogue
-from hf_selfprove.proofs.messages import Reject
+from hf_selfprove.proofs.messages import INTERRUPTED, NoReply, Reject
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.decoding import context_length, decode_all, seed_of
 
@@ -79,7 +80,8 @@ class ModelProver:
         contexts = {d: d.memory.prompt + d.memory.completion for d in dialogues if d not in replies}
         for dialogue, ids in self._continued(contexts, self.max_tokens or self.codec.max_tokens, self.temperature):
             dialogue.memory = dialogue.memory.after(ids)
-            replies[dialogue] = self.codec.read(dialogue, ids)
+            is_cut = stopping.is_set() and self.codec.encoding.end not in ids
+            replies[dialogue] = NoReply(INTERRUPTED) if is_cut else self.codec.read(dialogue, ids)
         return [replies[dialogue] for dialogue in dialogues]
 
     def chat(self, dialogues: Sequence[Dialogue], questions: Sequence[str], max_tokens: int) -> list[str]:

@@ -28,6 +28,7 @@ from hf_selfprove.systems import Source
 class _Traffic(BaseModel):
     concurrency: int = Field(16, ge=1, le=256)
     timeout: PositiveFloat = Field(300, allow_inf_nan=False)
+    api_key_env: str | None = None
 
 
 @dataclass
@@ -112,10 +113,9 @@ class ServedPipeline(Verifying):
         self._client = connect(base_url, self._traffic.timeout)
         config = _tokenizer_config(model, revision, must_exist=system is None)
         self.is_tuned = Metadata.read(config) is not None
-        self.metadata = prover_metadata(config, system, model)
+        self.metadata = prover_metadata(config, system, model, options.pop("parameters", None))
         if self.metadata.encoding != "chat":
             raise SelfProveError(f"{model} was trained from scratch, and knows no chat. Leave out the base URL.")
-        self.metadata.warn_of_surprises(system)
         self._annotation = self.metadata.build_annotation()
         self.system = self._annotation.system
         self._options({})

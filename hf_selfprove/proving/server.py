@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 import openai
 
 from hf_selfprove.errors import SelfProveError, first_line
-from hf_selfprove.proofs.messages import NoReply
+from hf_selfprove.launch import stopping
+from hf_selfprove.proofs.messages import INTERRUPTED, NoReply
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 RETRIES = 3
@@ -57,6 +58,8 @@ class Session:
         self._given_up: str | None = None
 
     def complete(self, messages: list[Any], **settings: Any) -> Completion | NoReply:
+        if stopping.is_set():
+            return NoReply(INTERRUPTED)
         if self._given_up:
             return NoReply(self._given_up)
         try:

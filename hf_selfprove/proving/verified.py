@@ -10,9 +10,15 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.data.claims import parse_input
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.proofs.dialogue import Record, refusal
+from hf_selfprove.proofs.dialogue import Record, Terms, refusal
 from hf_selfprove.proofs.messages import Message, Reject
-from hf_selfprove.proofs.system import MAX_REPETITIONS, MAX_SOUNDNESS_ERROR, ProofSystem, RepeatedSystem
+from hf_selfprove.proofs.system import (
+    MAX_REPETITIONS,
+    MAX_SOUNDNESS_ERROR,
+    ProofSystem,
+    RepeatedSystem,
+    with_repetitions,
+)
 from hf_selfprove.proving.attempts import Retries, attempt_all
 from hf_selfprove.proving.records import WritingProver, dialogue_entries
 from hf_selfprove.settings import validated
@@ -32,7 +38,7 @@ class Options(Retries):
         if self.repetitions:
             if not isinstance(system, RepeatedSystem):
                 raise SelfProveError(f"The verifier of {system.name!r} is run only once. Leave out repetitions.")
-            system = system.model_copy(update={"repetitions": self.repetitions})
+            system = with_repetitions(system, self.repetitions)
         return system, system.total_soundness_error(self.attempts, self.max_soundness_error)
 
 
@@ -52,9 +58,13 @@ class Verifying:
         """A record for one input; a list of records for a list or a Dataset; an iterator for any other stream."""
         chosen = self._options(options)
         if isinstance(inputs, Mapping | Message | str | bytes) or not isinstance(inputs, Iterable):
-            return next(self._stream([inputs], chosen))
-        records = self._stream(inputs, chosen)
+            return next(self._stream([(0, inputs)], chosen))
+        records = self._stream(enumerate(inputs), chosen)
         return list(records) if hasattr(inputs, "__len__") else records
+
+    def numbered(self, rows: Iterable[tuple[int, object]]) -> Iterator[Record]:
+        """The records of rows that come with their places in a job, from which their samples follow."""
+        return self._stream(rows, self._options({}))
 
     def prover(self) -> WritingProver:
         """The model as a prover, with the options that it was loaded with."""
@@ -73,20 +83,18 @@ class Verifying:
         options.check(self.metadata)
         return options
 
-    def _stream(self, inputs: Iterable[object], options: Options) -> Iterator[Record]:
+    def _stream(self, rows: Iterable[tuple[int, object]], options: Options) -> Iterator[Record]:
         seed = secrets.randbits(64) if options.seed is None else options.seed
-        system, error = options.applied(self.system)
-        prover, numbered = self._prover(system, options), enumerate(inputs)
+        prover, numbered = self._prover(options.applied(self.system)[0], options), iter(rows)
         while chunk := list(islice(numbered, max(self.chunk, options.batch_size or 0))):
-            yield from _records(prover, chunk, seed, options, error)
+            yield from _records(prover, chunk, seed, options)
 
 
-def _records(
-    prover: WritingProver, rows: Sequence[tuple[int, object]], seed: int, options: Options, error: float
-) -> list[Record]:
+def _records(prover: WritingProver, rows: Sequence[tuple[int, object]], seed: int, options: Options) -> list[Record]:
     """One record a row, in order. A row that the model cannot be asked is refused with no attempt."""
     records: dict[int, Record] = {}
     asked: dict[int, Message] = {}
+    terms = Terms.of(prover.system, options.attempts)
     for index, row in rows:
         x = None
         try:
@@ -94,11 +102,11 @@ def _records(
             prover.annotation.prompt(x)
             asked[index] = x
         except Reject as rejection:
-            records[index] = refusal(rejection, error, x) | ({"dialogue": []} if options.show else {})
+            records[index] = refusal(rejection, terms, x) | ({"dialogue": []} if options.show else {})
     keys = [f"{seed}/{index}" for index in asked]
     outcomes = attempt_all(prover.system, prover, list(asked.values()), keys, options)
     for index, tries in zip(asked, outcomes, strict=True):
-        records[index] = tries.best.record(len(tries.dialogues), error)
+        records[index] = tries.best.record(len(tries.dialogues), terms)
         if options.show:
             records[index]["dialogue"] = dialogue_entries(prover, tries.best)
     return [records[index] for index, _ in rows]

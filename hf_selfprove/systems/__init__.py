@@ -1,6 +1,6 @@
 """The proof systems that can be named. A model names one of these, and never supplies code.
 
-Each module or package here is one system, which it gives as `SYSTEM`. Other packages add theirs through entry points,
+Each package here is one system, which it gives as `SYSTEM`. Other packages add theirs through entry points,
 and a caller can name a Python file. Only the one that is asked for is imported.
 """
 
@@ -11,40 +11,53 @@ from pkgutil import iter_modules
 from typing import Any
 
 from hf_selfprove.errors import SelfProveError, unknown
-from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proofs.system import ProofSystem, parameters_of
 from hf_selfprove.settings import validated
-from hf_selfprove.systems import _outside
-from hf_selfprove.systems._outside import fault_of_a_user as fault_of_a_user
-from hf_selfprove.systems._outside import origin_of as origin_of
+from hf_selfprove.systems import plugins
+from hf_selfprove.systems.plugins import fault_of_a_user as fault_of_a_user
+from hf_selfprove.systems.plugins import origin_of as origin_of
 
 Source = str | os.PathLike[str] | type[ProofSystem] | ProofSystem
 """What a caller may give for a system: its name, its file, its class, or an instance."""
 
 SYSTEMS: dict[str, type[ProofSystem]] = {}
-_MODULES = {module.name.replace("_", "-"): module.name for module in iter_modules(__path__) if module.name[0] != "_"}
+_OBJECTS: dict[type[ProofSystem], ProofSystem] = {}
+"""The object that the caller last passed, for each class of their own. A copy would lack its private attributes."""
+_MODULES = {module.name.replace("_", "-"): module.name for module in iter_modules(__path__) if module.ispkg}
 
 
 def system_names() -> list[str]:
-    return sorted({*SYSTEMS, *_MODULES, *_outside.entry_points()})
+    return sorted({*SYSTEMS, *_MODULES, *plugins.entry_points()})
 
 
 def is_known(name: str) -> bool:
-    return name in SYSTEMS or name in _MODULES or name in _outside.entry_points()
+    return name in SYSTEMS or name in _MODULES or name in plugins.entry_points()
 
 
 def get_system(source: Source, parameters: Mapping[str, Any] | None = None) -> ProofSystem:
     """Only a caller may supply `source`, since a file is run. What a model names is checked to be a bare name."""
     kind = _class_of(source)
-    system = source if isinstance(source, ProofSystem) else validated(kind, parameters or {}, "system.parameters")
-    return _outside.require_right_types(system)
+    if isinstance(source, ProofSystem):
+        if parameters:
+            raise SelfProveError("A system's object has its parameters already. Leave out `parameters=`.")
+        system = source
+    elif source == kind.name and kind in _OBJECTS and _has(_OBJECTS[kind], parameters or {}):
+        system = _OBJECTS[kind]
+    else:
+        system = validated(kind, parameters or {}, "system.parameters")
+    return plugins.require_right_types(system)
 
 
 def register(source: Source) -> str:
     """The system's name, which models may use from now on. It never takes the place of an installed one."""
     kind = _class_of(source)
-    if kind.name not in _MODULES and kind.name not in _outside.entry_points():
+    if kind.name not in _MODULES and kind.name not in plugins.entry_points():
         SYSTEMS[kind.name] = kind
-    elif not _outside.is_same(_named(kind.name), kind):
+        if isinstance(source, ProofSystem):
+            _OBJECTS[kind] = source
+        elif source != kind.name:
+            _OBJECTS.pop(kind, None)
+    elif not plugins.is_same(_named(kind.name), kind):
         raise SelfProveError(
             f"Another system named {kind.name!r} is installed, so a model could not tell the two apart. Give yours "
             "another `name`, or name the installed one."
@@ -52,20 +65,28 @@ def register(source: Source) -> str:
     return kind.name
 
 
+def _has(system: ProofSystem, parameters: Mapping[str, Any]) -> bool:
+    own = saved_parameters(system)
+    return all(key in own and own[key] == value for key, value in parameters.items())
+
+
+def saved_parameters(system: ProofSystem) -> dict[str, Any]:
+    """As a model records them."""
+    return system.model_dump(include={"repetitions"}) | parameters_of(system)
+
+
 def _class_of(source: Source) -> type[ProofSystem]:
     if isinstance(source, type | ProofSystem):
-        return _outside.require_well_formed(source if isinstance(source, type) else type(source))
-    return (
-        _named(source) if isinstance(source, str) and not _outside.is_file_name(source) else _outside.from_file(source)
-    )
+        return plugins.require_well_formed(source if isinstance(source, type) else type(source))
+    return _named(source) if isinstance(source, str) and not plugins.is_file_name(source) else plugins.from_file(source)
 
 
 def _named(name: str) -> type[ProofSystem]:
     if name not in SYSTEMS:
         if name in _MODULES:
             SYSTEMS[name] = import_module(f"{__name__}.{_MODULES[name]}").SYSTEM
-        elif name in _outside.entry_points():
-            SYSTEMS[name] = _outside.from_entry_point(name)
+        elif name in plugins.entry_points():
+            SYSTEMS[name] = plugins.from_entry_point(name)
         else:
             raise SelfProveError(f"{unknown('proof system', name, system_names())} A file's name must end in .py.")
     return SYSTEMS[name]

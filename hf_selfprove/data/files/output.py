@@ -12,11 +12,10 @@ from typing import Any, TextIO
 from hf_selfprove.data.claims import proof_fields
 from hf_selfprove.data.files.row import FORMULA, distinct
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.proofs.dialogue import Record, refusal
+from hf_selfprove.proofs.dialogue import RECORD_KEYS, Record
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.writing import whole_file
 
-_RECORD_KEYS = list(refusal("", 0.0))
 _NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")
 Writer = Callable[[Mapping[str, Any], Record], None]
 
@@ -45,8 +44,8 @@ class _Layout:
         self._inputs, proof = list(system.input_type.model_fields), proof_fields(system)
         self._claim = {"answer", *(proof or ["proof"])} if of_claims else set()
         parts = {"input": self._inputs, "proof": proof or ["proof"]}
-        self.columns = [column for key in _RECORD_KEYS for column in parts.get(key, [key])]
-        self._reserved = {*_RECORD_KEYS, *proof, "fault"}
+        self.columns = [column for key in RECORD_KEYS for column in parts.get(key, [key])]
+        self._reserved = {*RECORD_KEYS, *proof, "fault"}
         self._spread = ["input", "proof"] if proof else ["input"]
 
     def kept(self, cells: Mapping[str, Any], record: Record) -> dict[str, str]:
@@ -54,7 +53,7 @@ class _Layout:
         repeated = {*self._inputs} if record["input"] else set()
         repeated |= self._claim if record["claimed"] is not None else set()
         own = "soundness_error" in cells  # one of our own records, whose verdict is being replaced
-        repeated |= {"verified", "reason", "attempts", "soundness_error", "dialogue", "fault"} if own else set()
+        repeated |= {"verified", "reason", "attempts", *RECORD_KEYS[-3:], "dialogue", "fault"} if own else set()
         kept: dict[str, str] = {}
         for name, cell in cells.items():
             lower = name.strip().lower()

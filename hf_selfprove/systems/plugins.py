@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import PydanticUserError
 
 from hf_selfprove.errors import SelfProveError, first_line
-from hf_selfprove.proofs.dialogue import refusal
+from hf_selfprove.proofs.dialogue import VERDICT_KEYS
 from hf_selfprove.proofs.faults import SystemFault, blame, place_of, source_files
 from hf_selfprove.proofs.messages import Claim, Message
 from hf_selfprove.proofs.system import NAME, ProofSystem, RepeatedSystem
@@ -174,7 +174,7 @@ def _flaw(kind: type[ProofSystem]) -> str | None:
     if extra := kind.claim_type.model_fields.keys() - Claim.model_fields.keys():
         return f"a claim has only an answer and a proof, so move {min(extra)} into the proof"
     proof = record_type(kind.claim_type, "proof")
-    columns = [*kind.input_type.model_fields, *(proof.model_fields if proof else ()), *refusal("", 0.0), "fault"]
+    columns = [*kind.input_type.model_fields, *(proof.model_fields if proof else ()), *VERDICT_KEYS, "fault"]
     if not kind.input_type.model_fields:
         return "its input has no fields"
     if bad := [name for name in columns if columns.count(name) > 1 or name != name.lower()]:

@@ -1,14 +1,11 @@
 """Where a model's verifier came from. It is only ever shown: nothing is imported or installed on its word."""
 
-import logging
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.systems import origin_of
-
-logger = logging.getLogger(__name__)
 
 
 class Origin(BaseModel):
@@ -42,11 +39,9 @@ class Origin(BaseModel):
         if self.package:
             pin = f"=={self.version}" if self.version else ""
             return f"If you trust that package, install it: pip install {self.package}{pin}"
-        return f"Get that code, read it, and name it: --system {self.file or 'FILE.py'}, or system= in Python."
+        return f"Get that code, read it, and name {self.file or 'it'} with `system=`."
 
-    def warn_if_not(self, system: ProofSystem) -> None:
+    def is_code_of(self, system: ProofSystem) -> bool:
+        """The built-in verifiers prove the same statements in every release."""
         here = self.of(system)
-        if here != self and Origin() not in (here, self) and not (here.is_built_in and self.is_built_in):
-            logger.warning(
-                "The model was trained with the verifier from %s. The one that judges it here is from %s.", self, here
-            )
+        return here == self or (here.is_built_in and self.is_built_in)
