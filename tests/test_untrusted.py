@@ -144,8 +144,10 @@ def test_the_caller_can_pin_the_system_and_the_soundness_error(cli, untrained, t
     with pytest.raises(SelfProveError, match="proves 'gcd'"):
         hf_selfprove.load(untrained, system="copy")
     weak = save_untrained(tmp_path, "gcd/tl", "format={}", "system={name: guess, parameters: {challenges: 1}}")
-    weak = weak, "--system", "guess", "--parameter", "challenges=1"
-    cli("prove", "--model", *weak, 3, "--max-soundness-error", 0.05).refused("above the limit of 0.05")
+    accepted = {"parameters": {"challenges": 1}}
+    cli(
+        "prove", "--model", weak, "--system", "guess", "--parameter", "challenges=1", 3, "--max-soundness-error", 0.05
+    ).refused("above the limit of 0.05")
     with pytest.raises(SelfProveError, match="above the limit"):
-        pipeline("self-proving", model=str(weak))
-    assert hf_selfprove.load(weak, max_soundness_error=0.5)({"n": 3}, attempts=2)["soundness_error"] == 0.2
+        pipeline("self-proving", model=str(weak), **accepted)
+    assert hf_selfprove.load(weak, **accepted, max_soundness_error=0.5)({"n": 3}, attempts=2)["soundness_error"] == 0.2
