@@ -1,11 +1,17 @@
 """`selfprove check` passes sound verifiers, and catches faults that are planted in copies of them."""
 
+import doctest
 import json
+import sys
 
 import pytest
 from helpers import ROOT
+from pydantic import PrivateAttr
 from systems_of_users import GUESS, PROVE, write_numbers, write_system
+from toy import Echo
 
+from hf_selfprove import Claim, Message, ProofSystem, Reject, SelfProveError
+from hf_selfprove.checking.run import check
 from hf_selfprove.systems import get_system, system_names
 
 NUMERIC = "\n    def is_right(self, x, answer):\n        return int(answer == x.n % 10)"
@@ -40,7 +46,7 @@ def faults(result):
 @pytest.mark.parametrize("name", system_names())
 def test_the_shipped_systems_pass(cli, name):
     result = cli("check", name, "--samples", 20, "--json")
-    assert not faults(result)
+    assert not faults(result) and result.records[0]["soundness_tested"]
     assert {"completeness", "round trips", "mutated claims"} <= {test["name"] for test in result.records[0]["tests"]}
 
 
@@ -127,3 +133,113 @@ def test_an_honest_provers_error_comes_with_its_input(cli, tmp_path):
     (tmp_path / "inputs.csv").write_text("n\n17\n23\n")
     found = faults(cli("check", system, "--file", tmp_path / "inputs.csv", "--json"))["completeness"]
     assert "ZeroDivisionError" in found["fault"] and found["input"] == {"n": 23}
+
+
+class Number(Message):
+    n: int
+
+
+class Factor(Claim):
+    answer: int
+
+
+class Factoring(ProofSystem[Number, Factor]):
+    many_answers = True
+    examples = ({"input": {"n": 91}, "answer": 7},)
+    _divides: bool = PrivateAttr(True)
+
+    def verify(self, x, claim, coins):
+        if not 1 < claim.answer < x.n or (self._divides and x.n % claim.answer):
+            raise Reject("no proper factor")
+
+
+def factoring(divides=True, **members):
+    system = type("Variant", (Factoring,), {"__module__": __name__, **members})()
+    system._divides = divides
+    return system
+
+
+def labelled(answer, expect):
+    return {"n": 91, "answer": answer, "expect": expect}
+
+
+def is_factor(self, x, answer):
+    return x.n % answer == 0 and 1 < answer < x.n  # raises for 0, which the verifier rejects
+
+
+@pytest.mark.parametrize(
+    ("members", "claims"),
+    [
+        ({}, None),
+        ({"is_right": lambda self, x, answer: None}, None),
+        ({"is_right": lambda self, x, answer: True}, None),
+        ({"solve": lambda self, x: 7}, None),
+        ({"is_right": is_factor, "examples": (), "samplers": lambda self: {"one": lambda *_: Number(n=91)}}, None),
+        ({"is_right": is_factor, "soundness_error": 1.0}, None),
+        ({}, [labelled(7, True), labelled(13, True)]),
+        ({}, [labelled(7, True), labelled("seven", False)]),
+    ],
+)
+def test_soundness_is_untested_unless_a_wrong_answer_could_be_recognised(members, claims):
+    report = check(factoring(divides=False, **members), claims=claims, samples=10)
+    assert (report["faults"], report["soundness_tested"]) == (0, False)
+    assert report["untested"][0].startswith("Soundness")
+
+
+@pytest.mark.parametrize("divides", [True, False])
+@pytest.mark.parametrize(("members", "claims"), [({"is_right": is_factor}, None), ({}, [labelled(8, False)])])
+def test_a_reference_or_a_wrong_claim_tests_the_callers_own_object(divides, members, claims):
+    report = check(factoring(divides, **members), claims=claims, samples=10)
+    assert report["soundness_tested"] and bool(report["faults"]) != divides
+    assert json.loads(json.dumps(report)) == report
+
+
+def test_labelled_claims_are_all_tried_from_json_lines_or_csv(tmp_path):
+    path = ROOT / "tests/cases/gcd_claims.jsonl"
+    report = check("gcd", claims=path, samples=1)
+    assert not report["faults"] and report["tests"][0] == {
+        "name": "labelled claims",
+        "runs": 17,
+        "counterexample": None,
+    }
+    assert any("2 claim(s) labelled false" in gap for gap in report["untested"])
+    (tmp_path / "claims.csv").write_text(
+        "a,b,answer,u,v,Expect\n12,18,6,-1,1,TRUE\n12,18,3,1,-1,true\n12,18,3,1,-1,0\n4,6,2,-1,1,False\n"
+    )
+    report = check("gcd", claims=str(tmp_path / "claims.csv"), samples=1)
+    fault = report["tests"][0]["counterexample"]["fault"]
+    assert report["faults"] == 1 and "line 3 is labelled true" in fault and "2 of 4 verdicts differ" in fault
+
+
+def test_a_lucky_wrong_claim_is_no_fault_of_a_randomized_verifier():
+    claims = [{"n": 17, "answer": 7, "expect": True}, *[{"n": 17, "answer": 8, "expect": False}] * 40]
+    test = check(Echo, claims=claims, samples=1)["tests"][0]
+    assert test["runs"] > len(claims) and not test["counterexample"]  # some were lucky, and were run again
+
+
+@pytest.mark.parametrize(
+    ("argument", "text", "phrase"),
+    [
+        ("file", "n\n91\nabc\n", "line 3: n is not an integer"),
+        ("file", "n,answer,expect\n91,8,false\n", "labelled claims"),
+        ("claims", "n,answer,expect\n91,7,true\nabc,8,false\n", "line 3: n is not an integer"),
+        ("claims", "n,answer,expect\n91,7,true\n91,8,perhaps\n", "line 3: a labelled claim needs"),
+        ("claims", '{"n": 91, "answer": 7}', "line 1: a labelled claim needs"),
+        ("claims", '{"n": 91, "anser": 8, "expect": false}', "line 1: a labelled claim needs"),
+        ("claims", '{"n": 91, "answer": 7, "expect": true}\n{"n": 91, "answer"\n', "line 2"),
+        ("claims", "n,answer,expect\n", "no rows"),
+    ],
+)
+def test_a_malformed_row_is_never_skipped(tmp_path, argument, text, phrase):
+    (tmp_path / "rows").write_text(text)
+    with pytest.raises(SelfProveError, match=phrase):
+        check(Factoring, **{argument: tmp_path / "rows"})
+
+
+def test_rows_past_the_number_of_samples_are_reported():
+    report = check(Factoring, file=[{"n": n} for n in range(30)], samples=10)
+    assert any(gap.startswith("20 of your 30 inputs") for gap in report["untested"])
+
+
+def test_the_example_in_the_docstring():
+    assert doctest.testmod(sys.modules[check.__module__]) == (0, 3)

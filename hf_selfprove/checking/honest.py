@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hf_selfprove.checking.trial import Found, Trial
+from hf_selfprove.checking.trial import Found, Labelled, Trial
 from hf_selfprove.config.metadata import annotations_of, build_annotation
 from hf_selfprove.data.claims import parse_input
 from hf_selfprove.encoding.codec import as_text, read_text
@@ -42,6 +42,29 @@ def completeness(trial: Trial, claims: Sequence[Mapping[str, Any]]) -> None:
         _require_accepted(trial, trial.play(x, _Quoting(trial, claim)), "An example")
     for x in trial.inputs if trial.system.defines("prove") else ():
         _require_accepted(trial, trial.play(x, HonestProver(trial.system)), "The honest prover")
+
+
+def labelled(trial: Trial, claims: Sequence[Labelled], keep: int) -> None:
+    """Tries them all, and counts the verdicts that differ. The liars start from the first `keep` right ones."""
+    differing, unseen = [], 0
+    for place, row, expect in claims:
+        x, prover = row["input"], _Quoting(trial, row)
+        try:
+            if not expect:
+                dialogue = trial.attack(x, prover, f"The claim in {place} is labelled false, and was accepted.")
+                unseen += not dialogue.claim or dialogue.reason == ABSTAINED
+            elif not (dialogue := trial.play(x, prover)).accepted:
+                fault = f"The claim in {place} is labelled true, and was rejected: {dialogue.reason}."
+                raise Found(fault, x, dialogue.messages)
+            elif len(trial.proved) < keep:
+                _require_accepted(trial, dialogue, f"The claim in {place}")
+        except Found as found:
+            differing.append(found)
+    if unseen:
+        trial.untested.append(f"The verifier on {unseen} claim(s) labelled false, which are malformed or abstain.")
+    if differing:
+        differing[0].record["fault"] += f" {len(differing):,} of {len(claims):,} verdicts differ from their labels."
+        raise differing[0]
 
 
 def _require_accepted(trial: Trial, dialogue: Dialogue, who: str) -> None:

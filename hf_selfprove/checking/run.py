@@ -1,34 +1,85 @@
-"""`selfprove check`: every test that a system's parts allow, and a list of those that they do not."""
+"""`check`: every test that a system's parts allow, and a list of those that they do not."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import isqrt
 from random import Random
 from typing import Any
 
 from hf_selfprove.checking import honest, liars
-from hf_selfprove.checking.trial import Found, Trial, time_limit
-from hf_selfprove.data.claims import parse_input
+from hf_selfprove.checking.trial import Found, Labelled, Trial, time_limit
+from hf_selfprove.data.claims import claim_columns, parse_input, with_proofs
+from hf_selfprove.data.files import read_rows
+from hf_selfprove.data.files.row import FileRow, folded
+from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.examples import examples_of
-from hf_selfprove.proofs.messages import Message, Reject
+from hf_selfprove.proofs.messages import Reject
 from hf_selfprove.proofs.system import MAX_SOUNDNESS_ERROR, ProofSystem
+from hf_selfprove.systems import Source, get_system
 
+Rows = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 _ENOUGH = 50  # verdicts, for it to be odd that none is a rejection
+_LABELS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 def check(
-    system: ProofSystem,
-    samples: int,
-    seed: int,
-    inputs: Sequence[Message] = (),
-    claims: Sequence[Mapping[str, Any]] = (),
+    system: Source,
+    *,
+    file: Rows | None = None,
+    claims: Rows | None = None,
+    samples: int = 100,
+    seed: int = 0,
+    parameters: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """`inputs` and right `claims` are the user's own, and join those of the system's samplers and examples."""
+    """Look for faults in a verifier, before anyone trains on it.
+
+    Args:
+        system (`str`, path, or a `ProofSystem` class or instance):
+            The system's name, its Python file, its class, or your own object.
+        file (path or `list[dict]`, *optional*):
+            Inputs of your own, with right answers if you have them.
+        claims (path or `list[dict]`, *optional*):
+            Claims, each with `expect`: whether the verifier should accept it. Any other verdict is a fault.
+        samples (`int`, *optional*, defaults to `100`):
+            How many inputs to draw from the system's samplers, and from `file`. All `claims` are tried.
+        seed (`int`, *optional*, defaults to `0`):
+            Seeds the inputs, the wrong claims and the verifier's coins.
+        parameters (`dict`, *optional*):
+            The system's parameters, unless `system` is an instance.
+
+    Returns:
+        `dict`: What `selfprove check --json` prints. The verifier has passed only if `faults` is 0 and
+        `soundness_tested` is true, which means that it was shown a claim that was known to be wrong. `tests` has each
+        test's `name`, `runs` and `counterexample`, and `untested` says what could not be tested.
+
+    Raises:
+        `SelfProveError`: If the system cannot be loaded, or a row of `file` or `claims` is malformed.
+
+    Example:
+
+    >>> wrong = {"input": {"a": 12, "b": 18}, "answer": 3, "proof": {"u": 1, "v": -1}, "expect": False}
+    >>> report = check("gcd", claims=[wrong], samples=5)
+    >>> report["faults"], report["soundness_tested"]
+    (0, True)
+    """
+    if type(samples) is not int or samples < 1:
+        raise SelfProveError(f"`samples=` is {samples!r}. Make it a whole number, 1 or more.")
+    if parameters and isinstance(system, ProofSystem):
+        raise SelfProveError("An instance of a system has its parameters already. Leave out `parameters=`.")
+    system = get_system(system, parameters)
     trial = Trial(system.once(), Random(seed))
-    claims = [*examples_of(system), *trial.rng.sample(claims, min(len(claims), samples))]
+    own: list[Mapping[str, Any]] = [] if file is None else list(_own_rows(system, file))
+    labelled = [] if claims is None else list(_labelled(system, claims))
+    if len(own) > samples:
+        trial.untested.append(f"{len(own) - samples:,} of your {len(own):,} inputs. More samples would take them in.")
+    own = trial.rng.sample(own, min(len(own), samples))
+    examples, right = examples_of(system), [claim.row for claim in labelled if claim.expect]
     with trial.test("inputs"):
-        _gather(trial, samples, inputs, claims)
+        _gather(trial, samples, [*examples, *own, *trial.rng.sample(right, min(len(right), samples))])
+    with trial.test("labelled claims"):
+        honest.labelled(trial, labelled, samples)
     with trial.test("completeness"):
-        honest.completeness(trial, claims)
+        honest.completeness(trial, [*examples, *(row for row in own if "answer" in row)])
     with trial.test("random guesses"):
         liars.guesses(trial)
     for name, test in {
@@ -54,12 +105,52 @@ def check(
         "guarantee": system.guarantee,
         "inputs": len(trial.inputs),
         "faults": sum(test["counterexample"] is not None for test in trial.tests),
+        "soundness_tested": trial.soundness_tested,
         "tests": trial.tests,
         "untested": [*_gaps(system, trial), *trial.untested],
     }
 
 
-def _gather(trial: Trial, samples: int, inputs: Sequence[Message], claims: Sequence[Mapping[str, Any]]) -> None:
+def _read(system: ProofSystem, source: Rows, columns: list[str], argument: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each row with its place, and with its input parsed. Leaving out a malformed row could hide a fault."""
+    name, place = f"`{argument}=`", ""
+    if isinstance(source, str | os.PathLike):
+        rows: Iterable[FileRow] = read_rows(name := os.fspath(source), columns, system)
+    else:
+        given = ({"input": row} if not isinstance(row, Mapping) else dict(row) for row in source)
+        rows = (FileRow(number, row, unit="row") for number, row in enumerate(given, start=1))
+    for row in rows:
+        place = f"{name}, {row.unit} {row.number}"
+        try:
+            x = parse_input(system, row.data)
+            assert isinstance(row.data, dict)
+            (row,) = with_proofs(system, [row._replace(data=folded(dict(row.cells)) | row.data)])
+        except Reject as rejection:
+            raise SelfProveError(f"{place}: {rejection}. Mend the row, or take it out.") from None
+        assert isinstance(row.data, dict)
+        yield place, {key: row.data[key] for key in ("answer", "proof", "expect") if key in row.data} | {"input": x}
+    if not place:
+        raise SelfProveError(f"{name} has no rows. Add some, or leave it out.")
+
+
+def _own_rows(system: ProofSystem, source: Rows) -> Iterator[Mapping[str, Any]]:
+    for place, row in _read(system, source, list(system.input_type.model_fields), "file"):
+        if "expect" in row:
+            raise SelfProveError(f"{place} has `expect`, so these are labelled claims. Give them as `claims=`.")
+        yield {"input": row["input"]} if row.get("answer") in (None, "") else row
+
+
+def _labelled(system: ProofSystem, source: Rows) -> Iterator[Labelled]:
+    if system.rounds > 1 and not system.defines("prove"):
+        raise SelfProveError(f"{system.name!r} has no `prove` to answer its challenges, so leave out `claims=`.")
+    for place, row in _read(system, source, [*claim_columns(system), "expect"], "claims"):
+        expect = _LABELS.get(str(row.pop("expect", "")).strip().lower())
+        if expect is None or "answer" not in row:
+            raise SelfProveError(f"{place}: a labelled claim needs an `answer`, and `expect` set to true or false.")
+        yield Labelled(place, row, expect)
+
+
+def _gather(trial: Trial, samples: int, rows: Sequence[Mapping[str, Any]]) -> None:
     """Small inputs first, since they make the clearest counterexamples."""
     system, (least, default, _) = trial.system, trial.system.bounds
     samplers, bounds = list(system.samplers().values()), sorted({least, isqrt(least * default), default})
@@ -69,10 +160,9 @@ def _gather(trial: Trial, samples: int, inputs: Sequence[Message], claims: Seque
         if not isinstance(x, system.input_type):
             raise Found(f"A sampler gave no {system.input_type.__name__}.")
         trial.inputs.append(x)
-    trial.inputs += trial.rng.sample(inputs, min(len(inputs), samples))
-    for claim in claims:
+    for row in rows:
         try:
-            trial.inputs.append(parse_input(system, claim))
+            trial.inputs.append(parse_input(system, row))
         except Reject:  # `completeness` reports it
             continue
     tries = max(1, samples // max(1, len(trial.inputs)))
@@ -83,13 +173,18 @@ def _gather(trial: Trial, samples: int, inputs: Sequence[Message], claims: Seque
 def _gaps(system: ProofSystem, trial: Trial) -> list[str]:
     has_reference = system.defines("is_right") or (system.defines("solve") and not system.many_answers)
     gaps = {
-        "Anything: there are no inputs. Give --file, or add a sampler or `examples`.": not trial.inputs,
+        "Soundness: no claim that the verifier was shown was known to be wrong. Add `solve` or `is_right` and a right "
+        "claim to start from, or give labelled claims of which some are wrong.": not trial.soundness_tested,
+        "Anything else: there are no inputs. Give a file of them, or add a sampler or `examples`.": not trial.inputs,
         "Round trips and lies, which start from an accepted claim. Add `examples`, `guess` or `prove`, or give a "
-        "--file with answers.": not trial.proved,
+        "file with right answers.": not trial.proved,
         "Whether every right answer can be proved, which takes an honest prover, `prove`.": not system.defines("prove"),
         "Whether an accepted answer is right, which takes `is_right`.": system.many_answers and not has_reference,
         "Whether an accepted answer is right, which takes `solve`. Only two answers to one input would show.": not (
             system.many_answers or has_reference
+        ),
+        f"Whether {trial.unjudged:,} accepted answer(s) are right, since `is_right` or `solve` gave None.": (
+            has_reference and trial.unjudged > 0
         ),
         "Lies that know the protocol, which take `cheaters`.": system.soundness_error > 0 and not system.cheaters(),
         "Examples that were written for other parameters.": len(examples_of(system)) < len(system.examples),

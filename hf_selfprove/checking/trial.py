@@ -4,17 +4,17 @@ import math
 import signal
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.faults import SystemFault, blame, file_of, place_of, source_files
 from hf_selfprove.proofs.fields import plain
-from hf_selfprove.proofs.messages import ABSTAINED, Message
+from hf_selfprove.proofs.messages import ABSTAINED, Claim, Message
 from hf_selfprove.proofs.system import ProofSystem
 
 _SAMPLED = 13
@@ -27,7 +27,13 @@ class Found(Exception):
     """Ends a test with its counterexample."""
 
     def __init__(self, fault: str, x: Message | None = None, said: Sequence[Any] = ()) -> None:
-        self.record = {"fault": fault, "input": x and x.model_dump(), "dialogue": list(map(plain, said))}
+        self.record: dict[str, Any] = {"fault": fault, "input": plain(x), "dialogue": list(map(plain, said))}
+
+
+class Labelled(NamedTuple):
+    place: str
+    row: dict[str, Any]
+    expect: bool
 
 
 @dataclass
@@ -45,6 +51,10 @@ class Trial:
     samples: list[tuple[Message, list[Any], str, object]] = field(default_factory=list)
     """Some runs, to be repeated: the input, what was said, the key, and how it went."""
     runs: int = 0
+    soundness_tested: bool = False
+    """Whether the verifier has judged a claim whose acceptance would have been reported."""
+    unjudged: int = 0
+    """How many accepted answers the system's reference had no opinion on."""
     _answers: dict[str, Any] = field(default_factory=dict)
 
     @contextmanager
@@ -94,24 +104,41 @@ class Trial:
         self.proved.append(dialogue)
         self._answers.setdefault(dialogue.input.model_dump_json(), plain(dialogue.claim.answer))
 
-    def attack(self, x: Message, prover: driver.Prover) -> Dialogue:
-        """Raises `Found` if `prover` gets a wrong answer accepted more often than the system allows."""
+    def attack(self, x: Message, prover: driver.Prover, label: str | None = None) -> Dialogue:
+        """Raises `Found` if `prover` gets a wrong claim accepted more often than the system allows.
+
+        With a `label`, the claim is known to be wrong, and the label is what to report.
+        """
         dialogue, allowed = self.play(x, prover), self.system.soundness_error
+        judge: Callable[[Dialogue], str | None] = self.wrongly_accepted
+        if label:
+            judge = lambda run: label if run.accepted else None  # noqa: E731
         if dialogue.claim and dialogue.reason != ABSTAINED:
             self.verdicts[dialogue.accepted] += 1
-        if not (fault := self.wrongly_accepted(dialogue)):
+            # With a stated error near 1, even a liar who always wins could be lucky.
+            if not self.soundness_tested and allowed ** (_MAX_RERUNS / 2) < 1 / _CERTAIN:
+                self.soundness_tested = bool(label or (self.proved and self._is_known_wrong(x, dialogue.claim)))
+        if not (fault := judge(dialogue)):
             return dialogue
         if allowed:
             # A sequential test of the stated error against its square root.
             odds, wins, runs, suspected = 1.0, 0, 0, math.sqrt(allowed)
             while _DOUBTFUL < odds < _CERTAIN and runs < _MAX_RERUNS and allowed < 1:
-                won = bool(self.wrongly_accepted(self.play(x, prover)))
+                won = bool(judge(self.play(x, prover)))
                 odds *= suspected / allowed if won else (1 - suspected) / (1 - allowed)
                 wins, runs = wins + won, runs + 1
             if odds < _CERTAIN:
                 return dialogue
             fault += f" It passed {wins} of {runs} times, where the stated error of one repetition is {allowed:.3g}."
+        self.soundness_tested = True
         raise Found(fault, x, dialogue.messages)
+
+    def _is_known_wrong(self, x: Message, claim: Claim) -> bool:
+        with suppress(Exception), time_limit():  # a reference need not cope with answers that the verifier rejects
+            if (right := self.system.rightness(x, claim)) is not None or self.system.many_answers:
+                return right is False
+            return self._answers.get(x.model_dump_json(), plain(claim.answer)) != plain(claim.answer)
+        return False
 
     def wrongly_accepted(self, dialogue: Dialogue) -> str | None:
         if not (dialogue.accepted and dialogue.claim):
@@ -119,6 +146,7 @@ class Trial:
         system, x, answer = self.system, dialogue.input, dialogue.claim.answer
         with time_limit():
             right = system.rightness(x, dialogue.claim)
+        self.unjudged += right is None
         if right is not None or system.many_answers:
             return "A wrong answer was accepted." if right is False else None
         answers = self._answers if not system.soundness_error else dict(self._answers)  # a lucky lie is no reference
