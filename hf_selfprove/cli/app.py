@@ -34,7 +34,7 @@ _NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 
 app.command(context_settings=_NEGATIVE_NUMBERS)(proving.prove)
 app.command(context_settings=_NEGATIVE_NUMBERS)(proving.verify)
-app.command()(training.data)
+app.command()(proving.data)
 app.command()(training.train)
 app.command()(training.sweep)
 app.command("eval")(proving.evaluate)

@@ -19,8 +19,10 @@ from hf_selfprove.cli.options import (
     MaxSoundnessError,
     MaxTokens,
     Model,
+    Overrides,
     Parameters,
     Pinned,
+    RecipeName,
     RecordsFile,
     Repetitions,
     Retry,
@@ -28,6 +30,7 @@ from hf_selfprove.cli.options import (
     System,
     Temperature,
     Timeout,
+    quiet_libraries,
     reaching,
     retrying,
     with_parameters,
@@ -170,6 +173,44 @@ def evaluate(
     rows.require_no_faults(result["faults"])
 
 
+def data(
+    recipe: RecipeName,
+    output: Annotated[Path, Option(help="A new or empty folder.")],
+    samples: Annotated[int, Option(min=1, help="Training inputs; the other splits get a twentieth each.")] = 10_000,
+    seed: int = 0,
+    workers: Annotated[
+        int | None, Option(min=1, help="Processes; the rows are the same.  [default: the cores]")
+    ] = None,
+    overrides: Overrides = None,
+    prover: Annotated[
+        str | None,
+        Option(help="Keep what the verifier accepts of this model, or of `guess`.  [default: the honest one]"),
+    ] = None,
+    attempts: Annotated[int, Option(min=1, help="With --prover, tries for each input.")] = 1,
+    temperature: Temperature = 0.0,
+    max_tokens: MaxTokens = None,
+    base_url: BaseUrl = None,
+    concurrency: Concurrency = None,
+    timeout: Timeout = None,
+) -> None:
+    """Write transcripts as a Parquet dataset."""
+    if prover in (None, "guess") and (temperature or max_tokens or base_url or (attempts > 1 and not prover)):
+        raise SelfProveError("Those options are for a model's sampling. Name the model with --prover.")
+    from hf_selfprove.config.loading import load_recipe
+
+    loaded = load_recipe(recipe, overrides or ())
+    options = reaching(base_url, concurrency, timeout) | {"temperature": temperature, "max_tokens": max_tokens}
+    quiet_libraries()
+    from hf_selfprove.cli.rows import require_no_faults
+    from hf_selfprove.config.recipe import Chain
+    from hf_selfprove.training.sampling import write_dataset
+
+    first = loaded.stages[0] if isinstance(loaded, Chain) else loaded
+    faults = write_dataset(first, output, samples, seed, workers or os.cpu_count() or 1, prover, attempts, **options)
+    typer.echo(f"Saved the dataset to {output}.", err=True)
+    require_no_faults(faults)
+
+
 def systems() -> None:
     """List the installed proof systems."""
     from hf_selfprove.cli.tables import print_systems
@@ -180,6 +221,7 @@ def systems() -> None:
 def check(
     system: System,
     file: Annotated[str | None, Option(help="Inputs of yours to test on, with right answers if you have them.")] = None,
+    claims: Annotated[str | None, Option(help="Right and wrong claims, each with `expect`: true or false.")] = None,
     samples: Annotated[int, Option(min=1, max=100_000, help="How many inputs to draw.")] = 100,
     seed: int = 0,
     as_json: Json = False,
@@ -187,15 +229,14 @@ def check(
 ) -> None:
     """Look for faults in a verifier, before anyone trains on it."""
     from hf_selfprove.checking.run import check
-    from hf_selfprove.cli import rows, tables
-    from hf_selfprove.systems import get_system
+    from hf_selfprove.cli.tables import print_check
 
-    built = get_system(with_parameters(system, parameters))
-    result = check(built, samples, seed, *(rows.Job(None, file).inputs_and_claims(built) if file else ()))
-    tables.print_check(result, as_json)
+    result = check(with_parameters(system, parameters), file=file, claims=claims, samples=samples, seed=seed)
+    print_check(result, as_json)
     if result["faults"]:
         raise typer.Exit(1)
-    if not result["tests"]:
+    if not result["soundness_tested"]:
         raise SelfProveError(
-            "Nothing could be tested. Give the system `examples`, or give a --file with right answers."
+            "Soundness is untested: no test could tell that an accepted answer is wrong. Give the system `solve` or "
+            "`is_right` and some inputs, or give wrong claims with --claims."
         )

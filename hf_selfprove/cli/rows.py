@@ -18,7 +18,7 @@ from pydantic_core import to_json
 from hf_selfprove.data.claims import claim_columns, parse_input, verify_claims, with_proofs
 from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.output import check_output, record_writer
-from hf_selfprove.data.files.row import FileRow, folded
+from hf_selfprove.data.files.row import FileRow
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.dialogue import Record
 from hf_selfprove.proofs.messages import Message, Reject
@@ -60,13 +60,6 @@ class Job:
 
     def usable_inputs(self, system: ProofSystem) -> list[Message]:
         return [x for x, _ in self._usable(system)]
-
-    def inputs_and_claims(self, system: ProofSystem) -> tuple[list[Message], list[dict[str, Any]]]:
-        """The claims are those of the rows that have an answer."""
-        usable = self._usable(system)
-        rows = (row._replace(data=folded(dict(row.cells)) | row.data | {"input": x}) for x, row in usable)
-        claims = [row.data for row in with_proofs(system, rows) if isinstance(row.data, dict)]
-        return [x for x, _ in usable], [claim for claim in claims if claim.get("answer") not in (None, "")]
 
     def _usable(self, system: ProofSystem) -> list[tuple[Message, Any]]:
         usable = []

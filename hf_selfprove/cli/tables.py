@@ -154,7 +154,7 @@ def print_check(result: dict[str, Any], as_json: bool) -> None:
         print(f"  Not tested: {gap}")
     if result["faults"]:
         print(f"{result['faults']} test(s) found a fault.")
-    elif result["tests"]:
+    elif result["soundness_tested"]:
         print("No fault was found. That is evidence, and no proof: only an argument covers every input and prover.")
 
 

@@ -1,6 +1,5 @@
 """The commands that follow a recipe."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -8,56 +7,12 @@ import typer
 from typer import Argument, Option
 
 from hf_selfprove.cli.options import (
-    BaseUrl,
-    Concurrency,
-    MaxTokens,
     Overrides,
     RecipeName,
-    Temperature,
-    Timeout,
     quiet_libraries,
-    reaching,
 )
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.launch import speaks
-
-
-def data(
-    recipe: RecipeName,
-    output: Annotated[Path, Option(help="A new or empty folder.")],
-    samples: Annotated[int, Option(min=1, help="Training inputs; the other splits get a twentieth each.")] = 10_000,
-    seed: int = 0,
-    workers: Annotated[
-        int | None, Option(min=1, help="Processes; the rows are the same.  [default: the cores]")
-    ] = None,
-    overrides: Overrides = None,
-    prover: Annotated[
-        str | None,
-        Option(help="Keep what the verifier accepts of this model, or of `guess`.  [default: the honest one]"),
-    ] = None,
-    attempts: Annotated[int, Option(min=1, help="With --prover, tries for each input.")] = 1,
-    temperature: Temperature = 0.0,
-    max_tokens: MaxTokens = None,
-    base_url: BaseUrl = None,
-    concurrency: Concurrency = None,
-    timeout: Timeout = None,
-) -> None:
-    """Write transcripts as a Parquet dataset."""
-    if prover in (None, "guess") and (temperature or max_tokens or base_url or (attempts > 1 and not prover)):
-        raise SelfProveError("Those options are for a model's sampling. Name the model with --prover.")
-    from hf_selfprove.config.loading import load_recipe
-
-    loaded = load_recipe(recipe, overrides or ())
-    options = reaching(base_url, concurrency, timeout) | {"temperature": temperature, "max_tokens": max_tokens}
-    quiet_libraries()
-    from hf_selfprove.cli.rows import require_no_faults
-    from hf_selfprove.config.recipe import Chain
-    from hf_selfprove.training.sampling import write_dataset
-
-    first = loaded.stages[0] if isinstance(loaded, Chain) else loaded
-    faults = write_dataset(first, output, samples, seed, workers or os.cpu_count() or 1, prover, attempts, **options)
-    typer.echo(f"Saved the dataset to {output}.", err=True)
-    require_no_faults(faults)
 
 
 def train(
