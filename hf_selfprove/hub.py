@@ -3,12 +3,18 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from json import JSONDecodeError
 from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import snapshot_download
-from huggingface_hub.errors import HFValidationError, OfflineModeIsEnabled, RevisionNotFoundError
+from huggingface_hub.errors import (
+    HFValidationError,
+    IncompleteSnapshotError,
+    OfflineModeIsEnabled,
+    RevisionNotFoundError,
+)
 from huggingface_hub.utils import httpx
 
 from hf_selfprove.errors import SelfProveError, first_line, unknown
@@ -48,22 +54,30 @@ def locate_model(name: str, revision: str | None = None, *, weights: bool = True
             raise unknown("model", name, builtins)
         return builtins[name]
     patterns = ["*.json", "*.jinja", "*.txt", "*.model", "README.md", *NOTICES, *["*.safetensors"] * weights]
-    return locate("model", name, revision, patterns, ignore_patterns=["*/*"], **access)
+    needed = "*.safetensors" if weights else "*config.json"
+    return locate("model", name, revision, patterns, needed, ignore_patterns=["*/*"], **access)
 
 
-def locate(kind: str, name: str, revision: str | None, patterns: list[str], **options: Any) -> Path:
-    """`patterns` choose the files to fetch, and `options` go to `snapshot_download`."""
+def locate(kind: str, name: str, revision: str | None, patterns: list[str], needed: str = "", **options: Any) -> Path:
+    """`patterns` choose the files to fetch, and `options` go to `snapshot_download`.
+
+    If the Hub cannot be reached, a cache that lacks some of them will do, provided that it has the `needed` ones.
+    """
     path = Path(expanduser(name))
     if path.is_dir():
         return path
     missing = f"There is no {kind} folder {name!r}"
     if not is_path(name):
-        try:
-            with explained(f"{missing}, and the Hub gave none"), closing_bars() as bar:
+        with explained(f"{missing}, and the Hub gave none"), closing_bars() as bar:
+            try:
                 options |= {"repo_type": kind, "revision": revision, "allow_patterns": patterns}
                 return Path(snapshot_download(name, tqdm_class=bar, **options))
-        except HFValidationError:
-            pass
+            except IncompleteSnapshotError as error:  # transformers caches only what it reads, and so no README
+                if needed and any(Path(error.snapshot_path).glob(needed)):
+                    return Path(error.snapshot_path)
+                raise
+            except HFValidationError:
+                pass
     raise SelfProveError(f"{missing}. {_ADVICE[kind]}")
 
 
@@ -72,7 +86,7 @@ def explained(failure: str, outcome: str = "") -> Iterator[None]:
     """Turns the Hub client's errors into ours. `failure` begins the message, and `outcome` ends it."""
     try:
         yield
-    except (OSError, RuntimeError, httpx.HTTPError) as error:
+    except (OSError, RuntimeError, JSONDecodeError, httpx.HTTPError) as error:
         raise SelfProveError(f"{failure}: {_cause(error)}.{outcome}") from None
 
 

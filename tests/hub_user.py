@@ -44,6 +44,14 @@ def command(args, token, offline):
             return stop.code or 0, out.buffer.getvalue().decode(), err.getvalue()
 
 
+def check_login(repo_id, output, token):
+    from hf_selfprove.config.recipe import HubSection
+    from hf_selfprove.publishing import push
+
+    with patch.dict(os.environ, HF_TOKEN=token):
+        push.check_login(HubSection(repo_id=repo_id), output)
+
+
 def python(source, expression):
     """As a stranger, with no token."""
     scope = {}

@@ -12,16 +12,19 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import PurePosixPath
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from huggingface_hub import ModelCard
+
 TOKEN = "loopback-token"
 CUT = "cut"
+LICENSES = ("apache-2.0", "mit", "other")
 _REPO = r"(?P<repo>(?:datasets/)?[^/]+/[^/]+)"
 _API = r"/api/(?:models/)?" + _REPO
 _ROUTES = []
 
 
 class Refusal(Exception):
-    def __init__(self, status, code=""):
-        self.status, self.code = status, code
+    def __init__(self, status, code="", content=None):
+        self.status, self.code, self.content = status, code, content
 
 
 @dataclass
@@ -68,7 +71,7 @@ class Request(BaseHTTPRequestHandler):
                 raise Refusal(fault)
             status, content = 200, self.dispatch(address.path)
         except Refusal as refusal:
-            status, content = refusal.status, {"error": refusal.code}
+            status, content = refusal.status, refusal.content or {"error": refusal.code}
             self.extra["X-Error-Code"] = refusal.code
         content = content if isinstance(content, bytes) else json.dumps(content).encode()
         self.send_response(status)
@@ -115,6 +118,15 @@ def whoami(request):
 
 @route("/api/validate-yaml")
 def validate(request):
+    card, errors = ModelCard(json.loads(request.body)["content"], ignore_metadata_errors=True).data, []
+    if card.license not in (None, *LICENSES):
+        errors.append(f'"license" must be one of [{", ".join(LICENSES)}]')
+    if not isinstance(card.get("widget", []), list):
+        errors.append('"widget" must be an array')
+    if errors and request.headers.get("Accept") == "text/plain":
+        raise Refusal(400, content="\n".join(f"- Error: {error}" for error in errors).encode())
+    if errors:
+        raise Refusal(400, content={"errors": [{"message": error} for error in errors], "warnings": []})
     return {}
 
 

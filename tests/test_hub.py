@@ -3,18 +3,24 @@
 import json
 import multiprocessing
 import shlex
+import shutil
 import subprocess
 import threading
 from concurrent.futures import ProcessPoolExecutor
 
 import hub_user
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from conftest import Result
 from helpers import ROOT, TINY, blocks, sets, snapshot
 from huggingface_hub import ModelCard
 from loopback import CUT, TOKEN, Hub, Repo
 
+from hf_selfprove import SelfProveError
+from hf_selfprove.data.saving import split_file
 from hf_selfprove.hub import locate_model
+from hf_selfprove.publishing.cards import write_card
 
 PIPELINE = "from transformers import pipeline\nfrom hf_selfprove import SelfProvingPipeline"
 SHORT_LORA = sets("trainer.max_steps=1", "trainer.eval_strategy='no'")
@@ -170,6 +176,50 @@ def test_a_failed_download_says_why_and_a_second_finishes_it(cli, hub, fault, me
         cli("prove", 4, 6, "--model", name).refused(message)
     hub.faults.clear()
     assert cli("prove", 4, 6, "--model", name).status == 0
+
+
+def test_a_licence_or_a_card_that_the_hub_refuses_is_named_and_leaves_no_repository(cli, hub, untrained, tmp_path):
+    cli("push", untrained, "me/refused", "--license", "MIT License").refused('"license" must be one of', "apache-2.0")
+    folder = shutil.copytree(untrained, tmp_path / "model")
+    for header, phrase in ("widget: 3", '"widget" must be an array'), ("license: [", "cannot be read"):
+        (folder / "README.md").write_text(f"---\n{header}\n---\nMy own card")
+        cli("push", folder, "me/refused").refused(phrase, "README.md")
+    assert "me/refused" not in hub.repos
+    (folder / "README.md").write_text("---\nlicense: MIT License\n---\nMy own card")
+    assert cli("push", folder, "me/refused", "--license", "mit").status == 0
+    assert (card(hub, "me/refused").data.license, card(hub, "me/refused").text) == ("mit", "My own card")
+
+
+def test_the_licence_and_an_edited_card_are_checked_before_training(cli, hub, user, tmp_path):
+    settings = sets(*TINY, "hub={repo_id: me/early, license: MIT License}")
+    cli("train", "gcd/tl", "--output", tmp_path / "run", *settings).refused('"license" must be one of')
+    assert not (tmp_path / "run").exists()
+    (tmp_path / "README.md").write_text("---\nwidget: 3\n---\nMy own card")
+    with pytest.raises(SelfProveError, match='"widget" must be an array'):
+        user.submit(hub_user.check_login, "me/early", tmp_path, TOKEN).result()
+
+
+def test_a_model_that_transformers_has_cached_loads_offline(cli, hub, python):
+    assert cli("push", "builtin:gcd", "me/cached").status == 0
+    loaders = "from transformers import AutoModelForCausalLM as M, AutoTokenizer as T"
+    python("from huggingface_hub import snapshot_download as get", "get('me/cached', allow_patterns='*.json')")
+    cli("prove", "--model", "me/cached", 46, 39, offline=True).refused("offline mode")
+    python(loaders, "bool([kind.from_pretrained('me/cached') for kind in (M, T)])")
+    assert cli("prove", "--model", "me/cached", 46, 39, offline=True).status == 0
+
+
+def test_the_card_of_a_chat_dataset_shows_its_messages(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/saved/0.1.0/dataset", tmp_path / "rows")
+    row = {
+        "prompt": [{"role": "user", "content": "```\n# 4, 6"}],
+        "completion": [{"role": "assistant", "content": "2"}],
+    }
+    pq.write_table(pa.Table.from_pylist([row]), folder / split_file("train"))
+    write_card(folder)
+    text = (folder / "README.md").read_text()
+    assert (
+        "as chat messages" in text and "User:\n\n````text\n```\n# 4, 6\n````\n\nAssistant:\n\n```text\n2\n```\n" in text
+    )
 
 
 def test_what_the_hub_does_not_have(cli, hub):

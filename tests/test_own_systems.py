@@ -242,7 +242,7 @@ def test_a_verifier_that_empties_its_lists_changes_no_later_attempt(tmp_path):
     assert (record["input"], record["answer"], record["attempts"]) == ({"items": [3, 1, 2]}, [1, 2, 3], 3)
 
 
-def test_parameters_are_the_callers(cli, tmp_path):
+def test_parameters_are_the_callers(cli, tmp_path, monkeypatch):
     system = write_system(tmp_path, PROVE, "    base: int", change=("% 10", "% self.base"))
     assert cli("verify", system, "--parameter", "base=7", 17, 3).status == 0
     cli("verify", system, 17, 3).refused("base")
@@ -256,6 +256,8 @@ def test_parameters_are_the_callers(cli, tmp_path):
     cli(*command).refused("--parameter base=7")
     assert not cli(*command, "--parameter", "base=7").err
     cli(*command, "--parameter", "base=10").refused("base=7", "base=10")
+    monkeypatch.chdir(tmp_path)
+    assert run_snippet(tmp_path / "run")["record"]["parameters"] == {"base": 7}
 
 
 def test_optional_text_keeps_its_commas_and_spaces(cli, tmp_path):

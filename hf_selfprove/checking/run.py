@@ -64,8 +64,6 @@ def check(
     """
     if type(samples) is not int or samples < 1:
         raise SelfProveError(f"`samples=` is {samples!r}. Make it a whole number, 1 or more.")
-    if parameters and isinstance(system, ProofSystem):
-        raise SelfProveError("An instance of a system has its parameters already. Leave out `parameters=`.")
     system = get_system(system, parameters)
     trial = Trial(system.once(), Random(seed))
     own: list[Mapping[str, Any]] = [] if file is None else list(_own_rows(system, file))

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
-from huggingface_hub import DatasetCardData, EvalResult, ModelCardData
+import yaml
+from huggingface_hub import DatasetCardData, EvalResult, ModelCardData, RepoCard
 from huggingface_hub.repocard import metadata_load
 
 from hf_selfprove.config.metadata import Metadata, StudyMetadata
@@ -23,6 +24,7 @@ from hf_selfprove.evaluation.metrics import RATES
 from hf_selfprove.hub import is_hub_id
 from hf_selfprove.models.loading import base_of, is_adapter, load_config, load_tokenizer
 from hf_selfprove.models.vetting import stored_numbers
+from hf_selfprove.proofs.system import chosen_parameters, parameters_of
 from hf_selfprove.publishing.markdown import templates
 from hf_selfprove.writing import write_text
 
@@ -52,17 +54,15 @@ class Listing:
 def write_card(folder: Path, listing: Listing | None = None, previous: Path | None = None) -> None:
     """Write the card of a model or a dataset. If the user has edited the one in `previous`, that is kept instead."""
     listing, path = listing or Listing(), (previous or folder) / CARD
-    try:
-        old = path.read_text(encoding="utf-8-sig") if path.is_file() else ""
-    except UnicodeDecodeError:
-        raise SelfProveError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    is_stock = previous and any(mark in old for mark in _STOCK_CARDS)
+    old = _read(path)
+    is_stock = previous and _is_stock(old)
     if is_stock:
         logger.warning("%s is a trainer's stock card, which knows nothing of proofs. The copy gets a new one.", path)
     elif _is_edited(old):
-        ignored = " Add the licence and the links to it yourself." if listing.license or listing.related else ""
+        ignored = " Add the links to it yourself." if listing.related else ""
         logger.warning("%s has been edited, so it is kept. Delete it to have it made again.%s", path, ignored)
-        write_text(folder / CARD, old.replace(Listing().arguments, listing.arguments))
+        kept = str(parsed_card(path.parent, listing.license)) if listing.license else old
+        write_text(folder / CARD, kept.replace(Listing().arguments, listing.arguments))
         return
     license = listing.license or (None if is_stock or not old else (metadata_load(path) or {}).get("license"))
     render = _dataset_card if DatasetFile.is_in(folder) else _model_card
@@ -72,6 +72,30 @@ def write_card(folder: Path, listing: Listing | None = None, previous: Path | No
 def add_results(folder: Path, *results: dict[str, Any]) -> None:
     EvaluationFile.add(folder, *results)
     write_card(folder)
+
+
+def parsed_card(folder: Path | None, license: str | None) -> RepoCard:
+    """The card that `folder` has so far, or else an empty one, under `license` if that is given."""
+    text = _read(folder / CARD) if folder else ""
+    try:
+        card = RepoCard(text if text.strip() and not _is_stock(text) else "---\n{}\n---\n")
+    except (yaml.YAMLError, ValueError, TypeError) as error:
+        cause = " ".join(str(error).split())
+        raise SelfProveError(f"The YAML at the top of the card, {CARD}, cannot be read: {cause}. Mend it.") from None
+    if license:
+        card.data["license"] = license
+    return card
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig") if path.is_file() else ""
+    except UnicodeDecodeError:
+        raise SelfProveError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _is_stock(card: str) -> bool:
+    return any(mark in card for mark in _STOCK_CARDS)
 
 
 def _sealed(text: str) -> str:
@@ -119,8 +143,9 @@ def _model_card(folder: Path, listing: Listing, license: str | None) -> str:
         data,
         listing,
         row=_literal(example.input if example else _some_input(metadata)),
+        chosen=f", parameters={_literal(chosen)}" if (chosen := chosen_parameters(system)) else "",
         from_scratch=bool(training.stages) and not training.stages[0].setting("model", "name_or_path"),
-        brought=any(stage.setting("data", key) for stage in training.stages for key in ("name_or_path", "inputs")),
+        own_files=any(stage.setting("data", key) for stage in training.stages for key in ("name_or_path", "inputs")),
         results=results,
         **facts | _format_of(metadata),
     )
@@ -166,19 +191,20 @@ def _dataset_card(folder: Path, listing: Listing, license: str | None) -> str:
         configs=[{"config_name": "default", "data_files": files}],
     )
     head = next(pq.ParquetFile(folder / split_file("train")).iter_batches(16)).to_pylist()
-    row = sorted(head, key=lambda row: len(row["completion"]))[len(head) // 4]
+    row = sorted(head, key=lambda row: len(str(row["completion"])))[len(head) // 4]
     return _render(
         "dataset.md.jinja",
         data,
         listing,
         record=record,
-        transcript=row["prompt"] + row["completion"],
+        transcript=row["prompt"] + row["completion"],  # text, or a list of chat messages
         **_format_of(record.format),
     )
 
 
 def _format_of(metadata: Metadata) -> dict[str, Any]:
-    return {"metadata": metadata, "system": metadata.build_system(), "mixture": describe(metadata.distribution)}
+    system, mixture = metadata.build_system(), describe(metadata.distribution)
+    return {"metadata": metadata, "system": system, "settings": parameters_of(system), "mixture": mixture}
 
 
 def _render(template: str, data: Any, listing: Listing, **values: Any) -> str:

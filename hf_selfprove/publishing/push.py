@@ -12,7 +12,7 @@ from hf_selfprove.config.recipe import HubSection
 from hf_selfprove.config.saved import DatasetFile
 from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.hub import explained
-from hf_selfprove.publishing.cards import Listing
+from hf_selfprove.publishing.cards import CARD, Listing, parsed_card
 from hf_selfprove.publishing.export import export
 
 # Left from an earlier push, these would be loaded in place of the new files, or describe another model.
@@ -21,6 +21,7 @@ _STALE = [
     *("model.safetensors", "model.safetensors.index.json", "model-?????-of-?????.safetensors"),
     *("chat_template.jinja", "tokenizer/chat_template.jinja", "training.json", "evaluation.json", "study.json"),
 ]
+_SHOWN = 2000  # characters of a refusal
 
 
 class Pushed(NamedTuple):
@@ -40,11 +41,22 @@ def _check_destination(hub: HubSection, dry_run: bool = False) -> None:
         raise SelfProveError("Pushing needs a token that may write. Log in with `hf auth login`, or set HF_TOKEN.")
 
 
-def check_login(hub: HubSection) -> None:
-    """For before a long training. The Hub limits this call strictly, so `push` does not make it."""
+def check_login(hub: HubSection, output: Path | None = None) -> None:
+    """For before a long training: the token, the licence, and the card in `output` if there is one already."""
     _check_destination(hub)
     with explained(f"Cannot push {hub.repo_id} to the Hub"):
-        HfApi().whoami()
+        HfApi().whoami()  # the Hub limits this call strictly, so `push` does not make it
+        _check_card(output, hub, "model")
+
+
+def _check_card(folder: Path | None, hub: HubSection, kind: str) -> None:
+    try:
+        parsed_card(folder, hub.license).validate(kind)
+    except ValueError as error:  # the Hub's own words, which list the values that it takes
+        cause = " ".join(str(error).replace("- Error:", "").split()).rstrip(".")[:_SHOWN]
+        raise SelfProveError(
+            f"The Hub refuses the card of {hub.repo_id}: {cause}. Correct the licence, or the YAML in {CARD}."
+        ) from None
 
 
 def push(name: str, hub: HubSection, dry_run: bool = False) -> Pushed:
@@ -64,6 +76,7 @@ def push(name: str, hub: HubSection, dry_run: bool = False) -> Pushed:
 
 
 def _upload(folder: Path, kind: str, hub: HubSection) -> None:
+    _check_card(folder, hub, kind)  # before a repository is made, which would stay empty
     api, repo = HfApi(), {"repo_id": hub.repo_id, "repo_type": kind}
     api.create_repo(**repo, private=hub.private or None, exist_ok=True)
     # The Hub ignores `private` for a repository that exists.
