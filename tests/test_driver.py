@@ -3,6 +3,7 @@ from toy import Copy, Guess, Number
 
 import hf_selfprove
 from hf_selfprove.proofs import driver
+from hf_selfprove.proofs.dialogue import critique_of
 from hf_selfprove.proofs.messages import Reject
 from hf_selfprove.proofs.provers import HonestProver, RecordedProver
 
@@ -52,8 +53,42 @@ def test_a_verifier_that_returns_false_does_not_accept():
         def verify(self, x, claim, coins):
             return False
 
-    with pytest.raises(hf_selfprove.SelfProveError, match="raise Reject"):
-        driver.run(Careless(), HonestProver(Copy()), [Number(n=7)])
+    (dialogue,) = driver.run(Careless(), HonestProver(Copy()), [Number(n=7)])
+    assert dialogue.fault and not dialogue.accepted and "raise Reject" in dialogue.reason
+
+
+@pytest.mark.parametrize("error", [ZeroDivisionError, SystemExit, GeneratorExit, RecursionError])
+@pytest.mark.parametrize("rounds_before", [0, 1])
+def test_an_error_in_the_verifier_costs_only_its_own_dialogue(error, rounds_before):
+    class Brittle(Guess):
+        def verify(self, x, claim, coins):
+            yield from Guess.verify(Guess(challenges=rounds_before), x, claim, coins)
+            if x.n == 2:
+                raise error
+            yield from Guess.verify(Guess(challenges=1), x, claim, coins)
+
+    dialogues = driver.run(Brittle(), HonestProver(Guess()), [Number(n=n) for n in (1, 2, 3)])
+    assert [(d.accepted, d.fault) for d in dialogues] == [(True, False), (False, True), (True, False)]
+    line = Brittle.verify.__code__.co_firstlineno + 3
+    assert f"raised {error.__name__} in {__file__}, line {line}." in dialogues[1].reason
+
+
+def test_ctrl_c_in_a_verifier_is_no_fault():
+    class Interrupted(Copy):
+        def verify(self, x, claim, coins):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        driver.run(Interrupted(), HonestProver(Copy()), [Number(n=7)])
+
+
+def test_feedback_reaches_the_prover_whole_and_a_reason_without_its_digits():
+    class Helpful(Copy):
+        def verify(self, x, claim, coins):
+            raise Reject("it is not 7", feedback="Look at digit 1.")
+
+    (dialogue,) = driver.run(Helpful(), HonestProver(Copy()), [Number(n=7)])
+    assert critique_of(dialogue) == "That was rejected: it is not ?. Look at digit 1."
 
 
 def test_a_recorded_run_of_a_randomized_system_is_refused(toy_systems):

@@ -35,11 +35,6 @@ def test_a_system_can_import_a_checker_from_beside_it(cli, tmp_path):
         (("n: int", "n: int)"), ["SyntaxError", "last_digit.py, line 6"]),
         (("n: int", "n: integer"), ["NameError", "last_digit.py, line 6"]),
         (("from hf_selfprove", "from missing_package"), ["missing_package", "line 2"]),
-        (("x.n % 10", "x.n % 0"), ["ZeroDivisionError", "line 15", '{"n":17}', "no verdict"]),
-        (("x.n % 10", "exit(0)"), ["SystemExit", "line 15"]),
-        (('raise Reject("wrong digit")', "return False"), ["must return nothing"]),
-        (("x.n % 10", "coins.randrange(10)"), ["state its soundness_error", "line 15"]),
-        (('raise Reject("wrong digit")', "yield 5"), ["must yield Challenge"]),
         (("n: int", "n: float"), ["Number.n is of the type float"]),
         (("n: int", "n: int | str"), ["Number.n is a union with str"]),
         (("n: int", "n: int = __import__('pydantic').Field(alias='m')"), ["an alias"]),
@@ -55,6 +50,24 @@ def test_a_system_can_import_a_checker_from_beside_it(cli, tmp_path):
 )
 def test_a_faulty_system_is_blamed_and_gives_no_verdict(cli, tmp_path, change, phrases):
     cli("verify", write_system(tmp_path, change=change), 17, 8, "--json").refused(*phrases)
+
+
+@pytest.mark.parametrize(
+    ("change", "phrases"),
+    [
+        (("x.n % 10", "x.n % 0"), ["ZeroDivisionError", "line 15", '{"n":17}', "no verdict"]),
+        (("x.n % 10", "exit(0)"), ["SystemExit", "line 15"]),
+        (('raise Reject("wrong digit")', "return False"), ["must return nothing"]),
+        (("x.n % 10", "coins.randrange(10)"), ["state its soundness_error", "line 15"]),
+        (('raise Reject("wrong digit")', "yield 5"), ["must yield Challenge"]),
+    ],
+)
+@pytest.mark.parametrize("isolation", ["", "    verify_timeout = 60"])
+def test_a_faulty_verifier_gives_its_row_a_fault(cli, tmp_path, change, phrases, isolation):
+    result = cli("verify", write_system(tmp_path, isolation, change=change), 17, 8, "--json")
+    (record,) = result.records
+    assert (result.status, record["verified"], record["answer"], record["fault"]) == (2, False, None, True)
+    assert all(phrase in record["reason"] for phrase in phrases) and "Traceback" not in result.err
 
 
 @pytest.mark.filterwarnings("ignore:Field name")
@@ -116,7 +129,7 @@ def test_a_stranger_is_told_which_file_to_get(cli, trained, tmp_path, monkeypatc
     system = tmp_path / "last_digit.py"
     monkeypatch.chdir(tmp_path)  # the file is at hand, and still is not run on a model's word
     for command in ("prove", "--model", trained, 17), ("eval", "--model", trained), ("export", trained, "clean"):
-        cli(*command).refused("'last-digit' is not installed", "the file last_digit.py", "--system last_digit.py")
+        cli(*command).refused("'last-digit' is not installed", "the file last_digit.py", "with --system")
     assert cli("export", trained, "clean", "--system", system).status == 0
     published = "".join(path.read_text() for path in (tmp_path / "clean").iterdir() if path.suffix != ".safetensors")
     assert str(tmp_path) not in published and "class LastDigit" not in published and "own inputs" in published

@@ -52,7 +52,7 @@ def labelled(trial: Trial, claims: Sequence[Labelled], keep: int) -> None:
         try:
             if not expect:
                 dialogue = trial.attack(x, prover, f"The claim in {place} is labelled false, and was accepted.")
-                unseen += not dialogue.claim or dialogue.reason == ABSTAINED
+                unseen += dialogue.claim is None or dialogue.reason == ABSTAINED
             elif not (dialogue := trial.play(x, prover)).accepted:
                 fault = f"The claim in {place} is labelled true, and was rejected: {dialogue.reason}."
                 raise Found(fault, x, dialogue.messages)

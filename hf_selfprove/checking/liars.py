@@ -36,7 +36,7 @@ class _Liar:
         if not isinstance(reply, dialogue.expects):
             heard = [m for past in self.trial.proved for m in past.messages[2::2] if isinstance(m, dialogue.expects)]
             reply = self.trial.rng.choice(heard) if heard else None
-        return reply.model_dump() if reply else {}
+        return {} if reply is None else reply.model_dump()
 
 
 def mutator_for(trial: Trial, x: Message) -> Mutator:

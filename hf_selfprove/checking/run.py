@@ -13,7 +13,7 @@ from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.row import FileRow, folded
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.examples import examples_of
-from hf_selfprove.proofs.messages import Reject
+from hf_selfprove.proofs.messages import NoReply, Reject
 from hf_selfprove.proofs.system import MAX_SOUNDNESS_ERROR, ProofSystem
 from hf_selfprove.systems import Source, get_system
 
@@ -123,6 +123,8 @@ def _read(system: ProofSystem, source: Rows, columns: list[str], argument: str) 
             x = parse_input(system, row.data)
             assert isinstance(row.data, dict)
             (row,) = with_proofs(system, [row._replace(data=folded(dict(row.cells)) | row.data)])
+        except NoReply as fault:
+            raise SelfProveError(f"{place}: {fault}") from None
         except Reject as rejection:
             raise SelfProveError(f"{place}: {rejection}. Mend the row, or take it out.") from None
         assert isinstance(row.data, dict)

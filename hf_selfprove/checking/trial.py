@@ -90,17 +90,19 @@ class Trial:
 
         self.runs += 1
         try:
-            with time_limit():
+            with time_limit(self.system.rounds * (getattr(self.system, "verify_timeout", None) or 0)):
                 (dialogue,) = driver.run(self.system, Overheard(), [x], [str(self.rng.random())], seeded_coins=True)
         except Exception as error:
             raise Found(self._blamed(error), x, said) from None
-        if dialogue.claim and self.runs % _SAMPLED == 1:
+        if dialogue.fault:
+            raise Found(str(dialogue.reason), x, said)
+        if dialogue.messages and self.runs % _SAMPLED == 1:
             self.samples.append((x, said, dialogue.key, (dialogue.reason, dialogue.messages)))
         return dialogue
 
     def trust(self, dialogue: Dialogue) -> None:
         """Keep an honest claim that was accepted."""
-        assert dialogue.claim
+        assert dialogue.claim is not None
         self.proved.append(dialogue)
         self._answers.setdefault(dialogue.input.model_dump_json(), plain(dialogue.claim.answer))
 
@@ -113,7 +115,7 @@ class Trial:
         judge: Callable[[Dialogue], str | None] = self.wrongly_accepted
         if label:
             judge = lambda run: label if run.accepted else None  # noqa: E731
-        if dialogue.claim and dialogue.reason != ABSTAINED:
+        if dialogue.claim is not None and dialogue.reason != ABSTAINED:
             self.verdicts[dialogue.accepted] += 1
             # With a stated error near 1, even a liar who always wins could be lucky.
             if not self.soundness_tested and allowed ** (_MAX_RERUNS / 2) < 1 / _CERTAIN:
@@ -141,7 +143,7 @@ class Trial:
         return False
 
     def wrongly_accepted(self, dialogue: Dialogue) -> str | None:
-        if not (dialogue.accepted and dialogue.claim):
+        if not dialogue.accepted or dialogue.claim is None:
             return None
         system, x, answer = self.system, dialogue.input, dialogue.claim.answer
         with time_limit():
@@ -156,17 +158,17 @@ class Trial:
 
 
 @contextmanager
-def time_limit() -> Iterator[None]:
+def time_limit(extra: float = 0) -> Iterator[None]:
     """Where the platform has timers. The error names the line at which the time ran out."""
 
     def stop(*_: object) -> NoReturn:
-        raise TimeoutError(f"it was still running after {TIME_LIMIT} seconds")
+        raise TimeoutError(f"it was still running after {TIME_LIMIT + extra:g} seconds")
 
     if not hasattr(signal, "setitimer") or threading.current_thread() is not threading.main_thread():
         yield
         return
     previous = signal.signal(signal.SIGALRM, stop)
-    signal.setitimer(signal.ITIMER_REAL, TIME_LIMIT)
+    signal.setitimer(signal.ITIMER_REAL, TIME_LIMIT + extra)
     try:
         yield
     finally:

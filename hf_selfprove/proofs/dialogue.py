@@ -60,7 +60,7 @@ class Dialogue:
     feedback: str | None = None
     """What the verifier has to say to the prover, apart from its reason."""
     fault: bool = False
-    """Whether the prover could not be asked, so that there is no verdict."""
+    """Whether the prover could not be asked or the verifier failed, so that there is no verdict."""
     tokens_read: int = 0
     tokens_written: int = 0
 

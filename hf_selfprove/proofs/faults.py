@@ -1,10 +1,15 @@
 """Errors in a system's own code. They are reported with their line, and are never a verdict."""
 
+import inspect
 import sys
 import traceback
 from pathlib import Path
 
 from hf_selfprove.errors import SelfProveError, first_line
+from hf_selfprove.proofs.messages import NoReply
+from hf_selfprove.proofs.system import ProofSystem
+
+NO_VERDICT = "This is a fault of the system, and no verdict: mend that code."
 
 
 class SystemFault(SelfProveError):
@@ -17,6 +22,12 @@ class Breach(BaseException):
 
 def file_of(kind: type) -> str:
     return str(getattr(sys.modules.get(kind.__module__), "__file__", kind.__module__))
+
+
+def file_of_verifier(system: ProofSystem) -> str:
+    """From its code, since the module of a notebook has no file."""
+    code = getattr(inspect.unwrap(system.verify), "__code__", None)
+    return code.co_filename if code else file_of(type(system))
 
 
 def source_files(system: type) -> list[str]:
@@ -41,4 +52,11 @@ def blame(error: BaseException, files: list[str], culprit: str) -> SystemFault:
         cause = f"broke a rule in {place}: {text}"
     else:
         cause = f"raised {kind}{'' if text == kind else f' ({text})'} in {place}"
-    return SystemFault(f"{culprit} {cause}. This is a fault of the system, and no verdict: mend that code.")
+    return SystemFault(f"{culprit} {cause}. {NO_VERDICT}")
+
+
+def fault_of(system: ProofSystem, error: BaseException, culprit: str | None = None) -> NoReply:
+    """What one row gets for an error in the system's `verify` or `admit`, or in a validator of its messages."""
+    files = [file_of_verifier(system), *source_files(type(system))]
+    files += map(file_of, (system.input_type, system.claim_type))
+    return NoReply(str(blame(error, files, culprit or f"The system {system.name!r}")))

@@ -70,6 +70,9 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
         soundness_error: ClassVar[float]
         repetition_error: ClassVar[float]
         bounds: ClassVar[tuple[int, int, int]]
+        # Without values, so that they hide nothing of a subclass's. A time limit in seconds moves `verify` to workers.
+        verify_timeout: ClassVar[float | None]
+        verify_workers: ClassVar[int | None]
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:

@@ -78,7 +78,7 @@ def from_file(source: str | os.PathLike[str]) -> type[ProofSystem]:
     name = _PREFIX + hashlib.sha256(os.fsencode(path) + code).hexdigest()[:16]
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)
-        module.__file__ = str(path)
+        vars(module).update(__file__=str(path), __source__=code)  # a worker process runs this very code
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))  # as for a script, so that it can import a checker from beside it
         try:
@@ -144,6 +144,9 @@ def require_right_types(system: ProofSystem) -> ProofSystem:
         value = getattr(system, name, 0)
         if not isinstance(value, kind) or (kind is Sequence and list(map(type, value)) != [int] * 3):
             raise _unusable(type(system), f"{name} has to be {wanted}, as a plain value or a @property")
+    for name, kinds in ("verify_timeout", (int, float)), ("verify_workers", (int,)):
+        if (value := getattr(system, name, None)) is not None and not (type(value) in kinds and 0 < value <= 1e6):
+            raise _unusable(type(system), f"{name} has to be a positive {kinds[-1].__name__} up to a million, or None")
     for name in "samplers", "annotations", "cheaters":
         if not (callable(method := getattr(system, name)) and isinstance(method(), Mapping)):
             raise _unusable(type(system), f"{name} has to be a method that returns a dict, by name")

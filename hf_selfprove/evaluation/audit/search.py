@@ -170,9 +170,7 @@ class Search:
     def _try(self, batch: dict[str, tuple[Message, str]]) -> None:
         system, found = self._prover.system, self._found
         keys = [f"audit/{self._seed}/{key}" for key in batch]
-        dialogues = driver.run(
-            system, self._prover, [x for x, _ in batch.values()], keys, seeded_coins=True, raises=False
-        )
+        dialogues = driver.run(system, self._prover, [x for x, _ in batch.values()], keys, seeded_coins=True)
         for (key, (x, source)), dialogue in zip(batch.items(), dialogues, strict=True):
             try:
                 if dialogue.fault:
