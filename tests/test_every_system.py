@@ -170,7 +170,7 @@ def test_an_adapter_trains_on_a_chat_model(cli, llm, tmp_path, name):
     overrides = [system, "format={}", "data={}", f"model.name_or_path={base}", "trainer.max_steps=1"]
     overrides += ["trainer.eval_strategy='no'"]
     assert cli("train", "gcd/lora_sft", "--output", tmp_path / "run", *sets(*overrides)).status == 0
-    metadata = hf_selfprove.load(tmp_path / "run").metadata
+    metadata = hf_selfprove.load(tmp_path / "run", parameters={"variables": 2} if name == "sumcheck" else None).metadata
     assert (metadata.system, metadata.encoding) == (name, "chat")
 
 

@@ -15,8 +15,7 @@ from hf_selfprove.data.rows import crop_rows
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.messages import Reject
 from hf_selfprove.proofs.provers import HonestProver
-from hf_selfprove.systems.graph_isomorphism.cheaters import DenyingCheater
-from hf_selfprove.systems.graph_isomorphism.system import GraphIsomorphism, Graphs, relabelled, shuffled
+from hf_selfprove.systems.graph_isomorphism.system import DenyingCheater, GraphIsomorphism, Graphs, relabelled, shuffled
 from hf_selfprove.systems.shortest_path.system import Route, ShortestPath
 
 ISOMORPHISM, PATHS = GraphIsomorphism(), ShortestPath()

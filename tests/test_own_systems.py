@@ -136,7 +136,7 @@ def test_a_stranger_is_told_which_file_to_get(cli, trained, tmp_path, monkeypatc
     del SYSTEMS["last-digit"]
     assert run_snippet(tmp_path / "clean")["record"]["attempts"] in (0, 1)
     system.write_text(system.read_text() + "\n# changed")
-    assert "was trained with the verifier from the file" in cli("prove", "--model", trained, "--system", system, 17).err
+    assert "was made with the verifier from the file" in cli("prove", "--model", trained, "--system", system, 17).err
 
 
 @pytest.mark.parametrize("name", ["last_digit.py", "./last_digit.py", "last_digit:LastDigit"])

@@ -13,8 +13,7 @@ from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.systems import get_system
-from hf_selfprove.systems.sumcheck.cheaters import SumCheater
-from hf_selfprove.systems.sumcheck.system import Product, SumCheck
+from hf_selfprove.systems.sumcheck.system import Product, SumCheater, SumCheck
 
 SHAPES = [(31, 2, 4), (2, 1, 1), (5, 1, 3), (7, 3, 2), (11, 4, 3), (11, 8, 1)]
 SMALL = SumCheck(modulus=7, variables=2, repetitions=1)

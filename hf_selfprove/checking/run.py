@@ -12,8 +12,8 @@ from hf_selfprove.data.claims import claim_columns, parse_input, with_proofs
 from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.row import FileRow, folded
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.proofs.examples import examples_of
 from hf_selfprove.proofs.messages import NoReply, Reject
+from hf_selfprove.proofs.provers import examples_of
 from hf_selfprove.proofs.system import MAX_SOUNDNESS_ERROR, ProofSystem
 from hf_selfprove.systems import Source, get_system
 

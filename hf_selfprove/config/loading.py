@@ -1,4 +1,4 @@
-"""Finding a recipe's file, reading it, and applying `--set`."""
+"""Finding a recipe's file, reading it, and applying overrides."""
 
 import re
 from collections.abc import Sequence
@@ -99,7 +99,7 @@ def _recipe(data: dict[str, Any], overrides: Sequence[str]) -> Recipe:
 
 def overridden(data: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     for override in overrides:
-        data = _expanded(assigned(data, [override], "--set"))
+        data = _expanded(assigned(data, [override], "the override"))
     return _expanded(data)
 
 
@@ -107,7 +107,7 @@ def assigned(data: dict[str, Any], settings: Sequence[str], option: str) -> dict
     for setting in settings:
         key, equals, value = setting.partition("=")
         if not equals:
-            example = "trainer.max_steps=100" if option == "--set" else "modulus=17"
+            example = "trainer.max_steps=100" if option == "the override" else "modulus=17"
             raise SelfProveError(f"Cannot read {option} {setting}. Write KEY=VALUE, such as {example}.")
         _assign(data, key.strip(), parse(value, f"{option} {setting}"))
     return data

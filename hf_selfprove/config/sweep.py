@@ -56,7 +56,7 @@ def _axes(file: _File, vary: Sequence[str]) -> dict[str, Axis]:
     axes, given = {name: _axis(name, values) for name, values in file.vary.items()}, set()
     for name, values in map(_varied, vary):
         if name in given:
-            raise SelfProveError(f"--vary names {name} twice. Give all its values at once, with commas between.")
+            raise SelfProveError(f"`vary=` names {name} twice. Give all its values at once, with commas between.")
         given.add(name)
         axis = _axis(name, values)
         if isinstance(file.vary.get(name), dict):  # the values pick among the file's groups
@@ -71,22 +71,22 @@ def _refuse_clashes(axes: dict[str, Axis], fixed: set[str], defaults: Settings) 
     """A setting that overwrote another would leave runs that are not what their labels say."""
     setters = {name: {key for settings in axis.values() for key in settings} for name, axis in axes.items()}
     if any(key.endswith("trainer.seed") for key in fixed.union(defaults, *setters.values())):
-        raise SelfProveError("A sweep sets trainer.seed itself. Give the number of seeds with --seeds.")
+        raise SelfProveError("A sweep sets trainer.seed itself. Give the number of seeds with `seeds=`.")
     for (name, keys), (other, others) in combinations([*setters.items(), (None, fixed)], 2):
         for key, rival in product(sorted(keys), sorted(others)):
             if f"{key}.".startswith(f"{rival}.") or rival.startswith(f"{key}."):
-                raise SelfProveError(
-                    f"The sweep varies {key}, so --set cannot fix it by {rival}. Set other keys, one by one."
-                    if other is None
-                    else f"Both {name} and {other} would vary {key}. Leave one out."
-                )
+                if other is not None:
+                    raise SelfProveError(f"Both {name} and {other} would vary {key}. Leave one out.")
+                clash = f"cannot fix it by {rival}. Set other keys, one by one."
+                varies = f"The sweep varies {key}, so"
+                raise SelfProveError(f"{varies} `overrides=` {clash}", f"{varies} --set {clash}")
 
 
 def _varied(text: str) -> tuple[str, Any]:
     key, equals, values = text.partition("=")
     if not equals:
-        raise SelfProveError(f"Cannot read --vary {text}. Write KEY=VALUES, such as trainer.learning_rate=1e-3,3e-3.")
-    return key.strip(), parse(f"[{values}]", f"--vary {text}")
+        raise SelfProveError(f"Cannot read `vary=` {text}. Write KEY=VALUES, such as data.bound=99,999.")
+    return key.strip(), parse(f"[{values}]", f"`vary=` {text}")
 
 
 def _axis(name: str, values: object) -> Axis:

@@ -1,4 +1,4 @@
-"""How a model writes a system's dialogues, with working that the verifier never sees."""
+"""How a model writes a system's dialogues, with a scratchpad that the verifier never sees."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ class Annotation(BaseModel):
 
     @abstractmethod
     def write(self, x: Any, messages: Sequence[Any]) -> list[Words]:
-        """Blocks of honest working that end with the last of `messages`. Used for training data only."""
+        """The blocks of an honest scratchpad, which end with the last of `messages`. For training data only."""
 
     @abstractmethod
     def read(self, x: Any, words: Words, expects: type[Message]) -> object:

@@ -1,15 +1,16 @@
-"""The provers that need no model."""
+"""The provers that need no model, and a system's written examples."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any
 
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.faults import SystemFault
 from hf_selfprove.proofs.messages import Reject
-from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proofs.system import ProofSystem, chosen_parameters
 
 
 @dataclass
@@ -60,3 +61,18 @@ def require_replayable(system: ProofSystem) -> None:
             f"A recorded run of {system.name!r} proves nothing, because a forger could have picked the "
             "verifier's challenges. Run the prover live, with `selfprove prove`."
         )
+
+
+def examples_of(system: ProofSystem) -> list[Mapping[str, Any]]:
+    """At the default parameters all, so that a faulty one shows. At others, those that the verifier accepts."""
+    if not chosen_parameters(system):
+        return list(system.examples)
+    return [] if system.is_interactive else [example for example in system.examples if _holds(system, example)]
+
+
+def _holds(system: ProofSystem, example: Mapping[str, Any]) -> bool:
+    try:
+        system.admit(x := system.input_type.parse(example.get("input")))
+    except Reject:
+        return False
+    return driver.run(system, RecordedProver([example]), [x])[0].accepted

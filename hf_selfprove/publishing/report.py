@@ -9,9 +9,9 @@ from hf_selfprove.config.audit import AuditFile
 from hf_selfprove.config.saved import SweepFile
 from hf_selfprove.config.study import StudyFile
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.publishing import audit_plots, plots
+from hf_selfprove.publishing import plots
 from hf_selfprove.publishing.runs import Run, locate_runs, read_runs
-from hf_selfprove.publishing.sweeps import DECODINGS, Setting, summarise
+from hf_selfprove.publishing.state import DECODINGS, Setting, summarise
 from hf_selfprove.writing import whole_file
 
 
@@ -53,7 +53,7 @@ def _page(
     return environment.get_template("report.html.jinja").render(
         runs=runs,
         sweeps=[(name, settings, plots.sweep(settings)) for name, settings in sweeps.items()],
-        audits=[(audit, audit_plots.failure_map(audit.map)) for audit in audits],
+        audits=[(audit, plots.failure_map(audit.map)) for audit in audits],
         studies=[
             (name, study, {title: plots.table(table) for title, table in study.tables.items()})
             for name, study in studies.items()

@@ -1,9 +1,15 @@
-"""The trainer's saved log, read without torch."""
+"""The trainer's saved log, read without torch, and what the logs of a sweep add up to."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
+
+from hf_selfprove.config.saved import SweepFile
+
+DECODINGS = {"greedy": "eval_verifiability", "temperature 1": "eval_verifiability_sampled"}
 
 
 class State(BaseModel):
@@ -18,3 +24,38 @@ def read_state(folder: Path) -> State | None:
         return State.model_validate_json((folder / "trainer_state.json").read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValidationError):
         return None
+
+
+class Spread(NamedTuple):
+    mean: float
+    least: float
+    most: float
+
+    def __str__(self) -> str:
+        return f"{self.mean:.1%}" + (f" ({self.least:.1%} to {self.most:.1%})" if self.least < self.most else "")
+
+
+@dataclass(frozen=True)
+class Setting:
+    labels: dict[str, str]
+    seeds: int
+    """How many have a result."""
+    rates: dict[str, Spread]
+    """By decoding."""
+
+
+def summarise(folder: Path, grid: SweepFile) -> list[Setting]:
+    settings = []
+    for labels in grid.settings():
+        runs = [rates for seed in range(grid.seeds) if (rates := _validation(folder / grid.folder(labels, seed)))]
+        found = {name: values for name in DECODINGS if (values := [rates[name] for rates in runs if name in rates])}
+        spreads = {name: Spread(fmean(values), min(values), max(values)) for name, values in found.items()}
+        settings.append(Setting(labels, len(runs), spreads))
+    return settings
+
+
+def _validation(run: Path) -> dict[str, float]:
+    """Training's own last validation, which every run has on the same terms. `eval --save` does not touch it."""
+    state = read_state(run)
+    entries = state.log_history if state else []
+    return {name: entry[key] for entry in entries for name, key in DECODINGS.items() if key in entry}

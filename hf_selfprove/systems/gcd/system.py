@@ -1,30 +1,16 @@
-"""The GCD proof system: its messages, its verifier, and its honest prover."""
+"""The GCD proof system: its verifier, its inputs, and its honest prover."""
 
 import math
 from collections.abc import Callable, Generator, Iterator, Mapping
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from hf_selfprove.proofs.messages import Claim, Message, Reject
+from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.system import ProofSystem, Sampler
+from hf_selfprove.systems.gcd.messages import Bezout, GcdClaim, Pair, euclid, signed
 
 if TYPE_CHECKING:
     from hf_selfprove.proofs.annotation import Annotation
-
-
-class Pair(Message):
-    a: int
-    b: int
-
-
-class Bezout(Message):
-    u: int
-    v: int
-
-
-class GcdClaim(Claim):
-    answer: int
-    proof: Bezout | None = None
 
 
 def _log_uniform(rng: Random, bound: int) -> int:
@@ -53,22 +39,6 @@ def common_factor(rng: Random, bound: int) -> Pair:
     factor = _log_uniform(rng, bound)
     a, b = (factor * (_log_uniform(rng, bound // factor + 1) - 1) for _ in range(2))
     return Pair(a=a, b=b)
-
-
-def euclid(a: int, b: int) -> Iterator[tuple[int, int, int]]:
-    """The rows (r, u, v) of the extended algorithm, with r = u*a + v*b, down to r = 0."""
-    row, following = (a, 1, 0), (b, 0, 1)
-    yield row
-    yield following
-    while following[0]:
-        q = row[0] // following[0]
-        row, following = following, (row[0] - q * following[0], row[1] - q * following[1], row[2] - q * following[2])
-        yield following
-
-
-def signed(x: Pair, u: int, v: int) -> tuple[int, int]:
-    """Carry coefficients over between a pair and its absolute values, in either direction."""
-    return (-u if x.a < 0 else u), (-v if x.b < 0 else v)
 
 
 class Gcd(ProofSystem[Pair, GcdClaim]):
@@ -123,16 +93,16 @@ class Gcd(ProofSystem[Pair, GcdClaim]):
 
     def annotations(self) -> "Mapping[str, type[Annotation]]":
         # Imported here so that verifying loads none of them.
-        from hf_selfprove.systems.gcd import lines, paper, steps
+        from hf_selfprove.systems.gcd import digits, steps
 
         return {
             "steps": steps.Steps,
             "relay": steps.Relay,
             "places": steps.Places,
-            "paper": paper.Annotated,
-            "plain": paper.Plain,
-            "answer-only": paper.AnswerOnly,
-            "lines": lines.Lines,
+            "paper": digits.Annotated,
+            "plain": digits.Plain,
+            "answer-only": digits.AnswerOnly,
+            "lines": digits.Lines,
         }
 
     def canonical(self, x: Pair) -> str:

@@ -13,9 +13,8 @@ from pydantic import Field
 
 from hf_selfprove.proofs.annotation import Words
 from hf_selfprove.proofs.messages import Message, Reject
-from hf_selfprove.systems._graphs import GraphAnnotation
-from hf_selfprove.systems.graph_isomorphism.search import Neighbours, neighbours
-from hf_selfprove.systems.graph_isomorphism.system import Graphs, Origin
+from hf_selfprove.systems._graphs import GraphAnnotation, Neighbours, neighbours
+from hf_selfprove.systems.graph_isomorphism.messages import Graphs, Origin
 
 Key = tuple[int, int, int]
 """A vertex's last two colours, and how many vertices before it have the same."""
@@ -61,7 +60,7 @@ class Steps(GraphAnnotation):
         last = messages[-1]
         if len(messages) > 1:
             return [*self._matched("c", messages[-2].edges, table), [last.graph]]
-        # Where colours leave a choice that matters, the working cannot explain the permutation, but still gives it.
+        # Where colours leave a choice that matters, the scratchpad gives the permutation unexplained.
         images = last.proof and [*last.proof.permutation, *range(x.vertices, self.width)]
         return [*(block for block, _ in coloured), *self._matched("a", x.first, table, images), [last.answer]]
 
@@ -106,7 +105,7 @@ class Steps(GraphAnnotation):
     def _matched(
         self, graph: str, edges: Sequence[Sequence[int]], table: dict[Key, int], images: list[int] | None = None
     ) -> Iterator[Words]:
-        """Each vertex is followed by the second graph's of the same key. The first that has none ends the working."""
+        """Each vertex is followed by the second graph's of the same key. They end at the first that has none."""
         given = iter(images or ())
         for block, key in self._coloured(graph, neighbours(self.width, edges)):
             if key and key not in table:

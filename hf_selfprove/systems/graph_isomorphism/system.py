@@ -1,59 +1,26 @@
-"""Graph isomorphism, with the protocol of Goldreich, Micali and Wigderson for "no": messages, verifier and prover."""
+"""Graph isomorphism, with the protocol of Goldreich, Micali and Wigderson for "no": the verifier and its provers."""
 
 from collections.abc import Generator, Mapping, Sequence
 from itertools import combinations
 from random import Random
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Any
 
-from pydantic import Field, model_validator
-
-from hf_selfprove.proofs.messages import Challenge, Claim, Message, Reject
+from hf_selfprove.proofs.dialogue import Dialogue
+from hf_selfprove.proofs.messages import Challenge, Message, Reject
 from hf_selfprove.proofs.system import RepeatedSystem, Sampler
-from hf_selfprove.systems._graphs import fingerprint
-from hf_selfprove.systems.graph_isomorphism.search import isomorphism, neighbours
+from hf_selfprove.systems._graphs import fingerprint, isomorphism, neighbours
+from hf_selfprove.systems.graph_isomorphism.messages import (
+    MAX_VERTICES,
+    Graphs,
+    IsomorphismClaim,
+    Origin,
+    Permutation,
+    Shuffled,
+)
 
 if TYPE_CHECKING:
     from hf_selfprove.proofs.annotation import Annotation
     from hf_selfprove.proofs.driver import Prover
-
-MAX_VERTICES = 32
-Edges = Annotated[list[Annotated[list[int], Field(min_length=2, max_length=2)]], Field(max_length=MAX_VERTICES**2)]
-
-
-class Graphs(Message):
-    """Two undirected graphs on the vertices from 0. An edge that is given twice counts once."""
-
-    vertices: int
-    first: Edges
-    second: Edges
-
-    @model_validator(mode="after")
-    def _are_graphs(self) -> Self:
-        if not 1 <= self.vertices <= MAX_VERTICES:
-            raise ValueError(f"vertices must be from 1 to {MAX_VERTICES}")
-        for u, v in self.first + self.second:
-            if u == v or not (0 <= u < self.vertices and 0 <= v < self.vertices):
-                raise ValueError(f"an edge must join two different vertices: number them from 0 to {self.vertices - 1}")
-        return self
-
-
-class Permutation(Message):
-    permutation: Annotated[list[int], Field(max_length=MAX_VERTICES)]
-    """For each vertex of the first graph, its image in the second."""
-
-
-class IsomorphismClaim(Claim):
-    answer: Literal["yes", "no"]
-    proof: Permutation | None = None
-
-
-class Shuffled(Message):
-    vertices: int
-    edges: Edges
-
-
-class Origin(Message):
-    graph: Literal["first", "second"]
 
 
 def relabelled(edges: Sequence[Sequence[int]], labels: Sequence[int]) -> list[list[int]]:
@@ -133,8 +100,6 @@ class GraphIsomorphism(RepeatedSystem[Graphs, IsomorphismClaim]):
             yield Origin(graph="first" if _match(x, challenge.edges) else "second")
 
     def cheaters(self) -> "Mapping[str, Prover]":
-        from hf_selfprove.systems.graph_isomorphism.cheaters import DenyingCheater
-
         return {"the order of the edges": DenyingCheater()}
 
     def samplers(self) -> Mapping[str, Sampler]:
@@ -159,3 +124,16 @@ class GraphIsomorphism(RepeatedSystem[Graphs, IsomorphismClaim]):
 
 def _match(x: Graphs, edges: Sequence[Sequence[int]]) -> list[int] | None:
     return isomorphism(neighbours(x.vertices, x.first), neighbours(x.vertices, edges))
+
+
+class DenyingCheater:
+    """For testing the verifier: says no, and then looks for the coin in the order of the edges."""
+
+    def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
+        return [{"graph": self._guess(d.input, d.messages[-1])} if d.messages else {"answer": "no"} for d in dialogues]
+
+    def _guess(self, x: Any, challenge: Any) -> str:
+        def pattern(edges: list[list[int]]) -> list[bool]:
+            return [bool(set(e) & set(f)) for e, f in combinations(edges, 2)]
+
+        return "first" if pattern(challenge.edges) == pattern(x.first) else "second"

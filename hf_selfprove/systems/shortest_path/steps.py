@@ -13,7 +13,7 @@ from pydantic import Field
 from hf_selfprove.proofs.annotation import Words
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.systems._graphs import GraphAnnotation
-from hf_selfprove.systems.shortest_path.system import HEAVIEST_DRAWN, UNREACHABLE, Route
+from hf_selfprove.systems.shortest_path.messages import HEAVIEST_DRAWN, UNREACHABLE, Route
 
 _DISTANCE = re.compile(r"path =([0-9]+)((?: <[0-9]+)+)((?: p[0-9]+ =[0-9]+)+)$")
 _STUCK = re.compile(r"stuck((?: p[0-9]+ (?:in|out))+)$")

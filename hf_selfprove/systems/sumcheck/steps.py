@@ -9,12 +9,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from pydantic import Field
-
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.annotation import Annotation, Words
 from hf_selfprove.proofs.messages import Message, Reject
-from hf_selfprove.systems.sumcheck.system import Product, SumCheck, SumClaim
+from hf_selfprove.systems.sumcheck.messages import Product, SumClaim
 
 _MAX_MODULUS, _MAX_VARIABLES = 1024, 8
 _TABLES = "abcdefhi"  # g names the message
@@ -44,8 +42,6 @@ class _Program:
 
 class Steps(Annotation):
     """Entries are numbered on from round to round: with 16 to begin with, pair k is folded into entry 16 + k."""
-
-    system: SumCheck = Field(exclude=True, repr=False)
 
     def check_range(self, bound: int) -> None:
         if self.system.modulus > _MAX_MODULUS or self.system.variables > _MAX_VARIABLES:

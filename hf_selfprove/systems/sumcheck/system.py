@@ -1,46 +1,36 @@
-"""The sum-check protocol of Lund, Fortnow, Karloff and Nisan: its messages, its verifier, and its honest prover.
+"""The sum-check protocol of Lund, Fortnow, Karloff and Nisan: its verifier, its honest prover, and a cheater.
 
 The polynomial is a product of `degree` multilinear ones. Each is given by its table of values on the cube, in which
 the lowest bit of the index is the first variable.
 """
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
+from itertools import islice
 from math import isqrt, prod
 from random import Random
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, model_validator
 
-from hf_selfprove.proofs.messages import Challenge, Claim, Message, Reject
+from hf_selfprove.proofs.dialogue import Dialogue
+from hf_selfprove.proofs.messages import Challenge, Message, Reject
+from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.proofs.system import RepeatedSystem, Sampler
+from hf_selfprove.systems.sumcheck.messages import (
+    MAX_DEGREE,
+    MAX_MODULUS,
+    MAX_VARIABLES,
+    Point,
+    Polynomial,
+    Product,
+    SumClaim,
+)
 
 if TYPE_CHECKING:
     from hf_selfprove.proofs.annotation import Annotation
     from hf_selfprove.proofs.driver import Prover
-
-MAX_DEGREE, MAX_VARIABLES, MAX_MODULUS = 8, 12, 2**32
-Table = Annotated[list[int], Field(max_length=2**MAX_VARIABLES)]
-
-
-class Product(Message):
-    tables: Annotated[list[Table], Field(max_length=MAX_DEGREE)]
-
-
-class Polynomial(Message):
-    """A polynomial in one variable, by its values at 0, 1, 2 and so on."""
-
-    values: Table
-
-
-class SumClaim(Claim):
-    answer: int
-    proof: Polynomial
-
-
-class Point(Message):
-    variable: int
-    value: int
 
 
 class SumCheck(RepeatedSystem[Product, SumClaim]):
@@ -128,8 +118,6 @@ class SumCheck(RepeatedSystem[Product, SumClaim]):
         return Polynomial(values=[self._total(self.fix(tables, point)) for point in range(self.degree + 1)])
 
     def cheaters(self) -> "Mapping[str, Prover]":
-        from hf_selfprove.systems.sumcheck.cheaters import SumCheater
-
         return {"false polynomials": SumCheater(self), "remembered points": SumCheater(self, remembers=True)}
 
     def samplers(self) -> Mapping[str, Sampler]:
@@ -155,3 +143,44 @@ def interpolate(values: list[int], point: int, p: int) -> int:
     """Lagrange's formula for the polynomial of least degree that has `values` at 0, 1, 2 and so on."""
     nodes = range(len(values))
     return sum(values[i] * prod((point - j) * pow(i - j, -1, p) for j in nodes if j != i) for i in nodes) % p
+
+
+@dataclass
+class SumCheater:
+    """The best liar there is: each false polynomial meets the true one at as many points as the degree allows.
+
+    If it `remembers`, one of those is the point that the verifier last picked in that round.
+    """
+
+    system: SumCheck
+    remembers: bool = False
+    _seen: dict[tuple[str, int], int] = field(default_factory=dict)
+
+    def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
+        return [self._lie(dialogue) for dialogue in dialogues]
+
+    def _lie(self, dialogue: Dialogue) -> dict[str, Any]:
+        truths: list[Any] = HonestProver(self.system).replies(dialogue)
+        p, turn, name, gap = self.system.modulus, len(truths) - 1, repr(dialogue.input), 1
+        if dialogue.messages:
+            told, truth = (_values(message) for message in (dialogue.messages[-2], truths[-2]))
+            point = self._seen[name, turn - 1] = dialogue.messages[-1].model_dump()["value"]
+            gap = interpolate(told, point, p) - interpolate(truth, point, p)
+        error = self._error(self._seen.get((name, turn), 0) if self.remembers else 0)
+        lie = {"values": [(value + gap * off) % p for value, off in zip(_values(truths[-1]), error, strict=True)]}
+        return lie if dialogue.messages else {"answer": (truths[0].answer + 1) % p, "proof": lie}
+
+    def _error(self, root: int) -> list[int]:
+        """A polynomial that adds 1 to the sum, and is 0 at `root` if one can be."""
+        p, degree = self.system.modulus, self.system.degree
+        for first in root, 0:
+            others = list(islice((point for point in range(p) if point != first), degree))
+            for roots in ([first, *others[:skip], *others[skip + 1 :]] for skip in reversed(range(degree))):
+                error = [prod(t - each for each in roots) for t in range(degree + 1)]
+                if (total := error[0] + error[1]) % p:
+                    return [value * pow(total, -1, p) for value in error]
+        raise AssertionError("a polynomial that is 0 at 0 and not at 1 has a sum")
+
+
+def _values(message: Any) -> list[int]:
+    return getattr(message, "proof", message).values
