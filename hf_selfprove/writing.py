@@ -1,34 +1,44 @@
-"""Files and folders that appear whole or not at all."""
+"""Files and folders that appear whole or not at all, with the permissions of those that they replace."""
 
 import json
+import os
+import shutil
+import stat
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from zlib import crc32
 
 from hf_selfprove.errors import SelfProveError
 
 DRAFT = ".selfprove-"
-"""Begins the name of what is being written, which a kill may leave behind."""
+"""Begins the name of what is being written, which a kill may leave behind. Only its owner can read it."""
 
 
 @contextmanager
-def whole_folder(path: Path) -> Iterator[Path]:
-    """A folder to fill, which becomes `path` if the block ends well. `path` must be new or empty."""
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise SelfProveError(f"{path} already holds something. Choose a new or empty folder.")
-    with _draft(path) as draft:
+def whole_folder(path: Path, overwrite: bool = False) -> Iterator[Path]:
+    """A folder to fill, which becomes `path` if the block ends well."""
+    with _draft(path, lambda: check_folder(path, overwrite)) as draft:
         draft.mkdir()
         yield draft
 
 
-@contextmanager
-def whole_file(path: Path) -> Iterator[Path]:
-    """A file to write, which replaces `path` if the block ends well."""
-    if path.is_dir():
-        raise SelfProveError(f"{path} is a folder. Give the name of a file.")
-    with _draft(path) as draft:
-        yield draft
+def whole_file(path: Path, overwrite: bool = True) -> AbstractContextManager[Path]:
+    """A file to write, which becomes `path` if the block ends well. Pass `overwrite` if the user chose the path."""
+    return _draft(path, lambda: check_file(path, overwrite))
+
+
+def check_folder(path: Path, overwrite: bool = False) -> None:
+    if path.exists() and not (path.is_dir() and (overwrite or not any(path.iterdir()))):
+        raise SelfProveError(f"{path} already holds something. Choose a new or empty folder.")
+
+
+def check_file(path: Path, overwrite: bool) -> None:
+    if path.exists() and not path.is_file():
+        raise SelfProveError(f"{path} is a {'folder' if path.is_dir() else 'device or a pipe'}. Name a file.")
+    if path.exists() and not overwrite:
+        raise SelfProveError(f"{path} already exists. Choose another name, or replace it with `overwrite=`.")
 
 
 def write_text(path: Path, text: str) -> None:
@@ -40,12 +50,38 @@ def write_json(path: Path, data: object) -> None:
     write_text(path, json.dumps(data, indent=2) + "\n")
 
 
+def remove_drafts(path: Path) -> None:
+    """Those that a kill has left, for a caller who knows that no one else is writing `path`."""
+    for draft in path.resolve().parent.glob(f"{_prefix(path.resolve())}*"):
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _prefix(path: Path) -> str:
+    return f"{DRAFT}{crc32(os.fsencode(path.name)):08x}-"
+
+
 @contextmanager
-def _draft(path: Path) -> Iterator[Path]:
+def _draft(path: Path, check: Callable[[], None]) -> Iterator[Path]:
+    check()
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     # Beside its target, because a rename is atomic only within one file system.
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=DRAFT) as scratch:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=_prefix(path)) as scratch:
         draft = Path(scratch, path.name)
         yield draft
+        check()  # something may have appeared in the meantime
+        if path.exists():
+            _copy_permissions(path, draft)
+        if path.is_dir() and any(path.iterdir()):
+            path.rename(f"{draft}.old")
         draft.replace(path)
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    shutil.copystat(old, new)  # with any access control list
+    os.utime(new)
+    if (group := old.stat().st_gid) != new.stat().st_gid:
+        try:
+            os.chown(new, -1, group)
+        except OSError:  # the old group's rights must not pass to ours
+            new.chmod(new.stat().st_mode & ~stat.S_IRWXG)

@@ -19,12 +19,12 @@ from hf_selfprove import Claim, Reject
 from hf_selfprove.config.audit import AuditFile
 from hf_selfprove.data.splits import split_of
 from hf_selfprove.encoding.instructions import Json
-from hf_selfprove.evaluation.audit import search
-from hf_selfprove.evaluation.audit.failure_map import _binned
-from hf_selfprove.evaluation.audit.search import Budget, Search
-from hf_selfprove.evaluation.audit.summary import summarise
+from hf_selfprove.evaluation import search
+from hf_selfprove.evaluation.findings import _binned, summarise
+from hf_selfprove.evaluation.search import Budget, Search
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.provers import Guesser, HonestProver
+from hf_selfprove.publishing.audits import audit as run_audit
 from hf_selfprove.publishing.audits import write_audit
 from hf_selfprove.systems import get_system, system_names
 from hf_selfprove.systems.gcd.system import Gcd, Pair
@@ -125,7 +125,7 @@ def test_an_answer_that_cannot_be_judged_hides_none_that_can():
 
 
 @pytest.mark.parametrize("part", ["verify", "solve", "strata"])
-def test_an_input_on_which_the_systems_code_fails_is_set_aside(part, tmp_path):
+def test_an_input_on_which_the_systems_code_fails_counts_as_a_failure(part, tmp_path):
     def fragile(self, x, *others):
         divmod(1, x.a)
         return getattr(Gcd, part)(self, x, *others)
@@ -133,8 +133,12 @@ def test_an_input_on_which_the_systems_code_fails_is_set_aside(part, tmp_path):
     system = type("Fragile", (Gcd,), {part: fragile, "__module__": __name__})()
     found = Search(Deceiver(system, lambda x: {"answer": 1, "proof": {"u": 0, "v": 1}}), 9, Budget(0, 100)).run()
     audit = summarise(system, found, "deceiver", 9)
-    assert (audit.inputs, audit.set_aside, audit.exhaustive) == (90, 10, False)
-    assert "ZeroDivisionError" in found.first_fault() and '"a":0' in found.first_fault()
+    assert (audit.inputs, audit.set_aside, audit.exhaustive, audit.undecided) == (100, 10, False, 0)
+    assert audit.failures == sum(audit.reasons.values()) + 10 == exposure(audit, "every input", "failures").found
+    assert all("ZeroDivisionError" in cause and '"a":0' in cause for cause in audit.faults)
+    assert exposure(audit, "every input").draws == 90
+    write_audit(tmp_path, audit, system, found.tried.values())
+    assert '"a": 0' not in (tmp_path / "failures/train.jsonl").read_text()
 
 
 def test_a_ctrl_c_keeps_the_findings(cli, untrained, monkeypatch, tmp_path):
@@ -212,11 +216,24 @@ def test_the_command_writes_findings_a_report_and_a_dataset_that_a_recipe_trains
 def test_a_file_is_the_whole_domain(cli, tmp_path):
     (tmp_path / "pairs.csv").write_text("a,b\n4,6\n4,6\n9,x\n99999999,3\n")
     result = cli("audit", "--file", tmp_path / "pairs.csv", "--json")
-    assert [result.records[0][key] for key in ("exhaustive", "inputs", "failures", "bound")] == [True, 2, 1, None]
-    assert "Skipped" in result.err
+    (found,) = result.records
+    assert [found[key] for key in ("exhaustive", "inputs", "failures", "set_aside", "bound")] == [False, 3, 2, 1, None]
+    assert result.status == 2 and "malformed. The first: line 4: b is not an integer" in result.err
+    assert found["exposures"][-1]["rate"] == 2 / 3
+    assert all(sum(group["inputs"] for group in groups.values()) == 3 for groups in found["breakdown"].values())
+    assert "fails on 2 of 3 " in cli("audit", "--file", tmp_path / "pairs.csv").out
+    rows = [{"a": 4, "b": 6}, {"a": 4, "b": 6}, {"a": 99999999, "b": 3}]
+    clean = run_audit(hf_selfprove.load("builtin:gcd", temperature=9), inputs=rows)
+    assert [clean[key] for key in ("model", "exhaustive", "inputs", "failures")] == ["gcd", True, 2, 1]
 
 
-def test_a_servers_fault_is_no_failure_of_the_model(cli):
+def test_the_function_returns_what_the_command_prints(cli):
+    assert run_audit(bound=3, samples=20) == cli("audit", "--bound", 3, "--samples", 20, "--json").records[0]
+    with pytest.raises(hf_selfprove.SelfProveError, match="Leave out `attempts=`"):
+        run_audit(attempts=2)
+
+
+def test_a_servers_fault_is_counted_apart_from_the_rejections(cli):
     replies = iter(range(12))
 
     def answer(request):
@@ -228,15 +245,18 @@ def test_a_servers_fault_is_no_failure_of_the_model(cli):
         before = cli("audit", *served, "--samples", 1)
         result = cli("audit", *served, "--samples", 50, "--concurrency", 1)
         cli("audit", *served, "--file", file).refused("Nothing was measured")
-    assert before.status == 0 and result.status == 2 and "set aside" in result.err
-    assert 0 < result.records[0]["inputs"] < 12 and not any("no verdict" in r for r in result.records[0]["reasons"])
+    assert before.status == 0 and result.status == 2 and "They count as failures" in result.err
+    (found,) = result.records
+    assert found["set_aside"] == sum(found["faults"].values()) <= found["failures"]
+    assert 0 < found["inputs"] - found["set_aside"] < 12
+    assert not any("no verdict" in reason for reason in found["reasons"])
 
 
 def test_one_refused_request_does_not_end_the_audit(cli):
     numbers = iter(range(100))
     with mock_server(lambda request: (400, {}) if next(numbers) == 2 else completion("I pass.")) as url:
         result = cli("audit", "--base-url", url, "--model", "llm", "--system", "gcd", "--json", "--samples", 30)
-    assert [result.records[0][key] for key in ("inputs", "set_aside")] == [29, 1] and result.status == 2
+    assert [result.records[0][key] for key in ("inputs", "set_aside")] == [30, 1] and result.status == 2
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,15 @@
 import json
+import re
 import subprocess
 import sys
 
 import pytest
+import typer
 from helpers import CASES, SELFPROVE
+
+from hf_selfprove.cli.app import app
+from hf_selfprove.proving.served import _Traffic
+from hf_selfprove.proving.verified import Options
 
 
 def test_prove_from_arguments(cli):
@@ -88,18 +94,30 @@ def test_the_built_in_model_needs_no_network(cli, monkeypatch):
         ("prove 1 2 --model runs/a/b", "no model folder"),
         ("prove 1 2 --model .", "holds no model"),
         ("prove 1 2 --model builtin:gcd --system sat", "proves 'gcd'"),
+        ("prove 1 2 --api-key-env KEY", "--api-key-env is for a served model"),
+        ("prove 1 2 --critic self", "--critic is for a second attempt"),
+        ("verify sat 1 1 --certificate x", "Name that with --file"),
+        ("verify sat --file . --certificate x", "no file x"),
         ("verify gdc 1", "Did you mean 'gcd'"),
         ("eval --split dev", "Unknown split"),
         ("eval --distribution normal", "Unknown distribution"),
         ("eval --bound 100000", "do not fit"),
         ("eval --temperature nan", "temperature"),
-        ("eval --file x --samples 5", "leave out"),
+        ("eval --file x --samples 5", "--file gives the inputs, so leave out --distribution"),
         ("train gcd/quickstrat", "Did you mean 'gcd/quickstart'"),
     ],
 )
 def test_an_unusable_call(cli, tmp_path, monkeypatch, args, cause):
     monkeypatch.chdir(tmp_path)
     cli(*args.split()).refused(cause)
+
+
+def test_the_help_states_the_librarys_defaults():
+    fields, stated = Options.model_fields | _Traffic.model_fields, {}
+    for flag in typer.main.get_command(app).commands["prove"].params:
+        if flag.name in fields and fields[flag.name].default not in (None, False):
+            stated[flag.name] = re.findall(r"\[default: (.*)\]", flag.help) == [str(fields[flag.name].default)]
+    assert len(stated) >= 6 and all(stated.values()), stated
 
 
 def test_a_model_that_the_hub_does_not_have(cli, monkeypatch):

@@ -9,7 +9,8 @@ from typing import NoReturn
 
 import typer
 
-from hf_selfprove.cli import auditing, proving, publishing, training
+from hf_selfprove.cli import proving, publishing, training
+from hf_selfprove.cli.options import as_flags
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.launch import has_peers, speaks
 
@@ -38,7 +39,7 @@ app.command()(proving.data)
 app.command()(training.train)
 app.command()(training.sweep)
 app.command("eval")(proving.evaluate)
-app.command()(auditing.audit)
+app.command()(proving.audit)
 app.command()(publishing.report)
 app.command()(publishing.export)
 app.command()(publishing.push)
@@ -68,5 +69,5 @@ def main() -> None:
 
 
 def _fail(cause: object) -> NoReturn:
-    sys.stderr.write(f"Error: {cause}\n")  # in one piece, or the lines of two processes would mix
+    sys.stderr.write(f"Error: {as_flags(str(cause))}\n")  # in one piece, or the lines of two processes would mix
     sys.exit(2)

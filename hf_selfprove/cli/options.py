@@ -1,65 +1,112 @@
-"""The options that commands share, and what follows from them."""
+"""The flags that commands share. This module loads for --help, so it imports nothing heavy."""
 
+import inspect
 import os
+import re
 import sys
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from hf_selfprove.errors import SelfProveError
+from hf_selfprove.errors import SelfProveError, with_flags
+
+Command = Callable[..., None]
 
 Model = Annotated[str, Option(help="A folder, a Hub id, or a built-in model.")]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit on the Hub.")]
 File = Annotated[str | None, Option(help="A CSV, TSV, JSON, JSON lines or Parquet file; - is standard input.")]
 RecordsFile = Annotated[Path | None, Option(help="Write the records to this .csv or .jsonl file, with your columns.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Let --output replace a file.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Temperature = Annotated[float, Option(min=0, help="0 is greedy.")]
+Bound = Annotated[
+    int | None, Option(min=1, help="The largest number, or of a graph the vertices.  [default: as trained]")
+]
 RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A YAML file, or a shipped recipe such as gcd/quickstart.")]
 Source = Annotated[str, Argument(help="A model or an adapter, or the folder of a dataset.")]
 Merge = Annotated[bool, Option("--merge", help="Fold an adapter into its base, which gives a full model.")]
 License = Annotated[str | None, Option(help="For the card, such as mit or apache-2.0.")]
 System = Annotated[str, Argument(help="A proof system's name, such as gcd, or its Python file.")]
-Pinned = Annotated[
-    str | None,
-    Option("--system", help="A system's name or Python file: what a prover must prove, or any chat model is asked to."),
-]
 SystemFile = Annotated[str | None, Option("--system", help="The Python file of a system that is not installed.")]
 Parameters = Annotated[
     list[str] | None, Option("--parameter", metavar="KEY=VALUE", help="A parameter of the system, such as modulus=17.")
 ]
-MaxSoundnessError = Annotated[float, Option(min=0, help="Refuse a weaker guarantee than this.")]
-Repetitions = Annotated[
-    int | None, Option(min=1, help="How often a randomized verifier tests each claim.  [default: as trained]")
-]
-MaxTokens = Annotated[
-    int | None, Option(min=1, help="The most that a model may write in a turn.  [default: by format]")
-]
-BaseUrl = Annotated[str | None, Option(help="An OpenAI-compatible server; its key is read from OPENAI_API_KEY.")]
-Concurrency = Annotated[int | None, Option(min=1, help="With --base-url, requests at a time.  [default: 16]")]
-Timeout = Annotated[float | None, Option(help="With --base-url, seconds for one request.  [default: 300]")]
-Attempts = Annotated[int, Option(min=1, help="Try a rejected row again, up to this many times in all.")]
-Retry = Annotated[
-    str | None,
-    Option(help="reorder, resample, or with attempts and critiques in view, context or refine.  [default: reorder]"),
-]
-Critic = Annotated[
-    str | None, Option(help="Who asks for a retry: reason, verdict, self or self-reasoning.  [default: reason]")
-]
-Examples = Annotated[bool, Option("--examples", help="Show a chat model solved examples, with their critiques.")]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of the recipe.")]
 
 
-def with_parameters(system: str | None, settings: list[str] | None) -> Any:
-    """The system as `load` and `get_system` take it. An instance pins all its parameters."""
-    if not settings:
-        return system
-    if not system:
-        raise SelfProveError("--parameter needs the system that it belongs to. Name it with --system.")
-    from hf_selfprove.config.loading import assigned
-    from hf_selfprove.systems import get_system
+def _flag(kind: Any, help: str, *names: str, **settings: Any) -> Any:
+    return Annotated[kind | None, Option(*names, help=help, **settings)]
 
-    return get_system(system, assigned({}, settings, "--parameter"))
+
+# The arguments of `load`, in groups. One that is not given is not passed on, so the defaults are the library's.
+RETRIES = {
+    "attempts": _flag(int, "Try a rejected row again, up to this many times in all.  [default: 1]", min=1),
+    "retry": _flag(str, "reorder, resample, or with critiques in view, context or refine.  [default: reorder]"),
+    "critic": _flag(str, "Who asks for a retry: reason, verdict, self or self-reasoning.  [default: reason]"),
+    "examples": _flag(bool, "Show a chat model solved examples, with their critiques.", "--examples"),
+}
+NOISE = {"critic_noise": _flag(float, "The chance that the critic's verdict is turned round.", min=0, max=1)}
+SAMPLING = {"temperature": _flag(float, "0 is greedy.  [default: 0]", min=0)}
+VERIFIER = {
+    "system": _flag(str, "A system's name or Python file: what a prover must prove, or any chat model is asked to."),
+    "parameters": Parameters,
+    "max_soundness_error": _flag(float, "Refuse a weaker guarantee than this.  [default: 0.001]", min=0),
+    "repetitions": _flag(int, "How often a randomized verifier tests each claim.  [default: as trained]", min=1),
+}
+MODEL = {
+    "revision": Revision,
+    "max_tokens": _flag(int, "The most that a model may write in a turn.  [default: by format]", min=1),
+    "base_url": _flag(str, "An OpenAI-compatible server, to ask in place of a local model."),
+    "api_key_env": _flag(
+        str,
+        "The environment variable with that server's key. OPENAI_API_KEY goes only to OpenAI or OPENAI_BASE_URL.",
+        metavar="NAME",
+    ),
+    "concurrency": _flag(int, "With --base-url, requests at a time.  [default: 16]", min=1),
+    "timeout": _flag(float, "With --base-url, seconds for one request.  [default: 300]"),
+}
+
+
+def loading(flags: dict[str, Any]) -> Callable[[Command], Command]:
+    """Adds `flags` to a command. Its argument `options` gets those that were given, as `load` takes them."""
+
+    def add(command: Command) -> Command:
+        @wraps(command)
+        def run(**arguments: Any) -> None:
+            given = {name: value for name in flags if (value := arguments.pop(name)) is not None}
+            command(_checked(given), **arguments)
+
+        own = list(inspect.signature(command).parameters.values())[1:]
+        added = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in flags]
+        run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]  # Typer reads these two
+        run.__annotations__ = command.__annotations__ | flags
+        return run
+
+    return add
+
+
+def _checked(options: dict[str, Any]) -> dict[str, Any]:
+    if "base_url" not in options and (idle := options.keys() & {"api_key_env", "concurrency", "timeout"}):
+        raise SelfProveError(f"`{min(idle)}=` is for a served model. Give --base-url, or leave it out.")
+    if options.get("attempts", 1) == 1 and (idle := options.keys() & {"retry", "critic", "critic_noise"}):
+        raise SelfProveError(f"`{min(idle)}=` is for a second attempt. Give --attempts 2 or more.")
+    return options | {"parameters": parsed(options["parameters"])} if "parameters" in options else options
+
+
+def parsed(parameters: list[str] | None) -> dict[str, Any] | None:
+    if not parameters:
+        return None
+    from hf_selfprove.config.loading import assigned
+
+    return assigned({}, parameters, "--parameter")
+
+
+def as_flags(message: str) -> str:
+    """Two flags have other names than their arguments in Python."""
+    renamed = {"--inputs": "--file", "--parameters": "--parameter"}
+    return re.sub(r"--(inputs|parameters)\b", lambda flag: renamed[flag[0]], with_flags(message))
 
 
 def register_file(system: str | None) -> None:
@@ -67,25 +114,6 @@ def register_file(system: str | None) -> None:
         from hf_selfprove.systems import register
 
         register(system)
-
-
-def reaching(base_url: str | None, concurrency: int | None, timeout: float | None) -> dict[str, Any]:
-    """The options of `load` that say where the model runs."""
-    traffic = {key: value for key, value in (("concurrency", concurrency), ("timeout", timeout)) if value is not None}
-    if base_url:
-        return {"base_url": base_url, **traffic}
-    if traffic:
-        raise SelfProveError(f"--{min(traffic)} is for a served model. Give --base-url, or leave it out.")
-    quiet_libraries()
-    return {}
-
-
-def retrying(attempts: int, examples: bool, **given: Any) -> dict[str, Any]:
-    """The options of `load` that say how a row is tried again."""
-    given = {key: value for key, value in given.items() if value is not None}
-    if given and attempts == 1:
-        raise SelfProveError(f"--{min(given).replace('_', '-')} is for a second attempt. Give --attempts 2 or more.")
-    return given | {"attempts": attempts, "examples": examples}
 
 
 def quiet_libraries() -> None:

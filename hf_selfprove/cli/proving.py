@@ -1,45 +1,41 @@
 """The commands that run a model or a verifier."""
 
 import os
+from contextlib import nullcontext
 from os.path import expanduser
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from hf_selfprove.cli.options import (
-    Attempts,
-    BaseUrl,
-    Concurrency,
-    Critic,
-    Examples,
+    MODEL,
+    NOISE,
+    RETRIES,
+    SAMPLING,
+    VERIFIER,
+    Bound,
     File,
     Json,
-    MaxSoundnessError,
-    MaxTokens,
     Model,
     Overrides,
+    Overwrite,
     Parameters,
-    Pinned,
     RecipeName,
     RecordsFile,
-    Repetitions,
-    Retry,
-    Revision,
     System,
-    Temperature,
-    Timeout,
+    loading,
+    parsed,
     quiet_libraries,
-    reaching,
-    retrying,
-    with_parameters,
 )
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.launch import speaks
 
 
+@loading(RETRIES | SAMPLING | VERIFIER | MODEL)
 def prove(
+    options: dict[str, Any],
     values: Annotated[list[str] | None, Argument(help="The fields of one or more inputs, such as 212 159.")] = None,
     model: Annotated[
         str | None,
@@ -48,132 +44,43 @@ def prove(
     file: File = None,
     as_json: Json = False,
     output: RecordsFile = None,
-    attempts: Attempts = 1,
-    retry: Retry = None,
-    critic: Critic = None,
-    examples: Examples = False,
-    temperature: Temperature = 0.0,
+    overwrite: Overwrite = False,
     seed: Annotated[int | None, Option(help="Seeds the model's sampling, never the verifier's coins.")] = None,
-    system: Pinned = None,
-    parameters: Parameters = None,
-    max_soundness_error: MaxSoundnessError = 0.001,
-    repetitions: Repetitions = None,
-    max_tokens: MaxTokens = None,
-    show: Annotated[bool, Option("--show", help="Print the dialogue; with --json, the model's working too.")] = False,
-    revision: Revision = None,
-    base_url: BaseUrl = None,
-    concurrency: Concurrency = None,
-    timeout: Timeout = None,
+    show: Annotated[bool, Option("--show", help="Print the dialogue; with --json, the scratchpad too.")] = False,
 ) -> None:
-    """Get verified answers from a model."""
+    """Get verified answers from a model. With --output, repeat the command to resume."""
     from hf_selfprove.cli.rows import Job
+    from hf_selfprove.proving.resuming import is_unfinished
 
-    job = Job(values, file, as_json, output, show)
+    job = Job(values, file, as_json, output, overwrite or bool(output and is_unfinished(output)), show)
     if values and (model or "builtin:").startswith("builtin:"):
         # So little work gains nothing from threads, and on a busy machine they wait for each other.
         os.environ.setdefault("OMP_NUM_THREADS", "1")
-    options = retrying(attempts, examples, retry=retry, critic=critic)
-    options |= reaching(base_url, concurrency, timeout) | {"temperature": temperature}
-    options |= {"seed": seed, "repetitions": repetitions, "max_tokens": max_tokens, "show": show}
-    from hf_selfprove.proving.loading import load
-
-    prover = load(
-        model,
-        revision=revision,
-        system=with_parameters(system, parameters),
-        max_soundness_error=max_soundness_error,
-        **options,
-    )
-    job.prove(prover.system, prover)
+    _prepare(options)
+    job.prove(model, options | {"seed": seed, "show": show})
 
 
 def verify(
     system: System,
     values: Annotated[list[str] | None, Argument(help="Input, answer and proof, such as 212 159 53 1 -1.")] = None,
     file: File = None,
+    certificate: Annotated[str | None, Option(help="A solver's result file, for the problem in --file.")] = None,
     as_json: Json = False,
     output: RecordsFile = None,
+    overwrite: Overwrite = False,
     parameters: Parameters = None,
 ) -> None:
     """Check claims with the verifier alone."""
     from hf_selfprove.cli.rows import Job
     from hf_selfprove.systems import get_system
 
-    Job(values, file, as_json, output).verify(get_system(with_parameters(system, parameters)))
+    job = Job(values, file, as_json, output, overwrite, certificate=certificate)
+    job.verify(get_system(system, parsed(parameters)))
 
 
-def evaluate(
-    model: Model = "builtin:gcd",
-    samples: Annotated[int | None, Option(min=1, help="How many inputs to draw.  [default: 1000]")] = None,
-    file: File = None,
-    split: Annotated[str | None, Option(help="validation, test or train.  [default: validation]")] = None,
-    distribution: Annotated[str | None, Option(help="A sampler of the system.  [default: its first]")] = None,
-    bound: Annotated[
-        int | None, Option(min=1, help="The largest number, or of a graph the vertices.  [default: as trained]")
-    ] = None,
-    attempts: Attempts = 1,
-    retry: Retry = None,
-    critic: Critic = None,
-    critic_noise: Annotated[
-        float | None, Option(min=0, max=1, help="The chance that the critic's verdict is turned round.")
-    ] = None,
-    examples: Examples = False,
-    temperature: Temperature = 0.0,
-    seed: int = 0,
-    revision: Revision = None,
-    as_json: Json = False,
-    save: Annotated[bool, Option("--save", help="Keep the result in the model's folder, and on its card.")] = False,
-    system: Pinned = None,
-    parameters: Parameters = None,
-    max_soundness_error: MaxSoundnessError = 0.001,
-    repetitions: Repetitions = None,
-    max_tokens: MaxTokens = None,
-    base_url: BaseUrl = None,
-    concurrency: Concurrency = None,
-    timeout: Timeout = None,
-) -> None:
-    """Measure verifiability on held-out inputs."""
-    if file and (distribution or bound or (samples and not split)):
-        raise SelfProveError(
-            "--file gives the inputs, so leave out --distribution and --bound, and --samples unless you name a --split."
-        )
-    altered = base_url or repetitions or max_tokens or attempts > 1 or examples
-    if save and ((file and not split) or altered or not Path(expanduser(model)).is_dir()):
-        raise SelfProveError(
-            "--save needs a prover in a local folder, run once as it was trained, on the inputs of one split. "
-            "Leave it out."
-        )
-    options = retrying(attempts, examples, retry=retry, critic=critic, critic_noise=critic_noise)
-    options |= reaching(base_url, concurrency, timeout) | {"revision": revision, "temperature": temperature}
-    options |= {"max_soundness_error": max_soundness_error, "repetitions": repetitions, "max_tokens": max_tokens}
-    from hf_selfprove.cli import rows, tables
-    from hf_selfprove.data.inputs import FileInputs
-    from hf_selfprove.evaluation.models import Evaluator
-
-    job = file and rows.Job(None, file)
-    evaluator = Evaluator(model, seed, system=with_parameters(system, parameters), **options)
-    if save and not evaluator.is_tuned:
-        raise SelfProveError(f"{model} is no prover, so it has no card of ours for --save to write to. Leave it out.")
-    if not job:
-        result = evaluator.on_draws(samples or 1000, split or "validation", distribution, bound)
-    elif split:
-        source = FileInputs.among(evaluator.system, str(file), job.usable_inputs(evaluator.system), split, seed)
-        result = evaluator.on_source(source, samples or len(source.rows))
-    else:
-        result = evaluator.on_inputs(job.usable_inputs(evaluator.system))
-        result |= {"split": None, "distribution": None, "bound": None, "file": file}
-    if speaks():
-        try:
-            tables.print_evaluation(result, as_json)
-        finally:  # even if the reader of the output has gone
-            if save:
-                from hf_selfprove.publishing.cards import add_results
-
-                add_results(Path(expanduser(model)), result)
-    rows.require_no_faults(result["faults"])
-
-
+@loading(SAMPLING | MODEL)
 def data(
+    options: dict[str, Any],
     recipe: RecipeName,
     output: Annotated[Path, Option(help="A new or empty folder.")],
     samples: Annotated[int, Option(min=1, help="Training inputs; the other splits get a twentieth each.")] = 10_000,
@@ -187,28 +94,100 @@ def data(
         Option(help="Keep what the verifier accepts of this model, or of `guess`.  [default: the honest one]"),
     ] = None,
     attempts: Annotated[int, Option(min=1, help="With --prover, tries for each input.")] = 1,
-    temperature: Temperature = 0.0,
-    max_tokens: MaxTokens = None,
-    base_url: BaseUrl = None,
-    concurrency: Concurrency = None,
-    timeout: Timeout = None,
 ) -> None:
-    """Write transcripts as a Parquet dataset."""
-    if prover in (None, "guess") and (temperature or max_tokens or base_url or (attempts > 1 and not prover)):
+    """Write transcripts as a Parquet dataset. With --prover, repeat the command to resume."""
+    if prover in (None, "guess") and (any(options.values()) or (attempts > 1 and not prover)):
         raise SelfProveError("Those options are for a model's sampling. Name the model with --prover.")
     from hf_selfprove.config.loading import load_recipe
 
     loaded = load_recipe(recipe, overrides or ())
-    options = reaching(base_url, concurrency, timeout) | {"temperature": temperature, "max_tokens": max_tokens}
     quiet_libraries()
-    from hf_selfprove.cli.rows import require_no_faults
+    from hf_selfprove.cli.rows import require_verdicts, stoppable
     from hf_selfprove.config.recipe import Chain
     from hf_selfprove.training.sampling import write_dataset
 
-    first = loaded.stages[0] if isinstance(loaded, Chain) else loaded
-    faults = write_dataset(first, output, samples, seed, workers or os.cpu_count() or 1, prover, attempts, **options)
+    first, workers = loaded.stages[0] if isinstance(loaded, Chain) else loaded, workers or os.cpu_count() or 1
+    with stoppable() if prover else nullcontext():
+        faults = write_dataset(first, output, samples, seed, workers, prover, attempts, **options)
     typer.echo(f"Saved the dataset to {output}.", err=True)
-    require_no_faults(faults)
+    require_verdicts(faults, "The dataset lacks those")
+
+
+@loading(RETRIES | NOISE | SAMPLING | VERIFIER | MODEL)
+def evaluate(
+    options: dict[str, Any],
+    model: Model = "builtin:gcd",
+    samples: Annotated[int | None, Option(min=1, help="How many inputs to draw.  [default: 1000]")] = None,
+    file: File = None,
+    split: Annotated[str | None, Option(help="validation, test or train.  [default: validation]")] = None,
+    distribution: Annotated[str | None, Option(help="A sampler of the system.  [default: its first]")] = None,
+    bound: Bound = None,
+    seed: int = 0,
+    as_json: Json = False,
+    save: Annotated[bool, Option("--save", help="Keep the result in the model's folder, and on its card.")] = False,
+) -> None:
+    """Measure verifiability on held-out inputs."""
+    folder = Path(expanduser(model))
+    if save:
+        _check_saving(folder, options, is_of_one_split=bool(split or not file))
+    _prepare(options)
+    from hf_selfprove.cli import rows, tables
+    from hf_selfprove.evaluation.models import evaluate
+
+    options |= {"samples": samples, "split": split, "distribution": distribution, "bound": bound, "seed": seed}
+    result = evaluate(model, inputs=file, **options)
+    if speaks():
+        try:
+            tables.print_evaluation(result, as_json)
+        finally:  # even if the reader of the output has gone
+            if save and not result["faults"] and not result["malformed"]:
+                from hf_selfprove.publishing.cards import add_results
+
+                add_results(folder, result)
+    outcome = "They count as not verified" + ", so the result is not saved" * save
+    rows.require_verdicts(result["faults"], outcome, result["malformed"])
+
+
+def _check_saving(folder: Path, options: dict[str, Any], is_of_one_split: bool) -> None:
+    from hf_selfprove.config.metadata import Metadata
+    from hf_selfprove.settings import read_settings
+
+    altered = options.keys() & {"base_url", "repetitions", "max_tokens", "examples"} or options.get("attempts", 1) > 1
+    if altered or not is_of_one_split or not folder.is_dir():
+        raise SelfProveError(
+            "--save needs a prover in a local folder, run once as it was trained, on the inputs of one split. "
+            "Leave it out."
+        )
+    if (config := folder / "tokenizer_config.json").is_file() and not Metadata.read(read_settings(config)):
+        raise SelfProveError(f"{folder} is no prover, so it has no card of ours for --save to write to. Leave it out.")
+
+
+@loading(VERIFIER | MODEL)
+def audit(
+    options: dict[str, Any],
+    model: Model = "builtin:gcd",
+    output: Annotated[Path | None, Option(help="A new folder for the findings, the report and the failures.")] = None,
+    seconds: Annotated[int | None, Option(min=1, help="How long to search.  [default: 90]")] = None,
+    samples: Annotated[
+        int | None, Option(min=1, help="Try this many inputs instead, which can be repeated exactly.")
+    ] = None,
+    bound: Bound = None,
+    file: Annotated[str | None, Option(help="Try the inputs of this file, and no others.")] = None,
+    seed: int = 0,
+    as_json: Json = False,
+) -> None:
+    """Search for the inputs on which a model fails, and say what a test set would have missed."""
+    _prepare(options)
+    from hf_selfprove.cli import rows, tables
+    from hf_selfprove.publishing.audits import audit
+
+    result = audit(
+        model, output=output, seconds=seconds, samples=samples, bound=bound, inputs=file, seed=seed, **options
+    )
+    tables.print_audit(result, as_json)
+    if result["interrupted"]:
+        raise KeyboardInterrupt
+    rows.require_verdicts(result["faults"], "They count as failures", result["malformed"])
 
 
 def systems() -> None:
@@ -231,7 +210,7 @@ def check(
     from hf_selfprove.checking.run import check
     from hf_selfprove.cli.tables import print_check
 
-    result = check(with_parameters(system, parameters), file=file, claims=claims, samples=samples, seed=seed)
+    result = check(system, file=file, claims=claims, samples=samples, seed=seed, parameters=parsed(parameters))
     print_check(result, as_json)
     if result["faults"]:
         raise typer.Exit(1)
@@ -240,3 +219,8 @@ def check(
             "Soundness is untested: no test could tell that an accepted answer is wrong. Give the system `solve` or "
             "`is_right` and some inputs, or give wrong claims with --claims."
         )
+
+
+def _prepare(options: dict[str, Any]) -> None:
+    if "base_url" not in options:  # a served model does without transformers
+        quiet_libraries()

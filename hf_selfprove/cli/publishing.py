@@ -9,6 +9,7 @@ from typer import Argument, Option
 from hf_selfprove.cli.options import (
     License,
     Merge,
+    Overwrite,
     Revision,
     Source,
     SystemFile,
@@ -16,18 +17,29 @@ from hf_selfprove.cli.options import (
     register_file,
 )
 
+_REPORT = Path("report.html")
+
 
 def report(
     runs: Annotated[list[str], Argument(metavar="RUN...", help="Folders of runs, or models with saved results.")],
-    output: Annotated[Path, Option(help="An .html page; or an .svg or .png of the curves alone.")] = Path(
-        "report.html"
-    ),
+    output: Annotated[Path, Option(help="An .html page; or an .svg or .png of the curves alone.")] = _REPORT,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a page that compares runs."""
     from hf_selfprove.publishing.report import write_report
+    from hf_selfprove.writing import check_file
 
+    check_file(output, overwrite or _is_report(output))
     write_report(runs, output)
     typer.echo(f"Wrote {output}.", err=True)
+
+
+def _is_report(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(1024)
+    return head.lstrip().startswith(b"<!doctype html>") and b"<title>Self-proving models: " in head
 
 
 def export(

@@ -3,10 +3,11 @@
 import logging
 import os
 import re
+import signal
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import tee
 from pathlib import Path
@@ -15,13 +16,15 @@ from typing import Any
 import typer
 from pydantic_core import to_json
 
+from hf_selfprove.cli.options import as_flags
 from hf_selfprove.data.claims import claim_columns, parse_input, verify_claims, with_proofs
 from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.output import check_output, record_writer
 from hf_selfprove.data.files.row import FileRow
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.launch import stopping
 from hf_selfprove.proofs.dialogue import Record
-from hf_selfprove.proofs.messages import Message, Reject
+from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.provers import require_replayable
 from hf_selfprove.proofs.system import ProofSystem
 
@@ -37,7 +40,9 @@ class Job:
     file: str | None
     as_json: bool = False
     output: Path | None = None
+    overwrite: bool = False
     shows_dialogues: bool = False
+    certificate: str | None = None
 
     def __post_init__(self) -> None:
         for value in self.values or ():
@@ -45,52 +50,59 @@ class Job:
                 raise SelfProveError(f"No such option: {value}. See --help.")
         if bool(self.values) == bool(self.file):
             raise SelfProveError("Give either values as arguments, or --file. See --help.")
-        if self.file and self.file != "-" and not os.path.exists(self.file):
-            raise SelfProveError(f"There is no file {self.file}. Check the path.")
+        if self.certificate and not self.file:
+            raise SelfProveError("--certificate is a solver's result for a problem's file. Name that with --file.")
+        for file in self.file, self.certificate:
+            if file and file != "-" and not os.path.exists(file):
+                raise SelfProveError(f"There is no file {file}. Check the path.")
         if self.output:
-            check_output(self.output, self.file)
+            check_output(self.output, self.overwrite)
 
-    def prove(self, system: ProofSystem, prover: Judge) -> None:
-        self._report(system, self._rows(system, list(system.input_type.model_fields)), prover, of_claims=False)
+    def prove(self, model: str | None, options: dict[str, Any]) -> None:
+        from hf_selfprove.proving.loading import load
+        from hf_selfprove.proving.resuming import model_settings, open_journal, resumed_records
+
+        pipeline = load(model, **options)
+        system = pipeline.system
+        rows = self._rows(system, list(system.input_type.model_fields))
+        if not self.output:
+            return _conclude(*self._report(system, rows, pipeline, of_claims=False))
+        settings = model_settings(model, pipeline, options)
+        with stoppable(), open_journal(self.output, pipeline.prover().system, settings) as journal:
+            outcome = self._report(system, rows, lambda data: resumed_records(pipeline, journal, data), of_claims=False)
+        _conclude(*outcome)
 
     def verify(self, system: ProofSystem) -> None:
         require_replayable(system)
         rows = with_proofs(system, self._rows(system, claim_columns(system)))
-        self._report(system, rows, lambda claims: verify_claims(system, claims), of_claims=True)
+        _conclude(*self._report(system, rows, lambda claims: verify_claims(system, claims), of_claims=True))
 
     def usable_inputs(self, system: ProofSystem) -> list[Message]:
-        return [x for x, _ in self._usable(system)]
-
-    def _usable(self, system: ProofSystem) -> list[tuple[Message, Any]]:
-        usable = []
-        for row in self._rows(system, list(system.input_type.model_fields)):
-            try:
-                usable.append((parse_input(system, row.data), row))
-            except Reject as rejection:
-                logger.warning("Skipped %s", row.locate(rejection))
-        if not usable:
-            raise SelfProveError(f"{self.file} holds no usable input.")
-        return usable
+        return [parse_input(system, row.data) for row in self._rows(system, list(system.input_type.model_fields))]
 
     def _rows(self, system: ProofSystem, columns: list[str]) -> Iterable[FileRow]:
         if self.file:
-            return read_rows(self.file, columns, system)
+            return read_rows(self.file, columns, system, certificate=self.certificate)
         values = self.values or ()
         if len(values) % len(columns):
             raise SelfProveError(f"Got {len(values)} value(s), but a row takes {len(columns)}: {' '.join(columns)}.")
         rows = (dict(zip(columns, values[start:], strict=False)) for start in range(0, len(values), len(columns)))
         return [FileRow(None, row, row) for row in rows]
 
-    def _report(self, system: ProofSystem, rows: Iterable[FileRow], judge: Judge, of_claims: bool) -> None:
-        """Give out the record of each row, and exit with 1 if any is not verified."""
+    def _report(
+        self, system: ProofSystem, rows: Iterable[FileRow], judge: Judge, of_claims: bool
+    ) -> tuple[bool, Counter[str]]:
+        """Give out the record of each row. Returns whether all are verified, and the faults."""
         rows, ahead = tee(rows)
         show = _json if self.as_json else _dialogue if self.shows_dialogues else None if self.output else _line
         total = verified = 0
         faults: Counter[str] = Counter()
-        with record_writer(self.output, system, of_claims) if self.output else nullcontext() as write:
+        with record_writer(self.output, system, of_claims, self.overwrite) if self.output else nullcontext() as write:
             for row, record in zip(rows, judge(row.data for row in ahead), strict=True):
+                if "fault" in record:
+                    record["reason"] = as_flags(record["reason"])
+                    faults[next(iter(faults), None) or row.locate(record["reason"])] += 1  # all under the first
                 if not record["verified"]:
-                    faults.update([record["reason"]] if "fault" in record else ())
                     record["reason"] = row.locate(record["reason"])
                 if show:
                     sys.stdout.write(show(record) + "\n")
@@ -102,18 +114,49 @@ class Job:
                 raise SelfProveError("The file has no rows. Add them, below the header if it has one.")
         if total > 1 or self.output:
             logger.info("%d of %d rows verified.%s", verified, total, f" Wrote {self.output}." if self.output else "")
-        require_no_faults(faults)
-        if verified < total:
-            raise typer.Exit(1)
+        return verified == total, faults
 
 
-def require_no_faults(faults: Mapping[str, int]) -> None:
-    """For after the finished rows have been given out."""
+def _conclude(all_verified: bool, faults: Mapping[str, int]) -> None:
+    require_verdicts(faults, "The other rows stand")
+    if not all_verified:
+        raise typer.Exit(1)
+
+
+def require_verdicts(faults: Mapping[str, int], outcome: str, malformed: Sequence[str] = ()) -> None:
+    """For after the results have been given out. `outcome` says what has become of them."""
+    causes = []
     if faults:
-        raise SelfProveError(
-            f"The server failed on {sum(faults.values())} row(s), which are not rejections; any others are kept. "
-            f"Most had {max(faults, key=faults.__getitem__)}."
-        )
+        count, first = sum(faults.values()), next(iter(faults)).rstrip(".")
+        causes.append(f"The verifier or the server failed on {count:,} row(s). The first fault: {first}.")
+    if malformed:
+        causes.append(f"{len(malformed):,} row(s) are malformed. The first: {malformed[0].rstrip('.')}.")
+    if causes:
+        raise SelfProveError(f"{' '.join(causes)} {outcome}.")
+
+
+@contextmanager
+def stoppable() -> Iterator[None]:
+    """A first Ctrl-C or SIGTERM lets the job keep the replies that it has, and a second stops it at once."""
+    received: list[int] = []
+
+    def stop(number: int, _: object) -> None:
+        received.append(number)
+        if len(received) > 1:
+            raise KeyboardInterrupt
+        stopping.set()
+        logger.warning("Stopping, once the replies under way are kept. Another Ctrl-C gives those up.")
+
+    numbers = [number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, stop) for number in numbers}
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise typer.Exit(128 + (received or [signal.SIGINT])[0]) from None
+    finally:
+        stopping.clear()
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def _json(record: Record) -> str:

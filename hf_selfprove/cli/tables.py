@@ -29,9 +29,13 @@ def print_evaluation(result: dict[str, Any], as_json: bool) -> None:
     decoding = f"temperature {result['temperature']:g}" if result["temperature"] else "greedy"
     if result["attempts"] > 1:
         decoding += f", up to {result['attempts']} attempts by {result['retry']}"
-    console.print(f"{source}: {result['samples']} samples, {result['distinct_inputs']} distinct, {decoding}\n")
+    counts = f"{result['samples']} samples, {result['distinct_inputs']} distinct"
+    console.print(f"{source}: {counts}, {decoding}\n", soft_wrap=True)
     for name in result["intervals"]:
         console.print(f"  {name:<14} {_rate(result, name)}")
+    for label, count in ("faults", sum(result["faults"].values())), ("malformed", len(result["malformed"])):
+        if count:
+            console.print(f"  {label:<14} {count:,} of the {result['samples']:,} rows, counted as not verified")
     if (constant := result["constant_answer_correctness"]) is not None:
         console.print(f"\nBrackets are 95% intervals. The best constant answer is right on {constant:.1%}.")
     if result["attempts"] > 1:
@@ -62,11 +66,11 @@ def _print_attempts(console: Console, result: dict[str, Any]) -> None:
     console.print(_table([key.replace("_", " ") for key in forms], rows))
 
 
-def print_audit(audit: AuditFile, as_json: bool) -> None:
+def print_audit(result: dict[str, Any], as_json: bool) -> None:
     if as_json:
-        print(json.dumps(audit.model_dump()))
+        print(json.dumps(result))
         return
-    console = Console(markup=False, highlight=False)
+    audit, console = AuditFile.model_validate(result), Console(markup=False, highlight=False)
     console.print("\n".join(audit.summary()), soft_wrap=True)
     fault = "wrong answers" if audit.wrong_answers else "failures"
     console.print(f"\nThe chance that a test set of each size shows no {fault}:")

@@ -78,6 +78,9 @@ class AuditFile(Counts, SavedFile):
     exposures: list[Exposure]
     map: FailureMap
     examples: list[Failure]
+    faults: dict[str, PositiveInt] = {}
+    malformed: list[str] = []
+    interrupted: bool = False
 
     @property
     def test_sizes(self) -> list[int]:
@@ -97,8 +100,9 @@ class AuditFile(Counts, SavedFile):
         if self.wrong_answers_verified:
             lines.append(f"Its stated soundness error is {self.soundness_error:g}. `selfprove check` tests that.")
         if self.set_aside:
-            lines.append(f"{self.set_aside:,} more input(s) got no verdict, and are in no count.")
+            counted = "count as failures" if self.faults or self.malformed else "are in no count"  # as 0.1.0 saved them
+            lines.append(f"{self.set_aside:,} input(s) got no verdict, and {counted}.")
         if not self.exhaustive:
             bias = ", and the search makes these counts no rate" * (len(self.breakdown.get("source", ())) > 1)
-            lines.append(f"The inputs that were not tried may hold more{bias}.")
+            lines.append(f"The inputs that were not judged may hold more{bias}.")
         return lines

@@ -1,11 +1,11 @@
-"""Transcripts saved as a Parquet dataset. Those of the honest prover on drawn inputs take bounded memory."""
+"""Transcripts saved as a Parquet dataset, a group of rows at a time."""
 
 import logging
 import signal
-from collections import deque
-from collections.abc import Generator
+from collections import Counter, deque
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, ProcessPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from multiprocessing import get_start_method
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ from tqdm.auto import tqdm
 
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.saved import DatasetFile
-from hf_selfprove.data.columns import fitting_tables, row_table
+from hf_selfprove.data.columns import row_table
 from hf_selfprove.data.datasets import indexed_rows
 from hf_selfprove.data.rows import IndexedRows, Row
 from hf_selfprove.data.splits import SPLITS, InputSource
@@ -39,35 +39,29 @@ def split_sizes(samples: int) -> dict[Any, int]:
     return {split: samples if split == "train" else max(1, samples // 20) for split in SPLITS}
 
 
-def save_rows(
-    folder: Path, metadata: Metadata, tokenizer: "PreTrainedTokenizerBase", rows: dict[Any, list[Row]], **facts: Any
+def save_tables(
+    folder: Path,
+    metadata: Metadata,
+    tokenizer: "PreTrainedTokenizerBase",
+    tables: Callable[[bool], Generator[tuple[Any, pa.Table], None, None]],
+    **facts: Any,
 ) -> None:
-    """Write the splits that have rows. `facts` are the other fields of a `DatasetFile`."""
-    rows = {split: members for split, members in rows.items() if members}
-    tables, as_text = fitting_tables(metadata.build_system(), list(rows.values()))
-    (folder / "data").mkdir()
-    for split, table in zip(rows, tables, strict=True):
-        pq.write_table(table, folder / split_file(split), row_group_size=_ROW_GROUP)
-    counts = {split: len(members) for split, members in rows.items()}
-    DatasetFile(format=metadata, rows=counts, integers="string" if as_text else "int64", **facts).write(folder)
-    tokenizer.save_pretrained(folder / TOKENIZER)
+    """`tables(as_text)` yields each table with its split. It is called again if an integer overflows 64 bits.
 
-
-def save_transcripts(
-    folder: Path, metadata: Metadata, tokenizer: "PreTrainedTokenizerBase", samples: int, seed: int, workers: int
-) -> None:
-    """Write `samples` training transcripts, and a twentieth as many of each other split."""
-    lengths, system = split_sizes(samples), metadata.build_system()
-    if metadata.verifier and not metadata.verifier.package and get_start_method() != "fork":
-        workers = 1  # a new interpreter could not import the system
+    `facts` are the other fields of a `DatasetFile`.
+    """
     (folder / "data").mkdir()
 
     def write(as_text: bool) -> None:
-        for split, length in lengths.items():
-            source = InputSource(system, metadata.distribution, metadata.bound, split, seed)
-            rows = indexed_rows(metadata, tokenizer, "transcripts", source)
-            _write_split(rows, length, as_text, workers, folder / split_file(split))
-        DatasetFile(format=metadata, seed=seed, rows=lengths, integers="string" if as_text else "int64").write(folder)
+        writers: dict[Any, pq.ParquetWriter] = {}
+        counts: Counter[Any] = Counter()
+        with ExitStack() as opened:
+            for split, table in opened.enter_context(closing(tables(as_text))):
+                if split not in writers:
+                    writers[split] = opened.enter_context(pq.ParquetWriter(folder / split_file(split), table.schema))
+                writers[split].write_table(table, row_group_size=_ROW_GROUP)
+                counts[split] += len(table)
+        DatasetFile(format=metadata, rows=counts, integers="string" if as_text else "int64", **facts).write(folder)
 
     try:
         write(as_text=False)
@@ -77,16 +71,38 @@ def save_transcripts(
     tokenizer.save_pretrained(folder / TOKENIZER)
 
 
-def _write_split(rows: IndexedRows, length: int, as_text: bool, workers: int, path: Path) -> None:
-    groups = [range(start, min(length, start + _ROW_GROUP)) for start in range(0, length, _ROW_GROUP)]
-    with (
-        pq.ParquetWriter(path, _table(rows, range(1), as_text).schema) as writer,
-        closing(_tables(rows, groups, as_text, min(workers, len(groups)))) as tables,
-        tqdm(total=length, desc=rows.source.split, disable=None) as bar,
-    ):
-        for table in tables:
-            writer.write_table(table)
-            bar.update(len(table))
+def save_rows(
+    folder: Path, metadata: Metadata, tokenizer: "PreTrainedTokenizerBase", rows: dict[Any, list[Row]], **facts: Any
+) -> None:
+    """Write the splits that have rows."""
+
+    def tables(as_text: bool) -> Generator[tuple[Any, pa.Table], None, None]:
+        return ((split, row_table(metadata.build_system(), some, as_text)) for split, some in rows.items() if some)
+
+    save_tables(folder, metadata, tokenizer, tables, **facts)
+
+
+def save_transcripts(
+    folder: Path, metadata: Metadata, tokenizer: "PreTrainedTokenizerBase", samples: int, seed: int, workers: int
+) -> None:
+    """Write `samples` of the honest prover's transcripts for training, and a twentieth as many of each other split."""
+    if metadata.verifier and not metadata.verifier.package and get_start_method() != "fork":
+        workers = 1  # a new interpreter could not import the system
+
+    def tables(as_text: bool) -> Generator[tuple[Any, pa.Table], None, None]:
+        for split, length in split_sizes(samples).items():
+            source = InputSource(metadata.build_system(), metadata.distribution, metadata.bound, split, seed)
+            rows = indexed_rows(metadata, tokenizer, "transcripts", source)
+            groups = [range(start, min(length, start + _ROW_GROUP)) for start in range(0, length, _ROW_GROUP)]
+            with (
+                closing(_tables(rows, groups, as_text, min(workers, len(groups)))) as made,
+                tqdm(total=length, desc=split, disable=None) as bar,
+            ):
+                for table in made:
+                    yield split, table
+                    bar.update(len(table))
+
+    save_tables(folder, metadata, tokenizer, tables, seed=seed)
 
 
 def _tables(rows: IndexedRows, groups: list[range], as_text: bool, workers: int) -> Generator[pa.Table, None, None]:

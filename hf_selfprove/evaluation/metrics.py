@@ -3,17 +3,17 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.evaluation.attempts import Try, by_attempt, tallied
 from hf_selfprove.evaluation.intervals import effective_size, wilson
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.proofs.system import ProofSystem
-from hf_selfprove.proving.attempts import Retries
+from hf_selfprove.proving.attempts import Retries, Tries
 from hf_selfprove.proving.records import WritingProver
 from hf_selfprove.proving.sharing import attempt_share, gathered
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from accelerate import PartialState
 
 RATES = ("verifiability", "correctness", "agreement")
+MALFORMED = "malformed"
+"""In a breakdown, the group of the rows that hold no input."""
 _EXAMPLES, _EXAMPLE_LENGTH = 2, 3000
 
 
@@ -34,6 +36,14 @@ class Outcome(NamedTuple):
     strata: dict[str, str]
 
 
+class _Try(NamedTuple):
+    accepted: bool
+    objection: bool | None
+    """None if the critic was not asked."""
+    read: int
+    written: int
+
+
 def evaluate(
     prover: WritingProver,
     inputs: Sequence[Message],
@@ -41,32 +51,36 @@ def evaluate(
     seed: int = 0,
     progress: bool = False,
     retries: Retries | None = None,
+    malformed: Sequence[str] = (),
 ) -> dict[str, Any]:
     """By default one attempt an input. The processes of `state` share the work, and each gets the whole result.
 
-    An input on which the prover could not be asked has no verdict, so it is in no rate. One that was rejected
-    before such a fault counts as rejected.
+    `malformed` says why each further row holds no input. Those rows, and the inputs with a fault, count against every
+    rate: they may well be the hardest, so leaving them out would flatter the model.
     """
     system, retries = prover.system, retries or Retries()
-    outcomes = []
-    tallies: list[list[Try]] = []
-    faults: Counter[str | None] = Counter()
+    results: list[tuple[int, Outcome, list[_Try], str | None]] = []
     shown: list[tuple[int, Dialogue]] = []
     label = "Evaluating" if progress else None
     for index, tries in attempt_share(system, prover, inputs, f"eval/{seed}", retries, state, label):
-        faults.update([tries.best.reason] * tries.best.fault)
         if (judged := tries.judged).dialogues:
-            tallies.append(tallied(judged))
-            outcomes.append(judge(system, judged.best))
+            outcome = judge(system, judged.best)
             shown = _first_few([*shown, (index, judged.best)])
-    outcomes, tallies, shown = gathered(outcomes, state), gathered(tallies, state), _first_few(gathered(shown, state))
-    if not outcomes:
-        raise SelfProveError(f"Nothing was measured. Every input had {faults.most_common(1)[0][0]}.")
+        else:
+            outcome = _without_verdict(system, tries.best.input)
+        results.append((index, outcome, _tallied(tries), tries.best.reason if tries.best.fault else None))
+    results, shown = sorted(gathered(results, state), key=itemgetter(0)), _first_few(gathered(shown, state))
+    _, outcomes, tallies, causes = map(list, zip(*results, strict=True))
+    if not shown:
+        raise SelfProveError(f"Nothing was measured. The first fault: {causes[0].rstrip('.')}.")
+    strata = {name: MALFORMED for outcome in outcomes for name in outcome.strata}
+    outcomes += [_failed(system, f"{MALFORMED} {number}", strata) for number in range(len(malformed))]
     return summarise(outcomes) | {
         **retries.model_dump(include=Retries.model_fields.keys() - {"examples"}),
         "solved_examples": retries.examples,
-        **by_attempt(tallies, effective_size(outcome.canonical for outcome in outcomes)),
-        "faults": dict(faults),
+        **_by_attempt(tallies, outcomes),
+        "faults": dict(Counter(filter(None, causes))),
+        "malformed": list(malformed),
         "decoding": "sampled" if prover.temperature else "greedy" if retries.attempts == 1 else "greedy, then sampled",
         "temperature": prover.temperature,
         "seed": seed,
@@ -110,6 +124,21 @@ def judge(system: ProofSystem, dialogue: Dialogue) -> Outcome:
     )
 
 
+def _without_verdict(system: ProofSystem, x: Message) -> Outcome:
+    with suppress(Exception):  # the input that broke the verifier may break the system's other code too
+        return _failed(system, system.canonical(x), dict(system.strata(x)))
+    return _failed(system, x.model_dump_json(), {})
+
+
+def _failed(system: ProofSystem, canonical: str, strata: dict[str, str]) -> Outcome:
+    right, agrees = (False if can else None for can in (knows_answers(system), system.defines("prove")))
+    return Outcome(canonical, False, right, agrees, None, None, strata)
+
+
+def knows_answers(system: ProofSystem) -> bool:
+    return system.defines("is_right") or (system.defines("solve") and not system.many_answers)
+
+
 def _agrees(system: ProofSystem, dialogue: Dialogue) -> bool:
     """Whether every message, in every repetition, is the honest prover's."""
     honest = HonestProver(system)
@@ -121,10 +150,10 @@ def summarise(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     for outcome in outcomes:
         for name, label in outcome.strata.items():
             groups[name][label].append(outcome)
-    truths = Counter(outcome.truth for outcome in outcomes)
+    truths = Counter(outcome.truth for outcome in outcomes if outcome.verifiability or outcome.reason)
     reasons = Counter(outcome.reason for outcome in outcomes if outcome.reason)
     return _rates(outcomes) | {
-        "constant_answer_correctness": None if None in truths else max(truths.values()) / len(outcomes),
+        "constant_answer_correctness": None if None in truths else max(truths.values()) / truths.total(),
         "reasons": dict(sorted(reasons.items(), key=lambda item: (-item[1], item[0]))),
         "breakdown": {
             name: {label: _rates(members[label]) for label in sorted(members, key=natural_order)}
@@ -145,6 +174,35 @@ def _rates(outcomes: Sequence[Outcome]) -> dict[str, Any]:
         "samples": len(outcomes),
         "distinct_inputs": len(set(inputs)),
     }
+
+
+def _tallied(tries: Tries) -> list[_Try]:
+    return [
+        _Try(
+            dialogue.accepted,
+            tries.objections[index] if index < len(tries.objections) else None,
+            sum(each.tokens_read for each in dialogue.repetitions),
+            sum(each.tokens_written for each in dialogue.repetitions),
+        )
+        for index, dialogue in enumerate(tries.dialogues)
+    ]
+
+
+def _by_attempt(inputs: Sequence[list[_Try]], outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """The rates and the tokens a row, had it ended after each attempt, and how often the critic is right."""
+    curve, size = [], effective_size(outcome.canonical for outcome in outcomes)
+    verified = standing = read = written = 0
+    for index in range(max(map(len, inputs))):
+        for tries in (tries for tries in inputs if index < len(tries)):
+            latest = tries[index]
+            verified += latest.accepted and not any(each.accepted for each in tries[:index])
+            standing += latest.accepted - (index > 0 and tries[index - 1].accepted)
+            read, written = read + latest.read, written + latest.written
+        sums = {"verifiability": verified, "standing": standing, "tokens_read": read, "tokens_written": written}
+        point = {name: total / len(outcomes) for name, total in sums.items()}
+        curve.append({"attempts": index + 1, **point, "interval": wilson(point["verifiability"], size)})
+    judged = [each.objection != each.accepted for tries in inputs for each in tries if each.objection is not None]
+    return {"by_attempt": curve, "critic_accuracy": sum(judged) / len(judged) if judged else None}
 
 
 def natural_order(label: str) -> tuple[int, str]:

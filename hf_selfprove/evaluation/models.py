@@ -1,40 +1,157 @@
-"""Evaluating a model: a saved one, on one process or under a launcher, or a served one."""
+"""`evaluate`: measuring a model that is saved, loaded or served, on one process or under a launcher."""
 
-from collections.abc import Sequence
+import json
+import os
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from hf_selfprove.data.inputs import Inputs
+from hf_selfprove.data.claims import parse_input
+from hf_selfprove.data.files import read_rows
+from hf_selfprove.data.files.row import FileRow
+from hf_selfprove.data.inputs import FileInputs, Inputs
 from hf_selfprove.data.splits import InputSource
-from hf_selfprove.evaluation.metrics import evaluate
-from hf_selfprove.proofs.messages import Message
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.evaluation import metrics
+from hf_selfprove.launch import has_peers
+from hf_selfprove.proofs.messages import Message, Reject
+from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.loading import load
+from hf_selfprove.proving.verified import Options, Verifying
+
+Model = str | os.PathLike[str] | Verifying
+Rows = str | os.PathLike[str] | Iterable[Any]
+_SAMPLES = 1000
+
+
+def evaluate(
+    model: Model = "builtin:gcd",
+    *,
+    samples: int | None = None,
+    inputs: Rows | None = None,
+    split: str | None = None,
+    distribution: str | None = None,
+    bound: int | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> dict[str, Any]:
+    """Measure how often the verifier accepts a model's answers, on held-out inputs.
+
+    Args:
+        model (`str`, path or pipeline, *optional*, defaults to `"builtin:gcd"`):
+            A folder, a Hub id, a built-in model, or what `load` has returned.
+        samples (`int`, *optional*):
+            How many inputs to draw: by default 1000, or with `inputs` all of them.
+        inputs (path, `list[dict]` or `Dataset`, *optional*):
+            Inputs of your own, in place of draws from the system's sampler.
+        split (`str`, *optional*):
+            `"validation"`, which is the default for draws, `"test"` or `"train"`. A hash of an input decides its split.
+        distribution (`str`, *optional*):
+            One of the system's samplers, by default its first.
+        bound (`int`, *optional*):
+            The size of the largest input to draw, by default as the model was trained.
+        seed (`int`, *optional*, defaults to `0`):
+            Seeds the draws, the model's sampling and the verifier's coins.
+        **options:
+            Those of `load`, such as `system`, `temperature`, `attempts` and `base_url`.
+
+    Returns:
+        `dict`: What `selfprove eval --json` prints: the rates `verifiability`, `correctness` and `agreement`, their
+        95% `intervals`, the `reasons` for rejection, and a `breakdown` by kind of input. Every row is among the
+        `samples`, and those under `faults` and `malformed` count against every rate.
+
+    Raises:
+        `SelfProveError`: If the model or the inputs cannot be used, or no input got a verdict.
+
+    Example:
+
+    >>> evaluate("builtin:gcd", samples=20)["verifiability"] > 0.8
+    True
+    >>> result = evaluate("builtin:gcd", inputs=[{"a": 212, "b": 159}, {"a": 46}])
+    >>> result["verifiability"], result["malformed"]
+    (0.5, ['row 2: b is missing'])
+    """
+    require_counts(samples=samples, bound=bound)
+    if inputs is not None and (distribution or bound or (samples and not split)):
+        raise SelfProveError(
+            "`inputs=` gives the inputs, so leave out `distribution=` and `bound=`, and `samples=` unless you name a "
+            "`split=`."
+        )
+    file = file_of(inputs)
+    evaluator = Evaluator(model, seed, **options)
+    if inputs is None:
+        result = evaluator.on_draws(samples or _SAMPLES, split or "validation", distribution, bound)
+    else:
+        usable, malformed = read_inputs(evaluator.system, inputs)
+        if split:  # a malformed row has no split, so it counts in whichever is measured
+            source = FileInputs.among(evaluator.system, file or "the given inputs", usable, split, seed)
+            result = evaluator.on_source(source, samples or len(source.rows), malformed)
+        else:
+            result = evaluator.on_inputs(usable, malformed) | {"split": None, "distribution": None, "bound": None}
+            result |= {"file": file} if file else {}
+    return dict(json.loads(json.dumps(result, default=str)))
 
 
 class Evaluator:
     """`options` are those of `load`."""
 
-    def __init__(self, model: str, seed: int = 0, **options: Any) -> None:
-        self._state = None
-        if not options.get("base_url"):
+    def __init__(self, model: Model, seed: int = 0, **options: Any) -> None:
+        self._state, self._seed = None, seed
+        if has_peers() and not options.get("base_url"):
             from hf_selfprove.models.hardware import processes
 
             self._state = processes()
-            options["device"] = self._state.device
-        pipeline = load(model, **options)
-        self.metadata, self._prover, self._seed = pipeline.metadata, pipeline.prover(), seed
-        self.system, self._retries = self._prover.system, pipeline.retries()
-        self.is_tuned = pipeline.is_tuned
+            options |= {} if isinstance(model, Verifying) else {"device": self._state.device}
+        if not isinstance(model, Verifying):
+            model, options = load(model, **options), {}
+        elif fixed := options.keys() - Options.model_fields.keys():
+            raise SelfProveError(f"A loaded pipeline takes no `{min(fixed)}=`. If it is one of `load`, give it there.")
+        self.retries = model._options(options)
+        self.prover = model._prover(self.retries.applied(model.system)[0], self.retries)
+        self.metadata, self.system = model.metadata, self.prover.system
 
     def on_draws(
         self, samples: int, split: str = "validation", distribution: str | None = None, bound: int | None = None
     ) -> dict[str, Any]:
         names = [distribution] if distribution else list(self.system.samplers())[:1]
         bound = bound or self.metadata.bound
-        self._prover.annotation.check_range(bound)
+        self.prover.annotation.check_range(bound)
         return self.on_source(InputSource(self.system, dict.fromkeys(names, 1.0), bound, split, self._seed), samples)
 
-    def on_source(self, source: Inputs, samples: int) -> dict[str, Any]:
-        return self.on_inputs(source.take(samples)) | source.description()
+    def on_source(self, source: Inputs, samples: int, malformed: Sequence[str] = ()) -> dict[str, Any]:
+        return self.on_inputs(source.take(samples), malformed) | source.description()
 
-    def on_inputs(self, inputs: Sequence[Message]) -> dict[str, Any]:
-        return evaluate(self._prover, inputs, self._state, self._seed, progress=True, retries=self._retries)
+    def on_inputs(self, inputs: Sequence[Message], malformed: Sequence[str] = ()) -> dict[str, Any]:
+        return metrics.evaluate(self.prover, inputs, self._state, self._seed, True, self.retries, malformed)
+
+
+def require_counts(**counts: object) -> None:
+    for name, count in counts.items():
+        if count is not None and (type(count) is not int or count < 1):
+            raise SelfProveError(f"`{name}=` is {count!r}. Make it a whole number, 1 or more.")
+
+
+def file_of(inputs: Rows | None) -> str | None:
+    """The name of the file, if the inputs are in one. A missing one is refused before a model is loaded."""
+    if not isinstance(inputs, str | os.PathLike):
+        return None
+    if inputs != "-" and not os.path.exists(inputs):
+        raise SelfProveError(f"There is no file {inputs}. Check the path.")
+    return os.fspath(inputs)
+
+
+def read_inputs(system: ProofSystem, inputs: Rows) -> tuple[list[Message], list[str]]:
+    """The inputs of a file, a list or a dataset, and for each other row where it is and what is wrong with it."""
+    if isinstance(inputs, str | os.PathLike):
+        rows: Iterable[FileRow] = read_rows(os.fspath(inputs), list(system.input_type.model_fields), system)
+    else:
+        rows = (FileRow(number, row, unit="row") for number, row in enumerate[Any](inputs, start=1))
+    usable, malformed = [], []
+    for row in rows:
+        try:
+            usable.append(parse_input(system, row.data))
+        except Reject as rejection:
+            malformed.append(row.locate(rejection))
+    if not usable:
+        cause = f"At {malformed[0]}. Mend the rows." if malformed else "Add some rows."
+        raise SelfProveError(f"{file_of(inputs) or '`inputs=`'} holds no usable input. {cause}")
+    return usable, malformed

@@ -2,32 +2,39 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from os.path import expanduser
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from accelerate import PartialState
+from tqdm.auto import tqdm
 
 from hf_selfprove.config.recipe import Recipe
-from hf_selfprove.data.inputs import recipe_inputs
+from hf_selfprove.data.columns import row_table
+from hf_selfprove.data.inputs import FileInputs, Inputs, recipe_inputs
 from hf_selfprove.data.rows import Row, dialogue_row, replayed_dialogue
-from hf_selfprove.data.saving import save_rows, save_transcripts, split_sizes
+from hf_selfprove.data.saving import save_tables, save_transcripts, split_sizes
 from hf_selfprove.encoding.codec import Codec, as_text
 from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import is_path
+from hf_selfprove.launch import stopping
 from hf_selfprove.models.start import resolve_start
-from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.provers import Guesser, HonestProver
-from hf_selfprove.proving.attempts import Retries
+from hf_selfprove.proving.attempts import Retries, Tries, attempt_all
 from hf_selfprove.proving.loading import load
+from hf_selfprove.proving.resuming import Entry, Journal, is_unfinished, model_settings, open_journal
 from hf_selfprove.proving.sharing import attempt_share, gathered
+from hf_selfprove.proving.verified import Verifying
 from hf_selfprove.publishing.cards import write_card
 from hf_selfprove.training.mistakes import Mistakes
-from hf_selfprove.writing import whole_folder
+from hf_selfprove.writing import check_folder, whole_folder
+
+if TYPE_CHECKING:
+    from accelerate import PartialState
 
 logger = logging.getLogger(__name__)
 
@@ -36,57 +43,114 @@ GUESS = "guess"
 
 @dataclass
 class Kept:
+    """`rows` and `missed`, the inputs that got no row, are filled only by `keep_accepted`."""
+
     rows: list[Row] = field(default_factory=list)
     missed: list[Message] = field(default_factory=list)
-    """The inputs that got no row."""
     tried: int = 0
     at_once: int = 0
     """Inputs on which the first attempt was accepted."""
     reasons: Counter[str] = field(default_factory=Counter)
     faults: Counter[str] = field(default_factory=Counter)
 
+    def count(self, entry: Entry, row: Row | str) -> None:
+        self.tried += 1
+        self.at_once += bool(entry.get("at_once"))
+        if isinstance(row, str):
+            (self.faults if "fault" in entry else self.reasons)[row] += 1
+
     def __str__(self) -> str:
-        lost = (self.reasons + self.faults).most_common(1)
+        lost = self.reasons + self.faults
         return (
-            f"kept {len(self.rows):,} of {self.tried:,} inputs ({self.at_once / self.tried:.1%} at the first attempt)"
-            + (f"; of the rest, most often: {lost[0][0]}" if lost else "")
+            f"kept {self.tried - lost.total():,} of {self.tried:,} inputs "
+            f"({self.at_once / self.tried:.1%} at the first attempt)"
+            + (f"; of the rest, most often: {lost.most_common(1)[0][0]}" if lost else "")
         )
 
 
 def keep_accepted(
-    codec: Codec, prover: Any, inputs: Sequence[Message], attempts: int, key: str, state: PartialState | None = None
+    codec: Codec, prover: Any, inputs: Sequence[Message], attempts: int, key: str, state: "PartialState | None" = None
 ) -> Kept:
     """The first accepted transcript of each input, in the format of `codec`. The processes of `state` share them."""
-    codec.system.total_soundness_error(attempts)  # or lies would be kept
-    retries = Retries(attempts=attempts, retry="resample")  # a transcript has to be of the input as it is
-    results: list[tuple[int, Row | str, bool, bool]] = []
+    results, kept, retries = [], Kept(), _retries(codec, attempts)
     for index, tries in attempt_share(codec.system, prover, inputs, key, retries, state, "Sampling"):
-        dialogue = tries.best
-        row = dialogue.reason or _row(codec, prover, dialogue)
-        results.append((index, row, tries.dialogues[0].accepted, dialogue.fault))
-    kept = Kept(tried=len(inputs))
-    for index, row, at_once, fault in sorted(gathered(results, state)):
-        kept.at_once += at_once
+        entry = _entry(codec, prover, tries)
+        results.append((index, entry, _row(codec, inputs[index], entry)))
+    for index, entry, row in sorted(gathered(results, state)):
+        kept.count(entry, row)
         if isinstance(row, str):
-            (kept.faults if fault else kept.reasons)[row] += 1
             kept.missed.append(inputs[index])
         else:
             kept.rows.append(row)
     return kept
 
 
-def _row(codec: Codec, prover: Any, dialogue: Dialogue) -> Row | str:
-    """With the prover's own working, if it writes this format. A text says why there is no row."""
-    ours, theirs = codec.annotation, getattr(prover, "annotation", None)
+def _retries(codec: Codec, attempts: int) -> Retries:
+    codec.system.total_soundness_error(attempts)  # or lies would be kept
+    return Retries(attempts=attempts, retry="resample")  # a transcript has to be of the input as it is
+
+
+def _entry(codec: Codec, prover: Any, tries: Tries) -> Entry:
+    """The texts of the accepted attempt, with the prover's own scratchpad if it writes this format; or a reason."""
+    dialogue, ours, theirs = tries.best, codec.annotation, getattr(prover, "annotation", None)
+    entry = {"input": dialogue.input.model_dump(), "at_once": tries.dialogues[0].accepted}
+    if not dialogue.accepted:
+        return entry | {"reason": dialogue.reason} | ({"fault": True} if dialogue.fault else {})
     alike = type(theirs) is type(ours) and (
         isinstance(ours, Json) or ours.model_dump() == prover.annotation.model_dump()
     )
     try:
         texts = prover.turns(dialogue)[::2] if alike else list(map(as_text, codec.script(dialogue).turns[::2]))
-        row = dialogue_row(codec, replayed_dialogue(codec, dialogue.input, texts, dialogue.key), texts)
+    except Reject as rejection:
+        return entry | {"reason": f"in the recipe's format, {rejection}"}
+    return entry | {"turns": texts, "coins": dialogue.key}
+
+
+def _row(codec: Codec, x: Message, entry: Entry) -> Row | str:
+    """The verifier judges the texts again, so a kept entry is not taken on trust. A text says why there is no row."""
+    if not isinstance(entry.get("turns"), list):
+        return str(entry.get("reason"))
+    texts, coins = list(map(str, entry["turns"])), str(entry.get("coins"))
+    try:
+        row = dialogue_row(codec, replayed_dialogue(codec, x, texts, coins), texts)
     except Reject as rejection:
         return f"in the recipe's format, {rejection}"
-    return row | {"turns": texts, "coins": dialogue.key} if codec.system.is_interactive else row
+    return row | {"turns": texts, "coins": coins} if codec.system.is_interactive else row
+
+
+@dataclass
+class _Sampler:
+    """Asks a prover a chunk of inputs at a time, unless the journal has its reply."""
+
+    codec: Codec
+    prover: Any
+    retries: Retries
+    journal: Journal
+    chunk: int
+
+    def rows(self, source: Inputs, size: int, first: int, kept: Kept) -> Iterator[list[Row]]:
+        """`first` is the journal's number for the first input. Each input is counted in `kept`."""
+        inputs = enumerate(source.take(size) if isinstance(source, FileInputs) else islice(source.stream(), size))
+        with tqdm(total=size, desc="Sampling", leave=False, disable=None) as bar:
+            while chunk := dict(islice(inputs, self.chunk)):
+                entries, rows = self._entries(chunk, first, f"data/{source.seed}/{source.split}"), []
+                for place, x in chunk.items():
+                    kept.count(entries[place], row := _row(self.codec, x, entries[place]))
+                    rows += [] if isinstance(row, str) else [row]
+                yield rows
+                bar.update(len(chunk))
+
+    def _entries(self, chunk: dict[int, Message], first: int, key: str) -> dict[int, Entry]:
+        entries = {place: entry for place, x in chunk.items() if (entry := self.journal.finished(first + place, x))}
+        asked = {place: x for place, x in chunk.items() if place not in entries}
+        inputs, keys = list(asked.values()), [f"{key}/{place}" for place in asked]
+        outcomes = attempt_all(self.codec.system, self.prover, inputs, keys, self.retries, seeded_coins=True)
+        for place, tries in zip(asked, outcomes, strict=True):
+            entries[place] = _entry(self.codec, self.prover, tries)
+            if not tries.best.fault:
+                self.journal.add(first + place, entries[place])
+        _stop_if_asked()
+        return entries
 
 
 def write_dataset(
@@ -99,39 +163,63 @@ def write_dataset(
     attempts: int,
     **options: Any,
 ) -> Counter[str]:
-    """`options` are those of `load`. Returns the faults, whose inputs have no rows."""
+    """`options` are those of `load`. Returns the faults, whose inputs have no rows until the call is repeated."""
     if recipe.data.name_or_path and Path(expanduser(recipe.data.name_or_path)).resolve() == output.resolve():
         recipe = recipe.model_copy(update={"data": recipe.data.model_copy(update={"name_or_path": None})})
     metadata, tokenizer, *_ = resolve_start(recipe)
-    codec, faults = metadata.codec(tokenizer), Counter[str]()
+    codec, faults, sizes = metadata.codec(tokenizer), Counter[str](), split_sizes(samples)
     if recipe.data.mistakes and codec.system.is_interactive:
         raise SelfProveError(
             "Mistakes in an interactive proof cannot be saved. `selfprove train` makes them as it goes."
         )
     mistakes = Mistakes(recipe, codec) if recipe.data.mistakes else None
-    with whole_folder(output) as draft:
-        if metadata.distribution and not (prover or mistakes):
+    if metadata.distribution and not (prover or mistakes):
+        with whole_folder(output) as draft:
             save_transcripts(draft, metadata, tokenizer, samples, seed, workers)
-        else:
-            sources = {split: recipe_inputs(metadata, recipe.data, split, seed) for split in split_sizes(samples)}
-            writer, rows = _prover(codec, prover, options), {}
-            for split, size in split_sizes(samples).items():
-                if split == "train" or getattr(sources[split], "rows", True):  # a small file may have none held out
-                    kept = keep_accepted(codec, writer, sources[split].take(size), attempts, f"data/{seed}/{split}")
-                    logger.info("%s: %s.", split.capitalize(), kept)
-                    rows[split] = mistakes.added(kept.rows, f"mistakes/{seed}/{split}") if mistakes else kept.rows
-                    faults += kept.faults
-                if not rows["train"]:
-                    raise SelfProveError(
-                        f"There is nothing to save: {kept}. Try more --attempts, a stronger prover, or easier inputs."
-                    )
-            name = Path(prover).name if prover and is_path(prover) else prover
-            save_rows(draft, metadata, tokenizer, rows, seed=seed, prover=name, attempts=attempts)
+            write_card(draft)
+        return faults
+    check_folder(output, overwrite := is_unfinished(output))
+    sources = {split: recipe_inputs(metadata, recipe.data, split, seed) for split in sizes}
+    retries, (writer, chunk, settings) = _retries(codec, attempts), _prover(codec, prover, options)
+    settings |= {"samples": samples, "seed": seed, "attempts": attempts} | metadata.model_dump()
+
+    def tables(as_text: bool) -> Generator[tuple[Any, Any], None, None]:
+        faults.clear()
+        for number, (split, source) in enumerate(sources.items()):
+            if split != "train" and not getattr(source, "rows", True):  # a small file may have none held out
+                continue
+            kept = Kept()
+            for part, rows in enumerate(sampler.rows(source, sizes[split], number * samples, kept)):
+                rows = mistakes.added(rows, f"mistakes/{seed}/{split}/{part}") if mistakes else rows
+                _stop_if_asked()
+                if rows:
+                    yield split, row_table(codec.system, rows, as_text)
+            logger.info("%s: %s.", split.capitalize(), kept)
+            faults.update(kept.faults)
+            if split == "train" and kept.tried == (kept.reasons + kept.faults).total():
+                if not kept.faults:
+                    journal.clear()  # nothing is left to resume, and any remedy makes it another job
+                raise SelfProveError(
+                    f"There is nothing to save: {kept}. Try more `attempts=`, a stronger prover, or easier inputs."
+                )
+        journal.has_faults = bool(faults)
+
+    with open_journal(output, codec.system, settings) as journal, whole_folder(output, overwrite) as draft:
+        sampler = _Sampler(codec, writer, retries, journal, chunk)
+        name = Path(prover).name if prover and is_path(prover) else prover
+        save_tables(draft, metadata, tokenizer, tables, seed=seed, prover=name, attempts=attempts)
         write_card(draft)
     return faults
 
 
-def _prover(codec: Codec, name: str | None, options: dict[str, Any]) -> Any:
-    if name is None:
-        return HonestProver(codec.system)
-    return Guesser(codec.system) if name == GUESS else load(name, system=codec.system, **options).prover()
+def _prover(codec: Codec, name: str | None, options: dict[str, Any]) -> tuple[Any, int, dict[str, Any]]:
+    """With the number of inputs to ask it at a time, and the settings that decide its replies."""
+    if name in (None, GUESS):
+        return (Guesser if name else HonestProver)(codec.system), Verifying.chunk, {"model": name}
+    pipeline = load(name, system=codec.system, **options)
+    return pipeline.prover(), pipeline.chunk, model_settings(name, pipeline, options)
+
+
+def _stop_if_asked() -> None:
+    if stopping.is_set():
+        raise KeyboardInterrupt

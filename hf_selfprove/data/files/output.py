@@ -14,46 +14,56 @@ from hf_selfprove.data.files.row import FORMULA, distinct
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.dialogue import RECORD_KEYS, Record
 from hf_selfprove.proofs.system import ProofSystem
-from hf_selfprove.writing import whole_file
+from hf_selfprove.writing import check_file, whole_file
 
+_TERMS = ("system", "parameters")  # the same in every record of a job
 _NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")
 Writer = Callable[[Mapping[str, Any], Record], None]
 
 
-def check_output(path: Path, source: str | None) -> None:
+def check_output(path: Path, overwrite: bool) -> None:
     if path.suffix.lower() not in (".csv", ".jsonl"):
         raise SelfProveError(f"Cannot tell the format of {path}. End its name with .csv or .jsonl.")
-    if source and source != "-" and path.exists() and path.samefile(source):
-        raise SelfProveError(f"{path} is the input file. Choose another name for --output.")
+    check_file(path, overwrite)
 
 
 @contextmanager
-def record_writer(path: Path, system: ProofSystem, of_claims: bool) -> Iterator[Writer]:
+def record_writer(path: Path, system: ProofSystem, of_claims: bool, overwrite: bool) -> Iterator[Writer]:
     """A function that takes a row's cells and its record. The file appears when the block ends well."""
-    layout = _Layout(system, of_claims)
-    with whole_file(path) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        if path.suffix.lower() == ".jsonl":
-            yield lambda cells, record: print(json.dumps(layout.kept(cells, record) | record), file=file)
-        else:
+    is_csv = path.suffix.lower() == ".csv"
+    layout = _Layout(system, of_claims, is_csv)
+    with (
+        whole_file(path, overwrite) as draft,
+        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        if is_csv:
             with _csv_writer(file, layout.columns, draft.parent) as write:
                 yield lambda cells, record: write(layout.kept(cells, record) | layout.flat(record))
+        else:
+            yield lambda cells, record: print(json.dumps(layout.kept(cells, record) | record, default=str), file=file)
 
 
 class _Layout:
-    def __init__(self, system: ProofSystem, of_claims: bool) -> None:
+    def __init__(self, system: ProofSystem, of_claims: bool, is_csv: bool) -> None:
         self._inputs, proof = list(system.input_type.model_fields), proof_fields(system)
         self._claim = {"answer", *(proof or ["proof"])} if of_claims else set()
+        # In a table, a field named `system` keeps its column, which `verify` reads, and the record's gets a number.
+        self._terms = dict(zip(_TERMS, distinct(_TERMS, [*self._inputs, *proof]), strict=True))
         parts = {"input": self._inputs, "proof": proof or ["proof"]}
-        self.columns = [column for key in RECORD_KEYS for column in parts.get(key, [key])]
-        self._reserved = {*RECORD_KEYS, *proof, "fault"}
+        self.columns = [name for key in RECORD_KEYS for name in parts.get(key, [self._terms.get(key, key)])]
+        self._reserved = {*RECORD_KEYS, *self._terms.values(), *proof, "fault"} - {*(self._inputs if is_csv else ())}
         self._spread = ["input", "proof"] if proof else ["input"]
+        self._flat_terms: dict[str, str] = {}
 
     def kept(self, cells: Mapping[str, Any], record: Record) -> dict[str, str]:
         """As text, the cells that the record does not repeat. Those of a malformed input are among them."""
         repeated = {*self._inputs} if record["input"] else set()
         repeated |= self._claim if record["claimed"] is not None else set()
-        own = "soundness_error" in cells  # one of our own records, whose verdict is being replaced
-        repeated |= {"verified", "reason", "attempts", *RECORD_KEYS[-3:], "dialogue", "fault"} if own else set()
+        if own := "soundness_error" in cells:  # one of our own records, whose verdict is being replaced
+            terms = {*(_TERMS if "input" in cells else self._terms.values())}
+            repeated |= {"verified", "reason", "attempts", "soundness_error", "dialogue", "fault"}
+            repeated |= {"claimed"} if _text(cells.get("claimed")) == _text(record["claimed"]) else set()
+            repeated |= terms if terms <= cells.keys() else set()
         kept: dict[str, str] = {}
         for name, cell in cells.items():
             lower = name.strip().lower()
@@ -64,10 +74,12 @@ class _Layout:
         return dict(zip(distinct(kept, self._reserved), kept.values(), strict=True))
 
     def flat(self, record: Record) -> dict[str, str]:
+        self._flat_terms = self._flat_terms or {name: _text(record[key]) for key, name in self._terms.items()}
         cells: dict[str, Any] = {}
         for key, value in record.items():
-            cells |= value if key in self._spread and value else {key: value}
-        return {column: _text(cells[column]) for column in [*self.columns, "fault"] if column in cells}
+            if key not in _TERMS:
+                cells |= value if key in self._spread and value else {key: value}
+        return {name: _text(cells[name]) for name in [*self.columns, "fault"] if name in cells} | self._flat_terms
 
 
 @contextmanager

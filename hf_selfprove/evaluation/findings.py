@@ -1,0 +1,136 @@
+"""An audit's findings, counted and mapped."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+from hf_selfprove.config.audit import AuditFile, Axis, Counts, Exposure, Failure, FailureMap
+from hf_selfprove.data.splits import split_of
+from hf_selfprove.evaluation.intervals import effective_size, wilson
+from hf_selfprove.evaluation.metrics import MALFORMED, natural_order
+from hf_selfprove.evaluation.search import Finding, Findings
+from hf_selfprove.proofs.system import ProofSystem
+
+TEST_SIZES = (100, 1000, 10_000)
+OTHER = "other"
+_EXAMPLES, _BINS, _GROUPS = 20, 32, 64
+_EVEN = 1024  # a wider range gets bins that grow by a factor, as its inputs' difficulty does
+
+
+def summarise(
+    system: ProofSystem, found: Findings, model: str, bound: int | None, malformed: Sequence[str] = ()
+) -> AuditFile:
+    """A fault or a malformed row has no verified answer, so it counts as a failure."""
+    findings = list(found.tried.values())
+    names = dict.fromkeys(name for finding in findings for name in finding.strata)
+    groups = {name: [str(finding.strata.get(name, "none")) for finding in findings] for name in names}
+    groups |= {"source": [f.source for f in findings], "split": [split_of(system, f.input) for f in findings]}
+    counts, faults = _counts(findings), Counter(finding.fault for finding in findings if finding.fault)
+    can_tell, bad = counts.wrong_answers is not None, len(malformed)
+    unread = {MALFORMED: Counts(inputs=bad, failures=bad, wrong_answers=None)} if bad else {}
+    # The worst first: a wrong answer that was accepted, and then any wrong answer.
+    failures = sorted((f for f in findings if f.failed and not f.fault), key=lambda f: (bool(f.reason), not f.wrong))
+    return AuditFile(
+        model=model,
+        system=system.name,
+        bound=bound,
+        exhaustive=found.exhaustive and not faults and not malformed,
+        inputs=counts.inputs + bad,
+        failures=counts.failures + bad,
+        wrong_answers=counts.wrong_answers,
+        wrong_answers_verified=sum(not finding.reason for finding in failures) if can_tell else None,
+        undecided=sum(finding.wrong is None and not finding.fault for finding in findings),
+        set_aside=faults.total() + bad,
+        soundness_error=system.soundness_error,
+        reasons=dict(Counter(finding.reason for finding in failures if finding.reason).most_common()),
+        breakdown={name: _by_label(findings, labels) | unread for name, labels in groups.items()},
+        exposures=list(_exposures(found, can_tell, bad)),
+        map=failure_map(findings, groups),
+        examples=[
+            Failure.model_validate(f._asdict() | {"input": f.input.model_dump(), "split": split_of(system, f.input)})
+            for f in failures[:_EXAMPLES]
+        ],
+        faults=faults,
+        malformed=list(malformed),
+        interrupted=found.interrupted,
+    )
+
+
+def _counts(findings: Sequence[Finding]) -> Counts:
+    wrong = [finding.wrong for finding in findings]
+    failures = sum(finding.failed for finding in findings)
+    known = None if set(wrong) == {None} else wrong.count(True)
+    return Counts(inputs=len(findings), failures=failures, wrong_answers=known)
+
+
+def _by_label(findings: Sequence[Finding], labels: Sequence[str]) -> dict[str, Counts]:
+    members = defaultdict(list)
+    for finding, label in zip(findings, labels, strict=True):
+        members[label].append(finding)
+    return {label: _counts(members[label]) for label in sorted(members, key=natural_order)}
+
+
+def _exposures(found: Findings, can_tell: bool, malformed: int) -> Iterator[Exposure]:
+    samples = {"every input": list(found.tried)} if found.exhaustive else found.draws
+    kinds: list[Any] = ["wrong answers"] * can_tell + ["failures"]
+    for kind in kinds:
+        for name, drawn in samples.items():
+            keys = [key for key in drawn if key in found.tried]  # a Ctrl-C may have come first
+            if kind == "failures":
+                hits = [found.tried[key].failed for key in keys] + [True] * malformed
+                keys += [f"{MALFORMED} {number}" for number in range(malformed)]
+            else:  # an input with no verdict shows neither a right answer nor a wrong one
+                keys = [key for key in keys if not found.tried[key].fault]
+                hits = [bool(found.tried[key].wrong) for key in keys]
+            if keys:
+                rate, is_exact = sum(hits) / len(keys), found.exhaustive and len(keys) == len(drawn) + malformed
+                low, high = (rate, rate) if is_exact else wilson(rate, effective_size(keys))
+                missed = {m: ((1 - rate) ** m, (1 - high) ** m, (1 - low) ** m) for m in TEST_SIZES}
+                counts: dict[str, Any] = {"draws": len(keys), "found": sum(hits), "rate": rate, "missed": missed}
+                yield Exposure(distribution=name, fault=kind, interval=(low, high), **counts)
+
+
+def failure_map(findings: Sequence[Finding], groups: Mapping[str, Sequence[str]]) -> FailureMap:
+    """A grid of two integer fields if the input has nothing else, and otherwise of two groups.
+
+    `groups` holds a label for each finding, under at least two names.
+    """
+    fields = {name: [getattr(each.input, name) for each in findings] for name in type(findings[0].input).model_fields}
+    is_numeric = all(type(value) is int for values in fields.values() for value in values)
+    axes = [_binned(name, values) for name, values in list(fields.items())[:2]] if is_numeric else []
+    axes += [_grouped(name, groups[name]) for name in sorted(groups, key=lambda name: len(set(groups[name])) == 1)]
+    (columns, across), (rows, down) = axes[:2]
+    inputs, failures = ([[0] * len(columns.labels) for _ in rows.labels] for _ in range(2))
+    for finding, row, column in zip(findings, down, across, strict=True):
+        inputs[row][column] += 1
+        failures[row][column] += finding.failed
+    return FailureMap(rows=rows, columns=columns, inputs=inputs, failures=failures)
+
+
+def _binned(name: str, values: Sequence[int]) -> tuple[Axis, list[int]]:
+    """A bin's label is its least value."""
+    low, span = min(values), max(values) - min(values) + 1
+    if span <= _EVEN:
+        starts = sorted({low + span * index // _BINS for index in range(_BINS)})
+    else:
+        first, last = _stretched(low), _stretched(max(values))
+        places = (first + (last - first) * index / _BINS for index in range(1, _BINS))
+        starts = sorted({low, *(max(low, int((abs(place).exp() - 1).copy_sign(place))) for place in places)})
+    labels = [str(start) if abs(start) < 10**6 else f"{Decimal(start):.1e}" for start in starts]
+    return Axis(name=name, labels=labels), [bisect_right(starts, value) - 1 for value in values]
+
+
+def _stretched(value: int) -> Decimal:
+    """A logarithm that runs on through zero."""
+    return Decimal(abs(value) + 1).ln().copy_sign(Decimal(value))
+
+
+def _grouped(name: str, labels: Sequence[str]) -> tuple[Axis, list[int]]:
+    counts = Counter(labels)
+    kept = sorted((label for label, _ in counts.most_common(_GROUPS - 1)), key=natural_order)
+    places = {label: place for place, label in enumerate(kept)}
+    return Axis(name=name, labels=kept + [OTHER] * (len(kept) < len(counts))), [
+        places.get(label, len(kept)) for label in labels
+    ]
