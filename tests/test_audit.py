@@ -124,7 +124,7 @@ def test_an_answer_that_cannot_be_judged_hides_none_that_can():
     assert (audit.wrong_answers, audit.wrong_answers_verified, audit.undecided) == (2, 2, 10)
 
 
-@pytest.mark.parametrize("part", ["verify", "solve", "strata"])
+@pytest.mark.parametrize("part", ["verify", "solve", "strata", "canonical"])
 def test_an_input_on_which_the_systems_code_fails_counts_as_a_failure(part, tmp_path):
     def fragile(self, x, *others):
         divmod(1, x.a)

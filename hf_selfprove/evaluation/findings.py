@@ -7,7 +7,6 @@ from decimal import Decimal
 from typing import Any
 
 from hf_selfprove.config.audit import AuditFile, Axis, Counts, Exposure, Failure, FailureMap
-from hf_selfprove.data.splits import split_of
 from hf_selfprove.evaluation.intervals import effective_size, wilson
 from hf_selfprove.evaluation.metrics import MALFORMED, natural_order
 from hf_selfprove.evaluation.search import Finding, Findings
@@ -26,7 +25,7 @@ def summarise(
     findings = list(found.tried.values())
     names = dict.fromkeys(name for finding in findings for name in finding.strata)
     groups = {name: [str(finding.strata.get(name, "none")) for finding in findings] for name in names}
-    groups |= {"source": [f.source for f in findings], "split": [split_of(system, f.input) for f in findings]}
+    groups |= {"source": [f.source for f in findings], "split": [f.split for f in findings]}
     counts, faults = _counts(findings), Counter(finding.fault for finding in findings if finding.fault)
     can_tell, bad = counts.wrong_answers is not None, len(malformed)
     unread = {MALFORMED: Counts(inputs=bad, failures=bad, wrong_answers=None)} if bad else {}
@@ -48,10 +47,7 @@ def summarise(
         breakdown={name: _by_label(findings, labels) | unread for name, labels in groups.items()},
         exposures=list(_exposures(found, can_tell, bad)),
         map=failure_map(findings, groups),
-        examples=[
-            Failure.model_validate(f._asdict() | {"input": f.input.model_dump(), "split": split_of(system, f.input)})
-            for f in failures[:_EXAMPLES]
-        ],
+        examples=[Failure.model_validate(f._asdict() | {"input": f.input.model_dump()}) for f in failures[:_EXAMPLES]],
         faults=faults,
         malformed=list(malformed),
         interrupted=found.interrupted,

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tqdm.auto import tqdm
 
 from hf_selfprove.data.claims import parse_input
-from hf_selfprove.data.splits import InputSource
+from hf_selfprove.data.splits import InputSource, split_of
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.metrics import knows_answers
 from hf_selfprove.proofs import driver
@@ -38,6 +38,7 @@ _OVERSAMPLING = 8
 class Finding(NamedTuple):
     input: Message
     source: str
+    split: str
     strata: dict[str, str]
     claimed: Any
     reason: str | None
@@ -181,15 +182,15 @@ class Search:
             except Exception as error:  # an invented input may be one that the system's author never thought of
                 culprit = f"On the input {key[:_SHOWN]}, the system {system.name!r}"
                 fault = str(blame(error, source_files(type(system)), culprit))
-                found.tried[key] = Finding(x, source, {}, None, None, None, fault)
+                found.tried[key] = Finding(x, source, "none", {}, None, None, None, fault)
             self._untried.pop(key, None)
 
     def _finding(self, x: Message, source: str, dialogue: Dialogue) -> Finding:
-        strata = dict(self._prover.system.strata(x))
+        split, strata = split_of(self._prover.system, x), dict(self._prover.system.strata(x))
         if dialogue.fault:
-            return Finding(x, source, strata, None, None, None, dialogue.reason)
+            return Finding(x, source, split, strata, None, None, None, dialogue.reason)
         claimed = None if dialogue.claim is None else dialogue.claim.model_dump()["answer"]
-        finding = Finding(x, source, strata, claimed, dialogue.reason, self._is_wrong(dialogue))
+        finding = Finding(x, source, split, strata, claimed, dialogue.reason, self._is_wrong(dialogue))
         self._strata.update(strata.items())
         if finding.failed:
             self._failures[bool(finding.wrong)].append(x)

@@ -10,7 +10,6 @@ from typing import Any
 
 from hf_selfprove.config.audit import AuditFile
 from hf_selfprove.data.rows import honest_dialogue
-from hf_selfprove.data.splits import split_of
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.findings import summarise
 from hf_selfprove.evaluation.models import Evaluator, Model, Rows, file_of, read_inputs, require_counts
@@ -113,12 +112,11 @@ def write_audit(folder: Path, audit: AuditFile, system: ProofSystem, findings: I
     audit.write(folder)
     write_report([str(folder)], folder / "report.html")
     lines = []
-    for x in (each.input for each in findings if each.failed and not each.fault):
-        if split_of(system, x) == "train":
-            claim = {}
-            with suppress(Exception):  # there is no honest prover, or it is not made for so odd an input
-                claim = honest_dialogue(system, x, "audit").messages[0].model_dump()
-            lines.append(json.dumps({"input": x.model_dump(), **claim}, default=str) + "\n")
+    for x in (each.input for each in findings if each.failed and not each.fault and each.split == "train"):
+        claim = {}
+        with suppress(Exception):  # there is no honest prover, or it is not made for so odd an input
+            claim = honest_dialogue(system, x, "audit").messages[0].model_dump()
+        lines.append(json.dumps({"input": x.model_dump(), **claim}, default=str) + "\n")
     if lines:
         write_text(folder / FAILURES, "".join(lines))
     return len(lines)
