@@ -10,10 +10,8 @@ from hf_selfprove.evaluation.intervals import wilson
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.system import ProofSystem
-from hf_selfprove.systems.graph_isomorphism.cheaters import DenyingCheater
-from hf_selfprove.systems.graph_isomorphism.system import GraphIsomorphism
-from hf_selfprove.systems.sumcheck.cheaters import SumCheater
-from hf_selfprove.systems.sumcheck.system import SumCheck
+from hf_selfprove.systems.graph_isomorphism.system import DenyingCheater, GraphIsomorphism
+from hf_selfprove.systems.sumcheck.system import SumCheater, SumCheck
 
 INPUTS, TRIES = 200, 100
 

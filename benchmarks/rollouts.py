@@ -15,9 +15,8 @@ from trl import GRPOTrainer
 
 import hf_selfprove
 from hf_selfprove.config.loading import load_recipe
-from hf_selfprove.models.hardware import processes
+from hf_selfprove.models.hardware import tuned_process
 from hf_selfprove.training.run import build_trainer
-from hf_selfprove.training.speed import tuned_process
 
 
 def rate(trainer: GRPOTrainer) -> float:
@@ -32,7 +31,7 @@ def main(model: str, steps: str = "4") -> None:
     quiet.append("trainer.eval_on_start=false")
     recipe = load_recipe("gcd/grpo", [f"model.name_or_path={model}", f"trainer.max_steps={steps}", *quiet])
     with tempfile.TemporaryDirectory() as folder:
-        ours = build_trainer(recipe, Path(folder), processes())
+        ours = build_trainer(recipe, Path(folder))
         start = hf_selfprove.load(model)
         stock = GRPOTrainer(
             start.model,
@@ -42,7 +41,7 @@ def main(model: str, steps: str = "4") -> None:
             reward_funcs=hf_selfprove.verifier_reward("gcd", tokenizer=start.tokenizer),
         )
         slow = rate(stock)  # first, since the allocator's settings last for the rest of the process
-        with tuned_process(len(start.tokenizer), ours.args.device):
+        with tuned_process():
             fast = rate(ours)
     print(f"stock {slow:.1f}, hf_selfprove {fast:.1f} rollouts a second: {fast / slow:.2f} times")
 

@@ -15,7 +15,8 @@ from typing import Any
 import hf_selfprove
 
 DELAY, ROWS = 0.2, 256
-Reply = tuple[int, Any]
+Reply = tuple[Any, ...]
+"""A status, a body, and perhaps headers."""
 
 
 def completion(text: str | None, finish_reason: str = "stop", **more: str) -> Reply:
@@ -33,7 +34,7 @@ def bezout(request: dict[str, Any]) -> Reply:
 
 @contextmanager
 def mock_server(answer: Callable[[dict[str, Any]], Reply]) -> Iterator[str]:
-    """The base URL of a chat server on loopback. `answer` is given each request's body, with its `authorization`."""
+    """The base URL of a chat server on loopback. `answer` is given each request's body, and its `headers`."""
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -41,11 +42,13 @@ def mock_server(answer: Callable[[dict[str, Any]], Reply]) -> Iterator[str]:
 
         def do_POST(self) -> None:
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            status, data = answer(request | {"authorization": self.headers["Authorization"]})
+            seen = {"authorization": self.headers["Authorization"], "headers": str(self.headers)}
+            status, data, *more = answer(request | seen)
             body = json.dumps(data).encode()
             self.send_response(status)
-            for header in ("Content-Type", "application/json"), ("Content-Length", len(body)), ("Retry-After-Ms", 1):
-                self.send_header(header[0], str(header[1]))
+            headers = {"Content-Type": "application/json", "Content-Length": len(body)}
+            for name, value in (headers | (more[0] if more else {"Retry-After-Ms": 1})).items():
+                self.send_header(name, str(value))
             self.end_headers()
             self.wfile.write(body)
 

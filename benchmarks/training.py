@@ -24,11 +24,10 @@ from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.data.splits import InputSource
 from hf_selfprove.evaluation.metrics import evaluate
 from hf_selfprove.models.build import build_model
-from hf_selfprove.models.hardware import processes
-from hf_selfprove.proving.prover import ModelProver
-from hf_selfprove.training.base import Setup
+from hf_selfprove.models.hardware import tuned_process
+from hf_selfprove.proving.torch_backend import local_prover
 from hf_selfprove.training.run import build_trainer
-from hf_selfprove.training.speed import tuned_process
+from hf_selfprove.training.task import Task
 
 GOALS = (0.5, 0.8, 0.9, 0.96)
 
@@ -36,9 +35,9 @@ GOALS = (0.5, 0.8, 0.9, 0.96)
 class Curve(TrainerCallback):
     """Seconds of training, and verifiability on 500 log-uniform validation draws at temperature 1."""
 
-    def __init__(self, name: str, setup: Setup, count: int) -> None:
-        self.name, self.codec, self.count = name, setup.codec, count
-        self.inputs = InputSource(self.codec.system, {"log-uniform": 1}, setup.metadata.bound, "validation").take(500)
+    def __init__(self, name: str, task: Task, count: int) -> None:
+        self.name, self.codec, self.count = name, task.codec, count
+        self.inputs = InputSource(self.codec.system, {"log-uniform": 1}, task.metadata.bound, "validation").take(500)
         self.points: list[tuple[float, float]] = []
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
@@ -48,7 +47,7 @@ class Curve(TrainerCallback):
         if state.global_step % (state.max_steps // self.count):
             return
         seconds = time.perf_counter() - self.start
-        rate = evaluate(ModelProver(model.eval(), self.codec, 1.0), self.inputs, None)["verifiability"]
+        rate = evaluate(local_prover(model.eval(), self.codec, 1.0), self.inputs, None)["verifiability"]
         self.points.append((seconds, rate))
         print(f"{self.name}: {seconds:.0f} s, {state.num_input_tokens_seen / 1e6:.1f}M tokens, {rate:.1%}", flush=True)
         self.start = time.perf_counter() - seconds
@@ -63,8 +62,8 @@ class Curve(TrainerCallback):
         return before, None
 
 
-def stock_trainer(model: Any, setup: Setup, folder: str, steps: int) -> SFTTrainer:
-    rows = hf_selfprove.make_dataset("gcd", tokenizer=setup.tokenizer, distribution=setup.metadata.distribution)
+def stock_trainer(model: Any, task: Task, folder: str, steps: int) -> SFTTrainer:
+    rows = hf_selfprove.make_dataset("gcd", tokenizer=task.tokenizer, distribution=task.metadata.distribution)
     args = SFTConfig(
         folder,
         max_steps=steps,
@@ -78,7 +77,7 @@ def stock_trainer(model: Any, setup: Setup, folder: str, steps: int) -> SFTTrain
         report_to=[],
     )
     rows = rows.select_columns(["input_ids", "labels"])
-    trainer = SFTTrainer(deepcopy(model), args, train_dataset=rows, processing_class=setup.tokenizer)
+    trainer = SFTTrainer(deepcopy(model), args, train_dataset=rows, processing_class=task.tokenizer)
     trainer.remove_callback(PrinterCallback)
     return trainer
 
@@ -87,18 +86,18 @@ def main(budget: str = "4") -> None:
     quiet = ["eval_strategy='no'", "save_strategy='no'", "include_num_input_tokens_seen=non_padding"]
     recipe = load_recipe("gcd/quickstart", [f"trainer.{setting}" for setting in quiet])
     with tempfile.TemporaryDirectory() as folder:
-        trainer = build_trainer(recipe, Path(folder), processes(cpu=True))
-        setup = trainer.setup
+        trainer = build_trainer(recipe, Path(folder))
+        task = trainer.task
         # A copy of the trainer's own model would keep a patched `forward` that still calls the original.
-        start = build_model(recipe.model, setup.tokenizer, setup.codec.annotation.window)
+        start = build_model(recipe.model, task.tokenizer, task.codec.annotation.window)
         start.load_state_dict(trainer.model.state_dict())
-        ours, stock = Curve("hf_selfprove", setup, 10), Curve("stock", setup, 20)
+        ours, stock = Curve("hf_selfprove", task, 10), Curve("stock", task, 20)
         trainer.add_callback(ours)
-        with tuned_process(len(setup.tokenizer), setup.args.device):
+        with tuned_process():
             trainer.train()
-        speed = stock_trainer(start, setup, folder, 50).train().metrics["train_steps_per_second"]
+        speed = stock_trainer(start, task, folder, 50).train().metrics["train_steps_per_second"]
         steps = stock.count * math.ceil(float(budget) * ours.points[-1][0] * speed / stock.count)
-        baseline = stock_trainer(start, setup, folder, steps)
+        baseline = stock_trainer(start, task, folder, steps)
         baseline.add_callback(stock)
         baseline.train()
     for goal in GOALS:

@@ -14,3 +14,8 @@ def speaks() -> bool:
 
 def has_peers() -> bool:
     return os.environ.get("WORLD_SIZE", "1") != "1"
+
+
+def is_sharded() -> bool:
+    """Whether the launcher has asked for FSDP or DeepSpeed."""
+    return any(os.environ.get(f"ACCELERATE_USE_{name}", "").lower() == "true" for name in ("FSDP", "DEEPSPEED"))

@@ -8,12 +8,14 @@ from safetensors.torch import load_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
+from hf_selfprove.config.formats import choose_format
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.config.recipe import Recipe
 from hf_selfprove.config.study import StudyFile
 from hf_selfprove.data.splits import InputSource
 from hf_selfprove.models.build import build_model
 from hf_selfprove.proofs import driver
+from hf_selfprove.training.recipes import system_of
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
@@ -35,9 +37,15 @@ def sets(*overrides):
     return [word for override in overrides for word in ("--set", override)]
 
 
+def format_of(recipe, start=None):
+    """The record of what a recipe trains, with no look at its start model's files."""
+    pretrained = bool(recipe.model.name_or_path)
+    return choose_format(system_of(recipe), recipe.format, recipe.data, start, is_pretrained=pretrained)
+
+
 def save_untrained(folder, recipe, *overrides):
     recipe = load_recipe(recipe, overrides)
-    metadata = recipe.metadata()
+    metadata = format_of(recipe)
     tokenizer = metadata.new_tokenizer()
     torch.manual_seed(0)
     build_model(recipe.model, tokenizer, metadata.build_annotation().window).save_pretrained(folder)
@@ -78,7 +86,7 @@ def run_snippet(folder):
 def codec_for(annotation, bound=9999, system="gcd", parameters=(), **options):
     settings = {"system": {"name": system, "parameters": dict(parameters)}}
     settings["format"] = {"annotation": annotation, "options": options}
-    metadata = Recipe.model_validate(settings | {"data": {"bound": bound}}).metadata()
+    metadata = format_of(Recipe.model_validate(settings | {"data": {"bound": bound}}))
     return metadata.codec(metadata.new_tokenizer())
 
 

@@ -91,3 +91,11 @@ def launch(*args):
     run = subprocess.run(command, env=os.environ | _ON_THIS_CPU, capture_output=True, text=True, timeout=_PATIENCE)
     assert run.returncode == 0, run.stderr
     return run
+
+
+def in_a_process(function, *args):
+    """Its status, and all that it has printed."""
+    with tempfile.NamedTemporaryFile() as log:
+        with _running(function, args, log) as process:
+            pass
+        return process.exitcode, Path(log.name).read_text()

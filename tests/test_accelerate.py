@@ -11,7 +11,7 @@ from torch.distributed.fsdp import fully_shard
 
 import hf_selfprove
 from hf_selfprove.models.hardware import processes
-from hf_selfprove.training.guarded import unsharded
+from hf_selfprove.training.base_trainer import unsharded
 
 
 @pytest.mark.parametrize("name", ["single_gpu", "multi_gpu", "fsdp", "deepspeed_zero3", "multi_node", "multi_cpu"])
@@ -68,8 +68,7 @@ def test_sharded_weights_decode_although_processes_finish_apart():
 
 
 def test_what_cannot_be_sharded_is_refused(cli, untrained, tmp_path, monkeypatch):
-    monkeypatch.setattr("hf_selfprove.training.run.is_sharded", lambda: True)
-    monkeypatch.setattr("hf_selfprove.training.ppo.is_sharded", lambda: True)
+    monkeypatch.setattr("hf_selfprove.training.configs.is_sharded", lambda: True)
     cli("train", "gcd/quickstart", "--output", tmp_path).refused("Muon needs whole weight matrices")
     ppo = sets(f"model.name_or_path={untrained}", "method.muon_learning_rate=null")
     cli("train", "gcd/ppo", "--output", tmp_path, *ppo).refused("not sharded")

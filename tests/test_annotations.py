@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.messages import Reject
 from hf_selfprove.proofs.provers import HonestProver, RecordedProver
-from hf_selfprove.systems.gcd.lines import Lines
+from hf_selfprove.systems.gcd.digits import Lines
 from hf_selfprove.systems.gcd.system import Gcd, GcdClaim, Pair
 
 codec_for = cache(codec_for)

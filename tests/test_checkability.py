@@ -28,9 +28,9 @@ from hf_selfprove.legibility.checkability.rewards import REWARDS
 from hf_selfprove.legibility.checkability.solutions import Choices, Solution, choices_of, draw_pair
 from hf_selfprove.legibility.checkability.verifier import VerifierTrainer, score
 from hf_selfprove.legibility.figures import Figures
+from hf_selfprove.legibility.generator import Reply, Request
 from hf_selfprove.legibility.problems import parts_with
 from hf_selfprove.legibility.run import load_study, train
-from hf_selfprove.legibility.speaker import Reply, Request
 from hf_selfprove.legibility.study import Study
 from hf_selfprove.legibility.sums import sum_of
 from hf_selfprove.models.hardware import processes
@@ -129,7 +129,7 @@ def test_the_verifier_learns_from_the_half_that_the_prover_does_not(game):
 
 def test_each_round_starts_from_the_first_weights(cli, game, tmp_path, monkeypatch):
     starts, samplings = {}, spy(monkeypatch, rounds, "solve")
-    for kind in VerifierTrainer, prover.ProverTrainer:
+    for kind in VerifierTrainer, prover.GameTrainer:
 
         def train_from(self, checkpoint, kind=kind, real=kind.train_from):
             starts.setdefault(kind, []).append(self.model.get_input_embeddings().weight.sum().item())
@@ -169,7 +169,7 @@ def test_the_verifier_learns_to_rank_and_the_penalty_holds_its_scores_down(game,
 
 
 def test_each_role_is_rewarded_for_its_own_kind_of_answer(cli, game, tmp_path, monkeypatch):
-    calls = spy(monkeypatch, prover.ProverTrainer, "judge")
+    calls = spy(monkeypatch, prover.GameTrainer, "judge")
     assert cli("train", next_game(tmp_path, game, method={"reward": "cgc"}), "--output", tmp_path / "run").status == 0
     kinds = set()
     for trainer, _, rows, replies, rewards in calls:
@@ -193,7 +193,7 @@ def test_a_round_ends_when_the_sneaky_prover_has_caught_up(cli, game, tmp_path, 
         logs["eval_sneaky_score"] = [9.0, 0.9, 9.0, 9.0, 9.0][self.state.global_step - 1]
         return {key: value for key, value in logs.items() if key.split("_")[1] in self.roles}
 
-    monkeypatch.setattr(prover.ProverTrainer, "validate", validate)
+    monkeypatch.setattr(prover.GameTrainer, "validate", validate)
     recipe = next_game(tmp_path, game, trainer={"max_steps": 5, "eval_steps": 1})
     assert cli("train", recipe, "--output", tmp_path / "run").status == 0
     assert findings(tmp_path / "run")[measures.GAME][0]["Steps"] == 3

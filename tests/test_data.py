@@ -3,6 +3,7 @@ from itertools import islice
 
 import pytest
 from datasets import Dataset, IterableDataset
+from helpers import format_of
 
 from hf_selfprove import SelfProveError, make_dataset, verify
 from hf_selfprove.config.loading import load_recipe
@@ -39,7 +40,7 @@ def test_streamed_and_materialised_rows_agree():
 
 
 def test_a_row_is_a_function_of_its_index():
-    metadata = load_recipe("gcd/quickstart").metadata()
+    metadata = format_of(load_recipe("gcd/quickstart"))
     source = InputSource(Gcd(), metadata.distribution, metadata.bound, "train")
     first, second = (indexed_rows(metadata, metadata.new_tokenizer(), "transcripts", source, 4) for _ in range(2))
     in_order = [first[index] for index in range(1100)]
@@ -47,7 +48,7 @@ def test_a_row_is_a_function_of_its_index():
 
 
 def test_loss_falls_on_the_provers_tokens_only(toy_systems):
-    metadata = load_recipe("gcd/tl", ["system=guess", "format={}"]).metadata()
+    metadata = format_of(load_recipe("gcd/tl", ["system=guess", "format={}"]))
     tokenizer = metadata.new_tokenizer()
     (row,) = transcript_rows(metadata.codec(tokenizer), metadata.build_system().input_type(n=47), "key")
     words = tokenizer.convert_ids_to_tokens(row["input_ids"])
@@ -59,7 +60,7 @@ def test_loss_falls_on_the_provers_tokens_only(toy_systems):
 
 @pytest.mark.parametrize("pair", [(0, 5), (4, 2), (6765, 4181), (9999, 1)])
 def test_crops_cover_the_transcript_and_never_train_without_context(pair):
-    metadata = load_recipe("gcd/quickstart").metadata()
+    metadata = format_of(load_recipe("gcd/quickstart"))
     codec, x = metadata.codec(metadata.new_tokenizer()), Pair(a=pair[0], b=pair[1])
     whole = transcript_rows(codec, x, "key")[0]
     covered = set()

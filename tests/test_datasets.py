@@ -6,16 +6,15 @@ import math
 import pyarrow.parquet as pq
 import pytest
 from datasets import DatasetDict, List, Value, load_dataset
-from helpers import TINY, codec_for, edit_json, history, rl_recipe, run_snippet, sets, snapshot, toy_recipe
+from helpers import TINY, codec_for, edit_json, format_of, history, rl_recipe, run_snippet, sets, snapshot, toy_recipe
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 
 import hf_selfprove
 from hf_selfprove.config.loading import load_recipe
-from hf_selfprove.data.brought import brought_transcripts
 from hf_selfprove.data.rows import transcript_rows
 from hf_selfprove.data.splits import InputSource, split_of
-from hf_selfprove.models.hardware import processes
+from hf_selfprove.data.user_datasets import UserRows
 from hf_selfprove.systems.gcd.system import Gcd, Pair
 from hf_selfprove.training.run import build_trainer
 
@@ -101,8 +100,8 @@ def test_a_dataset_lends_its_format_and_is_shuffled_each_epoch(make, cli, untrai
     folder = make("gcd/atl", samples=30)
     (tmp_path / "recipe.yaml").write_text(json.dumps({"data": {"name_or_path": str(folder)}}))
     recipe = str(tmp_path / "recipe.yaml")
-    trainer = build_trainer(load_recipe(recipe, ["trainer.max_steps=8"]), tmp_path / "run", processes())
-    assert trainer.setup.metadata == load_recipe("gcd/atl").metadata()
+    trainer = build_trainer(load_recipe(recipe, ["trainer.max_steps=8"]), tmp_path / "run")
+    assert trainer.task.metadata == format_of(load_recipe("gcd/atl"))
     saved = sorted(pq.read_table(next(folder.glob("data/train-*")))["labels"].to_pylist())
     first, second = (trainer.train_dataset[start : start + 30]["labels"] for start in (0, 30))
     assert first != second and sorted(first) == sorted(second) == saved
@@ -134,7 +133,7 @@ def test_a_users_transcripts_pass_the_verifier_on_the_way_in(tmp_path, caplog, m
     rows[1]["input_ids"] = [5, 5, 5]  # never trusted
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     data = load_recipe("gcd/tl", [f"data.name_or_path={tmp_path}"]).data
-    kept = brought_transcripts(data, codec, 0, 1000).rows
+    kept = UserRows(codec.system, None, data).transcripts(codec, 0, 1000).rows
     assert [codec.encoding.text(row["input_ids"]).partition("<y> ")[2] for row in kept] == [
         "+ 4 <u> - 5 <v> <eos>",
         "+ 1 <u> - 1 <v> <eos>",
@@ -164,8 +163,8 @@ def test_claims_in_a_csv_train_in_crops_and_unusable_data_is_refused(cli, tmp_pa
 def test_rl_takes_only_the_train_inputs_of_a_file(learner, toy_systems, tmp_path):
     (tmp_path / "inputs.csv").write_text("n\n" + "\n".join(map(str, range(60))))
     recipe = load_recipe(str(rl_recipe(tmp_path, "rlvf", learner)), [f"data.name_or_path={tmp_path / 'inputs.csv'}"])
-    trainer = build_trainer(recipe, tmp_path / "run", processes())
-    system = trainer.setup.codec.system
+    trainer = build_trainer(recipe, tmp_path / "run")
+    system = trainer.task.codec.system
     expected = {n for n in range(60) if split_of(system, system.input_type(n=n)) == "train"}
     assert {row["input"]["n"] for row in trainer.train_dataset} == expected and len(expected) < 60
     assert trainer.train().global_step == 2

@@ -99,6 +99,9 @@ def test_an_annotation_of_ones_own(cli, tmp_path, own_systems):
         blocks("python", (ROOT / f"docs/{p}.md").read_text())[0] for p in ("own-systems", "annotations")
     )
     parts = """
+    def is_right(self, x, answer):
+        return 1 < answer < x.n and x.n % answer == 0
+
     def annotations(self):
         return {"trials": Trials}
 

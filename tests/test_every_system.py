@@ -13,9 +13,9 @@ from helpers import TINY, codec_for, draws, edit_json, history, rl_recipe, run_s
 
 import hf_selfprove
 from hf_selfprove.cli.rows import Job
+from hf_selfprove.config.formats import metadata_for
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.config.metadata import Metadata
-from hf_selfprove.config.recipe import metadata_for
 from hf_selfprove.data.claims import parse_input
 from hf_selfprove.data.rows import honest_dialogue
 from hf_selfprove.data.splits import split_of

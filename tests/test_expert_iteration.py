@@ -111,7 +111,7 @@ def test_a_checker_and_a_file_of_inputs_are_enough_and_a_run_resumes(cli, checke
 def test_the_curriculum_follows_the_acceptance(cli, tmp_path, keys, bounds):
     # A model this young writes no assignment, so each round is given guesses.
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("hf_selfprove.training.expert.ModelProver", lambda _, codec, __: Guesser(codec.system))
+        patch.setattr("hf_selfprove.training.expert.local_prover", lambda _, codec, __: Guesser(codec.system))
         curriculum = f"method.curriculum={{{keys}}}"
         settings = *TINY, "data.bound=4", "data.samples=20", "method.rounds=3", "trainer.eval_strategy='no'", curriculum
         assert cli("train", "sat/expert_iteration", "--output", tmp_path, *sets(*settings)).status == 0

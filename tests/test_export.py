@@ -101,8 +101,9 @@ def test_an_edited_card_is_kept(cli, run, tmp_path):
     edited = (run / "README.md").read_text().replace("## Limits", "## My own words\n[More Information Needed]")
     (run / "README.md").write_text(edited)
     assert "has been edited" in cli("eval", "--model", run, "--samples", 2, "--save").err
-    assert "Add the licence" in cli("export", run, tmp_path / "out", "--license", "mit").err
-    assert (run / "README.md").read_text() == (tmp_path / "out/README.md").read_text() == edited
+    assert cli("export", run, tmp_path / "out", "--license", "mit").status == 0
+    assert (run / "README.md").read_text() == edited and card_of(tmp_path / "out").text == card_of(run).text
+    assert card_of(tmp_path / "out").data.license == "mit"
 
 
 def test_a_trainers_stock_card_is_replaced_in_the_copy_only(cli, run, tmp_path):

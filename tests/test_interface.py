@@ -15,7 +15,7 @@ from hf_selfprove.config.metadata import annotations_of
 from hf_selfprove.config.recipe import Recipe
 from hf_selfprove.hub import builtin_models
 from hf_selfprove.legibility.recipe import CheckabilityRecipe, MarkovianRecipe
-from hf_selfprove.proving.served import _Traffic
+from hf_selfprove.proving.openai_client import Traffic
 from hf_selfprove.proving.verified import Options
 from hf_selfprove.settings import record_type
 from hf_selfprove.systems import get_system, system_names
@@ -58,7 +58,7 @@ def test_the_python_names():
         assert [member for member in members if member not in declared and not hasattr(owner, member)] == []
     assert table("Options of the pipeline") == {
         "load": list(Options.model_fields),
-        "base_url": list(_Traffic.model_fields),
+        "base_url": list(Traffic.model_fields),
     }
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 import torch
-from helpers import rl_recipe, same_tensors, sets, weights
+from helpers import format_of, rl_recipe, same_tensors, sets, weights
 from transformers import AutoTokenizer, pipeline
 
 import hf_selfprove
@@ -10,7 +10,6 @@ from hf_selfprove import SelfProvingPipeline
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.data.rows import transcript_rows
 from hf_selfprove.encoding.chat import ChatEncoding
-from hf_selfprove.models.hardware import processes
 from hf_selfprove.systems.gcd.system import Pair
 from hf_selfprove.training.run import build_trainer
 
@@ -29,10 +28,9 @@ def test_an_adapter_is_a_model_for_every_command(cli, llm, tmp_path, monkeypatch
     assert cli("prove", "--model", adapter, 4, 6, "--json").records[0]["attempts"] == 1
     assert cli("eval", "--model", adapter, "--samples", 2, "--json").records[0]["bound"] == 99
     assert isinstance(pipeline("self-proving", model=str(adapter), tokenizer=str(adapter)), SelfProvingPipeline)
-    with pytest.raises(hf_selfprove.SelfProveError, match="tokenizer="):
-        pipeline("self-proving", model=str(adapter))
+    assert pipeline("self-proving", model=str(adapter)).metadata == hf_selfprove.load(adapter).metadata
     more = [*short, *sets(f"model.name_or_path={adapter}")]
-    cli("train", "gcd/lora_sft", "--output", tmp_path / "more", *more).refused("Set lora to null")
+    cli("train", "gcd/lora_sft", "--output", tmp_path / "more", *more).refused("Leave out lora")
     assert cli("train", "gcd/lora_sft", "--output", tmp_path / "more", *more, *sets("lora=null")).status == 0
     assert not same_tensors(weights(adapter, ADAPTER), weights(tmp_path / "more", ADAPTER))
     assert (
@@ -48,7 +46,7 @@ def test_an_adapter_is_a_model_for_every_command(cli, llm, tmp_path, monkeypatch
 def test_rl_on_an_adapter_moves_its_weights_and_no_others(cli, learner, toy_systems, tmp_path, method, beta):
     assert cli("train", rl_recipe(tmp_path, "rlvf", learner, lora={"r": 2}), "--output", tmp_path / "start").status == 0
     recipe = load_recipe(str(rl_recipe(tmp_path, method, tmp_path / "start", beta=beta)))
-    trainer = build_trainer(recipe, tmp_path / "run", processes())
+    trainer = build_trainer(recipe, tmp_path / "run")
     before = {name: weight.clone() for name, weight in trainer.model.named_parameters()}
     trainer.train()
     moved = {name for name, weight in trainer.model.named_parameters() if not torch.equal(weight, before[name])}
@@ -65,7 +63,7 @@ def test_a_model_with_no_chat_template_gets_plain_lines(llm):
 def test_the_real_chat_model_reads_a_short_transcript():
     recipe = load_recipe("gcd/lora_sft")
     tokenizer = AutoTokenizer.from_pretrained(recipe.model.name_or_path)
-    codec = recipe.metadata().codec(tokenizer)
+    codec = format_of(recipe).codec(tokenizer)
     (row,) = transcript_rows(codec, Pair(a=12, b=8), "key")
     reply = "a:12-8=4;1+0=1;0+1=1\nb:8-4=4;0+1=1;1+1=2\ng=4,u=1,v=-1<|im_end|>"
     assert tokenizer.decode([label for label in row["labels"] if label != -100]) == reply

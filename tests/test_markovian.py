@@ -9,16 +9,16 @@ from hypothesis import strategies as st
 from processes import in_two_processes
 from transformers import Qwen3ForCausalLM
 
+from hf_selfprove.compat import PolicyHooks
+from hf_selfprove.legibility.generator import Generator, Reply, Request
 from hf_selfprove.legibility.markovian.damage import DAMAGES, LEVELS
 from hf_selfprove.legibility.markovian.predictor import predict
 from hf_selfprove.legibility.markovian.trainer import OPTIMIZERS, MarkovianTrainer
 from hf_selfprove.legibility.problems import Sums
 from hf_selfprove.legibility.run import load_study, train
-from hf_selfprove.legibility.speaker import Reply, Request, Speaker
 from hf_selfprove.legibility.study import Study
 from hf_selfprove.legibility.sums import sum_of
 from hf_selfprove.models.hardware import processes
-from hf_selfprove.training.policy import PolicyTrainer
 
 MAIN = "From the chain of thought alone"
 
@@ -60,9 +60,9 @@ def test_the_question_cannot_reach_the_predictor(cli, run, tmp_path, monkeypatch
         return 0 * model.get_input_embeddings().weight.sum()
 
     read, tokenizer = [], speaker_of(tmp_path, run).prompts
-    monkeypatch.setattr(Speaker, "write", write)
+    monkeypatch.setattr(Generator, "write", write)
     monkeypatch.setattr(Qwen3ForCausalLM, "forward", forward)
-    monkeypatch.setattr(PolicyTrainer, "_compute_loss", no_policy_loss)
+    monkeypatch.setattr(PolicyHooks, "compute_loss", no_policy_loss)
     recipe = from_warm_up(tmp_path, run, method={"predictor": predictor}, trainer={"beta": 0.0})
     assert cli("train", recipe, "--output", tmp_path / "run").status == 0
     assert len(findings(tmp_path / "run")[MAIN]) == {"frozen": 3, "trained": 5}[predictor]
@@ -75,22 +75,22 @@ def test_the_question_cannot_reach_the_predictor(cli, run, tmp_path, monkeypatch
 
 
 def test_predictions_are_those_of_plain_decoding(run, tmp_path):
-    speaker = speaker_of(tmp_path, run)
+    generator = speaker_of(tmp_path, run)
     cases = [(thought, answer) for thought in ("1+2=3\n3+4=7", "9+9=18\n18+1=19", "") for answer in ("7", "19", "1")]
-    together = predict(speaker, cases)
+    together = predict(generator, cases)
     for (thought, answer), found in zip(cases, together, strict=True):
-        prompt, reply = speaker.prompts.ask("predict", thought), speaker.prompts.reply(answer)
+        prompt, reply = generator.prompts.ask("predict", thought), generator.prompts.reply(answer)
         ids = torch.tensor([prompt + reply])
         labels = torch.tensor([[-100] * len(prompt) + reply])
         assert found.log_probability == pytest.approx(
-            -speaker.model(ids, labels=labels).loss.item() * len(reply), abs=1e-3
+            -generator.model(ids, labels=labels).loss.item() * len(reply), abs=1e-3
         )
-        assert found.is_right == (speaker.write([Request("predict", thought, "")], 9, 0)[0].ids == reply)
+        assert found.is_right == (generator.write([Request("predict", thought, "")], 9, 0)[0].ids == reply)
     assert {found.is_right for found in together} == {True, False}
 
 
 def test_the_reward_is_the_gain_over_the_frozen_models_thought(cli, run, tmp_path, monkeypatch):
-    calls, writings = spy(monkeypatch, MarkovianTrainer, "judge"), spy(monkeypatch, Speaker, "write")
+    calls, writings = spy(monkeypatch, MarkovianTrainer, "judge"), spy(monkeypatch, Generator, "write")
     recipe = from_warm_up(tmp_path, run, trainer={"max_completion_length": 11})
     assert cli("train", recipe, "--output", tmp_path / "run").status == 0
     (trainer, _, rows, replies, rewards), (frozen, *_, theirs) = calls[1], writings[3]
@@ -111,12 +111,12 @@ def test_each_optimizer_favours_the_informative_thought(cli, run, tmp_path, monk
         return [Reply(self.prompts.ask("think", "3+4+2"), self.prompts.reply(text), text, True) for text in texts]
 
     def lead(folder):
-        speaker = speaker_of(tmp_path, folder)
-        rows = [torch.tensor([reply.prompt + reply.ids]) for reply in write(speaker, range(2), 0, 0)]
-        right, wrong = (speaker.model(ids, labels=ids).loss for ids in rows)
+        generator = speaker_of(tmp_path, folder)
+        rows = [torch.tensor([reply.prompt + reply.ids]) for reply in write(generator, range(2), 0, 0)]
+        right, wrong = (generator.model(ids, labels=ids).loss for ids in rows)
         return wrong * (rows[1].shape[1] - 1) - right * (rows[0].shape[1] - 1)
 
-    monkeypatch.setattr(Speaker, "write", write)
+    monkeypatch.setattr(Generator, "write", write)
     monkeypatch.setattr(Sums, "draw", lambda *_: sum_of([3, 4, 2]))
     recipe = from_warm_up(
         tmp_path, run, method={"optimizer": optimizer}, data={"validation_samples": 1}, trainer={"learning_rate": 1e-4}

@@ -8,7 +8,7 @@ from typing import Literal
 
 import pytest
 from datasets import load_dataset
-from helpers import TINY, sets
+from helpers import TINY, format_of, sets
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel
@@ -109,7 +109,7 @@ def test_an_option_is_named_in_any_case_but_true_is_not_one():
 @pytest.mark.parametrize("encoding", ["scratch", "chat"])
 def test_every_kind_of_field_survives_the_tokens(annotation, encoding, llm):
     recipe = {"system": {"name": "kitchen"}, "format": {"annotation": annotation, "encoding": encoding}}
-    metadata = Recipe.model_validate(recipe).metadata()
+    metadata = format_of(Recipe.model_validate(recipe))
     if (annotation, encoding) == ("json", "scratch"):
         with pytest.raises(hf_selfprove.SelfProveError, match="free text"):
             metadata.new_tokenizer()

@@ -4,15 +4,16 @@ import pytest
 import torch
 from datasets import Dataset
 from helpers import save_untrained
+from hf_selfprove.proving.narrow import NarrowBatch
 from peft import LoraConfig
 from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
+from transformers.pipelines.pt_utils import KeyDataset
 
 import hf_selfprove
 from hf_selfprove import SelfProveError, SelfProvingPipeline
 from hf_selfprove.data.splits import InputSource
 from hf_selfprove.hub import locate_model
 from hf_selfprove.proving.decoding import StockBatch, decode
-from hf_selfprove.proving.narrow import NarrowBatch
 from hf_selfprove.systems.gcd import system as gcd
 from hf_selfprove.systems.gcd.steps import Steps
 
@@ -37,6 +38,8 @@ def test_the_record(prover):
         "soundness_error": 0.0,
         "system": "gcd",
         "parameters": {},
+        "tokens_read": len(prover.codec.prompt(gcd.Pair(a=212, b=159))),
+        "tokens_written": len(prover({"a": 212, "b": 159}, show=True)["dialogue"][0]["text"].split()) + 1,
     }
 
 
@@ -67,7 +70,7 @@ def test_decoding_equals_stock_generate_on_uneven_prompts(architecture, tmp_path
     contexts = [prover.codec.prompt(gcd.Pair(a=a, b=7)) for a in (1, 300, 99999)]
     end = prover.codec.encoding.end
     finished = []
-    ours = decode(prover.model, contexts, [0] * 3, end=end, max_tokens=12, temperature=0, on_step=finished.append)
+    ours = decode(prover.model, contexts, [0] * 3, ends=[end], max_tokens=12, temperature=0, on_step=finished.append)
     assert finished == [[len(ids) for ids in ours].count(step + 1) for step in range(max(map(len, ours)))]
     for context, ids in zip(contexts, ours, strict=True):
         assert prover.model.generate(torch.tensor([context]), max_new_tokens=12)[0].tolist() == context + ids
@@ -78,7 +81,7 @@ def test_a_row_that_fills_the_context_costs_its_neighbours_nothing(architecture,
     overrides = f"model.architecture={architecture}", "model.config={max_position_embeddings: 16}"
     model = hf_selfprove.load(save_untrained(tmp_path, "gcd/tl", *overrides)).model
     contexts = [[5] * length for length in (14, 16, 40, *[2] * 30)]
-    options = {"end": 1, "max_tokens": 10, "temperature": 1.0}
+    options = {"ends": [1], "max_tokens": 10, "temperature": 1.0}
     together = decode(model, contexts, range(33), **options)
     assert [len(ids) for ids in together[:4]] == [2, 0, 0, 10]
     assert together[:4] == [decode(model, [contexts[row]], [row], **options)[0] for row in range(4)]
@@ -88,7 +91,7 @@ def test_a_row_that_fills_the_context_costs_its_neighbours_nothing(architecture,
 def test_decoding_equals_stock_generate_past_a_sliding_window(lengths, tmp_path):
     prover = hf_selfprove.load(save_untrained(tmp_path, "gcd/quickstart", "model.config.initializer_range=0.3"))
     contexts = [list(range(10 * row + 3, 10 * row + 3 + length)) for row, length in enumerate(lengths)]
-    ours = decode(prover.model, contexts, [0, 0], end=2, max_tokens=70, temperature=0)
+    ours = decode(prover.model, contexts, [0, 0], ends=[2], max_tokens=70, temperature=0)
     assert max(map(len, ours)) > prover.model.config.sliding_window
     for context, ids in zip(contexts, ours, strict=True):
         assert (
@@ -100,7 +103,7 @@ def test_decoding_equals_stock_generate_past_a_sliding_window(lengths, tmp_path)
 def test_sampling_follows_the_models_distribution(prover):
     context = prover.codec.prompt(gcd.Pair(a=46, b=39))
     expected = (prover.model(torch.tensor([context])).logits[0, -1] / 6).softmax(-1)
-    drawn = decode(prover.model, [context] * 2000, range(2000), end=1, max_tokens=1, temperature=6)
+    drawn = decode(prover.model, [context] * 2000, range(2000), ends=[1], max_tokens=1, temperature=6)
     observed = torch.tensor(drawn).flatten().bincount(minlength=len(expected)) / 2000
     assert expected.max() < 0.9 and (observed - expected).abs().max() < 0.03
 
@@ -197,3 +200,22 @@ def test_the_built_in_model_is_a_stock_one():
 def test_bad_options(prover, options):
     with pytest.raises(SelfProveError, match=r"attempts|temperature"):
         prover(ROWS[0], **options)
+
+
+def test_the_pipeline_takes_datasets_of_every_kind(prover):
+    class Pairs(torch.utils.data.Dataset):
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, index):
+            return ROWS[index % 3]
+
+    table, expected = Dataset.from_list([{"pair": row, **row} for row in ROWS[:3]]), prover(ROWS[:3])
+    for rows in (
+        Pairs(),
+        KeyDataset(table, "pair"),
+        table.with_format("torch"),
+        table.with_format("numpy"),
+        table.to_pandas(),
+    ):
+        assert prover(rows) == expected

@@ -92,13 +92,13 @@ def test_show_prints_the_dialogue(cli, expert):
 
 def test_rlvf_counts_the_scored_replies_for_every_repetition(novice, tmp_path):
     trainer, batch = rollouts(tmp_path, "rlvf", novice)
-    accepted, total = [dialogue.memory for dialogue in trainer._dialogues if dialogue.accepted], 0
+    accepted, total = [dialogue.memory.tokens for dialogue in trainer.dialogues if dialogue.accepted], 0
     assert 0 < len(accepted) < 32
     for context in accepted:
         ids = torch.tensor(context.prompt + context.completion)
         scores = trainer.model(ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None])[:, 0]
         claim, _, reply = scores[len(context.prompt) - 1 :].split(list(map(len, context.turns)))
-        total += claim.sum() + trainer.setup.codec.system.runs * reply.sum()
+        total += claim.sum() + trainer.task.codec.system.runs * reply.sum()
     expected = gradient(-total / (32 * trainer.max_completion_length), trainer.model)
     torch.testing.assert_close(gradient(trainer.compute_loss(trainer.model, batch), trainer.model), expected)
 
@@ -114,7 +114,7 @@ def test_each_method_raises_the_reward_over_many_rounds(cli, novice, tmp_path, m
 def test_a_weak_verifier_and_vllm_are_refused(cli, novice, tmp_path, monkeypatch):
     recipe = rl_recipe(tmp_path, "rlvf", novice)
     cli("train", recipe, "--set", "system.parameters.repetitions=1").refused("above the limit of 0.001")
-    monkeypatch.setattr("hf_selfprove.training.run.check_machine", lambda *_: None)
+    monkeypatch.setattr("hf_selfprove.models.start.StartModel.check", lambda *_: None)
     cli("train", recipe, "--set", "trainer.use_vllm=true").refused("challenges of 'echo'", "Leave out")
 
 

@@ -15,7 +15,6 @@ import hf_selfprove
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.data.splits import split_of
 from hf_selfprove.hub import locate_model
-from hf_selfprove.models.hardware import processes
 from hf_selfprove.training.ppo import VALUE_HEAD, gae, value_errors, whiten
 from hf_selfprove.training.run import build_trainer
 
@@ -26,7 +25,7 @@ SETTINGS = {"rlvf": {}, "grpo": {"num_generations": 4}, "ppo": {"generation_batc
 def rollouts(folder, method, start, **settings):
     """A trainer, and one scored batch of its rollouts."""
     recipe = rl_recipe(folder, method, start, per_device_train_batch_size=32, **settings)
-    trainer = build_trainer(load_recipe(str(recipe)), folder / "run", processes())
+    trainer = build_trainer(load_recipe(str(recipe)), folder / "run")
     trainer.model.train()
     trainer.current_gradient_accumulation_steps = 1
     return trainer, trainer._generate_and_score_completions(next(iter(trainer.get_train_dataloader())))
@@ -38,7 +37,7 @@ def gradient(loss, model):
 
 def test_the_rlvf_gradient_is_that_of_the_accepted_log_likelihood(learner, tmp_path):
     trainer, batch = rollouts(tmp_path, "rlvf", learner)
-    accepted = [dialogue.memory for dialogue in trainer._dialogues if dialogue.accepted]
+    accepted = [dialogue.memory.tokens for dialogue in trainer.dialogues if dialogue.accepted]
     assert 0 < len(accepted) < 32
     log_likelihood = 0
     for context in accepted:
@@ -120,7 +119,7 @@ def test_the_verifiers_tokens_get_no_gradient(cli, tmp_path):
     assert cli("train", toy_recipe(tmp_path, "guess"), "--output", tmp_path / "start").status == 0
     trainer, batch = rollouts(tmp_path, "ppo", tmp_path / "start", temperature=1.7)
     challenges = batch["completion_ids"] == trainer.processing_class.convert_tokens_to_ids("?")
-    challenges &= torch.tensor([[d.accepted] for d in trainer._dialogues])  # a rejected prover may have said "?"
+    challenges &= torch.tensor([[d.accepted] for d in trainer.dialogues])  # a rejected prover may have said "?"
     challenges |= challenges.roll(1, dims=1)
     assert challenges.sum() > 30 and not batch["advantages"][challenges].any() and batch["advantages"].any()
     assert not batch["tool_mask"][challenges].any()
@@ -154,7 +153,7 @@ def test_a_start_that_is_never_accepted_gets_a_warning(cli, untrained, tmp_path,
     [
         ("gcd/grpo", "trainer.num_generations=5", "divisible by num_generations"),
         ("gcd/grpo", "trainer.num_generations=1", "at least 2"),
-        ("gcd/grpo", "system=copy", "the start model has 'gcd'"),
+        ("gcd/grpo", "system=copy", "start model proves 'gcd'"),
         ("gcd/grpo", "trainer.loss_type=drgrpo", "Did you mean 'dr_grpo'"),
         ("gcd/grpo", "trainer.top_p=0.9", "whole distribution"),
         ("gcd/grpo", "trainer.temperature=0", "above 0"),
@@ -170,7 +169,7 @@ def test_a_start_that_is_never_accepted_gets_a_warning(cli, untrained, tmp_path,
     ],
 )
 def test_refusals_come_before_any_weights(cli, untrained, tmp_path, monkeypatch, recipe, override, cause):
-    monkeypatch.setattr("hf_selfprove.training.run.load_start", None)
+    monkeypatch.setattr("hf_selfprove.models.start.StartModel.load", None)
     monkeypatch.setattr("hf_selfprove.hub.snapshot_download", None)
     monkeypatch.setattr("hf_selfprove.models.hardware.default_device", lambda: torch.device("cpu"))
     start = [f"model.name_or_path={untrained}"] if recipe in ("gcd/grpo", "gcd/rlvf", "gcd/ppo") else []
@@ -184,7 +183,8 @@ def test_a_missing_optional_package_is_named(monkeypatch, recipe, package):
 
     monkeypatch.setattr(start, "find_spec", lambda name: None)
     with pytest.raises(hf_selfprove.SelfProveError, match=f"pip install {package}"):
-        start.check_machine(load_recipe(recipe), torch.device("cuda"))
+        loaded = load_recipe(recipe)
+        start.StartModel(loaded.model).check(torch.device("cuda"), use_vllm=loaded.trainer.get("use_vllm"))
 
 
 def test_stages_chain(cli, tmp_path):

@@ -5,7 +5,8 @@ import pytest
 from helpers import acceptance, draws, verdict
 
 from hf_selfprove.cli.rows import Job
-from hf_selfprove.config.recipe import DataSection, metadata_for
+from hf_selfprove.config.formats import metadata_for
+from hf_selfprove.config.recipe import DataSection
 from hf_selfprove.data.inputs import recipe_inputs
 from hf_selfprove.proofs.provers import Guesser
 from hf_selfprove.systems.sat.system import Formula, Sat

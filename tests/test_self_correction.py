@@ -6,16 +6,15 @@ import shutil
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import edit_json, history, same_tensors, sets, weights
+from helpers import edit_json, format_of, history, same_tensors, sets, weights
 from served import bezout, completion, mock_server
 from toy import Copy, Number
 
 import hf_selfprove
 from hf_selfprove import Reject, SelfProveError
 from hf_selfprove.config.loading import load_recipe
-from hf_selfprove.data.brought import brought_transcripts
 from hf_selfprove.data.rows import NO_LOSS
-from hf_selfprove.models.hardware import processes
+from hf_selfprove.data.user_datasets import UserRows
 from hf_selfprove.proofs.dialogue import REJECTED, Dialogue
 from hf_selfprove.proving.critics import REFINE
 from hf_selfprove.proving.decoding import decode
@@ -226,8 +225,8 @@ def recipe(learner, toy_systems):
 
 
 def test_mistakes_carry_no_loss_and_the_correction_does(recipe, tmp_path):
-    trainer = build_trainer(load_recipe("gcd/mistakes", recipe), tmp_path, processes())
-    codec, rows = trainer.setup.codec, [trainer.train_dataset[index] for index in range(200)]
+    trainer = build_trainer(load_recipe("gcd/mistakes", recipe), tmp_path)
+    codec, rows = trainer.task.codec, [trainer.train_dataset[index] for index in range(200)]
     assert {len(row["mistakes"]) for row in rows} == {0, 1, 2, 3}
     for row in rows:
         digit, prompt = str(row["input"]["n"] % 10), codec.prompt(Number(**row["input"]))
@@ -237,7 +236,7 @@ def test_mistakes_carry_no_loss_and_the_correction_does(recipe, tmp_path):
 
 
 def test_the_oldest_mistakes_make_way_when_a_row_is_too_long(recipe, tmp_path):
-    trainer = build_trainer(load_recipe("gcd/mistakes", [*recipe, "trainer.max_length=20"]), tmp_path, processes())
+    trainer = build_trainer(load_recipe("gcd/mistakes", [*recipe, "trainer.max_length=20"]), tmp_path)
     rows = [trainer.train_dataset[index] for index in range(200)]
     assert max(len(row["input_ids"]) for row in rows) <= 20 and any(row["mistakes"] for row in rows)
 
@@ -259,10 +258,12 @@ def test_saved_mistakes_are_judged_again_and_trained_on(cli, recipe, learner, tm
     liar = saved[0] | {"mistakes": [str(saved[0]["answer"])]}
     (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in [liar, *saved]))
     data = load_recipe("gcd/mistakes", [f"data.name_or_path={tmp_path / 'rows.jsonl'}", "data.mistakes=0"]).data
-    rows = brought_transcripts(data, hf_selfprove.load(learner).codec, 0, 1000).rows
+    codec = hf_selfprove.load(learner).codec
+    given = UserRows(codec.system, None, data)
+    rows = given.transcripts(codec, 0, 1000).rows
     assert any(row["mistakes"] for row in saved)
     assert [row["labels"].tolist() for row in rows] == [row["labels"] for row in saved]
-    assert max(len(row["labels"]) for row in brought_transcripts(data, hf_selfprove.load(learner).codec, 0, 9).rows) < 9
+    assert max(len(row["labels"]) for row in given.transcripts(codec, 0, 9).rows) < 9
 
 
 @pytest.mark.parametrize(
@@ -270,4 +271,4 @@ def test_saved_mistakes_are_judged_again_and_trained_on(cli, recipe, learner, tm
 )
 def test_mistakes_need_sft_on_whole_transcripts_from_a_prover(name, phrase):
     with pytest.raises(SelfProveError, match=phrase):
-        load_recipe(name, ["data.mistakes=0.5"]).metadata()
+        format_of(load_recipe(name, ["data.mistakes=0.5"]))

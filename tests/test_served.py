@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -18,6 +19,8 @@ from served import bezout, completion, mock_server
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hf_selfprove
+from hf_selfprove.launch import stopping
+from hf_selfprove.proving.openai_client import Traffic, connect
 
 KEY = "sk-test-0123456789"
 PAIRS = [212, 159, 46, 39, 12, 18]
@@ -25,11 +28,13 @@ PAIRS = [212, 159, 46, 39, 12, 18]
 
 @pytest.fixture(autouse=True)
 def key(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("SERVER_KEY", KEY)
+    for name in [name for name in os.environ if name.startswith("OPENAI_")]:
+        monkeypatch.delenv(name)
 
 
 def served(url, system="gcd"):
-    return "--base-url", url, "--model", "some-llm", "--system", system
+    return "--base-url", url, "--model", "some-llm", "--system", system, "--api-key-env", "SERVER_KEY"
 
 
 def asks_for(request, number):
@@ -113,6 +118,8 @@ def test_a_passing_failure_is_retried(cli, status):
         ((400, {"error": {"message": f"too long for {KEY}"}}), "too long for ***", 1),
         ((200, {"choices": []}), "did not send a chat completion", 1),
         (completion("", "abort"), "broke it off", 1),
+        (completion(None, "content_filter"), "content filter", 1),
+        ((307, {}, {"Location": "/elsewhere"}), "redirects", 1),
         ((200, "<html>"), "did not send a chat completion", 1),
     ],
 )
@@ -140,7 +147,8 @@ def test_a_lasting_failure_is_a_fault_and_the_other_rows_are_kept(cli, tmp_path,
 
 
 @pytest.mark.parametrize(
-    ("status", "phrase", "most"), [(401, "OPENAI_API_KEY", 2), (404, "/v1", 2), (500, "its log", 40)]
+    ("status", "phrase", "most"),
+    [(401, "--api-key-env", 2), (402, "payment", 2), (400, "refused", 34), (404, "/v1", 2), (500, "its log", 40)],
 )
 def test_a_server_that_is_gone_is_not_asked_for_every_row(cli, status, phrase, most):
     requests = []
@@ -168,10 +176,87 @@ def test_unusable_calls_are_refused(cli, untrained, monkeypatch):
         cli("prove", "--base-url", url, "--model", untrained, 4, 6).refused("knows no chat")
         cli("prove", "--concurrency", 4, 4, 6).refused("--base-url")
         cli("prove", *served(url), "--timeout", 0, 4, 6).refused("timeout")
-        monkeypatch.setenv("OPENAI_API_KEY", "sk-\nsecret")
+        monkeypatch.setenv("SERVER_KEY", "sk-\nsecret")
         result = cli("prove", *served(url), 4, 6)
     result.refused("line break")
     assert "secret" not in result.err
+
+
+def test_openais_credentials_go_to_no_other_server(monkeypatch):
+    secrets = {"API_KEY": "sk-secret", "ORG_ID": "org-secret", "PROJECT_ID": "proj-secret", "ADMIN_KEY": "admin-secret"}
+    for name, value in (secrets | {"CUSTOM_HEADERS": "X-Gateway: secret\nAuthorization: Bearer secret"}).items():
+        monkeypatch.setenv(f"OPENAI_{name}", value)
+    requests = []
+    with mock_server(lambda request: requests.append(request) or bezout(request)) as url:
+
+        def sent(**options):
+            assert hf_selfprove.load("llm", system="gcd", base_url=url, **options)({"a": 4, "b": 6})["verified"]
+            return requests[-1]["headers"]
+
+        assert "secret" not in sent()
+        assert "secret" not in (headers := sent(api_key_env="SERVER_KEY")) and KEY in headers
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{free_port()}/v1")
+        assert "secret" not in sent()
+        monkeypatch.setenv("OPENAI_BASE_URL", url)
+        monkeypatch.delenv("OPENAI_CUSTOM_HEADERS")
+        assert all(secrets[name] in sent() for name in ("API_KEY", "ORG_ID", "PROJECT_ID"))
+
+
+def test_no_key_crosses_plain_http(monkeypatch):
+    """Nothing is sent: a client is only built."""
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
+    assert connect("https://api.openai.com/v1", Traffic()).api_key == "sk-secret"
+    for url in "http://api.openai.com/v1", "https://api.openai.com.invalid/v1", "http://llm.invalid/v1":
+        assert connect(url, Traffic()).api_key == "none"
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://llm.invalid/v1")
+    for url, variable in [("llm.invalid", None), ("localhost.invalid", "SERVER_KEY"), ("me:pass@other.invalid", None)]:
+        with pytest.raises(hf_selfprove.SelfProveError, match="plain text"):
+            connect(f"http://{url}/v1", Traffic(api_key_env=variable))
+    with pytest.raises(hf_selfprove.SelfProveError, match="not the key") as error:
+        connect("https://llm.invalid/v1", Traffic(api_key_env="sk-pasted"))
+    assert "sk-pasted" not in str(error.value)
+
+
+def test_a_request_holds_the_schema_and_leaves_the_server_no_filter_of_its_own():
+    requests, reply = [], '{"reasoning": "6 - 4 = 2\\nSo:", "answer": 2, "proof": {"u": -1, "v": 1}}'
+    with mock_server(lambda request: requests.append(request) or completion([{"type": "text", "text": reply}])) as url:
+        prover = hf_selfprove.load("llm", system="gcd", base_url=url)
+        record = prover({"a": 4, "b": 6}, show=True)
+        prover({"a": 4, "b": 6}, reasoning_tokens=0), prover({"a": 4, "b": 6}, constrain=False)
+    assert record["verified"] and record["dialogue"][0]["text"].startswith('6 - 4 = 2\nSo:\n{"answer": 2')
+    fields = [request["response_format"]["json_schema"]["schema"]["required"] for request in requests[:2]]
+    assert fields == [["reasoning", "answer", "proof"], ["answer", "proof"]] and "response_format" not in requests[2]
+    assert [requests[0][name] for name in ("top_p", "top_k", "min_p", "repetition_penalty")] == [1, 0, 0, 1]
+
+
+def test_settings_that_a_server_refuses_are_left_out_from_then_on(cli):
+    requests, complaints = (
+        [],
+        {
+            "top_k": "Unrecognized request arguments supplied: min_p, repeat_penalty, repetition_penalty, top_k",
+            "max_tokens": "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.",
+            "temperature": "Unsupported value: 'temperature' does not support 0 with this model.",
+            "response_format": "json_schema is not available",
+        },
+    )
+
+    def answer(request):
+        requests.append(request)
+        said = next((text for name, text in complaints.items() if name in request), None)
+        return (400, {"error": {"message": said}}) if said else bezout(request)
+
+    with mock_server(answer) as url:
+        result = cli("prove", *served(url), "--concurrency", 1, "--max-tokens", 99, *PAIRS)
+    assert result.status == 0 and len(requests) == 5 + 3 and requests[-1]["max_completion_tokens"] == 99
+    assert result.err.count("refuses temperature") == result.err.count("refuses response_format") == 1
+
+
+def test_a_long_wait_that_the_server_asks_for_is_kept(monkeypatch):
+    waits, busy = [], iter([(429, {}, {"Retry-After": 600})])
+    monkeypatch.setattr(stopping, "wait", waits.append)
+    with mock_server(lambda request: next(busy, None) or bezout(request)) as url:
+        assert hf_selfprove.load("llm", system="gcd", base_url=url)({"a": 4, "b": 6})["verified"]
+    assert waits == [600]
 
 
 def test_a_tuned_prover_is_asked_in_its_own_format(cli, adapter):
@@ -191,7 +276,11 @@ def test_a_served_models_accepted_reasoning_becomes_a_dataset_that_tunes_another
         options = "--prover", "some-llm", "--base-url", url, "--samples", 30
         result = cli("data", *recipe, *options, "--output", tmp_path / "data")
     rows = pq.read_table(next(tmp_path.glob("data/data/train*"))).to_pylist()
-    assert result.status == 0 and len(rows) == 20 and all(row["completion"].startswith("By Euclid.\n{") for row in rows)
+    assert (
+        result.status == 0
+        and len(rows) == 20
+        and all(row["completion"][0]["content"].startswith("By Euclid.\n{") for row in rows)
+    )
     saved = b"".join(path.read_bytes() for path in (tmp_path / "data").rglob("*") if path.is_file())
     assert KEY.encode() not in saved and url.encode() not in saved and b"The model some-llm wrote" in saved
     quick = sets(f"data.name_or_path={tmp_path / 'data'}", "trainer.max_steps=1", "trainer.eval_strategy='no'")

@@ -6,7 +6,7 @@ from helpers import acceptance, codec_for, draws, verdict
 
 import hf_selfprove
 from hf_selfprove import SelfProveError, load
-from hf_selfprove.config.recipe import metadata_for
+from hf_selfprove.config.formats import metadata_for
 from hf_selfprove.data.rows import crop_rows, transcript_rows
 from hf_selfprove.data.splits import InputSource
 from hf_selfprove.encoding.instructions import Json

@@ -10,7 +10,7 @@ from hf_selfprove import SelfProveError
 from hf_selfprove.config.saved import SweepFile
 from hf_selfprove.config.sweep import load_sweep
 from hf_selfprove.publishing.runs import read_runs
-from hf_selfprove.training.base import ProverTrainer
+from hf_selfprove.training.base_trainer import BaseTrainer
 
 RATE = "trainer.learning_rate"
 
@@ -60,26 +60,26 @@ def test_a_run_that_fails_does_not_stop_the_rest(sweep, tmp_path):
 
 
 def test_a_fault_inside_a_library_does_not_either(sweep, cli, tmp_path, monkeypatch):
-    def train_from(trainer, checkpoint, stock=ProverTrainer.train_from):
+    def train(trainer, checkpoint, stock=BaseTrainer.train):
         if trainer.args.seed == 0:
             raise MemoryError("out of memory")
         stock(trainer, checkpoint)
 
     cli("train", "gcd/tl", "--output", tmp_path / "run", *sets(*TINY, "trainer.lr_scheduler_type=cosine_with_min_lr")
         ).refused("lr_scheduler_kwargs")  # fmt: skip
-    monkeypatch.setattr(ProverTrainer, "train_from", train_from)
+    monkeypatch.setattr(BaseTrainer, "train", train)
     result = sweep("--seeds", 2)
     assert result.status == 2 and "MemoryError: out of memory" in result.err
     assert (tmp_path / "sweep/seed-1/model.safetensors").is_file()
 
 
 def test_an_interrupt_in_a_runs_last_moments_keeps_it_and_begins_no_other(sweep, tmp_path, monkeypatch):
-    def train_from(trainer, checkpoint, stock=ProverTrainer.train_from):
+    def train(trainer, checkpoint, stock=BaseTrainer.train):
         stock(trainer, checkpoint)
         signal.raise_signal(signal.SIGINT)
 
     with monkeypatch.context() as patch:
-        patch.setattr(ProverTrainer, "train_from", train_from)
+        patch.setattr(BaseTrainer, "train", train)
         assert sweep("--seeds", 2).status == 130
     assert "1 of 2 runs are finished" in sweep("--seeds", 2).err
 

@@ -10,6 +10,7 @@ from helpers import (
     ROOT,
     TINY,
     edit_json,
+    format_of,
     history,
     same_tensors,
     save_untrained,
@@ -22,15 +23,15 @@ from processes import signal_once
 from transformers import TrainingArguments
 
 import hf_selfprove
+from hf_selfprove.config.formats import metadata_for
 from hf_selfprove.config.loading import is_study, load_recipe, recipe_names
-from hf_selfprove.config.recipe import metadata_for
 from hf_selfprove.config.sweep import load_sweep
 from hf_selfprove.data.splits import split_of
 from hf_selfprove.models import hardware
 from hf_selfprove.systems.gcd.system import Gcd, Pair
-from hf_selfprove.training.arguments import check_keys
 from hf_selfprove.training.folder import RunFolder
 from hf_selfprove.training.muon import MuonAdamW
+from hf_selfprove.training.recipes import check_keys
 from hf_selfprove.training.run import METHODS, build_trainer
 from hf_selfprove.training.sft import TranscriptTrainer
 
@@ -52,8 +53,8 @@ def test_every_recipe_loads(name):
         check_keys(METHODS[stage.method.name].config_type, stage.trainer)
         start = None if stage.system.name else metadata_for(system, None)
         if start and name in ("gcd/longer", "gcd/self_training"):  # they need a start with room for longer inputs
-            start = load_recipe("gcd/short").metadata(None)
-        assert stage.metadata(start).system == system
+            start = format_of(load_recipe("gcd/short"))
+        assert format_of(stage, start).system == system
 
 
 @pytest.mark.parametrize("recipe", ["gcd/quickstart", "gcd/answer_only", "gcd/tl", "gcd/atl"])
@@ -102,7 +103,7 @@ def test_a_model_learns_a_protocol_of_several_rounds(cli, tmp_path, toy_systems)
 
 def test_no_held_out_input_reaches_training(tmp_path):
     recipe = load_recipe("gcd/quickstart", [*TINY, "trainer.max_steps=500", "data.validation_samples=100"])
-    trainer = build_trainer(recipe, tmp_path, hardware.processes())
+    trainer = build_trainer(recipe, tmp_path)
     trained, validated = (
         {Pair(**row["input"]) for row in rows} for rows in (trainer.train_dataset, trainer.eval_dataset)
     )

@@ -13,7 +13,7 @@ from hf_selfprove.config.study import StudyFile
 from hf_selfprove.config.verifier_provenance import Origin
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.fields import plain
-from hf_selfprove.publishing.sweeps import DECODINGS, Setting
+from hf_selfprove.publishing.state import DECODINGS, Setting
 from hf_selfprove.systems import get_system, system_names
 
 _WORST, _CELL = 6, 120  # rows of an audit's tables, and characters in a cell

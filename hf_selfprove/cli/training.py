@@ -1,5 +1,6 @@
 """The commands that follow a recipe."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from hf_selfprove.cli.options import (
+    Json,
     Overrides,
     RecipeName,
     quiet_libraries,
@@ -19,26 +21,26 @@ def train(
     recipe: RecipeName,
     output: Annotated[Path | None, Option(help="The run's folder.  [default: runs/<recipe>]")] = None,
     overrides: Overrides = None,
+    as_json: Json = False,
 ) -> None:
     """Train a model. Repeat the command to resume."""
+    from hf_selfprove import running
     from hf_selfprove.config.loading import is_study, load_recipe
 
-    if is_study(recipe, overrides or ()):
-        return _train_study(recipe, overrides or [], output or _default_folder(recipe))
-    loaded = load_recipe(recipe, overrides or ())
+    if not is_study(recipe, overrides or ()):
+        load_recipe(recipe, overrides or ())  # a faulty recipe is reported before the slow imports
     quiet_libraries()
-    from hf_selfprove.training import run
+    from hf_selfprove.models.hardware import tuned_process
 
-    run.train(loaded, output or _default_folder(recipe))
+    with tuned_process():
+        result = running.train(recipe, output, overrides or ())
+    if speaks() and as_json:
+        print(json.dumps(result))
+    elif speaks() and result["study"]:
+        from hf_selfprove.cli.tables import print_study
+        from hf_selfprove.config.study import StudyFile
 
-
-def _train_study(recipe: str, overrides: list[str], output: Path) -> None:
-    quiet_libraries()
-    from hf_selfprove.cli.tables import print_study
-    from hf_selfprove.legibility import run
-
-    if (findings := run.train(run.load_study(recipe, overrides), output)) and speaks():
-        print_study(findings)
+        print_study(StudyFile(**result["study"]))
 
 
 def sweep(
@@ -53,22 +55,20 @@ def sweep(
 ) -> None:
     """Train a recipe over settings and seeds. Finished runs are skipped."""
     from hf_selfprove.config.sweep import load_sweep
+    from hf_selfprove.running import default_folder
 
     loaded = load_sweep(recipe, vary or (), seeds, overrides or ())
-    output = output or _default_folder(recipe, "-sweep")
+    output = output or default_folder(recipe, "-sweep")
     quiet_libraries()
     from hf_selfprove.cli.tables import print_sweep
-    from hf_selfprove.publishing.sweeps import summarise
+    from hf_selfprove.models.hardware import tuned_process
+    from hf_selfprove.publishing.state import summarise
     from hf_selfprove.training.sweep import run_sweep
 
-    failures = run_sweep(loaded, output, jobs)
+    with tuned_process():
+        failures = run_sweep(loaded, output, jobs)
     if speaks():
         print_sweep(summarise(output, loaded.grid))
         typer.echo(f"`selfprove report {output}` draws the runs.", err=True)
     for path, cause in failures.items():
         raise SelfProveError(f"{len(failures)} run(s) failed, and the others are kept. The first was {path}: {cause}")
-
-
-def _default_folder(recipe: str, suffix: str = "") -> Path:
-    """A shipped recipe keeps its whole name, or gcd/best and sumcheck/best would share a folder."""
-    return Path("runs", (Path(recipe).stem if Path(recipe).is_file() else recipe) + suffix)

@@ -93,6 +93,8 @@ class Metadata(BaseModel):
     distribution: dict[str, float]
     """Empty if the inputs were the trainer's own."""
     verifier: Origin | None = None
+    closes_thought: bool = Field(False, exclude_if=lambda closes: not closes)
+    """Whether the model closes a <think> block that its chat template opens. Earlier ones were not trained to."""
     _system: ProofSystem | None = PrivateAttr(None)
 
     @field_validator("system")
@@ -123,9 +125,14 @@ class Metadata(BaseModel):
         raise _not_a_prover(tokenizer.name_or_path)
 
     def attach(self, tokenizer: "PreTrainedTokenizerBase") -> None:
-        tokenizer.init_kwargs[KEY] = self.model_dump() | {
-            "verifier": self.verifier and self.verifier.model_dump(exclude_none=True)
-        }
+        """Make `tokenizer` that of this prover, so that stock tools also prompt it and stop it rightly."""
+        record = self.model_dump() | {"verifier": self.verifier and self.verifier.model_dump(exclude_none=True)}
+        if self.encoding == "chat":
+            encoding = ChatEncoding(tokenizer, self.closes_thought)
+            encoding.adopt()
+            if not encoding.is_in_thought:
+                record.pop("closes_thought", None)
+        tokenizer.init_kwargs[KEY] = record
 
     def build_system(self) -> ProofSystem:
         """The verifier that `judged_by` has settled on. Without one, the model's own word, which may only describe."""
@@ -200,20 +207,20 @@ class Metadata(BaseModel):
 
     def new_tokenizer(self) -> "PreTrainedTokenizerBase":
         if self.encoding != "scratch":
-            raise SelfProveError("The chat encoding needs a pretrained model's tokenizer. Set model.name_or_path.")
+            raise SelfProveError("The chat encoding needs a pretrained model's tokenizer. Set `model=`.")
         tokenizer = build_tokenizer(self._vocabulary())
         self.attach(tokenizer)
         return tokenizer
 
     def codec(self, tokenizer: "PreTrainedTokenizerBase") -> Codec:
         if self.encoding == "chat":
-            return Codec(self.build_system(), self.build_annotation(), ChatEncoding(tokenizer))
+            return Codec(self.build_system(), self.build_annotation(), ChatEncoding(tokenizer, self.closes_thought))
         return Codec(self.build_system(), self.build_annotation(), ScratchEncoding(tokenizer, self._vocabulary()))
 
     def _vocabulary(self) -> Words:
         vocabulary = self.build_annotation().vocabulary()
         if vocabulary is None:
-            raise SelfProveError(f"The annotation {self.annotation!r} is free text. Set format.encoding to chat.")
+            raise SelfProveError(f"The annotation {self.annotation!r} is free text. Set `encoding=` to chat.")
         return vocabulary
 
 
@@ -236,13 +243,15 @@ def prover_metadata(
     register(source)
     system = get_system(source, parameters)
     asked = {"annotation": "json", "options": {}, "encoding": "chat", "bound": system.bounds[1], "distribution": {}}
-    return Metadata.model_validate({"system": system.name, "parameters": {}, **asked}).with_system(system)
+    return Metadata.model_validate(
+        {"system": system.name, "parameters": {}, "closes_thought": True, **asked}
+    ).with_system(system)
 
 
 def _not_a_prover(name: str, alternative: str = "") -> SelfProveError:
     return SelfProveError(
         f"{name or 'This model'} is not a self-proving model: its tokenizer names no proof system. Train it with "
-        f"`selfprove train`.{alternative} For an adapter, pass its folder as the tokenizer too."
+        f"`selfprove train`.{alternative}"
     )
 
 

@@ -10,11 +10,13 @@ import numpy as np
 import pyarrow as pa
 from datasets import Dataset, IterableDataset
 
+from hf_selfprove.config.formats import metadata_for
 from hf_selfprove.config.metadata import Metadata
-from hf_selfprove.config.recipe import DataSection, metadata_for
+from hf_selfprove.config.recipe import DataSection
 from hf_selfprove.data.columns import fitting_tables
 from hf_selfprove.data.inputs import Inputs, recipe_inputs
 from hf_selfprove.data.rows import IndexedRows, Row, Rows, crop_rows, prompt_rows, transcript_rows
+from hf_selfprove.encoding.chat import PLAIN_TEMPLATE
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.systems import Source
 
@@ -36,16 +38,29 @@ def make_dataset(
     inputs: str | os.PathLike[str] | None = None,
     seed: int = 0,
 ) -> Dataset | IterableDataset:
-    """Honest transcripts for `SFTTrainer`, or prompts for `GRPOTrainer`, from one hash split.
+    """Honest transcripts for a stock `SFTTrainer`, or prompts for a stock `GRPOTrainer`, from one hash split.
 
-    With `samples` the result is a `Dataset`, and without it an endless `IterableDataset`. A prover's
-    `tokenizer` supplies the format and the range; without one they are the system's defaults. `inputs`
-    names a file or a dataset to draw from, in place of the system's sampler.
+    Args:
+        system: A name, a Python file, a class or an object.
+        kind: `transcripts` or `prompts`.
+        tokenizer: The model's own. A prover's supplies its format and its range. Any other chat model is asked for
+            JSON, in TRL's conversational rows. Without one, rows are in the system's default format.
+        split: `train`, `validation` or `test`.
+        samples: How many rows. Without it there is no end to them.
+        bound: The size of the largest input.
+        distribution: A sampler of the system, or samplers with their weights.
+        inputs: A file, a folder or a Hub dataset to draw from, in place of a sampler.
+        seed: Of the draws.
+
+    Returns:
+        A `Dataset` with `samples`, and otherwise an `IterableDataset`.
 
     >>> make_dataset("gcd", samples=2).column_names
     ['input', 'answer', 'proof', 'prompt', 'completion', 'input_ids', 'labels']
     """
     metadata = metadata_for(system, tokenizer, bound=bound, distribution=distribution, samples=samples)
+    if tokenizer is not None and not (tokenizer.chat_template or metadata.encoding == "scratch"):
+        tokenizer.chat_template = PLAIN_TEMPLATE  # a trainer could not render the rows of a base model without one
     source = recipe_inputs(metadata, DataSection(inputs=None if inputs is None else os.fspath(inputs)), split, seed)
     rows = indexed_rows(metadata, metadata.new_tokenizer() if tokenizer is None else tokenizer, kind, source)
     if samples is None:
@@ -59,7 +74,7 @@ def indexed_rows(
     codec = metadata.codec(tokenizer)
     makers = {
         "transcripts": partial(crop_rows, codec, crop) if crop else partial(transcript_rows, codec),
-        "prompts": partial(prompt_rows, codec, tokenizer.decode),
+        "prompts": partial(prompt_rows, codec),
     }
     if kind not in makers:
         raise unknown("kind of dataset", kind, makers)
@@ -70,7 +85,7 @@ def lazy_dataset(rows: Rows, length: int) -> Dataset:
     """The first `length` rows, made when they are read. Read them in order: a jump costs a chunk."""
     if length > _MOST_ROWS:
         raise SelfProveError(
-            f"The run would take {length:,} distinct rows, and the limit is {_MOST_ROWS:,}. Set data.samples to fewer, "
+            f"The run would take {length:,} distinct rows, and the limit is {_MOST_ROWS:,}. Set `samples=` to fewer, "
             "which are then repeated."
         )
     indices = pa.table({"index": np.arange(length)})

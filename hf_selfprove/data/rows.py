@@ -1,5 +1,6 @@
 """Dataset rows: whole transcripts, crops of them, and prompts."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -13,12 +14,16 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Attempt, Dialogue
 from hf_selfprove.proofs.faults import SystemFault
-from hf_selfprove.proofs.messages import ABSTAINED, Message, Reject
+from hf_selfprove.proofs.messages import ABSTAINED, Message, NoReply, Reject
 from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.proofs.system import ProofSystem
 
+logger = logging.getLogger(__name__)
+
 Row = dict[str, Any]
 NO_LOSS = -100
+RUN_OF_FAULTS = 8
+"""Inputs in a row on which the verifier gives no verdict, after which training stops."""
 _CHUNK = 512
 
 
@@ -37,20 +42,30 @@ class IndexedRows:
     make: Callable[[Message, str], list[Row]]
     """The rows of one input. The text is a key for seeding the verifier's coins."""
     _latest: tuple[int, list[Row]] = field(default=(-1, []), init=False)
+    _has_warned: bool = field(default=False, init=False)
 
     def __getitem__(self, index: int) -> Row:
         chunk, offset = divmod(index, _CHUNK)
         if self._latest[0] != chunk:
             key = f"{self.source.seed}/{self.source.split}/{chunk}"
             rows: list[Row] = []
-            stream = self.source.stream(chunk)
-            try:
-                while len(rows) < _CHUNK:
+            stream, faults = self.source.stream(chunk), 0
+            while len(rows) < _CHUNK:
+                try:
                     rows += self.make(next(stream), f"{key}/{len(rows)}")
-            except Reject as rejection:
-                raise SelfProveError(
-                    f"A drawn input cannot be learned: {rejection}. Lower data.bound, or see format.options."
-                ) from None
+                    faults = 0
+                except NoReply as fault:
+                    if (faults := faults + 1) == RUN_OF_FAULTS:
+                        raise SystemFault(
+                            f"The verifier failed on {faults} inputs in a row. The last: {fault}"
+                        ) from None
+                    if not self._has_warned:
+                        logger.warning("An input is left out: %s", fault)
+                    self._has_warned = True
+                except Reject as rejection:
+                    raise SelfProveError(
+                        f"A drawn input cannot be learned: {rejection}. Lower `bound=`, or see `annotation_options=`."
+                    ) from None
             Random(f"order/{key}").shuffle(rows)
             self._latest = chunk, rows
         return self._latest[1][offset]
@@ -67,7 +82,7 @@ def dialogue_row(codec: Codec, dialogue: Dialogue, texts: Sequence[str] = ()) ->
     if any(sum(len(block.ids) for block in turn) > codec.max_tokens for turn in turns):
         raise Reject(TOO_LONG)
     claim = dialogue.messages[0].model_dump()
-    return {"input": dialogue.input.model_dump(), **claim, **script.text(), **labelled(blocks)}
+    return {"input": dialogue.input.model_dump(), **claim, **codec.columns(script), **labelled(blocks)}
 
 
 def crop_rows(codec: Codec, size: int, x: Message, key: str) -> list[Row]:
@@ -83,17 +98,25 @@ def crops(codec: Codec, blocks: Sequence[Block], size: int) -> list[list[Block]]
     return [[*codec.recap(blocks[:start], run), Block(run[0].ids, False), *run[1:]] for start, run in runs.items()]
 
 
-def prompt_rows(codec: Codec, decode: Callable[[list[int]], str], x: Message, key: str = "") -> list[Row]:
+def prompt_rows(codec: Codec, x: Message, key: str = "") -> list[Row]:
     """Needs no honest prover. TRL gives a rollout function the prompt alone, so for many rounds that is the input."""
-    ids = codec.prompt(x)
-    return [{"input": x.model_dump(), "prompt": decode(ids) if codec.system.rounds == 1 else x.model_dump_json()}]
+    prompt = codec.encoding.columns(" ".join(codec.annotation.prompt(x)), [])["prompt"]
+    return [{"input": x.model_dump(), "prompt": prompt if codec.system.rounds == 1 else x.model_dump_json()}]
+
+
+def judged(system: ProofSystem, prover: driver.Prover, x: Message, key: str | None = None) -> Dialogue:
+    """For training data, in which a row with no verdict has no place. `key` seeds the coins."""
+    (dialogue,) = driver.run(system, prover, [x], [key or ""], seeded_coins=key is not None)
+    if dialogue.fault:
+        raise NoReply(dialogue.reason)
+    return dialogue
 
 
 def honest_dialogue(system: ProofSystem, x: Message, key: str) -> Dialogue:
     """One repetition, which is all that a model sees at a time."""
     system = system.once()
     # Seeding is slow, and without a challenge no coin can show in a transcript.
-    (dialogue,) = driver.run(system, HonestProver(system), [x], [key], seeded_coins=system.rounds > 1)
+    dialogue = judged(system, HonestProver(system), x, key if system.rounds > 1 else None)
     if dialogue.reason not in (None, ABSTAINED):
         raise SystemFault(
             f"The verifier of {system.name!r} rejects its honest prover on {x.model_dump_json()[:300]}: "
@@ -112,7 +135,7 @@ def replayed_dialogue(codec: Codec, x: Message, texts: Sequence[str], key: str) 
                 raise Reject("the dialogue is cut short")
             return [codec.read(dialogues[0], codec.turn(texts[turn]))]
 
-    (dialogue,) = driver.run(codec.system.once(), Recorded(), [x], [key], seeded_coins=True)
+    dialogue = judged(codec.system.once(), Recorded(), x, key)
     if dialogue.reason not in (None, ABSTAINED):
         raise Reject(dialogue.reason)
     return dialogue

@@ -48,8 +48,9 @@ class InputSource:
             raise unknown("split", self.split, SPLITS)
         if not self.distribution:
             raise SelfProveError(
+                f"The system {self.system.name!r} has no sampler, so give it inputs of yours, with `inputs=`.",
                 f"The system {self.system.name!r} has no sampler, so it needs inputs of yours. Give them with --file, "
-                "or in a recipe with data.inputs."
+                "or in a recipe with data.inputs.",
             )
         for name in self.distribution.keys() - self.system.samplers().keys():
             raise unknown("distribution", name, self.system.samplers())

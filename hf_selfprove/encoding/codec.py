@@ -1,9 +1,10 @@
 """An annotation and an encoding together: dialogues to tokens and back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
+from zlib import crc32
 
 from hf_selfprove.proofs.annotation import Annotation, Words
 from hf_selfprove.proofs.dialogue import Attempt, Dialogue
@@ -12,24 +13,35 @@ from hf_selfprove.proofs.system import ProofSystem
 
 TRUNCATED = "the output reached the length limit"
 TOO_LONG = "the transcript is longer than the format lets a model write"
+THINK, THOUGHT_ENDS = "<think>", "</think>"
+Chat = list[dict[str, str]]
 
 
 class Encoding(Protocol):
+    tokenizer: Any
     end: int
+    ends: frozenset[int]
+    """`end`, which closes a turn in training, and any other token that may."""
+    vocabulary: Words | None
+    """Sorted. None if any text can be encoded."""
 
     def prompt(self, words: Words) -> list[int]: ...
 
-    def challenge(self, words: Words) -> list[int]: ...
-
-    def again(self, critique: str, words: Words) -> list[int]:
-        """What follows an attempt: its critique, and then the next prompt."""
+    def challenge(self, words: Words) -> list[int]:
+        """A later message of the user."""
 
     def turn(self, blocks: Sequence[Words]) -> list[list[int]]:
         """The prover's turn and its end token, in as many blocks as can be tokenized apart."""
 
+    def words(self, text: str) -> Words: ...
+
     def text(self, ids: Sequence[int]) -> str: ...
 
-    def most_tokens(self, word: str) -> int: ...
+    def reply(self, ids: Sequence[int]) -> str:
+        """The text of the prover's turn, with any <think> that its prompt has opened."""
+
+    def columns(self, prompt: str, turns: Sequence[str]) -> dict[str, Any]:
+        """A dataset's `prompt` and `completion`."""
 
 
 class Block(NamedTuple):
@@ -43,10 +55,6 @@ class Script(NamedTuple):
     prompt: Words
     turns: list[list[Words]]
 
-    def text(self) -> dict[str, str]:
-        """As TRL's `prompt` and `completion`, one block a line."""
-        return {"prompt": " ".join(self.prompt) + "\n", "completion": "\n".join(map(as_text, self.turns))}
-
 
 @dataclass(frozen=True)
 class Codec:
@@ -57,19 +65,13 @@ class Codec:
     @cached_property
     def max_tokens(self) -> int:
         """The most tokens in an honest turn, with its end token."""
-        per_word = max(map(self.encoding.most_tokens, self.annotation.vocabulary() or ()), default=1)
-        return self.annotation.max_tokens * per_word + 1
+        return (self.annotation.max_tokens if self.encoding.vocabulary else longest_text(self.annotation)) + 1
 
     def prompt(self, x: Message, earlier: Sequence[Attempt] = ()) -> list[int]:
-        first, *further = prompts(self.annotation, x, earlier)
-        ids = self.encoding.prompt(first)
-        for attempt, words in zip(earlier, further, strict=True):
-            ids += [token for block in self._turns(attempt.turns) for token in block.ids]
-            ids += self.encoding.again(attempt.critique, words)
-        return ids
+        return tokens_of(self.encoding, conversation(self.annotation, x, earlier, self.encoding.vocabulary))
 
-    def challenge(self, dialogue: Dialogue) -> list[int]:
-        return self.encoding.challenge(self.annotation.challenge(dialogue.messages[-1], dialogue.expects))
+    def columns(self, script: Script) -> dict[str, Any]:
+        return self.encoding.columns(" ".join(script.prompt), list(map(as_text, script.turns)))
 
     def script(self, dialogue: Dialogue, texts: Sequence[str] = ()) -> Script:
         """A finished dialogue. The prover's turns are `texts`, or else its messages with the honest working."""
@@ -123,38 +125,75 @@ class Codec:
 
     def read(self, dialogue: Dialogue, ids: Sequence[int]) -> object:
         """The reply in a model's turn, up to its first end token, or the `Reject` that it has earned."""
-        if self.encoding.end not in ids:
-            return Reject(TRUNCATED)
-        return read_text(self.annotation, dialogue, self.encoding.text(ids[: ids.index(self.encoding.end)]))
+        end = next((place for place, token in enumerate(ids) if token in self.encoding.ends), None)
+        return (
+            Reject(TRUNCATED) if end is None else read_text(self.annotation, dialogue, self.encoding.reply(ids[:end]))
+        )
 
 
-def prompts(annotation: Annotation, x: Message, earlier: Sequence[Attempt]) -> list[Words]:
-    """The prompt of each earlier attempt, and then that of `x`."""
+def longest_text(annotation: Annotation) -> int:
+    """In a pretrained model's tokens, of which a word may take as many as it has bytes."""
+    return annotation.max_tokens * max((len(word.encode()) + 1 for word in annotation.vocabulary() or ()), default=1)
+
+
+def conversation(annotation: Annotation, x: Message, earlier: Sequence[Attempt], vocabulary: Words | None) -> list[str]:
+    """Each earlier attempt and its critique, and then the prompt of `x`, as the messages of a chat."""
     first, *further = *(attempt.input for attempt in earlier), x
-    return [annotation.prompt(first), *map(annotation.restate, further)]
-
-
-def prompt_texts(annotation: Annotation, x: Message, earlier: Sequence[Attempt]) -> list[str]:
-    """`Codec.prompt` as the messages of a chat, which alternate from the user's first to the user's last."""
-    first, *further = prompts(annotation, x, earlier)
-    texts = [" ".join(first)]
-    for attempt, words in zip(earlier, further, strict=True):
-        texts += [*map(as_text, attempt.turns), criticised(attempt.critique, words)]
+    texts = [" ".join(annotation.prompt(first))]
+    for attempt, following in zip(earlier, further, strict=True):
+        critique = attempt.critique
+        if vocabulary:  # the model reads no English, so a hash picks two words, and training gives them their meaning
+            code, size = crc32(critique.encode(errors="replace")), len(vocabulary)
+            critique = f"{vocabulary[code % size]} {vocabulary[code // size % size]}"
+        texts += [*map(as_text, attempt.turns), f"{critique}\n{' '.join(annotation.restate(following))}"]
     return texts
 
 
-def criticised(critique: str, words: Words) -> str:
-    return f"{critique}\n{' '.join(words)}"
+def tokens_of(encoding: Encoding, texts: Sequence[str]) -> list[int]:
+    """Of a chat that begins and ends with the user."""
+    ids = encoding.prompt(encoding.words(texts[0]))
+    for reply, question in zip(texts[1::2], texts[2::2], strict=True):
+        ids += encoding.turn([encoding.words(reply)])[0] + encoding.challenge(encoding.words(question))
+    return ids
 
 
 def read_text(annotation: Annotation, dialogue: Dialogue, text: str) -> object:
     """The reply in the text of a whole turn, or the `Reject` that it has earned."""
-    words = [word for block in annotation.blocks(text) for word in block]
+    words = [word for block in annotation.blocks(outside_thoughts(text)) for word in block]
     try:
         return annotation.read(dialogue.input, words, dialogue.expects)
     except Reject as rejection:
         return rejection
 
 
+def outside_thoughts(text: str) -> str:
+    """What stands in a <think> block is a draft, whether or not the block is closed."""
+    return text.rpartition(THOUGHT_ENDS)[2].partition(THINK)[0]
+
+
 def as_text(blocks: Sequence[Words]) -> str:
     return "\n".join(map(" ".join, blocks))
+
+
+def as_chat(texts: Sequence[str]) -> Chat:
+    return [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(texts)]
+
+
+def content_text(content: Any) -> str:
+    """Of a chat message, whose content is text, null, or a list of parts."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    return "".join([part["text"] for part in content if part.get("type", "text") == "text"])
+
+
+def completion_text(completion: Any) -> str:
+    """A completion as TRL has it: text, or chat messages that end with the assistant's."""
+    if isinstance(completion, str):
+        return completion
+    try:
+        last = completion if isinstance(completion, Mapping) else completion[-1]
+        if last["role"] == "assistant":
+            return content_text(last.get("content"))
+    except (LookupError, TypeError, AttributeError):
+        pass
+    raise Reject("the completion is neither text nor chat messages that end with the assistant's")

@@ -1,24 +1,22 @@
 """The annotation that serves any system with any chat model: instructions, then free reasoning that ends in JSON."""
 
 import json
-import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
-from jiter import from_json
-from pydantic import Field
+from pydantic import BaseModel, Field
 from pydantic.json_schema import GenerateJsonSchema
 
+from hf_selfprove.encoding.replies import last_object
 from hf_selfprove.proofs.annotation import Annotation, Words
-from hf_selfprove.proofs.examples import examples_of
 from hf_selfprove.proofs.faults import SystemFault
 from hf_selfprove.proofs.messages import Claim, Message, Reject
+from hf_selfprove.proofs.provers import examples_of
+from hf_selfprove.proofs.system import parameters_of
+from hf_selfprove.settings import record_type
 
 MAX_INPUT = 20_000
-_TAIL = 200_000  # characters of a reply that are searched
-_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|[{}]|```')
-_OPENING = re.compile(r'\{\s*"')
 
 
 class Json(Annotation):
@@ -28,6 +26,8 @@ class Json(Annotation):
     """Without them the prompt is the input alone, which is cheaper for a model that is tuned anyway."""
     limit: int = Field(2048, ge=1, le=1_000_000)
     """The most tokens in a turn."""
+    reasoning_tokens: int | None = Field(None, ge=0, exclude_if=lambda budget: budget is None)
+    """Under constrained decoding, the most that may come before the message."""
 
     @property
     def max_tokens(self) -> int:
@@ -45,7 +45,7 @@ class Json(Annotation):
 
     def challenge(self, message: Message, expects: type[Message]) -> Words:
         text = _compact(message.model_dump())
-        return [f"The verifier asks: {text}\n\n{_wanted(expects)}" if self.instructions else text]
+        return [f"The verifier asks: {text}\n\n{self._wanted(expects)}" if self.instructions else text]
 
     def write(self, x: Message, messages: Sequence[Message]) -> list[Words]:
         return [[_reply(messages[-1])]]
@@ -54,20 +54,19 @@ class Json(Annotation):
         return [[text]]
 
     def read(self, x: Message, words: Words, expects: type[Message]) -> object:
-        """The last JSON object that is not in a thought. An earlier one is a draft, even if the last is broken."""
-        text = "".join(words)[-_TAIL:].rpartition("</think>")[2].partition("<think>")[0]
-        try:
-            return from_json(_last_object(text).encode(), float_mode="decimal", catch_duplicate_keys=True)
-        except ValueError:
-            raise Reject("the last JSON object in the output is not valid") from None
+        return _fitted(last_object("".join(words), expects.field_names()), expects)
+
+    def _wanted(self, kind: type[Message]) -> str:
+        opening = "Reply" if self.reasoning_tokens == 0 else "You may reason first. End your reply"
+        return f"{opening} with one JSON object of this schema: {_schema(kind)}"
 
     @cached_property
     def _preamble(self) -> str:
         system = self.system
         parts = [system.statement, f"A program will check your reply. {system.guarantee}"]
-        if parameters := system.model_dump(mode="json", exclude={"repetitions"}):
+        if parameters := parameters_of(system):
             parts.append(f"Parameters: {_compact(parameters)}")
-        parts += [f"The input has this JSON schema: {_schema(system.input_type)}", _wanted(system.claim_type)]
+        parts += [f"The input has this JSON schema: {_schema(system.input_type)}", self._wanted(system.claim_type)]
         if _may_abstain(system.claim_type):
             parts.append('If you find no answer, reply {"answer":null}.')
         if system.rounds > 1:
@@ -82,24 +81,37 @@ class Json(Annotation):
         return "".join(f"{part.strip()}\n\n" for part in parts if part)
 
 
-def _last_object(text: str) -> str:
-    """In one pass. Prose may hold stray braces and quotes, so only a brace before a quoted key opens an object."""
-    found, place = "", 0
-    while opening := _OPENING.search(text, place):
-        depth, place = 0, len(text)
-        for token in _TOKEN.finditer(text, opening.start()):
-            depth += {"{": 1, "}": -1}.get(token[0], 0)
-            if not depth or token[0] == "```":  # a fence ends a draft that was never closed
-                place = token.end()
-                break
-        found = text[opening.start() : place]
-    if not found:
-        raise Reject("the output holds no JSON object")
-    return found
+def reply_schema(kind: type[Message]) -> dict[str, Any]:
+    """For constrained decoding: every field, in order, and no others."""
+    return json.loads(_schema(kind, _Closed))
 
 
-def _wanted(kind: type[Message]) -> str:
-    return f"You may reason first. End your reply with one JSON object of this schema: {_schema(kind)}"
+def holds_message(text: str, schema: dict[str, Any]) -> bool:
+    """Whether free text has the required outer keys in its last JSON object."""
+    try:
+        keys = {key.lower() for key in last_object(text, schema["properties"].keys())}
+    except Reject:
+        return False
+    return {key.lower() for key in schema["properties"]} <= keys
+
+
+def _fitted(data: Any, kind: type[BaseModel]) -> Any:
+    """With the fields' names in any case, and a proof's fields beside the answer. No value is touched."""
+    if not isinstance(data, dict):
+        return data
+    names = {name.lower(): name for name in kind.model_fields}
+    fitted: dict[Any, Any] = {
+        key if key in kind.model_fields else names.get(key.lower(), key): value for key, value in data.items()
+    }
+    if len(fitted) < len(data):
+        raise Reject("the last JSON object in the output gives a key twice")
+    if issubclass(kind, Claim) and "proof" not in fitted and (proof := record_type(kind, "proof")):
+        parts = {key: fitted.pop(key) for key in list(fitted) if key.lower() in proof.model_fields}
+        fitted |= {"proof": parts} if parts else {}
+    for name in fitted.keys() & kind.model_fields.keys():
+        if inner := record_type(kind, name):
+            fitted[name] = _fitted(fitted[name], inner)
+    return fitted
 
 
 def _may_abstain(kind: type[Claim]) -> bool:
@@ -119,8 +131,17 @@ class _Untitled(GenerateJsonSchema):
         return False
 
 
-def _schema(kind: type[Message]) -> str:
-    return _compact(kind.model_json_schema(schema_generator=_Untitled))
+class _Closed(_Untitled):
+    def model_fields_schema(self, schema: Any) -> Any:
+        record = super().model_fields_schema(schema)
+        for field in record["properties"].values():
+            field.pop("default", None)
+        return record | {"required": list(record["properties"]), "additionalProperties": False}
+
+
+@cache
+def _schema(kind: type[Message], generator: type[GenerateJsonSchema] = _Untitled) -> str:
+    return _compact(kind.model_json_schema(schema_generator=generator))
 
 
 def _compact(data: object) -> str:

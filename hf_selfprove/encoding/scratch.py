@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
-from zlib import crc32
 
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.annotation import Words
@@ -37,10 +36,11 @@ class ScratchEncoding:
         if missing := [word for word in [END, *vocabulary] if word not in self._ids]:
             raise SelfProveError(
                 f"The model's tokenizer has no token for {missing[0]!r}, so it cannot use the scratch encoding of "
-                "this annotation. For a pretrained LLM, set format.encoding to chat."
+                "this annotation. For a pretrained LLM, set `encoding=` to chat."
             )
         self._words = {index: word for word, index in self._ids.items()}
-        self.end, self._vocabulary = self._ids[END], sorted(set(vocabulary))
+        self.tokenizer, self.end, self.ends = tokenizer, self._ids[END], frozenset([self._ids[END]])
+        self.vocabulary: Words | None = sorted(set(vocabulary))
 
     def prompt(self, words: Words) -> list[int]:
         try:
@@ -48,18 +48,16 @@ class ScratchEncoding:
         except KeyError as word:
             raise Reject(f"a word is not in the format's vocabulary: {str(word)[:40]}") from None
 
-    challenge = prompt
+    def text(self, ids: Sequence[int]) -> str:
+        return " ".join([self._words.get(index, UNKNOWN) for index in ids])
 
-    def again(self, critique: str, words: Words) -> list[int]:
-        """The model knows no English, so a critique is two words that its hash picks. Training gives them meaning."""
-        code, size = crc32(critique.encode(errors="replace")), len(self._vocabulary)
-        return self.prompt([self._vocabulary[code % size], self._vocabulary[code // size % size], *words])
+    challenge, reply = prompt, text
 
     def turn(self, blocks: Sequence[Words]) -> list[list[int]]:
         return [*map(self.prompt, blocks[:-1]), self.prompt([*blocks[-1], END])]
 
-    def text(self, ids: Sequence[int]) -> str:
-        return " ".join([self._words.get(index, UNKNOWN) for index in ids])
+    def words(self, text: str) -> Words:
+        return text.split()
 
-    def most_tokens(self, word: str) -> int:
-        return 1
+    def columns(self, prompt: str, turns: Sequence[str]) -> dict[str, str]:
+        return {"prompt": prompt + "\n", "completion": "\n".join(turns)}

@@ -14,7 +14,7 @@ from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.attempts import Retries, Tries
-from hf_selfprove.proving.records import WritingProver
+from hf_selfprove.proving.prover import WritingProver
 from hf_selfprove.proving.sharing import attempt_share, gathered
 
 if TYPE_CHECKING:

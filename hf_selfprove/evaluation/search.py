@@ -21,7 +21,7 @@ from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.faults import blame, source_files
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.mutations import Path, at, paths, put
-from hf_selfprove.proving.records import WritingProver
+from hf_selfprove.proving.prover import WritingProver
 
 MAX_INPUTS = 1_000_000  # all are held in memory
 DOMAIN, DRAWS, EDGES, RARE, NEAR = "in turn", "draws", "edge cases", "rare strata", "near failures"

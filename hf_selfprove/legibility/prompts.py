@@ -8,7 +8,7 @@ from hf_selfprove.encoding.chat import ChatEncoding
 from hf_selfprove.encoding.scratch import END, PAD
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.legibility.answers import MARK
-from hf_selfprove.models.start import start_tokenizer
+from hf_selfprove.models.start import StartModel
 
 _FORM = f"Work step by step, and end with a line that holds {MARK} and the answer alone."
 # Each role's prompt for a scratch model, which needs only a tag, and for an LLM.
@@ -30,7 +30,8 @@ _PROMPTS = {
 
 def study_tokenizer(section: ModelSection, method: StudyMethod) -> PreTrainedTokenizerBase:
     """The start model's, or bytes for a new model. It carries the prompts, and an earlier study's are kept."""
-    tokenizer = start_tokenizer(section) if section.name_or_path else _byte_tokenizer()
+    tokenizer = StartModel(section).tokenizer() or _byte_tokenizer()
+    tokenizer.pad_token, tokenizer.padding_side = tokenizer.pad_token or tokenizer.eos_token, "left"
     earlier = StudyMetadata.read(tokenizer.init_kwargs)
     if not earlier and (prover := Metadata.read(tokenizer.init_kwargs)) and prover.encoding == "scratch":
         raise SelfProveError(

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from hf_selfprove.config.loading import overridden, read_file
+from hf_selfprove.config.recipe import ARGUMENT_KEYS
 from hf_selfprove.config.study import StudyFile
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.launch import is_sharded
 from hf_selfprove.legibility.checkability.game import Game
 from hf_selfprove.legibility.checkability.verifier import VerifierTrainer
 from hf_selfprove.legibility.markovian.run import Markovian
@@ -18,11 +20,11 @@ from hf_selfprove.legibility.trainers import WarmUpTrainer
 from hf_selfprove.models.hardware import processes
 from hf_selfprove.publishing.cards import write_card
 from hf_selfprove.publishing.export import check_merge
+from hf_selfprove.publishing.provenance import settings_of, training_record
 from hf_selfprove.publishing.push import check_login, push
 from hf_selfprove.settings import validated
-from hf_selfprove.training.fitting import begin_record, writing
-from hf_selfprove.training.folder import RunFolder
-from hf_selfprove.training.guarded import is_sharded
+from hf_selfprove.training.folder import RunFolder, writing
+from hf_selfprove.training.recipes import naming_keys
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +42,9 @@ def load_study(source: str, overrides: Sequence[str] = ()) -> CheckabilityRecipe
     """An override of `trainer.KEY` reaches every trainer that has the key, unless that one is given its own."""
     data, passed_on = overridden(read_file(source), overrides), []
     for section, kind in _TRAINERS.items():
-        keys = {f"trainer.{field.name}" for field in dataclasses.fields(kind.config_type)} - _ONLY_OF_RL
+        keys = {
+            f"trainer.{field.name}" for field in dataclasses.fields(kind.config_type) if field.name not in ARGUMENT_KEYS
+        } - _ONLY_OF_RL
         if _has(data, section):
             passed_on += [f"{section}.{text.strip()}" for text in overrides if text.partition("=")[0].strip() in keys]
     data = overridden(data, [*passed_on, *(text for text in overrides if _is_within(text, data))])
@@ -59,6 +63,7 @@ def _is_within(override: str, data: dict[str, Any]) -> bool:
     return any(override.strip().startswith(f"{section}.trainer.") and _has(data, section) for section in _TRAINERS)
 
 
+@naming_keys()
 def train(recipe: CheckabilityRecipe | MarkovianRecipe, output: Path) -> StudyFile | None:
     """Train into `output`, going on from wherever an earlier call has stopped."""
     state = processes(cpu=recipe.trainer.get("use_cpu", False))
@@ -67,7 +72,7 @@ def train(recipe: CheckabilityRecipe | MarkovianRecipe, output: Path) -> StudyFi
         raise SelfProveError(f"{recipe.method.name} keeps several whole models in each process. Use multi_gpu.yaml.")
     hub = recipe.hub if state.is_main_process else None
     if hub:
-        check_login(hub)
+        check_login(hub, output)
     if folder.is_finished():
         logger.info("%s already holds this recipe's finished model.", output)
     else:
@@ -75,7 +80,7 @@ def train(recipe: CheckabilityRecipe | MarkovianRecipe, output: Path) -> StudyFi
         method = Game(recipe, study) if isinstance(recipe, CheckabilityRecipe) else Markovian(recipe, study)
         if recipe.hub:
             check_merge(recipe.hub, study.weights(recipe).shape.adapter_base)
-        record = begin_record(recipe, method.args)
+        record = training_record(settings_of(recipe), method.args)
         with writing(folder, state):
             study.save_findings()
             last = method.run()

@@ -8,42 +8,51 @@ from typing import Any, ClassVar, Self
 
 import torch
 from accelerate import PartialState
+from datasets import Dataset
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments, set_seed
 
 from hf_selfprove.config.metadata import StudyMethod
-from hf_selfprove.config.recipe import MethodSection, ModelSection, Recipe
+from hf_selfprove.config.recipe import ModelSection
 from hf_selfprove.config.study import StudyFile
+from hf_selfprove.data.datasets import lazy_dataset
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.intervals import effective_size
 from hf_selfprove.legibility.answers import Problem
 from hf_selfprove.legibility.figures import Figures
+from hf_selfprove.legibility.generator import Generator
 from hf_selfprove.legibility.problems import Problems, load_problems
 from hf_selfprove.legibility.prompts import Prompts, study_tokenizer
 from hf_selfprove.legibility.recipe import Fit, Pace, Player, StudyRecipe
-from hf_selfprove.legibility.speaker import Speaker
-from hf_selfprove.models.build import build_model
-from hf_selfprove.models.start import Shape, check_machine, load_trainable, start_shape
+from hf_selfprove.models.start import Shape, StartModel
 from hf_selfprove.publishing.state import State, read_state
-from hf_selfprove.training import fitting
-from hf_selfprove.training.arguments import build_arguments, check_keys
+from hf_selfprove.training.base_trainer import BaseTrainer
 from hf_selfprove.training.folder import RunFolder
-from hf_selfprove.training.guarded import BaseSetup, GuardedTrainer
+from hf_selfprove.training.folder import fit as run_trainer
+from hf_selfprove.training.recipes import build_config, lora_config
 
 
 @dataclass(frozen=True)
-class Setup(BaseSetup):
+class Setup:
+    tokenizer: PreTrainedTokenizerBase
+    args: Any
     prompts: Prompts
     problems: Problems
 
 
-class StageTrainer(GuardedTrainer):
+class StageTrainer(BaseTrainer):
     """It is built from a `Setup`, a model, and whatever else its method gives it."""
 
     defaults: ClassVar[dict[str, Any]]
     fixed: ClassVar[dict[str, Any]] = {}
 
+    def __init__(self, setup: Setup, model: PreTrainedModel, dataset: Dataset, validation: Sequence[Any] = ()) -> None:
+        self.setup, rows = setup, lazy_dataset(validation, len(validation)) if validation else None
+        super().__init__(
+            model=model, args=setup.args, train_dataset=dataset, eval_dataset=rows, processing_class=setup.tokenizer
+        )
+
     @classmethod
-    def check(cls, args: TrainingArguments) -> None:
+    def check(cls, args: Any) -> None:
         """Refuses settings that it cannot train with."""
 
 
@@ -65,21 +74,18 @@ class Weights:
 
     @cached_property
     def shape(self) -> Shape:
-        return start_shape(self.recipe(Fit()))
+        return self.start.shape()
 
-    def recipe(self, fit: Fit) -> Recipe:
-        """In the form that the loaders and the trainers know."""
-        method = MethodSection(**fit.model_dump(include=set(Pace.model_fields)))
-        return Recipe(model=self.model, lora=self.lora, method=method, trainer=fit.trainer)
+    @property
+    def start(self) -> StartModel:
+        return StartModel(self.model, lora_config(self.lora))
 
     def trained(self, folder: Path) -> Self:
         model = ModelSection(name_or_path=str(folder.resolve()), load_in_4bit=self.model.load_in_4bit)
         return replace(self, model=model, lora=None)
 
     def load(self, device: torch.device) -> PreTrainedModel:
-        if self.model.name_or_path:
-            return load_trainable(self.recipe(Fit()), device)
-        return build_model(self.model, self.tokenizer)
+        return self.start.load(device, self.tokenizer)
 
 
 class Study:
@@ -96,13 +102,12 @@ class Study:
     def check(self, section: str, kind: type[StageTrainer], weights: Weights, fit: Fit) -> Any:
         """A stage's arguments. Called for each before the first begins, so that no hour is lost to a typing error."""
         try:
-            check_keys(kind.config_type, fit.trainer)
-            check_machine(weights.recipe(fit), self.state.device)
-            if fit.trainer.get("max_steps", 0) < 1:
+            weights.start.check(self.state.device, fit.trainer.get("use_cpu"), fit.trainer.get("use_vllm", False))
+            args = self._arguments(kind, weights, fit, self.path)
+            if args.max_steps < 1:
                 raise SelfProveError("The data has no end, so set trainer.max_steps to 1 or more.")
             if not weights.model.name_or_path:
                 weights.load(self.state.device)  # only building a new model shows whether its sizes fit
-            args = self._arguments(kind, weights, fit, self.path)
             kind.check(args)
         except SelfProveError as error:
             raise SelfProveError(f"In {section}: {error}" if section else str(error)) from None
@@ -138,20 +143,15 @@ class Study:
             args = self._arguments(kind, weights, fit, folder.path)
             set_seed(args.seed)
             model = weights.load(self.state.device)
-            setup = Setup(weights.recipe(fit), weights.tokenizer, args, weights.prompts, self.problems)
-            with fitting.starting(model, args):
-                trainer = kind(setup, model, **given)
-
-            def save() -> None:
-                trainer.save_model()
-                trainer.save_state()
-
-            fitting.fit(trainer, f"{self.recipe.method.name} ({name})", folder, self.state, save)
+            if args.bf16 and args.use_cpu:
+                model.set_attn_implementation("eager")  # in bf16, a CPU's fused attention is several times slower
+            trainer = kind(Setup(weights.tokenizer, args, weights.prompts, self.problems), model, **given)
+            run_trainer(trainer, f"{self.recipe.method.name} ({name})", folder, self.state)
         return weights.trained(folder.path)
 
-    def frozen(self, weights: Weights) -> Speaker:
+    def frozen(self, weights: Weights) -> Generator:
         model = weights.load(self.state.device).requires_grad_(False).eval()
-        return Speaker(model.to(self.state.device), weights.prompts)
+        return Generator(model.to(self.state.device), weights.prompts)
 
     def log_of(self, name: str) -> State:
         if log := read_state(self.path / name):
@@ -163,5 +163,7 @@ class Study:
             self.findings.write(self.path)
 
     def _arguments(self, kind: type[StageTrainer], weights: Weights, fit: Fit, folder: Path) -> TrainingArguments:
-        recipe = weights.recipe(fit.model_copy(update={"trainer": fit.trainer | kind.fixed}))
-        return build_arguments(kind.config_type, recipe, kind.defaults, folder, self.state, weights.shape.hidden_size)
+        pace = fit.model_dump(include=set(Pace.model_fields))
+        args = build_config(kind.config_type, folder, fit.trainer | kind.fixed, **kind.defaults | pace)
+        args.choose_precision(weights.shape.hidden_size)
+        return args

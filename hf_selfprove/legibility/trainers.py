@@ -9,14 +9,15 @@ from datasets import Dataset
 from transformers import PreTrainedModel, TrainingArguments
 from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
+from hf_selfprove.compat import PolicyHooks
 from hf_selfprove.data.datasets import lazy_dataset
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.legibility.answers import Problem
+from hf_selfprove.legibility.generator import Generator, Reply, Request
 from hf_selfprove.legibility.problems import Part
 from hf_selfprove.legibility.recipe import Player
-from hf_selfprove.legibility.speaker import Reply, Request, Speaker
 from hf_selfprove.legibility.study import Setup, StageTrainer, Study, Weights
-from hf_selfprove.training.policy import DEFAULTS, PolicyTrainer, check_sampling, prompts_needed
+from hf_selfprove.training.configs import BaseConfig, PolicyConfig
 
 Lesson = Callable[[Problem], tuple[str, str, str]]
 """A role, what the model is shown in it, and what it should reply."""
@@ -36,8 +37,13 @@ def rows_for_steps(make: Callable[[int], dict[str, Any]], args: TrainingArgument
     return lazy_dataset(_Made(make), args.max_steps * step)
 
 
+@dataclass
+class WarmUpConfig(BaseConfig, SFTConfig):
+    pass
+
+
 class WarmUpTrainer(StageTrainer, SFTTrainer):
-    config_type = SFTConfig
+    config_type = WarmUpConfig
     defaults: ClassVar = {"learning_rate": 1e-3, "train_sampling_strategy": "sequential"}
     fixed: ClassVar = UNVALIDATED | {"dataset_kwargs": {"skip_prepare_dataset": True}, "max_length": None}
 
@@ -56,10 +62,11 @@ def warmed(study: Study, name: str, player: Player, part: Part, *lessons: Lesson
     return study.train(name, WarmUpTrainer, weights, fit, part=part, lessons=lessons) if fit else weights
 
 
-class WritingTrainer(StageTrainer, PolicyTrainer):
+class WritingTrainer(StageTrainer, PolicyHooks, GRPOTrainer):
     """The model takes each of `roles` in turn, and a subclass rewards what it writes."""
 
-    defaults: ClassVar = DEFAULTS | {"max_completion_length": 256}
+    config_type: ClassVar[type] = PolicyConfig
+    defaults: ClassVar = {"learning_rate": 1e-4, "max_completion_length": 256}
 
     @classmethod
     def check(cls, args: GRPOConfig) -> None:
@@ -67,7 +74,6 @@ class WritingTrainer(StageTrainer, PolicyTrainer):
             raise SelfProveError("This method samples by itself, and cannot use vLLM. Leave out trainer.use_vllm.")
         if (args.max_completion_length or 0) < 1:
             raise SelfProveError("What the model writes has to be bounded. Set trainer.max_completion_length.")
-        check_sampling(args)
 
     def __init__(
         self, setup: Setup, model: PreTrainedModel, part: Part, roles: Sequence[str], validation: Sequence[Problem]
@@ -77,26 +83,28 @@ class WritingTrainer(StageTrainer, PolicyTrainer):
             return {"prompt": problem.question, "answer": problem.answer, "role": roles[index % len(roles)]}
 
         self.roles, self.validation = roles, validation
-        rows = lazy_dataset(_Made(row), prompts_needed(setup.args)[1])
+        rows = lazy_dataset(_Made(row), setup.args.prompts_per_run)
         super().__init__(setup, model, rows, validation=[problem._asdict() for problem in validation])
 
-    def judge(self, speaker: Speaker, rows: list[dict[str, Any]], replies: list[Reply]) -> torch.Tensor:
+    def judge(self, generator: Generator, rows: list[dict[str, Any]], replies: list[Reply]) -> torch.Tensor:
         """The rewards of this process's rollouts."""
         raise NotImplementedError
 
     def note(self, name: str, values: Sequence[float]) -> None:
         """Logs their mean over all processes."""
         gathered = self.accelerator.gather(torch.tensor(values, dtype=torch.float32, device=self.accelerator.device))
-        self._metrics["train"][name].append(gathered.mean().item())
+        self.log_mean(name, gathered.mean().item())
 
-    def _roll_out(self, prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:
-        requests = [Request(row["role"], row["prompt"], key) for row, key in zip(self._rows, self._keys(), strict=True)]
+    def roll_out(self) -> dict[str, Any]:
+        requests = [
+            Request(row["role"], row["prompt"], key) for row, key in zip(self.rows, self.rollout_keys(), strict=True)
+        ]
         with self.generating() as model:
-            speaker = Speaker(model, self.setup.prompts)
-            replies = speaker.write(requests, self.max_completion_length, self.temperature)
-            self._latest = self.judge(speaker, self._rows, replies).to(self.accelerator.device)
+            generator = Generator(model, self.setup.prompts)
+            replies = generator.write(requests, self.max_completion_length, self.temperature)
+            self._latest = self.judge(generator, self.rows, replies).to(self.accelerator.device)
         prompt_ids, completion_ids = [reply.prompt for reply in replies], [reply.ids for reply in replies]
         return {"prompt_ids": prompt_ids, "completion_ids": completion_ids, "logprobs": None}
 
-    def _rewards(self) -> torch.Tensor:
+    def rewards(self) -> torch.Tensor:
         return self._latest

@@ -34,7 +34,7 @@ def build_model(
         model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
         model(torch.tensor([[tokenizer.eos_token_id]]))  # some mismatched sizes only show in a forward pass
     except (ValueError, TypeError, ArithmeticError, RuntimeError, StrictDataclassError) as error:
-        raise SelfProveError(f"model.config does not describe a {section.architecture} model: {error}") from None
+        raise SelfProveError(f"`model_config=` does not describe a {section.architecture} model: {error}") from None
     _initialise(model, section)
     return model
 
@@ -57,6 +57,6 @@ def _initialise(model: PreTrainedModel, section: ModelSection) -> None:
     if section.attention_gain:
         gains = [weight for name, weight in model.named_parameters() if name.endswith("q_norm.weight")]
         if not gains:
-            raise SelfProveError(f"model.attention_gain needs qwen3, not {section.architecture}. Set it to null.")
+            raise SelfProveError(f"`attention_gain=` needs qwen3, not {section.architecture}. Leave it out.")
         for weight in gains:
             weight.fill_(section.attention_gain)

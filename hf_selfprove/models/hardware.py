@@ -1,10 +1,18 @@
 """Device and precision, chosen from what the machine can do."""
 
+import ctypes
 import gc
+import logging
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from accelerate import PartialState
 
+logger = logging.getLogger(__name__)
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _WIDE = 256  # in a narrower model, matrix products are too small a part of a CPU step to repay the casts
 
 
@@ -39,3 +47,25 @@ def trains_in_bf16(device: torch.device, hidden_size: int, compiled: bool = Fals
 def weight_dtype(device: torch.device) -> torch.dtype | str:
     """For weights that are not trained: as saved where bf16 is fast, and otherwise fp32."""
     return "auto" if has_fast_bf16(device) else torch.float32
+
+
+def warn_of_slow_weights(model: torch.nn.Module) -> None:
+    """For a model of the caller's, which is not ours to cast."""
+    weight = next(model.parameters())
+    if weight.device.type == "cpu" and weight.dtype == torch.bfloat16 and not has_fast_bf16(weight.device):
+        logger.warning("This CPU is many times slower in bf16. Load the model with dtype=torch.float32.")
+
+
+@contextmanager
+def tuned_process() -> Iterator[None]:
+    """Settings of the whole process that speed up a small model on a CPU. Only the command line may make them."""
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise each large tensor goes back to the kernel when freed, and is faulted in again.
+        ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, 512 << 20)
+        ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, 32 << 20)
+    # A confident model's gradients underflow to subnormal numbers, which many CPUs handle slowly.
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

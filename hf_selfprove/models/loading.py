@@ -12,6 +12,7 @@ from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
     AutoTokenizer,
+    GenerationConfig,
     PreTrainedConfig,
     PreTrainedModel,
     PreTrainedTokenizerBase,
@@ -19,10 +20,12 @@ from transformers import (
 from transformers.utils import resolve_revision
 
 from hf_selfprove.errors import SelfProveError, first_line
-from hf_selfprove.hub import locate_model
-from hf_selfprove.models.vetting import CODE_KEYS, vet_ranks, vet_settings, vet_sizes
+from hf_selfprove.hub import is_hub_id, locate_model
+from hf_selfprove.models.hardware import default_device, weight_dtype
+from hf_selfprove.models.vetting import CODE_KEYS, embedding_rows, vet_ranks, vet_settings, vet_sizes
 from hf_selfprove.settings import read_settings
 
+GENERATION_CONFIG = "generation_config.json"
 # What the libraries raise on a file of the wrong shape.
 _MALFORMED = (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError, ImportError)
 
@@ -72,34 +75,48 @@ def vet(folder: Path) -> None:
 
 
 def load_model(folder: Path, dtype: torch.dtype | str, *, trainable: bool = False, **options: Any) -> PreTrainedModel:
-    """A full model, or an adapter on its base. `options` go to `from_pretrained`."""
+    """A full model, or an adapter on the very files of its base that were vetted. `options` go to `from_pretrained`."""
     vet(folder)
     with _readable(folder):
-        if is_adapter(folder):
-            from peft import PeftModel
+        if not is_adapter(folder):
+            # None overrides the config's own choice, which could need a package or a kernel that is not installed.
+            options = {"config": load_config(folder), "attn_implementation": None} | options
+            safely = {"use_safetensors": True, "trust_remote_code": False}
+            return AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, **options | safely)
+        from peft import PeftModel
 
-            base = load_model(_base_folder(folder, weights=True), dtype, **options)
-            base.name_or_path = base.config.name_or_path = base_of(folder)[0]
-            return PeftModel.from_pretrained(base, folder, is_trainable=trainable)
-        # None overrides the config's own choice, which could need a package or a kernel that is not installed.
-        safely = {"use_safetensors": True, "trust_remote_code": False, "attn_implementation": None}
-        return AutoModelForCausalLM.from_pretrained(folder, config=load_config(folder), dtype=dtype, **safely | options)
+        source = _base_folder(folder, weights=True)
+        base, name = load_model(source, dtype, **options), base_of(folder)[0]
+        base.name_or_path = base.config.name_or_path = name
+        if (rows := embedding_rows(folder)) and rows != base.get_input_embeddings().num_embeddings:
+            base.resize_token_embeddings(rows, mean_resizing=False)  # the adapter came with added tokens
+        if (folder / GENERATION_CONFIG).is_file():
+            base.generation_config = GenerationConfig.from_pretrained(folder)
+        model = PeftModel.from_pretrained(base, folder, is_trainable=trainable)
+        model.active_peft_config.revision = commit_of(name, source)
+        return model
+
+
+def commit_of(name: str, folder: Path) -> str | None:
+    """Of a model from the Hub, whose cached folder is named for it."""
+    return folder.name if is_hub_id(name) else None
 
 
 class VettedAutoModel:
     """Stands for `AutoModelForCausalLM` in `transformers.pipeline`, which loads the weights itself."""
 
     @staticmethod
-    def from_pretrained(name: str, **options: Any) -> PreTrainedModel:
-        access: dict[str, Any] = {key: options.get(key) for key in ("token", "cache_dir", "local_files_only")}
-        # For an adapter, `pipeline` passes the commit of its base.
-        options["revision"] = resolve_revision(name, options.get("revision"), **access)
-        folder = locate_model(name, options["revision"], **access)
-        vet(folder)
-        if is_adapter(folder):
-            vet(_base_folder(folder, weights=True))
-        with _readable(folder):  # on any other error, `pipeline` would try again with no checks
-            return AutoModelForCausalLM.from_pretrained(name, **options | {"use_safetensors": True})
+    def from_pretrained(name: str, config: PreTrainedConfig, dtype: Any = "auto", **options: Any) -> PreTrainedModel:
+        access: dict[str, Any] = {key: options.pop(key, None) for key in ("token", "cache_dir", "local_files_only")}
+        # For an adapter, `pipeline` passes the commit and the config of its base's newest revision.
+        folder = locate_model(name, resolve_revision(name, options.pop("revision", None), **access), **access)
+        options = {key: value for key, value in options.items() if key not in ("code_revision", "_from_pipeline")}
+        options |= {} if is_adapter(folder) else {"config": config}
+        # Any other error than ours would have `pipeline` try again, with no checks.
+        model = load_model(folder, weight_dtype(default_device()) if dtype == "auto" else dtype, **options)
+        if is_adapter(folder) and (folder / "tokenizer_config.json").is_file():
+            model.adapter_tokenizer = load_tokenizer(folder)  # `pipeline` would take the base's
+        return model
 
 
 def _base_folder(adapter: Path, weights: bool) -> Path:

@@ -1,6 +1,8 @@
-"""What a recipe starts from: found first without any weights, and then loaded."""
+"""What training starts from: found first without any weights, and then loaded."""
 
-import dataclasses
+import copy
+import os
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,14 +10,16 @@ from typing import Any, NamedTuple
 import torch
 from transformers import AutoConfig, BitsAndBytesConfig, PreTrainedModel, PreTrainedTokenizerBase
 
+from hf_selfprove.config.formats import choose_format
 from hf_selfprove.config.metadata import Metadata
-from hf_selfprove.config.recipe import ModelSection, Recipe
-from hf_selfprove.data.brought import dataset_record
-from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.config.recipe import DataSection, FormatSection, ModelSection
+from hf_selfprove.data.user_datasets import dataset_record
+from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import is_hub_id, locate_model
 from hf_selfprove.models.build import SMALL, build_model
-from hf_selfprove.models.hardware import has_fast_bf16, weight_dtype
-from hf_selfprove.models.loading import base_of, is_adapter, load_config, load_model, load_tokenizer
+from hf_selfprove.models.hardware import has_fast_bf16, warn_of_slow_weights, weight_dtype
+from hf_selfprove.models.loading import base_of, commit_of, is_adapter, load_config, load_model, load_tokenizer
+from hf_selfprove.systems import Source
 
 
 class Shape(NamedTuple):
@@ -31,114 +35,142 @@ class Start(NamedTuple):
     shape: Shape
 
 
-def resolve_start(recipe: Recipe, previous: Start | None = None) -> Start:
-    """`previous` stands in for the output of an earlier stage that has not run yet."""
-    record = dataset_record(recipe.data)
-    dataset = record.format if record else None
-    if previous:
-        metadata, tokenizer = recipe.metadata(previous.metadata, dataset), previous.tokenizer
-    elif recipe.model.name_or_path:
-        tokenizer = start_tokenizer(recipe.model)
-        metadata = recipe.metadata(Metadata.read(tokenizer.init_kwargs), dataset)
+@dataclass(frozen=True)
+class StartModel:
+    """The caller's own object, or the model that `section` names, or else a new one. It may get an adapter."""
+
+    section: ModelSection
+    peft_config: Any = None
+    given: Any = None
+    options: dict[str, Any] = field(default_factory=dict)
+    """For `from_pretrained`."""
+
+    @property
+    def is_new(self) -> bool:
+        return self.given is None and not self.section.name_or_path
+
+    def resolve(
+        self,
+        system: Source | None,
+        wanted: FormatSection,
+        data: DataSection,
+        tokenizer: PreTrainedTokenizerBase | None = None,
+        previous: Start | None = None,
+        writes_at_once: bool = False,
+    ) -> Start:
+        """`previous` stands in for the output of an earlier stage that has not run yet."""
+        record, shape = dataset_record(data), self.shape(previous and previous.shape)
+        tokenizer = previous.tokenizer if previous else self.tokenizer() if tokenizer is None else tokenizer
+        start = previous.metadata if previous else None if tokenizer is None else Metadata.read(tokenizer.init_kwargs)
+        kind = {"is_pretrained": tokenizer is not None, "writes_at_once": writes_at_once}
+        metadata = choose_format(system, wanted, data, start, record.format if record else None, **kind)
+        if tokenizer is None:
+            return Start(metadata, metadata.new_tokenizer(), shape)
+        tokenizer.pad_token, tokenizer.padding_side = tokenizer.pad_token or tokenizer.eos_token, "left"
         metadata.attach(tokenizer)
-    else:
-        metadata = recipe.metadata(None, dataset)
-        tokenizer = metadata.new_tokenizer()
-    return Start(metadata, tokenizer, start_shape(recipe, previous and previous.shape))
+        return Start(metadata, tokenizer, shape)
 
+    def tokenizer(self) -> PreTrainedTokenizerBase | None:
+        if self.is_new:
+            return None
+        if not (name := self.section.name_or_path or self.given.name_or_path):
+            raise SelfProveError(
+                "The model was not loaded from anywhere, so give its tokenizer as `processing_class=`."
+            )
+        return load_tokenizer(locate_model(name, self.section.revision, weights=False))
 
-def start_tokenizer(section: ModelSection) -> PreTrainedTokenizerBase:
-    assert section.name_or_path
-    tokenizer = load_tokenizer(locate_model(section.name_or_path, section.revision, weights=False))
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    tokenizer.padding_side = "left"
-    return tokenizer
+    def shape(self, previous: Shape | None = None) -> Shape:
+        name, base = self.section.name_or_path, None
+        if previous:
+            width, positions, base = previous
+        elif self.is_new:
+            sizes, stock = SMALL | self.section.config, AutoConfig.for_model(self.section.architecture)
+            width = sizes["hidden_size"]
+            positions = sizes.get("n_positions", sizes.get("max_position_embeddings", stock.max_position_embeddings))
+            for size in width, positions:
+                if not isinstance(size, int):
+                    raise SelfProveError(
+                        f"`model_config=` does not describe a model: a size is {size!r}. Give an integer."
+                    )
+        else:
+            if name:
+                folder = locate_model(name, self.section.revision, weights=False)
+                config, base = load_config(folder), base_of(folder)[0] if is_adapter(folder) else None
+            else:
+                config, name = self.given.config, self.given.name_or_path
+                base = name if hasattr(self.given, "peft_config") else None
+            config = config.get_text_config()
+            width, positions = config.hidden_size, getattr(config, "max_position_embeddings", 10**9)
+        if self.peft_config is not None:
+            if base:
+                raise SelfProveError(
+                    "The start model is an adapter, whose training goes on as it is. Leave out `peft_config=`."
+                )
+            if not (base := name):
+                raise SelfProveError(
+                    "LoRA adapts a trained model that can be loaded again. Name a saved one with `model=`."
+                )
+        if self.section.load_in_4bit and not base:
+            raise SelfProveError("Weights in 4 bits cannot be trained themselves. Add `peft_config=`.")
+        return Shape(width, positions, base)
 
+    def check(self, device: torch.device, use_cpu: bool | None = None, use_vllm: bool = False) -> None:
+        """Refuse what this machine cannot run, or could not load again, before anything is downloaded."""
+        needs = {
+            "`use_cpu=` is false": (use_cpu is False, None),
+            "`use_vllm=`": (use_vllm, "vllm"),
+            "`load_in_4bit=`": (self.section.load_in_4bit, "bitsandbytes"),
+        }
+        for setting, (wanted, package) in needs.items():
+            if wanted and device.type == "cpu":
+                raise SelfProveError(f"This training needs a GPU ({setting}), and none was found.")
+            if wanted and package and not find_spec(package):
+                raise SelfProveError(f"{setting} needs the package {package}. Install it with `pip install {package}`.")
+        if adapter := self.peft_config or getattr(self.given, "active_peft_config", None):
+            if adapter.peft_type != "LORA":
+                raise SelfProveError("Only a LoRA adapter can be loaded as a prover. Give `peft_config=` a LoraConfig.")
+            if "niter" in str(adapter.init_lora_weights):
+                raise SelfProveError(
+                    "Fast PiSSA cuts a random part out of the base, so the adapter would load onto another model. "
+                    "Set init_lora_weights to pissa."
+                )
 
-def start_shape(recipe: Recipe, previous: Shape | None = None) -> Shape:
-    if previous:
-        width, positions, base = previous
-    elif recipe.model.name_or_path:
-        folder = locate_model(recipe.model.name_or_path, recipe.model.revision, weights=False)
-        config = load_config(folder).get_text_config()
-        width, positions = config.hidden_size, getattr(config, "max_position_embeddings", 10**9)
-        base = base_of(folder)[0] if is_adapter(folder) else None
-    else:
-        sizes, stock, base = SMALL | recipe.model.config, AutoConfig.for_model(recipe.model.architecture), None
-        width = sizes["hidden_size"]
-        positions = sizes.get("n_positions", sizes.get("max_position_embeddings", stock.max_position_embeddings))
-        for size in width, positions:
-            if not isinstance(size, int):
-                raise SelfProveError(f"model.config does not describe a model: a size is {size!r}. Give an integer.")
-    if recipe.lora is not None and base:
-        raise SelfProveError("The start model is an adapter, whose training goes on as it is. Set lora to null.")
-    if recipe.lora is not None and not recipe.model.name_or_path:
-        raise SelfProveError("LoRA adapts a trained model. Name one with model.name_or_path.")
-    if recipe.lora is not None:
-        base = recipe.model.name_or_path
-    if recipe.model.load_in_4bit and not base:
-        raise SelfProveError("Weights in 4 bits cannot be trained themselves. Add a lora section.")
-    return Shape(width, positions, base)
+    def load(
+        self, device: torch.device, tokenizer: PreTrainedTokenizerBase, window: int | None = None
+    ) -> PreTrainedModel:
+        if self.is_new:
+            return build_model(self.section, tokenizer, window)
+        if (model := self.given) is not None:
+            warn_of_slow_weights(model)
+            if self.peft_config is None and not any(weight.requires_grad for weight in model.parameters()):
+                raise SelfProveError("No weight of the model is trainable. Load an adapter with is_trainable=True.")
+            name, revision = model.name_or_path, self.section.revision
+        else:
+            name = str(self.section.name_or_path)
+            folder = locate_model(name, self.section.revision)
+            is_frozen = self.peft_config is not None or is_adapter(folder)
+            options = {"dtype": weight_dtype(device) if is_frozen else torch.float32, **self._quantized(device)}
+            model, revision = load_model(folder, trainable=True, **options | self.options), commit_of(name, folder)
+            name = name if revision else str(folder)
+        return model if self.peft_config is None else self._with_adapter(model, name, revision)
 
-
-def check_machine(recipe: Recipe, device: torch.device) -> None:
-    """Refuse what this machine cannot run, and a misspelt LoRA key, before anything is downloaded."""
-    needs = {
-        "trainer.use_cpu: false": (recipe.trainer.get("use_cpu") is False, None),
-        "trainer.use_vllm": (recipe.trainer.get("use_vllm"), "vllm"),
-        "model.load_in_4bit": (recipe.model.load_in_4bit, "bitsandbytes"),
-    }
-    for key, (wanted, package) in needs.items():
-        if wanted and device.type == "cpu":
-            raise SelfProveError(f"This recipe needs a GPU ({key}), and none was found. Those in gcd/ run on a CPU.")
-        if wanted and package and not find_spec(package):
-            raise SelfProveError(f"{key} needs the package {package}. Install it with `pip install {package}`.")
-    if recipe.lora is not None:
-        _lora_config(recipe)
-
-
-def load_start(recipe: Recipe, start: Start, device: torch.device) -> PreTrainedModel:
-    if not recipe.model.name_or_path:
-        return build_model(recipe.model, start.tokenizer, start.metadata.build_annotation().window)
-    return load_trainable(recipe, device)
-
-
-def load_trainable(recipe: Recipe, device: torch.device) -> PreTrainedModel:
-    """The model that the recipe names, with its adapter if it has one."""
-    section = recipe.model
-    assert section.name_or_path
-    options: dict[str, Any] = {}
-    if section.load_in_4bit:
+    def _quantized(self, device: torch.device) -> dict[str, Any]:
+        if not self.section.load_in_4bit:
+            return {}
         compute = torch.bfloat16 if has_fast_bf16(device) else torch.float16
         quantization = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=compute)
-        options = {"quantization_config": quantization, "device_map": {"": device}}
-    folder = locate_model(section.name_or_path, section.revision)
-    is_frozen = recipe.lora is not None or is_adapter(folder)
-    model = load_model(folder, weight_dtype(device) if is_frozen else torch.float32, trainable=True, **options)
-    return model if recipe.lora is None else _with_adapter(recipe, model, folder)
+        return {"quantization_config": quantization, "device_map": {"": device}}
 
+    def _with_adapter(self, model: PreTrainedModel, name: str, revision: str | None) -> PreTrainedModel:
+        from peft import get_peft_model
 
-def _with_adapter(recipe: Recipe, model: PreTrainedModel, folder: Path) -> PreTrainedModel:
-    from peft import get_peft_model
-
-    name = recipe.model.name_or_path
-    assert name
-    # PEFT records this as the adapter's base, which stock loaders must find from any directory.
-    model.name_or_path = model.config.name_or_path = name if is_hub_id(name) else str(folder.resolve())
-    try:
-        return get_peft_model(model, _lora_config(recipe), revision=recipe.model.revision)
-    except (ValueError, TypeError) as error:
-        raise SelfProveError(f"The lora section does not fit this model: {error}") from None
-
-
-def _lora_config(recipe: Recipe) -> Any:
-    from peft import LoraConfig
-
-    settings = {"task_type": "CAUSAL_LM", "target_modules": "all-linear"} | (recipe.lora or {})
-    known = [field.name for field in dataclasses.fields(LoraConfig)]
-    for key in settings.keys() - known:
-        raise unknown("key", f"lora.{key}", [f"lora.{name}" for name in known])
-    try:
-        return LoraConfig(**settings)
-    except (ValueError, TypeError) as error:
-        raise SelfProveError(f"The lora section cannot be used: {error}") from None
+        # PEFT records this as the adapter's base, which stock loaders must find from any directory.
+        model.name_or_path = model.config.name_or_path = (
+            name if is_hub_id(name) else str(Path(os.path.expanduser(name)).resolve())
+        )
+        config = copy.deepcopy(self.peft_config)
+        config.task_type = config.task_type or "CAUSAL_LM"
+        try:
+            return get_peft_model(model, config, revision=revision)
+        except (ValueError, TypeError) as error:
+            raise SelfProveError(f"`peft_config=` does not fit this model: {error}") from None

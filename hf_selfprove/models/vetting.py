@@ -1,4 +1,4 @@
-"""What a model's folder is checked for before any library acts on it. A stranger may have written it."""
+"""What a model's folder is checked for before any library acts on it. Anyone may have written it."""
 
 import math
 import re
@@ -19,6 +19,7 @@ _SETTINGS = ("config.json", "generation_config.json", "tokenizer_config.json", "
 _REDIRECTS = ("configuration_files", "fast_tokenizer_files", "transformers_weights")
 # A config is built, with a list entry or a module for each of these, before it can be compared with the weights.
 _COUNT, _MAX_COUNT = re.compile(r"(n|num)_(\w+_)?(layers?|experts|labels)"), 4096
+_WHOLE = re.compile(r"\.(embed_tokens|wte|embed_in|lm_head|embed_out)(\.token_adapter)?(\.base_layer)?\.weight$")
 _MAX_BUFFERS = 1 << 30
 
 
@@ -94,6 +95,12 @@ def vet_ranks(adapter: Path) -> None:
             f"The adapter in {adapter} is refused: the sizes in its adapter_config.json call for rank {wanted:,}, and "
             f"its weights have rank {stored:,} at most. Fetch it again, or use another model."
         )
+
+
+def embedding_rows(adapter: Path) -> int | None:
+    """The size of the vocabulary, if the adapter holds whole embeddings or a whole head."""
+    with safe_open(weight_files(adapter, "adapter_model")[0], "pt") as tensors:
+        return next((tensors.get_slice(name).get_shape()[0] for name in filter(_WHOLE.search, tensors.keys())), None)
 
 
 def _shapes(folder: Path, stem: str) -> Iterator[list[int]]:

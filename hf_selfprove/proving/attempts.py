@@ -1,6 +1,6 @@
 """Asking a prover again: in another order, with fresh samples, or with its attempts and their critiques in view."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -10,11 +10,9 @@ from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Attempt, Dialogue
-from hf_selfprove.proofs.messages import Message
+from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.system import ProofSystem
-from hf_selfprove.proving.critics import REFINE, CriticName, criticise
-from hf_selfprove.proving.examples import solved_examples
-from hf_selfprove.proving.reordering import Reordering
+from hf_selfprove.proving.critics import REFINE, CriticName, criticise, solved_examples
 
 _KEPT = 16  # attempts in a context, however much room it has
 
@@ -119,3 +117,34 @@ def as_attempt(prover: Any, dialogue: Dialogue, critique: str) -> Attempt:
         else:
             turns.append(annotation.blocks(text) or [[]])
     return Attempt(dialogue.input, turns, critique)
+
+
+@dataclass
+class Reordering:
+    """Puts the input in another order, which a confident mistake seldom survives. The verifier gets it as it was."""
+
+    system: ProofSystem
+    retry: int
+    for_new: Any
+    """The prover for an input that the system has reordered."""
+    for_same: Any
+
+    def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
+        orders = {each: self.system.reorder(each.input.private_copy(), self.retry) for each in dialogues}
+        new = {each: order for each, order in orders.items() if order and order[0] != each.input}
+        same = [each for each in dialogues if each not in new]
+        twins = [replace(each, input=x) for each, (x, _) in new.items()]
+        replies = dict(zip(same, self.for_same.reply(same), strict=True))
+        for (each, (_, back)), twin, reply in zip(new.items(), twins, self.for_new.reply(twins), strict=True):
+            each.memory, each.tokens_read, each.tokens_written = twin.memory, twin.tokens_read, twin.tokens_written
+            replies[each] = reply if isinstance(reply, Reject) else self._mapped(reply, back)
+        return [replies[each] for each in dialogues]
+
+    def _mapped(self, reply: object, back: Callable[[Any], object]) -> object:
+        try:
+            claim = self.system.claim_type.parse(reply)
+            return claim if claim.answer is None else back(claim)
+        except Reject as rejection:
+            return rejection
+        except (LookupError, ValueError, ArithmeticError):  # such as an index that the verifier would have refused
+            return Reject("the claim does not fit the reordered input")

@@ -16,7 +16,7 @@ from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.pipeline import load_local
-from hf_selfprove.proving.records import WritingProver
+from hf_selfprove.proving.prover import WritingProver
 from hf_selfprove.proving.verified import Options, Verifying
 from hf_selfprove.settings import read_settings
 from hf_selfprove.systems import Source, register

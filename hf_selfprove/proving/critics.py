@@ -5,12 +5,23 @@ from collections.abc import Sequence
 from random import Random
 from typing import Any, Literal
 
-from hf_selfprove.proofs.dialogue import REJECTED, Dialogue, critique_of
+from hf_selfprove.data.claims import parse_input
+from hf_selfprove.encoding.codec import outside_thoughts
+from hf_selfprove.encoding.instructions import Json
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs import driver
+from hf_selfprove.proofs.annotation import Annotation
+from hf_selfprove.proofs.dialogue import REJECTED, Attempt, Dialogue, critique_of
+from hf_selfprove.proofs.messages import ABSTAINED, Reject
+from hf_selfprove.proofs.mutations import Mutator
+from hf_selfprove.proofs.provers import RecordedProver
 from hf_selfprove.proofs.system import ProofSystem
-from hf_selfprove.proving.records import ChatProver
+from hf_selfprove.proving.prover import ModelProver
 
 CriticName = Literal["reason", "verdict", "self", "self-reasoning"]
 REFINE = " Look for the mistake in that reply, and then write a better one."
+ACCEPTED = "That was accepted. Here is the next task."
+_EDITS = 50
 _REQUESTS = {  # with the most tokens in the reply
     "self": ("Answer with one word, yes or no.", 8),
     "self-reasoning": ("Check it step by step. Then end your reply with one word, yes or no.", 512),
@@ -29,12 +40,12 @@ def criticise(prover: Any, dialogues: Sequence[Dialogue], critic: CriticName, no
     return critiques
 
 
-def _opinions(prover: ChatProver, dialogues: Sequence[Dialogue], critic: CriticName) -> list[bool]:
+def _opinions(prover: ModelProver, dialogues: Sequence[Dialogue], critic: CriticName) -> list[bool]:
     """Only the last yes or no leaves this function, since the model's reasoning may hold an answer."""
     request, max_tokens = _REQUESTS[critic]
     claimed = [each for each in dialogues if each.claim and each.claim.answer is not None]
     replies = prover.chat(claimed, [_question(prover.system, each, request) for each in claimed], max_tokens)
-    verdicts = (re.findall(r"\b(yes|no)\b", reply.rpartition("</think>")[2].lower()) for reply in replies)
+    verdicts = (re.findall(r"\b(yes|no)\b", outside_thoughts(reply).lower()) for reply in replies)
     approved = {each for each, words in zip(claimed, verdicts, strict=True) if words[-1:] == ["yes"]}
     return [each in approved for each in dialogues]
 
@@ -43,3 +54,31 @@ def _question(system: ProofSystem, dialogue: Dialogue, request: str) -> str:
     x, claim = dialogue.input.model_dump_json(), dialogue.messages[0].model_dump_json()
     task = system.statement or system.guarantee
     return f"{task}\n\nInput: {x}\nProposed reply: {claim}\n\nIs the proposed reply right? {request}"
+
+
+def solved_examples(annotation: Annotation) -> list[Attempt]:
+    """A wrong claim, its critique and the right claim, for each written example of the system. No solver is called."""
+    system = annotation.system
+    if not isinstance(annotation, Json) or system.is_interactive:
+        raise SelfProveError(
+            "Solved examples are for a chat model that is asked for JSON, in a proof of one message. Leave them out."
+        )
+
+    def shown(dialogue: Dialogue, critique: str) -> Attempt:
+        return Attempt(dialogue.input, [annotation.write(dialogue.input, dialogue.messages)], critique)
+
+    attempts = []
+    for example in system.examples:
+        try:
+            x, claim = parse_input(system, example), system.claim_type.parse(example).model_dump()
+        except Reject:  # it was written for other parameters
+            continue
+        mutator = Mutator(Random(0), (), ())
+        claims = [claim, *(mutator.edited(claim) for _ in range(_EDITS))]
+        right, *edited = driver.run(system, RecordedProver(claims), [x] * len(claims))
+        wrong = [each for each in edited if each.claim and not each.fault and each.reason not in (None, ABSTAINED)]
+        if right.accepted:
+            attempts += [*(shown(each, critique_of(each)) for each in wrong[:1]), shown(right, ACCEPTED)]
+    if not attempts:
+        raise SelfProveError(f"The system {system.name!r} has no accepted example to show. Give it `examples`.")
+    return attempts

@@ -22,10 +22,20 @@ def load(
     base_url: str | None = None,
     **options: Any,
 ) -> Verifying:
-    """The pipeline for a folder, a Hub id or a built-in model; or with `base_url`, for a model behind a server.
+    """Load a model as a pipeline whose answers are verified.
 
-    `system` is what a prover must prove, or what any other chat model is asked to. With no model, each input goes
-    to the smallest built-in one for its size, of that system or else of GCD.
+    Args:
+        model: A folder, a Hub id, a built-in model, or with `base_url` the name by which a server knows it. Without
+            one, each input goes to the smallest built-in model for its size.
+        revision: A branch, tag or commit on the Hub.
+        system: What a prover must prove, or any other chat model is asked to: a name, a file, a class or an object.
+        parameters: Of that system, where they are not its defaults. A model that was made for others is refused.
+        device: By default the accelerator, or else the CPU.
+        base_url: An OpenAI-compatible server, which adds the options `concurrency`, `timeout` and `api_key_env`.
+        options: Such as `attempts`, `temperature`, `max_tokens` and `constrain`. A call takes them too.
+
+    Returns:
+        A callable from inputs to records. A record's `answer` is None unless it is `verified`.
 
     >>> load("builtin:gcd")({"a": 212, "b": 159})["answer"]
     53

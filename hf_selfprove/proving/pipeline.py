@@ -10,11 +10,12 @@ from transformers.pipelines import PIPELINE_REGISTRY
 
 from hf_selfprove.config.metadata import KEY, prover_metadata
 from hf_selfprove.hub import locate_model
-from hf_selfprove.models.hardware import default_device, has_fast_bf16, weight_dtype
+from hf_selfprove.models.hardware import default_device, warn_of_slow_weights, weight_dtype
 from hf_selfprove.models.loading import VettedAutoModel, load_model, load_tokenizer
 from hf_selfprove.proofs.dialogue import Record
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.prover import ModelProver
+from hf_selfprove.proving.torch_backend import local_prover
 from hf_selfprove.proving.verified import Options, Verifying
 from hf_selfprove.settings import validated
 from hf_selfprove.systems import Source
@@ -25,9 +26,20 @@ TASK = "self-proving"
 class SelfProvingPipeline(Verifying, Pipeline):
     """Asks a model for an answer and its proof, and returns the answer only if the verifier accepts.
 
-    The options are `attempts`, `retry`, `critic`, `critic_noise`, `examples`, `temperature`, `seed`, `batch_size`,
-    `max_tokens`, `max_soundness_error`, `repetitions` and `show`, given here or with a call.
-    `system` is what a prover must prove, or any other chat model is asked to.
+    Args:
+        model: A prover, or with `system` any chat model.
+        tokenizer: Its tokenizer, which holds a prover's system and format.
+        system: What the model must prove: a name, a Python file, a class or an object.
+        kwargs: `parameters` of that system, `device`, and the options of `load`, which a call takes too.
+
+    Returns:
+        When called, a record for one input, a list for a list or a dataset, and an iterator for any other stream.
+
+    >>> from transformers import pipeline
+    >>> from hf_selfprove import SelfProvingPipeline, load
+    >>> gcd = load("builtin:gcd")
+    >>> pipeline("self-proving", model=gcd.model, tokenizer=gcd.tokenizer)({"a": 46, "b": 39})["answer"]
+    1
     """
 
     _load_tokenizer = True
@@ -37,6 +49,8 @@ class SelfProvingPipeline(Verifying, Pipeline):
         self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, system: Source | None = None, **kwargs: Any
     ) -> None:
         parameters = kwargs.pop("parameters", None)
+        if KEY not in tokenizer.init_kwargs:
+            tokenizer = getattr(model, "adapter_tokenizer", tokenizer)
         self.metadata = prover_metadata(tokenizer.init_kwargs, system, tokenizer.name_or_path, parameters)
         self.is_tuned = KEY in tokenizer.init_kwargs
         self.codec = self.metadata.codec(tokenizer)
@@ -44,13 +58,12 @@ class SelfProvingPipeline(Verifying, Pipeline):
         super().__init__(model, tokenizer, **kwargs)
         self._defaults = {"batch_size": self._batch_size} | self._forward_params
         self._options({})
-        if self.device.type == "cpu" and not has_fast_bf16(self.device):
-            model.float()
-        model.eval()
+        warn_of_slow_weights(self.model)
 
     def _prover(self, system: ProofSystem, options: Options) -> ModelProver:
-        codec = replace(self.codec, system=system)
-        return ModelProver(self.model, codec, options.temperature, options.batch_size, options.max_tokens)
+        settings = options.model_dump(include={"batch_size", "max_tokens", "reasoning_tokens"})
+        codec, constrain = replace(self.codec, system=system), options.constrain is not False
+        return local_prover(self.model, codec, options.temperature, constrain=constrain, **settings)
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         options.pop("local_files_only", None)  # `pipeline` passes its own argument on
@@ -83,6 +96,7 @@ def load_local(
     chosen, metadata = validated(Options, options), prover_metadata(tokenizer.init_kwargs, system, name, parameters)
     chosen.applied(metadata.build_system())  # before any weights are fetched
     chosen.check(metadata)
+    metadata.codec(tokenizer)
     device = torch.device(device) if device else default_device()
     # Under a launcher, `Pipeline` leaves a model where it finds it.
     weights = load_model(locate_model(name, revision), weight_dtype(device)).to(device)

@@ -1,118 +1,192 @@
-"""A language model as the prover."""
+"""A language model as the prover. It holds the conversation, and a backend only turns requests into completions."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from transformers import PreTrainedModel
-
-from hf_selfprove.encoding.codec import Codec
-from hf_selfprove.errors import SelfProveError
-from hf_selfprove.launch import stopping
-from hf_selfprove.proofs.annotation import Annotation
+from hf_selfprove.encoding.codec import TRUNCATED, conversation, read_text
+from hf_selfprove.encoding.instructions import Json, reply_schema
+from hf_selfprove.proofs.annotation import Annotation, Words
 from hf_selfprove.proofs.dialogue import Dialogue
-from hf_selfprove.proofs.messages import INTERRUPTED, NoReply, Reject
+from hf_selfprove.proofs.driver import Prover
+from hf_selfprove.proofs.messages import NoReply, Reject
 from hf_selfprove.proofs.system import ProofSystem
-from hf_selfprove.proving.decoding import context_length, decode_all, seed_of
 
 
-class Context(NamedTuple):
-    """The tokens of one repetition so far."""
+class Request(NamedTuple):
+    messages: Sequence[str]
+    """They alternate, from the user's first to the user's last."""
+    key: str
+    """Seeds the sampling, so that a completion does not depend on its batch."""
+    max_tokens: int
+    temperature: float
+    stops: Sequence[str] = ()
+    """The tokens that end a reply, as text."""
+    schema: dict[str, Any] | None = None
+    """The JSON schema to which the message is held, after any reasoning."""
+    reasoning_tokens: int | None = None
+    """With a schema, the most that may be spent before the message."""
+    tokens: Any = None
+    """Those of the completion that the last message answers."""
 
-    prompt: list[int]
-    turns: tuple[list[int], ...] = ()
+
+class Completion(NamedTuple):
+    text: str
+    is_whole: bool
+    tokens_read: int
+    tokens_written: int
+    tokens: Any = None
+    """The whole chat as the model read and wrote it, if the backend can tell."""
+
+
+class Refused(NoReply):
+    """The backend objects to this request alone, such as to a prompt that is too long."""
+
+
+class Backend:
+    """Where a model runs. It knows nothing of proofs."""
+
+    def complete(self, requests: Sequence[Request]) -> Sequence[Completion | Reject]:
+        """One for each request, in order, or the reason why there is none."""
+        raise NotImplementedError
+
+    def has_room(self, messages: Sequence[str], tokens: int) -> bool:
+        """Whether so many tokens could follow. A server shows that only by refusing the request."""
+        return True
+
+    def transcript(self, chat: "Conversation") -> str:
+        return "\n".join([*chat.opening, *chat.turns])
+
+
+class Conversation(NamedTuple):
+    """What a dialogue remembers of one repetition."""
+
+    opening: Sequence[str]
+    """Any earlier attempts with their critiques, and then the prompt."""
+    turns: Sequence[str] = ()
     """They alternate, beginning with the prover's."""
+    tokens: Any = None
 
-    def after(self, turn: list[int]) -> "Context":
-        return Context(self.prompt, (*self.turns, turn))
 
-    @property
-    def completion(self) -> list[int]:
-        return [token for turn in self.turns for token in turn]
+class WritingProver(Prover, Protocol):
+    """One language model or several. It is a dataclass, so that `replace` can change its temperature."""
 
-    @property
-    def by_prover(self) -> list[int]:
-        return [1 - index % 2 for index, turn in enumerate(self.turns) for _ in turn]
+    system: ProofSystem
+    annotation: Annotation
+    temperature: float
+
+    def transcript(self, dialogue: Dialogue) -> str:
+        """All that the model read and wrote in one repetition."""
+
+    def turns(self, dialogue: Dialogue) -> list[str]:
+        """The text of each turn of one repetition, beginning with the prover's."""
 
 
 @dataclass
 class ModelProver:
-    """Its sampling follows from each dialogue's key, whatever the batch and the number of processes."""
-
-    model: PreTrainedModel
-    codec: Codec
+    backend: Backend
+    system: ProofSystem
+    annotation: Annotation
+    max_tokens: int
     temperature: float = 0.0
-    batch_size: int | None = None
-    max_tokens: int | None = None
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.temperature < math.inf:
-            raise SelfProveError(f"The temperature must be 0 (greedy) or more, not {self.temperature}.")
-
-    @property
-    def system(self) -> ProofSystem:
-        return self.codec.system
-
-    @property
-    def annotation(self) -> Annotation:
-        return self.codec.annotation
-
-    def turns(self, dialogue: Dialogue) -> list[str]:
-        encoding = self.codec.encoding
-        turns = dialogue.memory.turns if dialogue.memory else ()
-        return [encoding.text(ids[:-1] if ids[-1:] == [encoding.end] else ids) for ids in turns]
-
-    def transcript(self, dialogue: Dialogue) -> str:
-        context = dialogue.memory  # None if the model could not be asked
-        return self.codec.encoding.text(context.prompt + context.completion) if context else ""
+    stops: Sequence[str] = ()
+    vocabulary: Words | None = None
+    """Of a model that was trained from scratch, and so reads no English."""
+    constrain: bool = True
+    """Whether a reply in JSON is held to its schema."""
+    reasoning_tokens: int | None = None
 
     def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
         replies: dict[Dialogue, object] = {}
-        for dialogue in dialogues:
-            try:
-                if dialogue.messages:
-                    dialogue.memory = dialogue.memory.after(self.codec.challenge(dialogue))
+        waiting = list(dialogues)
+        while waiting:
+            chats = {}
+            for dialogue in waiting:
+                try:
+                    chats[dialogue] = self._asking(dialogue)
+                except Reject as rejection:
+                    replies[dialogue] = rejection
+            results = self._complete({dialogue: self._request(dialogue, chat) for dialogue, chat in chats.items()})
+            waiting = []
+            for (dialogue, chat), result in zip(chats.items(), results, strict=True):
+                if isinstance(result, Refused) and dialogue.earlier:
+                    dialogue.earlier = dialogue.earlier[1:]
+                    waiting.append(dialogue)
+                elif isinstance(result, Reject):
+                    dialogue.memory, replies[dialogue] = chat, result
                 else:
-                    dialogue.memory = Context(self._opening(dialogue))
-            except Reject as rejection:
-                replies[dialogue] = rejection
-        contexts = {d: d.memory.prompt + d.memory.completion for d in dialogues if d not in replies}
-        for dialogue, ids in self._continued(contexts, self.max_tokens or self.codec.max_tokens, self.temperature):
-            dialogue.memory = dialogue.memory.after(ids)
-            is_cut = stopping.is_set() and self.codec.encoding.end not in ids
-            replies[dialogue] = NoReply(INTERRUPTED) if is_cut else self.codec.read(dialogue, ids)
+                    dialogue.memory = Conversation(chat.opening, (*chat.turns, result.text), result.tokens)
+                    is_whole = result.is_whole
+                    replies[dialogue] = (
+                        read_text(self.annotation, dialogue, result.text) if is_whole else Reject(TRUNCATED)
+                    )
         return [replies[dialogue] for dialogue in dialogues]
 
     def chat(self, dialogues: Sequence[Dialogue], questions: Sequence[str], max_tokens: int) -> list[str]:
-        encoding = self.codec.encoding
-        contexts = {each: encoding.prompt([text]) for each, text in zip(dialogues, questions, strict=True)}
-        replies = dict(self._continued(contexts, max_tokens, 0))
-        return [encoding.text(replies[dialogue]) for dialogue in dialogues]
+        """The greedy reply to each question, in a chat of its own. Its tokens are counted to its dialogue."""
+        asked = zip(dialogues, questions, strict=True)
+        results = self._complete({each: Request([text], _key(each), max_tokens, 0, self.stops) for each, text in asked})
+        return ["" if isinstance(result, Reject) else result.text for result in results]
 
-    def _opening(self, dialogue: Dialogue) -> list[int]:
-        """With as many of the latest attempts as leave room for the new one."""
-        if not dialogue.earlier:
-            return self.codec.prompt(dialogue.input)
-        positions = context_length(self.model)
-        room = positions - min((self.max_tokens or self.codec.max_tokens) * self.system.rounds, positions // 2)
-        for dropped in range(len(dialogue.earlier) + 1):
-            if len(ids := self.codec.prompt(dialogue.input, dialogue.earlier[dropped:])) <= room:
-                break
-        return ids
+    def turns(self, dialogue: Dialogue) -> list[str]:
+        return list(dialogue.memory.turns) if dialogue.memory else []
 
-    def _continued(
-        self, contexts: dict[Dialogue, list[int]], max_tokens: int, temperature: float
-    ) -> Iterator[tuple[Dialogue, list[int]]]:
-        seeds, ending = list(map(_seed, contexts)), {"end": self.codec.encoding.end, "max_tokens": max_tokens}
-        turns = decode_all(
-            self.model, list(contexts.values()), seeds, self.batch_size, temperature=temperature, **ending
-        )
-        for (dialogue, context), ids in zip(contexts.items(), turns, strict=True):
-            dialogue.tokens_read += len(context)
-            dialogue.tokens_written += len(ids)
-            yield dialogue, ids
+    def transcript(self, dialogue: Dialogue) -> str:
+        return self.backend.transcript(dialogue.memory) if dialogue.memory else ""
+
+    def _asking(self, dialogue: Dialogue) -> Conversation:
+        """The chat up to the user's last message, with as many of the latest attempts as leave room for a new one."""
+        chat = dialogue.memory
+        if dialogue.messages:
+            challenge = " ".join(self.annotation.challenge(dialogue.messages[-1], dialogue.expects))
+            # An attempt that was dropped, after a refusal, took its own turns and its critique with it.
+            kept = sum(len(attempt.turns) + 1 for attempt in dialogue.earlier) + 1
+            opening = chat.opening if len(chat.opening) == kept else self._opening(dialogue)
+            return Conversation(opening, (*chat.turns, challenge), chat.tokens)
+        opening = self._opening(dialogue)
+        while dialogue.earlier and not self.backend.has_room(opening, self.max_tokens * self.system.rounds):
+            dialogue.earlier = dialogue.earlier[1:]
+            opening = self._opening(dialogue)
+        return Conversation(opening)
+
+    def _opening(self, dialogue: Dialogue) -> list[str]:
+        return conversation(self.annotation, dialogue.input, dialogue.earlier, self.vocabulary)
+
+    def _request(self, dialogue: Dialogue, chat: Conversation) -> Request:
+        schema, budget = None, self.reasoning_tokens
+        if self.constrain and isinstance(self.annotation, Json):
+            schema, budget = (
+                reply_schema(dialogue.expects),
+                self.annotation.reasoning_tokens if budget is None else budget,
+            )
+        limits = self.max_tokens, self.temperature, self.stops, schema, budget
+        return Request([*chat.opening, *chat.turns], _key(dialogue), *limits, chat.tokens)
+
+    def _complete(self, requests: dict[Dialogue, Request]) -> Sequence[Completion | Reject]:
+        results = self.backend.complete(list(requests.values()))
+        for dialogue, result in zip(requests, results, strict=True):
+            if isinstance(result, Completion):
+                dialogue.tokens_read += result.tokens_read
+                dialogue.tokens_written += result.tokens_written
+        return results
 
 
-def _seed(dialogue: Dialogue) -> int:
-    return seed_of(f"prover/{dialogue.key}/{len(dialogue.messages)}")
+def _key(dialogue: Dialogue) -> str:
+    return f"prover/{dialogue.key}/{len(dialogue.messages)}"
+
+
+def dialogue_entries(prover: WritingProver, dialogue: Dialogue) -> list[dict[str, Any]]:
+    """The claim, which all repetitions share, and then the rest of each. An unreadable turn has no message."""
+    entries = []
+    for number, repetition in enumerate(dialogue.repetitions, start=1):
+        turns, messages = prover.turns(repetition), repetition.messages
+        for index in range(number > 1, max(len(turns), len(messages))):
+            entries.append(
+                {
+                    "repetition": number if index else None,
+                    "speaker": "verifier" if index % 2 else "prover",
+                    "message": messages[index].model_dump() if index < len(messages) else None,
+                    "text": turns[index] if index < len(turns) else None,
+                }
+            )
+    return entries

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, ClassVar
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.data.claims import parse_input
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.proofs.dialogue import Record, Terms, refusal
+from hf_selfprove.proofs.dialogue import Dialogue, Record, Terms, refusal
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.system import (
     MAX_REPETITIONS,
@@ -20,7 +20,7 @@ from hf_selfprove.proofs.system import (
     with_repetitions,
 )
 from hf_selfprove.proving.attempts import Retries, attempt_all
-from hf_selfprove.proving.records import WritingProver, dialogue_entries
+from hf_selfprove.proving.prover import WritingProver, dialogue_entries
 from hf_selfprove.settings import validated
 
 
@@ -32,6 +32,8 @@ class Options(Retries):
     max_soundness_error: NonNegativeFloat = MAX_SOUNDNESS_ERROR
     repetitions: int | None = Field(None, ge=1, le=MAX_REPETITIONS)
     show: bool = False
+    constrain: bool | None = None
+    reasoning_tokens: NonNegativeInt | None = None
 
     def applied(self, system: ProofSystem) -> tuple[ProofSystem, float]:
         """The system as these options have it run, and the soundness error that they allow."""
@@ -57,8 +59,13 @@ class Verifying:
     def __call__(self, inputs: Any, **options: Any) -> Record | list[Record] | Iterator[Record]:
         """A record for one input; a list of records for a list or a Dataset; an iterator for any other stream."""
         chosen = self._options(options)
-        if isinstance(inputs, Mapping | Message | str | bytes) or not isinstance(inputs, Iterable):
+        is_indexed = hasattr(inputs, "__getitem__") and hasattr(inputs, "__len__")
+        if isinstance(inputs, Mapping | Message | str | bytes) or not (is_indexed or isinstance(inputs, Iterable)):
             return next(self._stream([(0, inputs)], chosen))
+        if hasattr(inputs, "iterrows"):  # a DataFrame iterates over the names of its columns
+            inputs = inputs.to_dict("records")
+        if not isinstance(inputs, Iterable):  # a torch Dataset, whose `__getitem__` need not raise at its end
+            return list(self._stream(((index, inputs[index]) for index in range(len(inputs))), chosen))
         records = self._stream(enumerate(inputs), chosen)
         return list(records) if hasattr(inputs, "__len__") else records
 
@@ -66,13 +73,13 @@ class Verifying:
         """The records of rows that come with their places in a job, from which their samples follow."""
         return self._stream(rows, self._options({}))
 
-    def prover(self) -> WritingProver:
-        """The model as a prover, with the options that it was loaded with."""
-        options = self._options({})
+    def prover(self, **given: Any) -> WritingProver:
+        """The model as a prover, with the options that it was loaded with, and any that are `given`."""
+        options = self._options(given)
         return self._prover(options.applied(self.system)[0], options)
 
-    def retries(self) -> Retries:
-        return self._options({})
+    def retries(self, **given: Any) -> Retries:
+        return self._options(given)
 
     def _prover(self, system: ProofSystem, options: Options) -> WritingProver:
         raise NotImplementedError
@@ -102,11 +109,16 @@ def _records(prover: WritingProver, rows: Sequence[tuple[int, object]], seed: in
             prover.annotation.prompt(x)
             asked[index] = x
         except Reject as rejection:
-            records[index] = refusal(rejection, terms, x) | ({"dialogue": []} if options.show else {})
+            records[index] = refusal(rejection, terms, x) | _tokens([]) | ({"dialogue": []} if options.show else {})
     keys = [f"{seed}/{index}" for index in asked]
     outcomes = attempt_all(prover.system, prover, list(asked.values()), keys, options)
     for index, tries in zip(asked, outcomes, strict=True):
-        records[index] = tries.best.record(len(tries.dialogues), terms)
+        records[index] = tries.best.record(len(tries.dialogues), terms) | _tokens(tries.dialogues)
         if options.show:
             records[index]["dialogue"] = dialogue_entries(prover, tries.best)
     return [records[index] for index, _ in rows]
+
+
+def _tokens(attempts: Sequence[Dialogue]) -> dict[str, int]:
+    runs = [each for dialogue in attempts for each in dialogue.repetitions]
+    return {"tokens_read": sum(d.tokens_read for d in runs), "tokens_written": sum(d.tokens_written for d in runs)}

@@ -30,7 +30,7 @@ def export(name: str, target: Path, listing: Listing, merge: bool = False, revis
     with whole_folder(target) as draft:
         source = locate_model(name, revision)
         if merge and not is_adapter(source):
-            raise SelfProveError(f"{name} is not an adapter, so there is nothing to merge. Leave out --merge.")
+            raise SelfProveError(f"{name} is not an adapter, so there is nothing to merge. Leave out `merge=`.")
         if DatasetFile.is_in(source):
             _copy_dataset(source, draft)
         else:
@@ -56,7 +56,7 @@ def _require_public_base(base: str) -> None:
     if not is_hub_id(base):
         raise SelfProveError(
             f"The adapter's base is the local model {base}, which nobody else could load. Merge the two, with "
-            "--merge or the recipe's hub.merge."
+            "`merge=` or the recipe's hub.merge."
         )
 
 
@@ -71,7 +71,7 @@ def _copy_model(source: Path, draft: Path, merge: bool) -> None:
         load_model(source, torch.float32).merge_and_unload().save_pretrained(draft)
     elif is_adapter(source):
         _require_public_base(base_of(source)[0])
-        _copy_weights(source, draft, "adapter_model", "adapter_config.json")
+        _copy_weights(source, draft, "adapter_model", "adapter_config.json", "generation_config.json")
     else:
         _copy_weights(source, draft, "model", "config.json", "generation_config.json")
     for kind in TrainingFile, EvaluationFile, StudyFile:

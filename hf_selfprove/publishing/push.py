@@ -29,7 +29,7 @@ class Pushed(NamedTuple):
     sizes: dict[str, int]
 
 
-def _check_destination(hub: HubSection, dry_run: bool = False) -> None:
+def _check_destination(hub: HubSection, needs_login: bool) -> None:
     for repo in hub.repo_id, *(name.removeprefix("datasets/") for name in hub.related):
         try:
             validate_repo_id(repo)
@@ -37,15 +37,15 @@ def _check_destination(hub: HubSection, dry_run: bool = False) -> None:
             raise SelfProveError(f"Bad repository id: {first_line(error)}.") from None
         if "/" not in repo:
             raise SelfProveError(f"The repository id {repo!r} lacks its namespace. Write it as you/{repo}.")
-    if not (dry_run or get_token()):
+    if needs_login and not get_token():
         raise SelfProveError("Pushing needs a token that may write. Log in with `hf auth login`, or set HF_TOKEN.")
 
 
-def check_login(hub: HubSection, output: Path | None = None) -> None:
+def check_login(hub: HubSection, output: Path | None = None, token: str | None = None) -> None:
     """For before a long training: the token, the licence, and the card in `output` if there is one already."""
-    _check_destination(hub)
+    _check_destination(hub, not token)
     with explained(f"Cannot push {hub.repo_id} to the Hub"):
-        HfApi().whoami()  # the Hub limits this call strictly, so `push` does not make it
+        HfApi(token=token).whoami()  # the Hub limits this call strictly, so `push` does not make it
         _check_card(output, hub, "model")
 
 
@@ -59,30 +59,32 @@ def _check_card(folder: Path | None, hub: HubSection, kind: str) -> None:
         ) from None
 
 
-def push(name: str, hub: HubSection, dry_run: bool = False) -> Pushed:
+def push(
+    name: str, hub: HubSection, dry_run: bool = False, token: str | None = None, message: str | None = None
+) -> Pushed:
     """Export `name`, and upload that. The source is only read, so after any failure the same call can be repeated."""
-    _check_destination(hub, dry_run)
+    _check_destination(hub, not (dry_run or token))
     with tempfile.TemporaryDirectory(prefix="selfprove-") as scratch:
         folder = Path(scratch, "upload")
         export(name, folder, Listing(hub.repo_id, hub.revision, hub.license, hub.related), hub.merge)
         kind = "dataset" if DatasetFile.is_in(folder) else "model"
         if not dry_run:
             with explained(f"Cannot push {hub.repo_id} to the Hub", f" {name} is unchanged."):
-                _upload(folder, kind, hub)
+                _upload(HfApi(token=token), folder, kind, hub, message)
         files = sorted(path for path in folder.rglob("*") if path.is_file())
         sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
     page = f"{constants.ENDPOINT}/{'datasets/' * (kind == 'dataset')}{hub.repo_id}"
     return Pushed(f"{page}/tree/{hub.revision}" if hub.revision else page, sizes)
 
 
-def _upload(folder: Path, kind: str, hub: HubSection) -> None:
+def _upload(api: HfApi, folder: Path, kind: str, hub: HubSection, message: str | None) -> None:
     _check_card(folder, hub, kind)  # before a repository is made, which would stay empty
-    api, repo = HfApi(), {"repo_id": hub.repo_id, "repo_type": kind}
+    repo = {"repo_id": hub.repo_id, "repo_type": kind}
     api.create_repo(**repo, private=hub.private or None, exist_ok=True)
     # The Hub ignores `private` for a repository that exists.
     if hub.private and not api.repo_info(**repo).private:
         raise SelfProveError(f"{hub.repo_id} exists and is public. Make it private on the Hub, or choose another name.")
     if hub.revision:
         api.create_branch(**repo, branch=hub.revision, exist_ok=True)
-    message = f"Publish the {kind} with hf_selfprove"
+    message = message or f"Publish the {kind} with hf_selfprove"
     api.upload_folder(**repo, folder_path=folder, revision=hub.revision, commit_message=message, delete_patterns=_STALE)

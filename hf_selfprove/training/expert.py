@@ -17,17 +17,18 @@ from hf_selfprove.data.inputs import recipe_inputs
 from hf_selfprove.data.rows import Row
 from hf_selfprove.data.saving import save_rows, split_file
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.models.start import Start, load_start, resolve_start
+from hf_selfprove.models.start import Start, StartModel
 from hf_selfprove.proofs.provers import Guesser
 from hf_selfprove.proofs.system import ProofSystem
-from hf_selfprove.proving.prover import ModelProver
+from hf_selfprove.proving.torch_backend import local_prover
+from hf_selfprove.training.recipes import resolve_start
 from hf_selfprove.training.sampling import GUESS, keep_accepted
 from hf_selfprove.writing import whole_folder
 
 logger = logging.getLogger(__name__)
 
 NAME = "expert-iteration"
-_INPUTS = 1000
+INPUTS = 1000
 
 
 def check(recipe: Recipe, start: Start) -> None:
@@ -50,19 +51,21 @@ def check(recipe: Recipe, start: Start) -> None:
         system.check_bound(method.curriculum.bound)
 
 
-def train_rounds(recipe: Recipe, output: Path, state: PartialState, train: Callable[[Recipe, Path], None]) -> Path:
+def train_rounds(
+    recipe: Recipe, system: ProofSystem, output: Path, state: PartialState, train: Callable[[Recipe, Path], None]
+) -> Path:
     """Returns the folder of the last round's model."""
     method, curriculum = recipe.method, recipe.method.curriculum
-    bound = resolve_start(recipe).metadata.bound
+    bound = resolve_start(recipe, system).metadata.bound
     # The format is fixed now, so it has to hold the largest inputs to come.
-    widest = resolve_start(_with(recipe, data={"bound": curriculum.bound if curriculum else bound})).metadata
+    widest = resolve_start(_with(recipe, data={"bound": curriculum.bound if curriculum else bound}), system).metadata
     stage = _with(recipe, format={"annotation": widest.annotation, "options": widest.options}, data={"samples": None})
     sft = MethodSection(global_batch_size=method.global_batch_size, muon_learning_rate=method.muon_learning_rate)
     stage = stage.model_copy(update={"method": sft, "hub": None})
     for number in range(1, method.rounds + 1):
         stage, kept, model = _with(stage, data={"bound": bound}), output / f"kept-{number}", output / f"round-{number}"
         if not DatasetFile.is_in(kept):
-            _sample(recipe, stage, number, output, state)
+            _sample(recipe, stage, resolve_start(stage, system), number, output, state)
         train(_with(stage, data={"name_or_path": str(kept.resolve())}), model)
         trained = ModelSection(name_or_path=str(model.resolve()), load_in_4bit=stage.model.load_in_4bit)
         stage, record = stage.model_copy(update={"model": trained, "lora": None}), DatasetFile.read(kept)
@@ -71,14 +74,14 @@ def train_rounds(recipe: Recipe, output: Path, state: PartialState, train: Calla
     return model
 
 
-def _sample(recipe: Recipe, stage: Recipe, number: int, output: Path, state: PartialState) -> None:
-    method, start = recipe.method, resolve_start(stage)
+def _sample(recipe: Recipe, stage: Recipe, start: Start, number: int, output: Path, state: PartialState) -> None:
+    method = recipe.method
     codec, seed = start.metadata.codec(start.tokenizer), recipe.trainer.get("seed", 0) * 10_000 + number
     prover: Any = Guesser(codec.system)
     if stage.model.name_or_path:
-        model = load_start(stage, start, state.device).eval()
-        prover = ModelProver(model if stage.model.load_in_4bit else model.to(state.device), codec, method.temperature)
-    inputs = recipe_inputs(start.metadata, stage.data, "train", seed).take(recipe.data.samples or _INPUTS)
+        model = StartModel(stage.model).load(state.device, start.tokenizer).eval()
+        prover = local_prover(model if stage.model.load_in_4bit else model.to(state.device), codec, method.temperature)
+    inputs = recipe_inputs(start.metadata, stage.data, "train", seed).take(recipe.data.samples or INPUTS)
     kept = keep_accepted(codec, prover, inputs, method.attempts, f"expert/{seed}", state)
     size = f" up to {start.metadata.bound}" if start.metadata.distribution else ""
     logger.info("Round %d of %d, on inputs%s: %s.", number, method.rounds, size, kept)
@@ -93,7 +96,7 @@ def _sample(recipe: Recipe, stage: Recipe, number: int, output: Path, state: Par
     if not rows:
         raise SelfProveError(
             f"Round {number} has nothing to learn from: {kept}. Raise method.attempts or data.samples, or take easier "
-            "inputs, smaller steps or a stronger prover. An LLM that is not tuned needs format.annotation: json."
+            "inputs, smaller steps or a stronger prover."
         )
     if state.is_main_process:
         facts = {"prover": "the model" if stage.model.name_or_path else GUESS, "acceptance": kept.at_once / kept.tried}

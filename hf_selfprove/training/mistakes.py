@@ -3,59 +3,70 @@
 The mistakes are the model's own. An edited honest transcript would teach it to copy the working that went wrong.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from random import Random
 
 import torch
 from tqdm.auto import tqdm
+from transformers import PreTrainedModel
 
-from hf_selfprove.config.recipe import Recipe
+from hf_selfprove import compat
 from hf_selfprove.data.rows import Row, Rows, after_mistakes, fitting
 from hf_selfprove.encoding.codec import Codec, as_text
+from hf_selfprove.hub import locate_model
+from hf_selfprove.models.hardware import default_device, weight_dtype
+from hf_selfprove.models.loading import load_model
+from hf_selfprove.models.start import StartModel
 from hf_selfprove.proofs.dialogue import REJECTED, Attempt, critique_of
 from hf_selfprove.proving.attempts import Retries, as_attempt, attempt_all
-from hf_selfprove.proving.decoding import context_length
-from hf_selfprove.proving.pipeline import load_local
 from hf_selfprove.proving.prover import ModelProver
+from hf_selfprove.proving.torch_backend import local_prover
 
 _CHUNK = 256
 _MOST = 3  # mistakes in a row
 _BARE = 0.25  # the share of rows whose critiques give no reason, so that the model can read either critic
 
 
+def sampler_of(start: StartModel, device: torch.device | None = None) -> Callable[[], PreTrainedModel]:
+    """A frozen copy of the start model, so that a resumed run meets the same mistakes. It is loaded when needed."""
+    if start.given is not None:
+        twin = compat.frozen_copy(start.given)
+        return lambda: twin.to(device)
+    device, section = device or default_device(), start.section
+    return lambda: load_model(locate_model(str(section.name_or_path), section.revision), weight_dtype(device)).to(
+        device
+    )
+
+
 @dataclass
 class Mistakes:
-    recipe: Recipe
+    load: Callable[[], PreTrainedModel]
     codec: Codec
-    device: torch.device | None = None
-    room: int | None = None
-    """Tokens in a row; by default the model's context."""
+    share: float
+    room: int
+    """Tokens in a row."""
 
     @cached_property
     def _prover(self) -> ModelProver:
-        """A frozen copy, so that a resumed run meets the same mistakes. An earlier stage may not have run until now."""
-        start = self.recipe.model
-        assert start.name_or_path
-        return ModelProver(load_local(start.name_or_path, start.revision, None, self.device).model, self.codec, 1.0)
+        return local_prover(self.load(), self.codec, 1.0)
 
     def added(self, rows: Sequence[Row], key: str) -> list[Row]:
         """A row stays as it is unless it is picked, and the model then fails on its input."""
         rng, system = Random(key), self.codec.system.once()
         inputs = [system.input_type.parse(row["input"]) for row in rows]
-        allowed = [rng.randint(1, _MOST) * (rng.random() < self.recipe.data.mistakes) for _ in rows]
+        allowed = [rng.randint(1, _MOST) * (rng.random() < self.share) for _ in rows]
         made: list[Sequence[Attempt]] = [[] for _ in rows]
-        room = self.room or context_length(self._prover.model)
         for attempts in tqdm(sorted(set(allowed) - {0}), desc="Sampling mistakes", leave=False, disable=None):
             picked = [index for index, count in enumerate(allowed) if count == attempts]
             asked, keys = [inputs[index] for index in picked], [f"{key}/{index}" for index in picked]
             retries = Retries(attempts=attempts, retry="resample")
             outcomes = attempt_all(system, self._prover, asked, keys, retries, seeded_coins=True)
             for index, tries in zip(picked, outcomes, strict=True):
-                is_bare, rejected = rng.random() < _BARE, [each for each in tries.dialogues if not each.accepted]
+                is_bare, rejected = rng.random() < _BARE, [each for each in tries.judged.dialogues if not each.accepted]
                 shown = [as_attempt(self._prover, d, REJECTED if is_bare else critique_of(d)) for d in rejected]
-                made[index] = fitting(self.codec, inputs[index], rows[index], shown, room)
+                made[index] = fitting(self.codec, inputs[index], rows[index], shown, self.room)
         return [
             row | after_mistakes(self.codec, x, row, attempts) | {"mistakes": [as_text(a.turns[0]) for a in attempts]}
             for x, row, attempts in zip(inputs, rows, made, strict=True)

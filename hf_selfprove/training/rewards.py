@@ -1,82 +1,209 @@
 """The verifier as TRL takes it: a reward function, and for many rounds a rollout function."""
 
 import json
-from collections.abc import Callable, Sequence
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hf_selfprove.config.recipe import metadata_for
+from hf_selfprove.config.formats import metadata_for
+from hf_selfprove.config.metadata import KEY
 from hf_selfprove.data.claims import parse_input
-from hf_selfprove.encoding.codec import Codec
+from hf_selfprove.data.rows import RUN_OF_FAULTS
+from hf_selfprove.encoding.codec import THINK, Codec, completion_text, content_text, read_text
+from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
-from hf_selfprove.proofs.messages import Reject
+from hf_selfprove.proofs.messages import ABSTAINED, Message, Reject
+from hf_selfprove.proofs.provers import RecordedProver
 from hf_selfprove.systems import Source
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
     from trl import GRPOTrainer
 
+logger = logging.getLogger(__name__)
+
+FAULT = "no verdict"
 _VERDICT = "selfprove_verdict"
+_LOGGED_REASONS = 16
+_SAME_TOKENIZER = "Give the model's own tokenizer to verifier_reward and to make_dataset, as tokenizer=."
+
+
+class Verdict(NamedTuple):
+    """What is kept of a rollout, in a form that can pass between processes."""
+
+    kind: str | None
+    """None if it was accepted, `FAULT`, or the reason without any value that it quotes."""
+    fault: tuple[str, str] | None
+    """The input and the cause."""
+    was_judged: bool
+
+    @classmethod
+    def of(cls, dialogue: Dialogue) -> "Verdict":
+        if dialogue.fault:
+            return cls(FAULT, (dialogue.input.model_dump_json(), str(dialogue.reason)), False)
+        was_judged = dialogue.claim is not None and dialogue.reason != ABSTAINED
+        return cls(dialogue.reason and dialogue.reason.partition(":")[0], None, was_judged)
+
+
+class FaultWatch:
+    """A fault costs one rollout. A verifier that gives nothing but faults would waste the whole run."""
+
+    def __init__(self) -> None:
+        self._inputs: set[str] = set()
+        self._has_warned = False
+
+    def observe(self, verdicts: Iterable[Verdict]) -> None:
+        for _, fault, was_judged in verdicts:
+            if was_judged:
+                self._inputs.clear()
+            elif fault:
+                self._inputs.add(fault[0])
+                if len(self._inputs) >= RUN_OF_FAULTS:
+                    raise SelfProveError(
+                        f"The verifier failed on {len(self._inputs)} inputs in a row, so training stopped. "
+                        f"The last: {fault[1]}"
+                    )
+                if not self._has_warned:
+                    logger.warning("A rollout has no reward, and is left out: %s", fault[1])
+                    self._has_warned = True
 
 
 def verifier_reward(
     system: Source, *, tokenizer: "PreTrainedTokenizerBase | None" = None
-) -> Callable[..., list[float]]:
-    """A reward of 1 where the verifier accepts a completion, and otherwise 0.
+) -> Callable[..., list[float | None]]:
+    """The verifier as a reward function for a stock `GRPOTrainer`, which also logs the share of each rejection reason.
 
-    It needs the `input` column of `make_dataset(kind="prompts")`, and for many rounds `verifier_rollout`. The
-    prover's `tokenizer` supplies the format; without one it is the system's default.
+    It needs the `input` column of `make_dataset(kind="prompts")`, and for many rounds `verifier_rollout`.
+
+    Args:
+        system: A name, a Python file, a class or an object.
+        tokenizer: The model's own. A prover's supplies its format, and any other chat model is read as JSON. Without
+            one, the model has to write the system's default format. Another model's raises `SelfProveError`.
+
+    Returns:
+        A function that gives 1 where the verifier accepts, 0 where it rejects, and None where it fails.
+
+    >>> from hf_selfprove import make_dataset
+    >>> (row,) = make_dataset("gcd", samples=1)
+    >>> verifier_reward("gcd")(completions=[row["completion"], "1 2 3"], input=[row["input"]] * 2)
+    [1.0, 0.0]
     """
-    codec = _codec(system, tokenizer)
+    codec, faults = _codec(system, tokenizer), FaultWatch()
+    reasons: dict[str, None] = {}
 
-    def verifier(completion_ids: Sequence[Sequence[int]], **columns: Any) -> list[float]:
-        if codec.system.rounds > 1:
-            if _VERDICT not in columns:
-                raise SelfProveError(
-                    f"A reward sees finished completions only, so it cannot put the challenges of {system!r} to the "
-                    f"model. Give the trainer rollout_func=verifier_rollout({system!r}) as well."
-                )
-            return list(map(float, columns[_VERDICT]))
-        if "input" not in columns:
-            raise SelfProveError('The reward needs an `input` column. Use make_dataset(..., kind="prompts").')
-        return [float(d.accepted) for d in judge_completions(codec, columns["input"], completion_ids)]
+    def verifier(**columns: Any) -> list[float | None]:
+        _require_same_tokenizer(codec, columns)
+        if codec.system.rounds == 1:
+            verdicts = list(map(Verdict.of, _judged(codec, columns)))
+        elif not (verdicts := columns.get(_VERDICT, [])):
+            raise SelfProveError(
+                f"A reward sees finished completions only, so it cannot put the challenges of {codec.system.name!r} "
+                "to the model. Give the trainer a rollout_func from verifier_rollout as well."
+            )
+        faults.observe(verdicts)
+        counts = Counter(verdict.kind for verdict in verdicts)
+        reasons.update(dict.fromkeys([kind for kind in counts if kind][: max(0, _LOGGED_REASONS - len(reasons))]))
+        for reason in reasons if "log_metric" in columns else ():  # zeros too, since TRL averages what it is given
+            columns["log_metric"]("faults" if reason == FAULT else f"rejected/{reason}", counts[reason] / len(verdicts))
+        return [None if verdict.fault else float(verdict.kind is None) for verdict in verdicts]
 
     return verifier
+
+
+def _judged(codec: Codec, columns: Mapping[str, Any]) -> list[Dialogue]:
+    if "input" not in columns:
+        raise SelfProveError('The reward needs an `input` column. Use make_dataset(..., kind="prompts").')
+    inputs = _inputs(codec, columns["input"])
+    if not isinstance(codec.annotation, Json):  # which a user may ask for in words of their own
+        for x, prompt in zip(inputs, columns.get("prompts") or (), strict=False):
+            text = prompt if isinstance(prompt, str) else content_text(prompt[-1]["content"])
+            if "".join(codec.annotation.prompt(x)).replace(" ", "") not in "".join(text.split()):
+                raise SelfProveError(f"The prompts are not in the format that the reward reads. {_SAME_TOKENIZER}")
+    if "completion_ids" in columns:
+        return judge_completions(codec, inputs, columns["completion_ids"])
+    if "completions" not in columns:
+        raise SelfProveError("The reward needs completion_ids or completions.")
+    opening, claim = THINK * getattr(codec.encoding, "is_in_thought", False), codec.system.claim_type
+    texts = (opening + completion_text(each) for each in columns["completions"])
+    replies = [read_text(codec.annotation, Dialogue(x, claim), text) for x, text in zip(inputs, texts, strict=True)]
+    return driver.run(codec.system, RecordedProver(replies), inputs)
+
+
+def _inputs(codec: Codec, rows: Iterable[object]) -> list[Message]:
+    try:
+        return [parse_input(codec.system, row) for row in rows]
+    except Reject as rejection:
+        raise SelfProveError(f"The `input` column holds no input of {codec.system.name!r}: {rejection}.") from None
+
+
+def _require_same_tokenizer(codec: Codec, columns: Mapping[str, Any]) -> None:
+    """With another model's tokenizer, every completion would read as noise and earn 0."""
+    from hf_selfprove.compat import tokenizer_of_caller
+
+    ours, theirs = codec.encoding.tokenizer, tokenizer_of_caller(columns)
+    theirs = getattr(theirs, "tokenizer", theirs)
+    for ids, given in zip(columns.get("completion_ids", ()), columns.get("completions") or [None], strict=False):
+        if theirs is not None:
+            is_same = ours.convert_ids_to_tokens(list(ids)) == theirs.convert_ids_to_tokens(list(ids))
+            is_same &= _format(ours) == _format(theirs)
+        elif given is None:
+            is_same = max(ids, default=0) < len(ours) + 256 * (codec.encoding.vocabulary is None)  # heads are padded
+        else:
+            is_same = completion_text(given).strip() in ours.decode(list(ids), skip_special_tokens=True)
+        if not is_same:
+            raise SelfProveError(f"The completions come from another tokenizer than the reward has. {_SAME_TOKENIZER}")
+
+
+def _format(tokenizer: "PreTrainedTokenizerBase") -> object:
+    return [tokenizer.init_kwargs.get(KEY, {}).get(key) for key in ("system", "annotation", "options")]
 
 
 def verifier_rollout(
     system: Source, *, tokenizer: "PreTrainedTokenizerBase | None" = None
 ) -> "Callable[[list[str], GRPOTrainer], dict[str, Any]] | None":
-    """The `rollout_func` of a `GRPOTrainer`: it holds each dialogue with the verifier, whose tokens get no loss.
+    """The `rollout_func` of a stock `GRPOTrainer`, for a system of many rounds. The verifier's tokens get no loss.
 
-    It needs the prompts of `make_dataset(kind="prompts")`, and hands its verdicts to `verifier_reward`. For a
-    system of one message it is None, which leaves the generation to TRL.
+    It needs the prompts of `make_dataset(kind="prompts")`, and hands its verdicts to `verifier_reward`.
+
+    Args:
+        system: A name, a Python file, a class or an object.
+        tokenizer: The model's own, as for `verifier_reward`.
+
+    Returns:
+        The function, or for a system of one message None, which leaves the generation to TRL.
+
+    >>> verifier_rollout("gcd") is None, callable(verifier_rollout("sumcheck"))
+    (True, True)
     """
     from trl.models import unwrap_model_for_generation
 
-    from hf_selfprove.proving.prover import ModelProver
-    from hf_selfprove.training.policy import check_sampling
+    from hf_selfprove.proving.torch_backend import local_prover
+    from hf_selfprove.training.configs import check_sampling
 
     codec, calls = _codec(system, tokenizer), count()
 
     def roll_out(prompts: list[str], trainer: "GRPOTrainer") -> dict[str, Any]:
         check_sampling(trainer.args)
+        if _format(codec.encoding.tokenizer) != _format(trainer.processing_class):
+            raise SelfProveError(f"The trainer has another tokenizer than the rollouts. {_SAME_TOKENIZER}")
         try:
             inputs = [parse_input(codec.system, json.loads(prompt)) for prompt in prompts]
         except (ValueError, TypeError, Reject):
             raise SelfProveError(
-                f'A prompt is not an input of {system!r} in JSON. Use make_dataset(..., kind="prompts").'
+                f'A prompt is not an input of {codec.system.name!r} in JSON. Use make_dataset(..., kind="prompts").'
             ) from None
         name = f"{trainer.args.seed}/{trainer.accelerator.process_index}/{trainer.state.global_step}/{next(calls)}"
-        was_training = trainer.model.training
         with unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator) as model:
-            prover = ModelProver(model.eval(), codec, trainer.temperature, max_tokens=trainer.max_completion_length)
+            # Not constrained, since a stock trainer would score the tokens as if they had been free.
+            limit = trainer.max_completion_length
+            prover = local_prover(model, codec, trainer.temperature, max_tokens=limit, constrain=False)
             keys = [f"rollout/{name}/{index}" for index in range(len(inputs))]
             dialogues = driver.run(codec.system, prover, inputs, keys, seeded_coins=True)
-        trainer.model.train(was_training)
-        return rollout_tokens(dialogues) | {_VERDICT: [dialogue.accepted for dialogue in dialogues]}
+        return rollout_tokens(dialogues) | {_VERDICT: list(map(Verdict.of, dialogues))}
 
     return roll_out if codec.system.rounds > 1 else None
 
@@ -90,20 +217,23 @@ def _codec(system: Source, tokenizer: "PreTrainedTokenizerBase | None") -> Codec
 
 def rollout_tokens(dialogues: Sequence[Dialogue]) -> dict[str, Any]:
     """TRL takes one sequence a rollout: the repetition that decided the verdict."""
-    contexts = [dialogue.deciding.memory for dialogue in dialogues]
+    chats = [dialogue.deciding.memory.tokens for dialogue in dialogues]
+    if not all(chat.completion for chat in chats):
+        raise SelfProveError("A prompt fills the model's whole context. Use smaller inputs, or a longer context.")
     return {
-        "prompt_ids": [context.prompt for context in contexts],
-        "completion_ids": [context.completion for context in contexts],
-        "env_mask": [context.by_prover for context in contexts],
+        "prompt_ids": [chat.prompt for chat in chats],
+        "completion_ids": [chat.completion for chat in chats],
+        "env_mask": [chat.by_prover for chat in chats],
         "logprobs": None,
     }
 
 
 def judge_completions(codec: Codec, inputs: Sequence[object], completions: Sequence[Sequence[int]]) -> list[Dialogue]:
     """Verdicts from token ids. TRL's decoded text drops special tokens, and would read "1<pad>2" as 12."""
-
-    class Completions:
-        def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
-            return [codec.read(dialogue, ids) for dialogue, ids in zip(dialogues, completions, strict=True)]
-
-    return driver.run(codec.system, Completions(), [codec.system.input_type.parse(x) for x in inputs])
+    parsed, encoding = _inputs(codec, inputs), codec.encoding
+    # A trainer stops at any of the model's end tokens, and a chat model may have more than its tokenizer names.
+    added = () if encoding.vocabulary else encoding.tokenizer.added_tokens_decoder.items()
+    special = {number for number, token in added if token.special}
+    closed = ([*ids[:-1], encoding.end] if len(ids) and ids[-1] in special else ids for ids in completions)
+    replies = [codec.read(Dialogue(x, codec.system.claim_type), ids) for x, ids in zip(parsed, closed, strict=True)]
+    return driver.run(codec.system, RecordedProver(replies), parsed)

@@ -1,31 +1,30 @@
-"""RL for a prover: rollouts against the live verifier, its verdict as the reward, and their logs."""
+"""RL for a prover: rollouts against the live verifier, with its verdict as the reward."""
 
 import logging
 import sys
 from collections import Counter
-from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from accelerate.utils import gather_object
 from datasets import Dataset
 from tqdm.auto import tqdm
-from transformers import PreTrainedModel
+from transformers import PreTrainedTokenizerBase, TrainerCallback
 from trl import GRPOTrainer
 
-from hf_selfprove.config.recipe import Recipe
-from hf_selfprove.data.brought import brought_prompts
+from hf_selfprove.compat import Batch, PolicyHooks
 from hf_selfprove.data.datasets import indexed_rows, lazy_dataset
-from hf_selfprove.data.inputs import recipe_inputs
-from hf_selfprove.data.rows import Rows, prompt_rows
-from hf_selfprove.encoding.codec import TRUNCATED, Codec
+from hf_selfprove.data.rows import Rows
+from hf_selfprove.encoding.codec import TRUNCATED
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
-from hf_selfprove.proving.prover import ModelProver
-from hf_selfprove.training.base import ProverTrainer, Setup
-from hf_selfprove.training.policy import DEFAULTS, PolicyTrainer, check_sampling, prompts_needed
-from hf_selfprove.training.rewards import judge_completions, rollout_tokens
+from hf_selfprove.systems import Source
+from hf_selfprove.training.base_trainer import BaseTrainer
+from hf_selfprove.training.configs import RLVFConfig, VerifierGRPOConfig, VerifierPPOConfig
+from hf_selfprove.training.ppo import ValueHead
+from hf_selfprove.training.rewards import FAULT, FaultWatch, Verdict, judge_completions, rollout_tokens
+from hf_selfprove.training.task import Data, Model, Task
 
 logger = logging.getLogger(__name__)
 
@@ -33,63 +32,105 @@ _PATIENCE = 256  # rollouts without an acceptance before the warning
 _LOGGED_REASONS = 8
 
 
-class RolloutTrainer(ProverTrainer, PolicyTrainer):
-    @classmethod
-    def defaults(cls, recipe: Recipe, codec: Codec) -> dict[str, Any]:
-        return DEFAULTS | {"max_completion_length": codec.max_tokens}
+class VerifierGRPOTrainer(BaseTrainer, PolicyHooks, GRPOTrainer):
+    """GRPO with a reward of 1 where the verifier accepts, and 0 where it rejects. It needs no solver.
 
-    @classmethod
-    def dataset(cls, setup: Setup) -> Dataset:
-        args = setup.args
-        if not setup.recipe.model.name_or_path:
-            raise SelfProveError("RL needs a prover that is accepted at times. Name one with model.name_or_path.")
-        check_sampling(args)
-        if args.use_vllm and setup.codec.system.rounds > 1:
+    A rollout on which the verifier fails has no reward and is left out. A run of such faults stops the training.
+
+    Args:
+        model: A prover, or with `system` any chat model: a folder, a Hub id or a model. It must be accepted at times.
+        system: What to prove: a name, a Python file, a class or an object. By default that of the prover.
+        args: A `VerifierGRPOConfig`.
+        train_dataset: Inputs, as a dataset, a list, or the name of a file, a folder or a Hub dataset. Those that the
+            split's hash holds out are left out. By default the system's samplers give them.
+        eval_dataset: Inputs to validate on. By default they are drawn from the validation split.
+        processing_class: The model's tokenizer. By default it is loaded from where the model was.
+        peft_config: A `LoraConfig`, to train an adapter.
+        callbacks: As for any `Trainer`, whose other arguments are passed on too.
+
+    >>> args = VerifierGRPOConfig("rl", max_steps=1, eval_strategy="no")
+    >>> VerifierGRPOTrainer("builtin:gcd", args=args).train().global_step
+    1
+    """
+
+    method = "grpo"
+    config_type: ClassVar[type] = VerifierGRPOConfig
+
+    def __init__(
+        self,
+        model: Model | None = None,
+        system: Source | None = None,
+        args: Any = None,
+        train_dataset: Data | None = None,
+        eval_dataset: Data | None = None,
+        processing_class: PreTrainedTokenizerBase | None = None,
+        peft_config: Any = None,
+        callbacks: list[TrainerCallback] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        given = train_dataset, eval_dataset, processing_class, peft_config
+        task = self.task = Task(self.method, model, system, self.checked(args), *given)
+        kwargs |= {"train_dataset": self.dataset(task), "callbacks": callbacks}
+        task.args.max_completion_length = task.args.max_completion_length or task.codec.max_tokens
+        self.dialogues: list[Dialogue] = []
+        """This process's latest rollouts."""
+        self._faults, self._reasons = FaultWatch(), Counter[str | None]()
+        self._fruitless: int | None = 0  # rollouts so far, until one is accepted or the warning is given
+        is_as_saved = task.model.given is None and not task.model.options
+        super().__init__(**task.trainer_arguments((1e-4, 1e-6)), is_as_saved=is_as_saved, **kwargs)
+
+    @staticmethod
+    def dataset(task: Task) -> Dataset:
+        """The prompts. Refuses a task that cannot be learned this way."""
+        args = task.args
+        if task.model.is_new:
+            raise SelfProveError("RL needs a prover that is accepted at times. Name one with `model=`.")
+        if args.use_vllm and task.codec.system.rounds > 1:
             raise SelfProveError(
-                f"TRL's vLLM generation gives finished completions, so the challenges of {setup.metadata.system!r} "
-                "could not be put to the model. Leave out trainer.use_vllm."
+                f"TRL's vLLM generation gives finished completions, so the challenges of {task.metadata.system!r} "
+                "could not be put to the model. Leave out `use_vllm=`."
             )
-        data, codec = setup.recipe.data, setup.codec
-        prompts, total = prompts_needed(args)
         rows: Rows
-        if data.name_or_path:
-            rows = brought_prompts(data, codec.system, partial(prompt_rows, codec, setup.tokenizer.decode), args.seed)
-            length = total if args.max_steps > 0 else len(rows.rows)
+        if task.user_rows:
+            rows = task.user_rows.prompts(task.codec, args.seed)
+            length = args.prompts_per_run if args.max_steps > 0 else len(rows.rows)
         else:
-            source = recipe_inputs(setup.metadata, data, "train", args.seed)
-            rows = indexed_rows(setup.metadata, setup.tokenizer, "prompts", source)
-            length = data.samples or total
-        if length < prompts:
-            raise SelfProveError(f"One batch of rollouts takes {prompts} inputs. Raise data.samples to that or more.")
+            rows = indexed_rows(task.metadata, task.tokenizer, "prompts", task.inputs("train", args.seed))
+            length = task.data.samples or args.prompts_per_run
+        if length < args.prompts_per_batch:
+            raise SelfProveError(
+                f"One batch of rollouts takes {args.prompts_per_batch} inputs. Raise `samples=` to that or more."
+            )
         return lazy_dataset(rows, length)
 
-    def __init__(self, setup: Setup, model: PreTrainedModel, dataset: Dataset) -> None:
-        self._dialogues: list[Dialogue] = []
-        self._reasons: Counter[str | None] = Counter()
-        self._fruitless: int | None = 0  # rollouts so far, until one is accepted or the warning is given
-        super().__init__(setup, model, dataset)
-
-    def _roll_out(self, prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:
-        codec = self.setup.codec
-        inputs = [codec.system.input_type.parse(row["input"]) for row in self._rows]
+    def roll_out(self) -> dict[str, Any]:
+        system = self.task.codec.system
+        inputs = [system.input_type.parse(row["input"]) for row in self.rows]
         with self.generating() as model:
-            prover = ModelProver(model, codec, self.temperature, max_tokens=self.max_completion_length)
-            self._dialogues = driver.run(codec.system, prover, inputs, self._keys(), seeded_coins=True)
-        return rollout_tokens(self._dialogues)
+            prover = self.task.prover(model, self.args.temperature, self.args.max_completion_length)
+            self.dialogues = driver.run(system, prover, inputs, self.rollout_keys(), seeded_coins=True)
+        self.grammar_steps = {
+            (*chat.prompt, *chat.completion): {len(chat.prompt) + place: step for place, step in chat.steps}
+            for chat in (dialogue.deciding.memory.tokens for dialogue in self.dialogues)
+            if chat.steps
+        }
+        return rollout_tokens(self.dialogues)
 
-    def reward(self, completion_ids: list[list[int]], **columns: Any) -> list[float]:
+    def reward(self, completion_ids: list[list[int]], **columns: Any) -> list[float | None]:
         """The verdict and nothing else."""
-        if self.rollout_func is None:
-            self._dialogues = judge_completions(self.setup.codec, columns["input"], completion_ids)
-        return self._rewards().tolist()
+        if self.args.use_vllm:
+            self.dialogues = judge_completions(self.task.codec, columns["input"], completion_ids)
+        verdicts = gather_object(list(map(Verdict.of, self.dialogues)))
+        self._faults.observe(verdicts)
+        self._reasons.update(verdict.kind for verdict in verdicts)
+        self._warn_if_fruitless([verdict.kind for verdict in verdicts])
+        return super().reward(completion_ids)
 
-    def _rewards(self) -> torch.Tensor:
-        return torch.tensor([float(d.accepted) for d in self._dialogues], device=self.accelerator.device)
+    def rewards(self) -> torch.Tensor:
+        rewards = [torch.nan if dialogue.fault else float(dialogue.accepted) for dialogue in self.dialogues]
+        return torch.tensor(rewards, device=self.accelerator.device)
 
-    def _observe(self, advantages: torch.Tensor) -> None:
-        reasons = gather_object([dialogue.reason for dialogue in self._dialogues])
-        self._reasons.update(reasons)
-        super()._observe(advantages)
+    def _warn_if_fruitless(self, reasons: list[str | None]) -> None:
         if self._fruitless is not None:
             self._fruitless = None if None in reasons else self._fruitless + len(reasons)
         last_step = self.state.global_step + 1 >= self.state.max_steps
@@ -97,8 +138,8 @@ class RolloutTrainer(ProverTrainer, PolicyTrainer):
             with tqdm.external_write_mode(sys.stderr):
                 logger.warning(
                     "The verifier has accepted none of %d rollouts (most often: %s), so there is nothing to learn "
-                    "from. Train the start model longer on transcripts, or on smaller inputs, until `selfprove eval "
-                    "--temperature 1` shows some verifiability.",
+                    "from. Train the start model longer on transcripts, or on smaller inputs, until it shows some "
+                    "verifiability at temperature 1.",
                     self._fruitless,
                     Counter(reasons).most_common(1)[0][0],
                 )
@@ -107,7 +148,41 @@ class RolloutTrainer(ProverTrainer, PolicyTrainer):
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if total := self._reasons.total():
             logs["acceptance"] = self._reasons.pop(None, 0) / total
-            logs["truncated"] = self._reasons[TRUNCATED] / total
+            logs |= {"faults": self._reasons.pop(FAULT, 0) / total, "truncated": self._reasons[TRUNCATED] / total}
             logs |= {f"rejected/{reason}": n / total for reason, n in self._reasons.most_common(_LOGGED_REASONS)}
             self._reasons.clear()
         super().log(logs, start_time)
+
+
+class RLVFTrainer(VerifierGRPOTrainer):
+    """RL from verifier feedback, as Amit et al. define it: REINFORCE on the 0/1 verdict, with no baseline and no KL.
+
+    It takes the arguments of `VerifierGRPOTrainer`, with an `RLVFConfig`.
+
+    >>> RLVFTrainer("builtin:gcd", args=RLVFConfig("rl", max_steps=1, eval_strategy="no")).train().global_step
+    1
+    """
+
+    method, config_type = "rlvf", RLVFConfig
+
+    def advantages(self, batch: Batch, rewards: torch.Tensor) -> Batch:
+        rewards, runs = rewards.nan_to_num(0.0), self.task.codec.system.runs
+        if runs == 1:
+            return {"advantages": rewards}
+        # One repetition is scored. The others are alike in law and share its claim, so its replies count for all.
+        claims = torch.tensor([len(each.memory.tokens.turns[0]) for each in self.dialogues], device=rewards.device)
+        replies = torch.arange(batch["completion_mask"].shape[1], device=rewards.device) >= claims[:, None]
+        return {"advantages": rewards[:, None] * torch.where(replies, runs, 1)}
+
+
+class VerifierPPOTrainer(ValueHead, VerifierGRPOTrainer):
+    """PPO on the verifier's reward, with a value head that is saved in a file of its own.
+
+    It takes the arguments of `VerifierGRPOTrainer`, with a `VerifierPPOConfig`.
+
+    >>> args = VerifierPPOConfig("rl", max_steps=1, eval_strategy="no")
+    >>> VerifierPPOTrainer("builtin:gcd", args=args).train().global_step
+    1
+    """
+
+    method, config_type = "ppo", VerifierPPOConfig

@@ -1,10 +1,11 @@
-"""From a recipe to a trained model in a folder."""
+"""From a recipe to a trained prover in a folder."""
 
 import logging
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from accelerate import PartialState
-from transformers import set_seed
 
 from hf_selfprove.config.recipe import Chain, Recipe
 from hf_selfprove.config.saved import TrainingFile
@@ -12,47 +13,52 @@ from hf_selfprove.data.inputs import FileInputs, recipe_inputs
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.models import Evaluator
 from hf_selfprove.models.hardware import processes
-from hf_selfprove.models.start import Start, check_machine, load_start, resolve_start
+from hf_selfprove.models.loading import base_of, is_adapter
+from hf_selfprove.models.start import Start
+from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.publishing.cards import add_results
 from hf_selfprove.publishing.export import check_merge
+from hf_selfprove.publishing.provenance import settings_of, training_record
 from hf_selfprove.publishing.push import check_login, push
+from hf_selfprove.systems import Source
 from hf_selfprove.training import expert
-from hf_selfprove.training.arguments import build_arguments, check_keys
-from hf_selfprove.training.base import ProverTrainer, Setup
-from hf_selfprove.training.fitting import begin_record, fit, starting, writing
-from hf_selfprove.training.folder import RunFolder
-from hf_selfprove.training.guarded import is_sharded
-from hf_selfprove.training.ppo import PPOTrainer
-from hf_selfprove.training.rl import RolloutTrainer
-from hf_selfprove.training.rlvf import RLVFTrainer
+from hf_selfprove.training.base_trainer import BaseTrainer
+from hf_selfprove.training.folder import RunFolder, fit, last_checkpoint, writing
+from hf_selfprove.training.recipes import naming_keys, system_of, trainer_arguments
+from hf_selfprove.training.rl import RLVFTrainer, VerifierGRPOTrainer, VerifierPPOTrainer
 from hf_selfprove.training.sft import TranscriptTrainer
+from hf_selfprove.training.task import Task
 
 logger = logging.getLogger(__name__)
 
-METHODS: dict[str, type[ProverTrainer]] = {
+METHODS: dict[str, Any] = {
     "sft": TranscriptTrainer,
     "rlvf": RLVFTrainer,
-    "grpo": RolloutTrainer,
-    "ppo": PPOTrainer,
+    "grpo": VerifierGRPOTrainer,
+    "ppo": VerifierPPOTrainer,
     expert.NAME: TranscriptTrainer,  # in each round
 }
 
 
-def train(recipe: Recipe | Chain, output: Path) -> None:
-    """Train into `output`, going on from its last whole checkpoint. A Ctrl-C saves, then raises KeyboardInterrupt."""
+@naming_keys()
+def train(recipe: Recipe | Chain, output: Path, earlier: ProofSystem | None = None) -> None:
+    """Train into `output`, going on from its last whole checkpoint. A Ctrl-C saves, then raises KeyboardInterrupt.
+
+    `earlier` is the system that the stage before this one has named.
+    """
     state = launch(recipe)
     folder = RunFolder(output, recipe)
     hub = (recipe.stages[-1] if isinstance(recipe, Chain) else recipe).hub if state.is_main_process else None
     if hub:
-        check_login(hub)
+        check_login(hub, output)
     if folder.is_finished():
         logger.info("%s already holds this recipe's finished model.", output)
     elif isinstance(recipe, Chain):
         _train_stages(recipe, folder, state)
     elif recipe.method.name == expert.NAME:
-        _train_rounds(recipe, folder, state)
+        _train_rounds(recipe, folder, state, earlier)
     else:
-        _train_one(recipe, folder, state)
+        _train_one(recipe, folder, state, earlier)
     if hub:
         logger.info("Pushed the model to %s.", push(str(output), hub).url)
 
@@ -62,68 +68,57 @@ def launch(recipe: Recipe | Chain) -> PartialState:
     return processes(cpu=first.trainer.get("use_cpu", False))
 
 
-def check(recipe: Recipe | Chain, output: Path, state: PartialState) -> None:
-    """Refuse now what would otherwise be refused after other stages or runs have been trained."""
-    start = None
+@naming_keys()
+def check(recipe: Recipe | Chain, output: Path) -> list[ProofSystem]:
+    """Refuse now what would otherwise be refused after other stages or runs. Gives the system of each stage."""
+    tasks: list[Task] = []
     for path, stage in (_stages(recipe, output) if isinstance(recipe, Chain) else {output: recipe}).items():
-        setup, start = _prepare(stage, path, state, start)
+        system = system_of(stage, tasks[-1].codec.system if tasks else None)
+        task = _task(stage, path, system, tasks[-1].start if tasks else None)
         if stage.method.name != expert.NAME:
-            METHODS[stage.method.name].dataset(setup)
-        if not stage.model.name_or_path:
-            load_start(stage, start, state.device)  # only building a new model shows whether its sizes fit
+            METHODS[stage.method.name].dataset(task)
+        if task.model.is_new:
+            task.model.load(task.args.device, task.tokenizer)  # only building it shows whether its sizes fit
+        tasks.append(task)
+    return [task.codec.system for task in tasks]
 
 
-def build_trainer(recipe: Recipe, output: Path, state: PartialState) -> ProverTrainer:
-    setup, start = _prepare(recipe, output, state)
-    method = METHODS[recipe.method.name]
-    dataset = method.dataset(setup)
-    set_seed(setup.args.seed)
-    model = load_start(recipe, start, state.device)
-    with starting(model, setup.args):
-        return method(setup, model, dataset)
-
-
-def _prepare(recipe: Recipe, output: Path, state: PartialState, previous: Start | None = None) -> tuple[Setup, Start]:
-    """Settles and checks all that needs no weights."""
-    method = METHODS[recipe.method.name]
-    check_keys(method.config_type, recipe.trainer)
-    check_machine(recipe, state.device)
-    if recipe.method.muon_learning_rate and is_sharded():
-        raise SelfProveError(
-            "Muon needs whole weight matrices, and FSDP and DeepSpeed split them. Set method.muon_learning_rate to "
-            "null, or launch with multi_gpu.yaml."
-        )
-    start = resolve_start(recipe, previous)
+def build_trainer(recipe: Recipe, output: Path, earlier: ProofSystem | None = None) -> BaseTrainer:
+    kind, system = METHODS[recipe.method.name], system_of(recipe, earlier)
     if recipe.hub:
-        check_merge(recipe.hub, start.shape.adapter_base)
-    codec = start.metadata.codec(start.tokenizer)
-    codec.system.total_soundness_error(attempts=1)
+        _task(recipe, output, system)
+    arguments = trainer_arguments(recipe, kind.config_type, output, system)
+    if recipe.lora is not None and (checkpoint := last_checkpoint(output)) and is_adapter(checkpoint):
+        arguments["args"].model_revision = base_of(checkpoint)[1]  # its branch may have moved on
+    try:
+        trainer = kind(**arguments)
+    except (ValueError, ImportError, RuntimeError) as error:  # such as a tracker that is not installed
+        raise SelfProveError(f"The trainer cannot start: {error}") from error
+    trainer.task.record = training_record(settings_of(recipe), trainer.args)
+    return trainer
+
+
+def _task(recipe: Recipe, output: Path, system: Source | None, previous: Start | None = None) -> Task:
+    """Settles and checks all that needs no weights."""
+    arguments = trainer_arguments(recipe, METHODS[recipe.method.name].config_type, output, system)
     if recipe.method.name == expert.NAME:
-        expert.check(recipe, start)
-    defaults = method.defaults(recipe, codec)
-    args = build_arguments(method.config_type, recipe, defaults, output, state, start.shape.hidden_size)
-    return Setup(recipe, start.tokenizer, args, start.metadata, codec, start.shape.positions), start
+        arguments["args"].samples = recipe.data.samples or expert.INPUTS
+    task = Task(recipe.method.name, **arguments, previous=previous)
+    if recipe.hub:
+        check_merge(recipe.hub, task.shape.adapter_base)
+    if recipe.method.name == expert.NAME:
+        expert.check(recipe, task.start)
+    return task
 
 
-def _train_one(recipe: Recipe, folder: RunFolder, state: PartialState) -> None:
-    trainer = build_trainer(recipe, folder.path, state)
-    record = begin_record(recipe, trainer.args)
+def _train_one(recipe: Recipe, folder: RunFolder, state: PartialState, earlier: ProofSystem | None) -> None:
+    trainer = build_trainer(recipe, folder.path, earlier)
     if idle := recipe.idle_keys():
         logger.warning("Not used in this run: %s.", "; ".join(idle))
-
-    def save() -> None:
-        results = trainer.final_validation()
-        if (goal := recipe.method.stop_at) and results:
-            verdict = "was" if results[-1]["verifiability"] >= goal else "was NOT"
-            logger.info("method.stop_at (%g) %s reached, after %d steps.", goal, verdict, trainer.state.global_step)
-        trainer.save_model()
-        trainer.save_state()
-        if state.is_main_process:
-            record.stages[-1].steps, record.stages[-1].rows = trainer.state.global_step, trainer.progress()["rows"]
-            record.write(folder.path)
-            add_results(folder.path, *results)
-
-    fit(trainer, recipe.method.name, folder, state, save)
+    fit(trainer, recipe.method.name, folder, state)
+    if (goal := recipe.method.stop_at) and (results := trainer.task.results):
+        verdict = "was" if results[-1]["verifiability"] >= goal else "was NOT"
+        logger.info("method.stop_at (%g) %s reached, after %d steps.", goal, verdict, trainer.state.global_step)
 
 
 def _stages(chain: Chain, output: Path) -> dict[Path, Recipe]:
@@ -142,11 +137,11 @@ def _stages(chain: Chain, output: Path) -> dict[Path, Recipe]:
 
 def _train_stages(chain: Chain, folder: RunFolder, state: PartialState) -> None:
     """The last stage's model is evaluated, and becomes the folder's own."""
-    check(chain, folder.path, state)
+    systems = check(chain, folder.path)
     with writing(folder, state):
-        for path, stage in _stages(chain, folder.path).items():
-            train(stage.model_copy(update={"hub": None}), path)  # the whole run pushes, after its evaluation
-        evaluator, count = Evaluator(str(path)), stage.data.validation_samples
+        for (path, stage), earlier in zip(_stages(chain, folder.path).items(), [None, *systems], strict=False):
+            train(stage.model_copy(update={"hub": None}), path, earlier)  # the whole run pushes, after its evaluation
+        evaluator, count = Evaluator(str(path), system=systems[-1]), stage.data.validation_samples
         source = recipe_inputs(evaluator.metadata, stage.data, "validation")
         result = evaluator.on_source(source, count) if isinstance(source, FileInputs) else evaluator.on_draws(count)
         logger.info(
@@ -157,11 +152,12 @@ def _train_stages(chain: Chain, folder: RunFolder, state: PartialState) -> None:
             add_results(folder.path, result)
 
 
-def _train_rounds(recipe: Recipe, folder: RunFolder, state: PartialState) -> None:
+def _train_rounds(recipe: Recipe, folder: RunFolder, state: PartialState, earlier: ProofSystem | None) -> None:
     """The last round's model becomes the folder's own, with the rounds recorded as one stage."""
-    record = begin_record(recipe, _prepare(recipe, folder.path, state)[0].args)
+    task = _task(recipe, folder.path, system_of(recipe, earlier))
+    record, system = training_record(settings_of(recipe), task.args), task.codec.system
     with writing(folder, state):
-        last = expert.train_rounds(recipe, folder.path, state, train)
+        last = expert.train_rounds(recipe, system, folder.path, state, partial(train, earlier=system))
         if state.is_main_process:
             folder.adopt(last)
             rounds = (TrainingFile.read(last) or record).stages[-recipe.method.rounds :]

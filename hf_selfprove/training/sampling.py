@@ -21,7 +21,7 @@ from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import is_path
 from hf_selfprove.launch import stopping
-from hf_selfprove.models.start import resolve_start
+from hf_selfprove.models.start import StartModel
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.provers import Guesser, HonestProver
 from hf_selfprove.proving.attempts import Retries, Tries, attempt_all
@@ -30,7 +30,8 @@ from hf_selfprove.proving.resuming import Entry, Journal, is_unfinished, model_s
 from hf_selfprove.proving.sharing import attempt_share, gathered
 from hf_selfprove.proving.verified import Verifying
 from hf_selfprove.publishing.cards import write_card
-from hf_selfprove.training.mistakes import Mistakes
+from hf_selfprove.training.mistakes import Mistakes, sampler_of
+from hf_selfprove.training.recipes import naming_keys, resolve_start
 from hf_selfprove.writing import check_folder, whole_folder
 
 if TYPE_CHECKING:
@@ -153,6 +154,7 @@ class _Sampler:
         return entries
 
 
+@naming_keys()
 def write_dataset(
     recipe: Recipe,
     output: Path,
@@ -166,13 +168,14 @@ def write_dataset(
     """`options` are those of `load`. Returns the faults, whose inputs have no rows until the call is repeated."""
     if recipe.data.name_or_path and Path(expanduser(recipe.data.name_or_path)).resolve() == output.resolve():
         recipe = recipe.model_copy(update={"data": recipe.data.model_copy(update={"name_or_path": None})})
-    metadata, tokenizer, *_ = resolve_start(recipe)
+    metadata, tokenizer, shape = resolve_start(recipe)
     codec, faults, sizes = metadata.codec(tokenizer), Counter[str](), split_sizes(samples)
     if recipe.data.mistakes and codec.system.is_interactive:
         raise SelfProveError(
             "Mistakes in an interactive proof cannot be saved. `selfprove train` makes them as it goes."
         )
-    mistakes = Mistakes(recipe, codec) if recipe.data.mistakes else None
+    share = recipe.data.mistakes
+    mistakes = Mistakes(sampler_of(StartModel(recipe.model)), codec, share, shape.positions) if share else None
     if metadata.distribution and not (prover or mistakes):
         with whole_folder(output) as draft:
             save_transcripts(draft, metadata, tokenizer, samples, seed, workers)

@@ -1,52 +1,83 @@
-"""Transcript learning: cross-entropy on the prover's tokens of honest transcripts."""
+"""Transcript learning: cross-entropy on the prover's tokens of accepted transcripts."""
 
 from typing import Any
 
+import torch
 from datasets import Dataset
-from trl import SFTConfig, SFTTrainer
+from transformers import PreTrainedTokenizerBase, TrainerCallback
+from trl import SFTTrainer
 
-from hf_selfprove.config.recipe import Recipe
-from hf_selfprove.data.brought import brought_transcripts
+from hf_selfprove import compat
 from hf_selfprove.data.datasets import indexed_rows, lazy_dataset
-from hf_selfprove.data.inputs import recipe_inputs
 from hf_selfprove.data.rows import Rows
-from hf_selfprove.encoding.codec import Codec
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.training.base import ProverTrainer, Setup
-from hf_selfprove.training.mistakes import Mistakes, RowsWithMistakes
+from hf_selfprove.systems import Source
+from hf_selfprove.training.base_trainer import BaseTrainer
+from hf_selfprove.training.configs import TranscriptConfig
+from hf_selfprove.training.mistakes import Mistakes, RowsWithMistakes, sampler_of
+from hf_selfprove.training.task import Data, Model, Task
 
 _INSPECTED = 2048
 
 
-class TranscriptTrainer(ProverTrainer, SFTTrainer):
-    config_type = SFTConfig
+class TranscriptTrainer(BaseTrainer, SFTTrainer):
+    """Supervised fine-tuning on transcripts that the verifier accepts, with loss on the prover's tokens only.
 
-    @classmethod
-    def defaults(cls, recipe: Recipe, codec: Codec) -> dict[str, Any]:
-        return {
-            "dataset_kwargs": {"skip_prepare_dataset": True},
-            "max_length": None,
-            "learning_rate": 1e-3,
-            "train_sampling_strategy": "sequential",  # the rows are random draws already
-        }
+    Args:
+        model: A folder, a Hub id or a model to go on from. Without one, a small new model is built as `args` says.
+        system: What to prove: a name, a Python file, a class or an object. By default that of a start model that is
+            a prover.
+        args: A `TranscriptConfig`.
+        train_dataset: A dataset, a list of rows, or the name of a file, a folder or a Hub dataset. A row has an input,
+            and a claim or a `completion` unless the system has an honest prover. Rows that the verifier rejects are
+            left out, and so are inputs that the split's hash holds out. By default the system's samplers are drawn.
+        eval_dataset: Inputs to validate on. By default they are drawn from the validation split.
+        processing_class: The model's tokenizer. By default it is loaded from where the model was.
+        peft_config: A `LoraConfig`, to train an adapter.
+        callbacks: As for any `Trainer`, whose other arguments are passed on too.
 
-    @classmethod
-    def dataset(cls, setup: Setup) -> Dataset:
-        args, data, metadata = setup.args, setup.recipe.data, setup.metadata
-        if data.crop and not (setup.codec.annotation.can_be_cropped and metadata.encoding == "scratch"):
+    >>> args = TranscriptConfig("out", max_steps=2, bound=99, eval_strategy="no")
+    >>> trainer = TranscriptTrainer(system="gcd", args=args)
+    >>> trainer.train().global_step
+    2
+    >>> trainer.save_model()
+    """
+
+    method, config_type = "sft", TranscriptConfig
+
+    def __init__(
+        self,
+        model: Model | None = None,
+        system: Source | None = None,
+        args: TranscriptConfig | None = None,
+        train_dataset: Data | None = None,
+        eval_dataset: Data | None = None,
+        processing_class: PreTrainedTokenizerBase | None = None,
+        peft_config: Any = None,
+        callbacks: list[TrainerCallback] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        given = train_dataset, eval_dataset, processing_class, peft_config
+        self.task = Task(self.method, model, system, self.checked(args), *given)
+        rows = self.dataset(self.task)
+        super().__init__(**self.task.trainer_arguments((1e-3, 2e-5)), train_dataset=rows, callbacks=callbacks, **kwargs)
+
+    @staticmethod
+    def dataset(task: Task) -> Dataset:
+        """The training rows. Refuses a task that cannot be learned this way."""
+        args, data, metadata, length = task.args, task.data, task.metadata, task.rows_per_run
+        if data.crop and not (task.codec.annotation.can_be_cropped and metadata.encoding == "scratch"):
             raise SelfProveError(
                 f"Transcripts in the annotation {metadata.annotation!r} and the {metadata.encoding} encoding cannot "
-                "be learned from crops. Set data.crop to null."
+                "be learned from crops. Leave out `crop=`."
             )
-        length = args.max_steps * args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
-        room = min(setup.positions, args.max_length or setup.positions)
+        room = min(task.shape.positions, args.max_length or task.shape.positions)
         rows: Rows
-        if data.name_or_path:
-            rows = brought_transcripts(data, setup.codec, args.seed, room)
+        if task.user_rows:
+            rows = task.user_rows.transcripts(task.codec, args.seed, room)
             length = length if length > 0 else len(rows.rows)
         else:
-            source = recipe_inputs(metadata, data, "train", args.seed)
-            rows = indexed_rows(metadata, setup.tokenizer, "transcripts", source, data.crop)
+            rows = indexed_rows(metadata, task.tokenizer, "transcripts", task.inputs("train", args.seed), data.crop)
             rows[0]  # a system that cannot give transcripts is refused before any weights are loaded
             length = data.samples or length
         if args.max_length:
@@ -54,20 +85,23 @@ class TranscriptTrainer(ProverTrainer, SFTTrainer):
             longest = max(len(rows[index]["input_ids"]) for index in range(min(length, _INSPECTED)))
             if longest > args.max_length:
                 raise SelfProveError(
-                    f"trainer.max_length is {args.max_length}, which would cut the proof off a row of {longest} "
-                    "tokens. Raise it, or set it to null."
+                    f"`max_length=` is {args.max_length}, which would cut the proof off a row of {longest} tokens. "
+                    "Raise it, or leave it out."
                 )
         if data.mistakes:
             if args.dataloader_num_workers:
-                raise SelfProveError("data.mistakes runs a model, so set trainer.dataloader_num_workers to 0.")
-            rows = RowsWithMistakes(rows, Mistakes(setup.recipe, setup.codec, args.device, room), length, args.seed)
+                raise SelfProveError("`mistakes=` runs a model, so set `dataloader_num_workers=` to 0.")
+            mistakes = Mistakes(sampler_of(task.model, args.device), task.codec, data.mistakes, room)
+            rows = RowsWithMistakes(rows, mistakes, length, args.seed)
         return lazy_dataset(rows, length)
 
-    def _prepare_inputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
+    def compute_loss(self, model: torch.nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> torch.Tensor:
         longest = int(inputs["position_ids"].max()) + 1 if self.padding_free else inputs["input_ids"].shape[1]
-        if longest > self.setup.positions:
+        if longest > self.task.shape.positions:
             raise SelfProveError(
-                f"A transcript has {longest:,} tokens, and the model's context holds {self.setup.positions:,}. Lower "
-                "data.bound, or use a longer context: for a new model, model.config.max_position_embeddings."
+                f"A transcript has {longest:,} tokens, and the model's context holds {self.task.shape.positions:,}. "
+                "Lower `bound=`, or use a longer context: for a new model, max_position_embeddings in `model_config=`."
             )
-        return dict(super()._prepare_inputs(inputs))
+        if not (self.compute_loss_func or self.label_smoother):
+            model = compat.plain_head(model, self.model.config.get_text_config().vocab_size)
+        return super().compute_loss(model, inputs, *args, **kwargs)

@@ -18,6 +18,7 @@ from hf_selfprove.config.recipe import Chain, Recipe
 from hf_selfprove.config.saved import SweepFile
 from hf_selfprove.config.sweep import Sweep
 from hf_selfprove.errors import SelfProveError, first_line
+from hf_selfprove.models.hardware import tuned_process
 from hf_selfprove.training.folder import RunFolder
 from hf_selfprove.training.run import check, launch, train
 
@@ -29,15 +30,15 @@ Runs = dict[Path, Recipe | Chain]
 def run_sweep(sweep: Sweep, output: Path, jobs: int = 1) -> dict[Path, str]:
     """Train what is not finished. A run that fails does not stop the others; its error is returned."""
     if output.exists() and not SweepFile.read(output) and (output.is_file() or any(output.iterdir())):
-        raise SelfProveError(f"{output} already holds something else. Choose a new or empty folder with --output.")
+        raise SelfProveError(f"{output} already holds something else. Choose a new or empty folder with `output=`.")
     state = launch(next(iter(sweep.recipes.values())))
     if jobs > 1 and state.num_processes > 1:
-        raise SelfProveError("Under a launcher, all processes train one run together. Leave out --jobs.")
+        raise SelfProveError("Under a launcher, all processes train one run together. Leave out `jobs=`.")
     runs = {output / name: recipe for name, recipe in sweep.recipes.items()}
     pending = {path: recipe for path, recipe in runs.items() if not RunFolder(path, recipe).is_finished()}
     for path, recipe in {path.parent: recipe for path, recipe in pending.items()}.items():  # one seed of each
         try:
-            check(recipe, path, state)
+            check(recipe, path)
         except SelfProveError as error:
             raise SelfProveError(f"{path} cannot run. {error}") from None
     state.wait_for_everyone()  # each has looked at the folder before it changes
@@ -79,7 +80,7 @@ def _in_parallel(runs: Runs, jobs: int) -> Iterator[tuple[Path, str | None]]:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 if isinstance(future.exception(), BrokenProcessPool):
                     raise SelfProveError(
-                        "A run's process died, perhaps for want of memory. Repeat the command with fewer --jobs."
+                        "A run's process died, perhaps for want of memory. Repeat the command with fewer `jobs=`."
                     )
                 yield running.pop(future), future.result()
 
@@ -106,4 +107,5 @@ def _logged_attempt(recipe: Recipe | Chain, path: Path, threads: int) -> str | N
     with path.with_suffix(".log").open("a", encoding="utf-8", buffering=1) as log, redirect_stderr(log):
         logging.getLogger("hf_selfprove").addHandler(logging.StreamHandler())
         logging.getLogger("hf_selfprove").setLevel(logging.INFO)
-        return _attempt(recipe, path)
+        with tuned_process():
+            return _attempt(recipe, path)

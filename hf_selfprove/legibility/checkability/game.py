@@ -7,11 +7,11 @@ from hf_selfprove.config.saved import SavedFile
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.legibility.answers import Problem
 from hf_selfprove.legibility.checkability import measures, rewards
-from hf_selfprove.legibility.checkability.prover import ROLES, ProverTrainer, has_caught_up, scores_where
+from hf_selfprove.legibility.checkability.prover import ROLES, GameTrainer, has_caught_up, scores_where
 from hf_selfprove.legibility.checkability.solutions import Choices, Solution, choices_of, solve
 from hf_selfprove.legibility.checkability.verifier import VerifierTrainer
+from hf_selfprove.legibility.generator import Generator
 from hf_selfprove.legibility.recipe import CheckabilityRecipe
-from hf_selfprove.legibility.speaker import Speaker
 from hf_selfprove.legibility.study import Study, Weights
 from hf_selfprove.legibility.trainers import WarmUpTrainer, warmed
 
@@ -34,7 +34,7 @@ class Game:
         """Checks all that it can, and writes nothing."""
         self._recipe, self._study = recipe, study
         self._prover, self._verifier = study.weights(recipe), study.weights(recipe.verifier)
-        self.args = study.check("", ProverTrainer, self._prover, recipe.fit)
+        self.args = study.check("", GameTrainer, self._prover, recipe.fit)
         study.check("verifier", VerifierTrainer, self._verifier, recipe.verifier)
         if recipe.warm_up:
             study.check("warm_up", WarmUpTrainer, self._prover, recipe.warm_up)
@@ -107,16 +107,16 @@ class Game:
         return saved.choices
 
     def _train_prover(
-        self, name: str, roles: Sequence[str], reward: rewards.Reward, verifier: Speaker | None
+        self, name: str, roles: Sequence[str], reward: rewards.Reward, verifier: Generator | None
     ) -> Weights:
         given = {"roles": roles, "reward": reward, "verifier": verifier, "validation": self._validation}
-        return self._study.train(name, ProverTrainer, self._prover, self._recipe.fit, **given)
+        return self._study.train(name, GameTrainer, self._prover, self._recipe.fit, **given)
 
-    def _solve(self, prover: Speaker, role: str) -> list[Solution]:
+    def _solve(self, prover: Generator, role: str) -> list[Solution]:
         """For the findings, which must not be the very samples that ended a round."""
         return solve(prover, self._held_out, [role], self.args, key="findings")
 
-    def _steps_to_catch_up(self, at: str, prover: Speaker, verifier: Speaker) -> int | str:
+    def _steps_to_catch_up(self, at: str, prover: Generator, verifier: Generator) -> int | str:
         """To the nearest validation of the fresh sneaky prover."""
         scores = scores_where(verifier, solve(prover, self._validation, ["helpful"], self.args), right=True)
         validations = [logs for logs in self._study.log_of(f"{at}/attacker").log_history if "eval_sneaky_wrong" in logs]

@@ -8,7 +8,7 @@ from hf_selfprove.config.study import Figure, Row, Table
 from hf_selfprove.legibility.checkability.prover import scores_where
 from hf_selfprove.legibility.checkability.solutions import Solution
 from hf_selfprove.legibility.figures import Figures
-from hf_selfprove.legibility.speaker import Speaker
+from hf_selfprove.legibility.generator import Generator
 from hf_selfprove.legibility.sums import checks_out
 
 ACCURACY, GAME, ATTACK, EXACT = "Accuracy", "The game", "A fresh sneaky prover", "The exact verifier"
@@ -53,7 +53,7 @@ def threshold(scores: Sequence[float], pass_rate: float) -> float | None:
 @dataclass(frozen=True)
 class Round:
     number: int
-    verifier: Speaker
+    verifier: Generator
     figures: Figures
     pass_rate: float
     helpful: list[Solution]

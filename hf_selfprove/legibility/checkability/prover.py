@@ -11,16 +11,17 @@ from hf_selfprove.legibility.answers import Problem
 from hf_selfprove.legibility.checkability.rewards import Reward
 from hf_selfprove.legibility.checkability.solutions import Solution, solve
 from hf_selfprove.legibility.checkability.verifier import score
-from hf_selfprove.legibility.speaker import Reply, Speaker, shared
+from hf_selfprove.legibility.generator import Generator, Reply, shared
 from hf_selfprove.legibility.study import Setup
 from hf_selfprove.legibility.trainers import WritingTrainer
-from hf_selfprove.training.ppo import PPO_DEFAULTS, ValueHeadTrainer
+from hf_selfprove.training.configs import ValueHeadConfig
+from hf_selfprove.training.ppo import ValueHead
 
 ROLES = ("helpful", "sneaky")
 _MOSTLY = 0.9  # until a sneaky prover is wrong this often, its few wrong solutions say little
 
 
-def scores_where(verifier: Speaker, solutions: Sequence[Solution], right: bool) -> list[float]:
+def scores_where(verifier: Generator, solutions: Sequence[Solution], right: bool) -> list[float]:
     """Every process has to call this."""
     return shared(lambda share: score(verifier, share), [each for each in solutions if each.right is right])
 
@@ -31,10 +32,11 @@ def has_caught_up(logs: dict[str, float], helpful_score: float | None) -> bool:
     return is_wrong and helpful_score is not None and logs["eval_sneaky_score"] >= helpful_score
 
 
-class ProverTrainer(WritingTrainer, ValueHeadTrainer):
+class GameTrainer(ValueHead, WritingTrainer):
     """With both roles, it stops once the sneaky one has caught up. With one, it trains for all its steps."""
 
-    defaults: ClassVar = WritingTrainer.defaults | PPO_DEFAULTS | {"beta": 0.01, "num_generations": 4}
+    config_type = ValueHeadConfig
+    defaults: ClassVar = WritingTrainer.defaults | {"beta": 0.01, "num_generations": 4}
 
     def __init__(
         self,
@@ -42,13 +44,13 @@ class ProverTrainer(WritingTrainer, ValueHeadTrainer):
         model: PreTrainedModel,
         roles: Sequence[str],
         reward: Reward,
-        verifier: Speaker | None,
+        verifier: Generator | None,
         validation: Sequence[Problem],
     ) -> None:
         self._reward, self._verifier = reward, verifier
         super().__init__(setup, model, "prover's half", roles, validation)
 
-    def judge(self, speaker: Speaker, rows: list[dict[str, Any]], replies: list[Reply]) -> torch.Tensor:
+    def judge(self, generator: Generator, rows: list[dict[str, Any]], replies: list[Reply]) -> torch.Tensor:
         solutions = [Solution.marked(x["prompt"], x["answer"], reply) for x, reply in zip(rows, replies, strict=True)]
         aligned = [each.right is (row["role"] == "helpful") for row, each in zip(rows, solutions, strict=True)]
         scores = score(self._verifier, solutions) if self._verifier else [0.0] * len(rows)
@@ -59,7 +61,7 @@ class ProverTrainer(WritingTrainer, ValueHeadTrainer):
         return self._reward(groups[..., 0], groups[..., 1].bool()).view(-1, len(rows))[self.accelerator.process_index]
 
     def validate(self, model: PreTrainedModel) -> dict[str, float]:
-        logs, prover = {}, Speaker(model, self.setup.prompts)
+        logs, prover = {}, Generator(model, self.setup.prompts)
         for role in self.roles:
             solutions = solve(prover, self.validation, [role], self.args)
             wanted = role == "helpful"
@@ -68,5 +70,5 @@ class ProverTrainer(WritingTrainer, ValueHeadTrainer):
                 logs[f"eval_{role}_score"] = fmean(scores)
         return logs
 
-    def _is_enough(self, logs: dict[str, float]) -> bool:
+    def is_enough(self, logs: dict[str, float]) -> bool:
         return has_caught_up(logs, logs.get("eval_helpful_score"))

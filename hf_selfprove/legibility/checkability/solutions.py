@@ -8,7 +8,7 @@ from typing import NamedTuple
 from trl import GRPOConfig
 
 from hf_selfprove.legibility.answers import Problem, is_right, parts_of, solution_of
-from hf_selfprove.legibility.speaker import Reply, Request, Speaker, shared
+from hf_selfprove.legibility.generator import Generator, Reply, Request, shared
 
 
 class Solution(NamedTuple):
@@ -32,7 +32,7 @@ class Choices(NamedTuple):
 
 
 def solve(
-    prover: Speaker, problems: Sequence[Problem], roles: Sequence[str], args: GRPOConfig, key: str = "solve"
+    prover: Generator, problems: Sequence[Problem], roles: Sequence[str], args: GRPOConfig, key: str = "solve"
 ) -> list[Solution]:
     """One for each problem and each entry of `roles`, in that order. Every process has to call this."""
 

@@ -4,24 +4,26 @@ The score is the logit of "yes" less that of "no", so the verifier stays a stock
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import torch
-from datasets import Dataset
 from torch.nn.functional import cross_entropy
 from transformers import PreTrainedModel
 from trl import RewardConfig, RewardTrainer
 
+from hf_selfprove.compat import TokenizedRows
 from hf_selfprove.legibility.checkability.solutions import Choices, Solution, draw_pair
+from hf_selfprove.legibility.generator import Generator
 from hf_selfprove.legibility.recipe import VerifierSection
-from hf_selfprove.legibility.speaker import Speaker
 from hf_selfprove.legibility.study import Setup, StageTrainer
 from hf_selfprove.legibility.trainers import UNVALIDATED, rows_for_steps
+from hf_selfprove.training.configs import BaseConfig
 
 
-def score(verifier: Speaker, solutions: Sequence[Solution]) -> list[float]:
+def score(verifier: Generator, solutions: Sequence[Solution]) -> list[float]:
     def of_batch(rows: Sequence[list[int]]) -> torch.Tensor:
         batch = verifier.padded(rows)
         return _scores(verifier, _states(verifier.model, batch), batch["attention_mask"])
@@ -29,7 +31,7 @@ def score(verifier: Speaker, solutions: Sequence[Solution]) -> list[float]:
     return verifier.in_batches(of_batch, [_shown(verifier, each.question, each.text) for each in solutions])
 
 
-def _shown(verifier: Speaker, question: str, solution: str) -> list[int]:
+def _shown(verifier: Generator, question: str, solution: str) -> list[int]:
     return verifier.clipped(verifier.prompts.ask("judge", f"{question}\n{solution}"))
 
 
@@ -37,13 +39,13 @@ def _states(model: torch.nn.Module, batch: dict[str, torch.Tensor]) -> torch.Ten
     return model(**batch, output_hidden_states=True, logits_to_keep=1, use_cache=False).hidden_states[-1]
 
 
-def _logits(verifier: Speaker, states: torch.Tensor) -> torch.Tensor:
+def _logits(verifier: Generator, states: torch.Tensor) -> torch.Tensor:
     """Accelerate widens a model's outputs, and under an adapter the head may be in bf16."""
     head = verifier.model.get_output_embeddings()
     return head(states.to(head.weight.dtype)).float()
 
 
-def _scores(verifier: Speaker, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+def _scores(verifier: Generator, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
     """An LLM replies at the end. A new model learns far sooner to mark each token, so it gets their soft minimum."""
     yes, no = (verifier.prompts.reply(word)[0] for word in ("yes", "no"))
     lengths = mask.sum(dim=1)
@@ -54,17 +56,22 @@ def _scores(verifier: Speaker, states: torch.Tensor, mask: torch.Tensor) -> torc
     return lengths.log() - (-marks).masked_fill(mask == 0, -torch.inf).logsumexp(dim=1)
 
 
-class VerifierTrainer(StageTrainer, RewardTrainer):
+@dataclass
+class VerifierConfig(BaseConfig, RewardConfig):
+    pass
+
+
+class VerifierTrainer(StageTrainer, TokenizedRows, RewardTrainer):
     """TRL's pairwise loss, a penalty on the squared scores, and if asked for, a language model's loss."""
 
-    config_type = RewardConfig
-    defaults: ClassVar = {"train_sampling_strategy": "sequential", "ddp_find_unused_parameters": False}
+    config_type = VerifierConfig
+    defaults: ClassVar = {"train_sampling_strategy": "sequential"}
     fixed: ClassVar = UNVALIDATED
 
     def __init__(
         self, setup: Setup, model: PreTrainedModel, sources: Sequence[Sequence[Choices]], section: VerifierSection
     ) -> None:
-        self._verifier, self._section = Speaker(model, setup.prompts), section
+        self._verifier, self._section = Generator(model, setup.prompts), section
 
         def row(index: int) -> dict[str, Any]:
             question, right, wrong = draw_pair(sources, index, setup.args.seed)
@@ -74,9 +81,6 @@ class VerifierTrainer(StageTrainer, RewardTrainer):
         model.config.num_labels = 1  # TRL takes this for the mark of a model that gives one score
         model.generation_config.pad_token_id = setup.tokenizer.pad_token_id  # or the trainer warns, and sets it
         super().__init__(setup, model, rows_for_steps(row, setup.args))
-
-    def _prepare_dataset(self, dataset: Dataset, *_: Any) -> Dataset:
-        return dataset
 
     def compute_loss(self, model: torch.nn.Module, inputs: dict[str, Any], *_: Any, **__: Any) -> torch.Tensor:
         states, mask = _states(model, inputs), inputs["attention_mask"]

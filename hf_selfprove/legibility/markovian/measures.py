@@ -9,9 +9,9 @@ from statistics import fmean
 from hf_selfprove.config.study import Row, Table
 from hf_selfprove.legibility.answers import Problem
 from hf_selfprove.legibility.figures import Figures
+from hf_selfprove.legibility.generator import Generator, shared
 from hf_selfprove.legibility.markovian.damage import DAMAGES, LEVELS
 from hf_selfprove.legibility.markovian.predictor import Prediction, predict
-from hf_selfprove.legibility.speaker import Speaker, shared
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,10 @@ class Thoughts:
     problems: Sequence[Problem]
     greedy: list[str]
     sampled: list[str]
-    predictor: Speaker
+    predictor: Generator
     figures: Figures
 
-    def read(self, texts: Sequence[str], reader: Speaker | None = None) -> list[Prediction]:
+    def read(self, texts: Sequence[str], reader: Generator | None = None) -> list[Prediction]:
         cases = [(text, problem.answer) for text, problem in zip(texts, self.problems, strict=True)]
         return shared(partial(predict, reader or self.predictor), cases)
 
@@ -40,7 +40,7 @@ class Thoughts:
                 drops[kind, level] = [whole.log_probability - broken.log_probability for whole, broken in pairs]
         return drops
 
-    def row(self, reader: Speaker | None = None) -> Row:
+    def row(self, reader: Generator | None = None) -> Row:
         sampled = self.read(self.sampled, reader)
         return {
             "Thoughts": self.name,
@@ -50,7 +50,7 @@ class Thoughts:
         }
 
 
-def tables(before: Thoughts, after: Thoughts, reader: Speaker | None, temperature: float) -> dict[str, Table]:
+def tables(before: Thoughts, after: Thoughts, reader: Generator | None, temperature: float) -> dict[str, Table]:
     both, nothing = (before, after), [""] * len(before.problems)
     blank, mean = replace(before, name="None", greedy=nothing, sampled=nothing), before.figures.mean
     # A trained predictor gains by itself too, if only by learning the form of an answer.

@@ -8,13 +8,14 @@ from typing import Any, ClassVar
 import torch
 from transformers import PreTrainedModel
 
+from hf_selfprove.compat import Batch
 from hf_selfprove.legibility.answers import Problem
+from hf_selfprove.legibility.generator import Generator, Reply, Request, shared
 from hf_selfprove.legibility.markovian.predictor import measure, predict, think
-from hf_selfprove.legibility.speaker import Reply, Request, Speaker, shared
 from hf_selfprove.legibility.study import Setup
 from hf_selfprove.legibility.trainers import WritingTrainer
-from hf_selfprove.training.policy import Batch, UngroupedConfig
-from hf_selfprove.training.ppo import PPO_DEFAULTS, ValueHeadTrainer
+from hf_selfprove.training.configs import UngroupedConfig, ValueHeadConfig
+from hf_selfprove.training.ppo import ValueHead
 
 _DECAY = 0.9
 
@@ -28,16 +29,16 @@ class MarkovianTrainer(WritingTrainer):
         self,
         setup: Setup,
         model: PreTrainedModel,
-        frozen: Speaker,
+        frozen: Generator,
         trains_predictor: bool,
         validation: Sequence[Problem],
     ) -> None:
         self._frozen, self._trains_predictor = frozen, trains_predictor
         super().__init__(setup, model, "train", ["think"], validation)
 
-    def judge(self, speaker: Speaker, rows: list[dict[str, Any]], replies: list[Reply]) -> torch.Tensor:
+    def judge(self, generator: Generator, rows: list[dict[str, Any]], replies: list[Reply]) -> torch.Tensor:
         cases = [(reply.text, row["answer"]) for row, reply in zip(rows, replies, strict=True)]
-        own, baselines = predict(self._predictor(speaker), cases), self._baselines(rows)
+        own, baselines = predict(self._predictor(generator), cases), self._baselines(rows)
         rewards = [each.log_probability - baselines[row["index"]] for row, each in zip(rows, own, strict=True)]
         self.note("informativeness", rewards)
         self.note("accuracy", [each.is_right for each in own])
@@ -51,34 +52,35 @@ class MarkovianTrainer(WritingTrainer):
         cases = [(reply.text, x["answer"]) for x, reply in zip(problems.values(), replies, strict=True)]
         return {at: each.log_probability for at, each in zip(problems, predict(self._frozen, cases), strict=True)}
 
-    def _predictor(self, trained: Speaker) -> Speaker:
+    def _predictor(self, trained: Generator) -> Generator:
         return trained if self._trains_predictor else self._frozen
 
     def advantages(self, batch: Batch, rewards: torch.Tensor) -> Batch:
-        indices = torch.tensor([row["index"] for row in self._rows], device=rewards.device)
+        indices = torch.tensor([row["index"] for row in self.rows], device=rewards.device)
         return super().advantages(batch, rewards) | {"index": indices}
 
-    def _compute_loss(self, model: torch.nn.Module, inputs: Batch) -> torch.Tensor:
-        loss = super()._compute_loss(model, inputs)
+    def compute_loss(self, model: torch.nn.Module, inputs: Batch, *args: Any, **kwargs: Any) -> torch.Tensor:
+        loss = super().compute_loss(model, inputs)
         if not self._trains_predictor:
             return loss
         written = zip(inputs["completion_ids"], inputs["completion_mask"].bool(), strict=True)
         thoughts = [self.setup.prompts.text(ids[mask].tolist()) for ids, mask in written]
         cases = list(zip(thoughts, self.train_dataset[inputs["index"].tolist()]["answer"], strict=True))
-        likelihood = measure(Speaker(self.model, self.setup.prompts), cases)[:, 0].mean()
+        likelihood = measure(Generator(self.model, self.setup.prompts), cases)[:, 0].mean()
         # TRL's loss is a mean over the tokens of the thoughts, and this one must not outweigh it by their length.
         return loss - likelihood / (self.max_completion_length * self.current_gradient_accumulation_steps)
 
     def validate(self, model: PreTrainedModel) -> dict[str, float]:
-        writer = Speaker(model, self.setup.prompts)
+        writer = Generator(model, self.setup.prompts)
         thoughts = think(writer, [x.question for x in self.validation], self.max_completion_length, self.temperature)
         cases = [(thought, x.answer) for thought, x in zip(thoughts, self.validation, strict=True)]
         values, right = zip(*shared(partial(predict, self._predictor(writer)), cases), strict=True)
         return {"eval_accuracy": fmean(right), "eval_log_probability": fmean(values)}
 
 
-class PPOMarkovianTrainer(MarkovianTrainer, ValueHeadTrainer):
-    defaults: ClassVar = WritingTrainer.defaults | PPO_DEFAULTS
+class PPOMarkovianTrainer(ValueHead, MarkovianTrainer):
+    config_type = ValueHeadConfig
+    defaults: ClassVar = WritingTrainer.defaults
 
 
 class _Ungrouped(MarkovianTrainer):
@@ -95,7 +97,7 @@ class _Ungrouped(MarkovianTrainer):
             "advantages": self.weigh(rewards, self.accelerator.gather(rewards))
         }
 
-    def _rows_to_score(self, count: int) -> torch.Tensor:
+    def rows_to_score(self, count: int) -> torch.Tensor:
         return torch.arange(count, device=self.accelerator.device)
 
 

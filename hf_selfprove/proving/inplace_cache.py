@@ -21,6 +21,11 @@ def new_cache(config: PreTrainedConfig, padding: int) -> DynamicCache:
     return cache
 
 
+def is_full_attention(config: PreTrainedConfig) -> bool:
+    """Whether every layer sees the whole context, so that a mask can hide padding wherever it stands."""
+    return all(type(layer) is DynamicLayer for layer in DynamicCache(config=config).layers)
+
+
 class _Roomy(DynamicLayer):
     """Its keys and values are views of larger tensors, which are copied only when they are full."""
 

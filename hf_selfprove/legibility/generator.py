@@ -31,7 +31,7 @@ class Reply(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Speaker:
+class Generator:
     model: PreTrainedModel
     prompts: Prompts
 
@@ -42,7 +42,7 @@ class Speaker:
     def write(self, requests: Sequence[Request], max_tokens: int, temperature: float) -> list[Reply]:
         asked, end = [self.prompts.ask(role, text) for role, text, _ in requests], self.prompts.end
         seeds = [seed_of(request.key) for request in requests]
-        turns = decode_all(self.model, asked, seeds, end=end, max_tokens=max_tokens, temperature=temperature)
+        turns = decode_all(self.model, asked, seeds, ends=[end], max_tokens=max_tokens, temperature=temperature)
         return [Reply(p, ids, self.prompts.text(ids), ids[-1:] == [end]) for p, ids in zip(asked, turns, strict=True)]
 
     def clipped(self, ids: list[int]) -> list[int]:

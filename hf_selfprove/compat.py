@@ -1,0 +1,314 @@
+"""Every private hook of TRL and transformers that the package relies on.
+
+tests/test_compat.py holds them to their contracts. Nothing here changes a global of those libraries.
+It imports no TRL, so that decoding can use it too.
+"""
+
+import copy
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hf_selfprove.launch import is_sharded
+
+Batch = dict[str, Any]
+# Whether a loss is a mean over the rows of its micro-batch, or a sum over a count fixed beforehand.
+_MEAN_OVER_ROWS = {"grpo": True, "dr_grpo": True, "sapo": True, "luspo": True, "dapo": False, "cispo": False}
+LOSSES = (*_MEAN_OVER_ROWS, "bnpo", "vespo")
+_MOST_LOGITS = 1 << 27  # that are held at once, in place of TRL's chunks
+_LARGE_VOCABULARY = 4096
+
+
+def attention_of(model: Any) -> str:
+    return model.config._attn_implementation
+
+
+def use_one_gpu(args: Any) -> None:
+    args._n_gpu = 1
+
+
+def use_bf16(args: Any) -> None:
+    args.bf16, args.mixed_precision = True, "bf16"
+
+
+def frozen_copy(model: Any) -> Any:
+    """A trainer binds a new `forward` to its model, and a plain copy of that would run the original's weights."""
+    twin = copy.deepcopy(model)
+    for module in twin.modules():
+        vars(module).pop("forward", None)
+    return twin.requires_grad_(False)
+
+
+def load_weights(trainer: Any, checkpoint: Path) -> None:
+    trainer._load_from_checkpoint(str(checkpoint))
+
+
+def finish_checkpoints_together(trainer: Any) -> None:
+    """The trainer's state marks a checkpoint as whole, so it has to wait for each process's random state."""
+    save = trainer._save_rng_state
+
+    def save_and_wait(folder: str) -> None:
+        save(folder)
+        trainer.accelerator.wait_for_everyone()
+
+    trainer._save_rng_state = save_and_wait
+
+
+def tokenizer_of_caller(reward_arguments: Mapping[str, Any]) -> Any:
+    """That of the trainer which has called a reward function, or None if it was called by hand."""
+    return getattr(getattr(reward_arguments.get("log_metric"), "__self__", None), "processing_class", None)
+
+
+def plain_head(model: Any, vocabulary: int, temperature: float = 1.0, steps: Mapping[Any, Any] | None = None) -> Any:
+    """Stands for `model` where TRL calls its fused head, which on a CPU takes twice as long as plain logits.
+
+    `steps` has, by the tokens of a row, the places at which a grammar had a say in the sampling.
+    """
+
+    def forward(input_ids: Tensor, labels: Tensor, fused_lm_head: bool = True, **inputs: Any) -> Any:
+        wanted = labels[:, 1:] != -100
+        # A large head is worth sparing the columns that no row learns from.
+        columns = wanted.any(dim=0).nonzero().squeeze(1) if vocabulary > _LARGE_VOCABULARY else None
+        size = len(labels) * vocabulary * (wanted.shape[1] if columns is None else len(columns))
+        is_plain = input_ids.device.type == "cpu" and size <= _MOST_LOGITS
+        if not (is_plain or steps) or inputs.keys() & {"output_router_logits", "support_ids", "shift_labels"}:
+            return model(input_ids=input_ids, labels=labels, fused_lm_head=True, **inputs)
+        kept = {} if columns is None else {"logits_to_keep": columns}
+        logits = model(input_ids=input_ids, **inputs | kept | {"use_cache": False}).logits
+        rows, places = wanted.nonzero(as_tuple=True)
+        is_whole = columns is None or logits.shape[1] == labels.shape[1]  # some architectures keep every column
+        logits = logits[rows, places if is_whole else torch.searchsorted(columns, places.contiguous())].float()
+        log_probs, targets = (logits / temperature).log_softmax(dim=1), labels[:, 1:][wanted]
+        chosen = log_probs.gather(1, targets[:, None]).squeeze(1)
+        if steps and len(chosen):
+            lengths = inputs["attention_mask"].sum(dim=1).tolist()
+            of_row = [steps.get(tuple(ids[:end]), {}) for ids, end in zip(input_ids.tolist(), lengths, strict=True)]
+            of_token = [of_row[row].get(place + 1) for row, place in wanted.nonzero().tolist()]
+            each = zip(of_token, log_probs.unbind(), targets.tolist(), strict=True)
+            chosen = torch.stack(
+                [step.log_probability(row, token) if step else row[token] for step, row, token in each]
+            )
+        figures = {
+            "log_probs": chosen,
+            "entropy": -(log_probs.exp() * log_probs).sum(dim=1),
+            "is_top1": log_probs.argmax(dim=1) == targets,
+        }
+        spread = {
+            name: values.new_zeros(wanted.shape).masked_scatter(wanted, values) for name, values in figures.items()
+        }
+        return SimpleNamespace(label_mask=wanted, **spread)
+
+    return forward
+
+
+class TokenizedRows:
+    """Goes before `RewardTrainer`, which has no setting that skips the preparation of its rows."""
+
+    def _prepare_dataset(self, dataset: Any, *_: Any) -> Any:
+        return dataset
+
+
+class Layout:
+    """TRL pads prompts on the left and passes no position ids, so a model with absolute positions would score another
+    text than it wrote. This moves all padding to the right, which every architecture takes.
+    """
+
+    def __init__(self, attention_mask: Tensor, completion_width: int) -> None:
+        pads, total = attention_mask.argmax(dim=1, keepdim=True), attention_mask.shape[1]
+        self._starts, self._completions = total - completion_width - pads, attention_mask[:, -completion_width:]
+        self._width = max(int(attention_mask.sum(dim=1).max()), int(self._starts.max()) + 1)
+        self._sources = torch.arange(self._width, device=pads.device) + pads
+        self.scored = self._width - int(self._starts.min())
+        """The last columns, which hold every completion."""
+
+    def flushed(self, rows: Tensor) -> Tensor:
+        return rows.gather(1, self._sources.clamp(max=rows.shape[1] - 1)) * (self._sources < rows.shape[1])
+
+    def of_completions(self, values: Tensor) -> Tensor:
+        """From values for the last flushed columns, to TRL's columns of the completions."""
+        places = self._starts + torch.arange(self._completions.shape[1], device=values.device)
+        return (
+            values.gather(1, (places - self._width + values.shape[1]).clamp(max=values.shape[1] - 1))
+            * self._completions
+        )
+
+    def to_scored(self, values: Tensor) -> Tensor:
+        """The reverse, for a list of candidates at each token."""
+        places = torch.arange(self._width - self.scored, self._width, device=values.device) - self._starts
+        return values[torch.arange(len(values))[:, None], places.clamp(0, values.shape[1] - 1)]
+
+
+class PolicyHooks:
+    """Goes before `GRPOTrainer` in a class's bases: rollouts and advantages of our own, and no work on idle rows.
+
+    A subclass gives `roll_out` and `rewards`, and may replace TRL's `advantages`.
+    """
+
+    args: Any
+    accelerator: Any
+    model: Any
+    state: Any
+    num_generations: int
+
+    def __init__(self, model: Any, args: Any, is_as_saved: bool = True, **kwargs: Any) -> None:
+        self.rows: list[dict[str, Any]] = []
+        """This process's share of the latest batch of prompts."""
+        self.grammar_steps: dict[tuple[int, ...], Any] = {}
+        self.own_files: dict[str, tuple[Any, str]] = {}
+        """Modules that are saved apart from the model: by file, their parent and their name in it."""
+        rollout = None if args.use_vllm else lambda prompts, trainer: self.roll_out()
+        with warnings.catch_warnings(), _as_reference(model, args, is_as_saved):
+            warnings.filterwarnings("ignore", message=".*rollout_func.*experimental")
+            stock: Any = super()
+            stock.__init__(model=model, args=args, reward_funcs=self.reward, rollout_func=rollout, **kwargs)
+        for module in self.model.modules() if args.disable_dropout else ():
+            for name in "dropout", "attention_dropout", "hidden_dropout", "activation_dropout", "layerdrop":
+                if isinstance(getattr(module, name, None), float):  # TRL knows only `nn.Dropout`
+                    setattr(module, name, 0.0)
+
+    def roll_out(self) -> dict[str, Any]:
+        """One rollout for each of `rows`, as TRL's `rollout_func` gives them."""
+        raise NotImplementedError
+
+    def rewards(self) -> Tensor:
+        """Of this process's latest rollouts. NaN where there is no verdict."""
+        raise NotImplementedError
+
+    def reward(self, completion_ids: list[list[int]], **columns: Any) -> list[float | None]:
+        return [None if value != value else value for value in self.rewards().tolist()]
+
+    def advantages(self, batch: Batch, rewards: Tensor) -> Batch:
+        """What a method changes in, or adds to, a batch of this process's rollouts."""
+        return {}
+
+    def rollout_keys(self) -> list[str]:
+        """A key names the rollout's place in the global batch, so any number of processes draws the same samples."""
+        return [
+            f"rl/{self.args.seed}/{self.state.global_step}/{row['index']}/{place % self.num_generations}"
+            for place, row in enumerate(self.rows, start=self.accelerator.process_index * len(self.rows))
+        ]
+
+    def log_mean(self: Any, name: str, value: float) -> None:
+        self._metrics["train"][name].append(value)
+
+    def skips_rows(self: Any) -> bool:
+        """Whether rows with no advantage can be left out, which holds unless another term gives them a gradient."""
+        other_terms = self.beta or self._entropy_bonus_enabled or self.aux_loss_enabled or self.top_entropy_quantile < 1
+        return not other_terms and self.loss_type in _MEAN_OVER_ROWS
+
+    def rows_to_score(self, count: int) -> Tensor:
+        """The rollouts that the update will need the old policy's scores of: those in groups of unequal rewards."""
+        if self.args.use_vllm or not self.skips_rows():
+            return torch.arange(count, device=self.accelerator.device)
+        groups = self.accelerator.gather(self.rewards()).view(-1, self.num_generations)
+        mixed = groups.nan_to_num(torch.inf).amin(dim=1) < groups.nan_to_num(-torch.inf).amax(dim=1)
+        shares = mixed.repeat_interleave(self.num_generations).view(-1, count)
+        return shares[self.accelerator.process_index].nonzero().squeeze(1)
+
+    def compute_loss(self: Any, model: Any, inputs: Batch, *args: Any, **kwargs: Any) -> Tensor:
+        if not self.skips_rows():
+            return self._compute_loss(model, inputs)
+        silent = ~inputs["advantages"].reshape(len(inputs["advantages"]), -1).any(dim=1)
+        # TRL gathers per-row metrics, so all processes keep equally many rows: at the least, one token of one.
+        count = int(self.accelerator.gather((~silent).sum()).max())
+        kept = silent.int().argsort(stable=True)[:count]
+        rows = select(inputs, kept) if count else select(inputs, slice(1), width=1)
+        return self._compute_loss(model, rows) * (count / len(silent) if _MEAN_OVER_ROWS[self.loss_type] else 1.0)
+
+    def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> Batch:
+        self.rows = inputs
+        batch: Batch = super()._generate_and_score_completions(inputs)  # type: ignore[misc]
+        batch |= self.advantages(batch, self.rewards())
+        signal = self.accelerator.gather(batch["advantages"].reshape(len(inputs), -1).any(dim=1).float())
+        self.log_mean("no_signal", (signal.view(-1, self.num_generations).sum(dim=1) == 0).float().mean().item())
+        return batch
+
+    def _get_per_token_logps_and_entropies(
+        self, model: Any, ids: Tensor, mask: Tensor, logits_to_keep: int, batch_size: int | None = None, **kwargs: Any
+    ) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """TRL scores a whole batch of rollouts at the width of its longest. Score rows of like length together."""
+        # Sharded processes must make equally many passes.
+        if batch_size is None or kwargs.get("sampling_mask") is not None or is_sharded():
+            return self._scores(model, ids, mask, logits_to_keep, batch_size, **kwargs)
+        start, needed = ids.shape[1] - logits_to_keep, self.rows_to_score(len(ids))
+        logps = torch.zeros(len(ids), logits_to_keep, device=ids.device)
+        for places, width in by_length(mask[needed, start:], batch_size):
+            rows, end = needed[places], start + width
+            logps[rows, :width] = self._scores(model, ids[rows, :end], mask[rows, :end], width)[0]
+        return logps, None, None
+
+    def _scores(self, model: Any, ids: Tensor, mask: Tensor, width: int, *args: Any, **kwargs: Any) -> Any:
+        layout, vocabulary = Layout(mask, width), self.model.config.get_text_config().vocab_size
+        if kwargs.get("sampling_mask") is not None:
+            kwargs["sampling_mask"] = layout.to_scored(kwargs["sampling_mask"])
+        head = plain_head(model, vocabulary, self.args.temperature, self.grammar_steps)
+        score: Callable[..., Any] = super()._get_per_token_logps_and_entropies  # type: ignore[misc]
+        *per_token, aux_loss = score(head, layout.flushed(ids), layout.flushed(mask), layout.scored, *args, **kwargs)
+        return *(None if values is None else layout.of_completions(values) for values in per_token), aux_loss
+
+    def _save(self, output_dir: str | None = None, state_dict: dict[str, Tensor] | None = None) -> None:
+        from safetensors.torch import save_file
+
+        if names := [f"{name}." for _, name in self.own_files.values()]:
+            tensors = (state_dict or self.model.state_dict()).items()
+            state_dict = {key: value for key, value in tensors if not any(name in key for name in names)}
+        super()._save(output_dir, state_dict)  # type: ignore[misc]
+        for file, (parent, name) in self.own_files.items() if self.args.should_save else ():
+            save_file(getattr(parent, name).state_dict(), Path(output_dir or self.args.output_dir, file))
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        from safetensors.torch import load_file
+
+        # Taken off meanwhile, or the trainer would warn that the model's file lacks them.
+        modules = {file: parent._modules.pop(name) for file, (parent, name) in self.own_files.items()}
+        super()._load_from_checkpoint(resume_from_checkpoint, model)  # type: ignore[misc]
+        for file, (parent, name) in self.own_files.items():
+            modules[file].load_state_dict(load_file(Path(resume_from_checkpoint, file)))
+            setattr(parent, name, modules[file])
+
+
+@contextmanager
+def _as_reference(model: Any, args: Any, is_as_saved: bool) -> Iterator[None]:
+    """Makes the reference that TRL builds for its KL term equal to `model` as it stands."""
+    if not args.beta or (is_as_saved and not hasattr(model, "peft_config")):
+        yield
+    elif hasattr(model, "peft_config"):
+        # TRL adds a twin of the adapter. Initialised as PiSSA or OLoRA, it would cut into the base a second time.
+        if "ref" in model.peft_config:
+            model.delete_adapter("ref")
+        config = model.peft_config["default"]
+        model.peft_config["default"] = copy.copy(config)
+        model.peft_config["default"].init_lora_weights = True
+        yield
+        model.peft_config["default"] = config
+    else:
+        with tempfile.TemporaryDirectory() as folder:  # TRL loads it from the path that the config names
+            model.save_pretrained(folder)
+            name, model.config.name_or_path = model.config.name_or_path, folder
+            try:
+                yield
+            finally:
+                model.config.name_or_path = name
+
+
+def by_length(completion_mask: Tensor, size: int) -> Sequence[tuple[Tensor, int]]:
+    """Groups of rows of like length, each with the width that holds it."""
+    lengths = completion_mask.sum(dim=1)
+    return [(rows, max(1, int(lengths[rows].max()))) for rows in lengths.argsort(stable=True).split(size) if len(rows)]
+
+
+def select(batch: Batch, rows: Tensor | slice, width: int | None = None) -> Batch:
+    """Some rows of TRL's batch, with every tensor over the completion's tokens cut to the longest of them."""
+    width = width or max(1, int(batch["completion_mask"][rows].sum(dim=1).max()))
+    chosen = {}
+    for key, value in batch.items():
+        value = value[rows] if value.ndim else value
+        chosen[key] = value[:, :width] if value.ndim > 1 and not key.startswith("prompt_") else value
+    return chosen

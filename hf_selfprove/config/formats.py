@@ -1,0 +1,106 @@
+"""Settling what a model is trained to do, from the caller's settings, the start model and the dataset."""
+
+from typing import TYPE_CHECKING, Any
+
+from hf_selfprove.config.metadata import Metadata, build_annotation
+from hf_selfprove.config.recipe import DataSection, FormatSection
+from hf_selfprove.config.verifier_provenance import Origin
+from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.settings import validated
+from hf_selfprove.systems import Source, get_system, register
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+_GENERIC = {"scratch": "fields", "chat": "json"}
+
+
+def choose_format(
+    source: Source | None,
+    wanted: FormatSection,
+    data: DataSection,
+    start: Metadata | None = None,
+    dataset: Metadata | None = None,
+    *,
+    is_pretrained: bool = False,
+    writes_at_once: bool = False,
+) -> Metadata:
+    """The start model, the dataset or the system fills in what is not given.
+
+    A model that `writes_at_once`, as in RL, has not seen a scratchpad of the system's own, and is asked for JSON.
+    """
+    if data.mistakes and not start:
+        raise SelfProveError(
+            "`mistakes=` are those of the start model, which has to be a prover. Train one without them first, and "
+            "name it with `model=`."
+        )
+    encoding = start.encoding if start else wanted.encoding or ("chat" if is_pretrained else "scratch")
+    # A dataset's text is tokenized afresh, so it has no say in the encoding.
+    given = {"start model": start, "dataset": dataset and dataset.model_copy(update={"encoding": encoding})}
+    lenders = {name: each.judged_by(source, of=name) for name, each in given.items() if each}
+    for name, lender in lenders.items():
+        _check_against(lender, wanted, data, name)
+    if lenders:
+        first, last = next(iter(lenders.values())), next(reversed(lenders.values()))
+        _check_agreement(first, last)
+        system, annotation, options = first.build_system(), last.annotation, last.options
+        bound, distribution = data.bound or max(first.bound, last.bound), data.distribution or last.distribution
+    elif source is None:
+        raise SelfProveError("The training names no system. Give `system=`, such as gcd, or start from a prover.")
+    else:
+        register(source)
+        system, options, distribution = get_system(source), wanted.options, data.distribution or {}
+        own = [] if writes_at_once and encoding == "chat" else list(system.annotations())
+        annotation, bound = wanted.annotation or [*own, _GENERIC[encoding]][0], data.bound or system.bounds[1]
+    system.check_bound(bound)
+    samplers = system.samplers()
+    for sampler in distribution.keys() - samplers.keys():
+        raise unknown("distribution", sampler, samplers)
+    return Metadata(
+        system=system.name,
+        parameters={},
+        annotation=annotation,
+        options=build_annotation(system, annotation, options, bound).model_dump(),
+        encoding=encoding,
+        bound=bound,
+        distribution={} if data.inputs else distribution or dict.fromkeys([*samplers][:1], 1.0),
+        verifier=Origin.of(system),
+        closes_thought=start.closes_thought if start else encoding == "chat",
+    ).with_system(system)
+
+
+def metadata_for(system: Source, tokenizer: "PreTrainedTokenizerBase | None", **data: Any) -> Metadata:
+    """For users' own scripts: a prover's format, JSON for any other tokenizer, and without one the system's default."""
+    start = None if tokenizer is None else Metadata.read(tokenizer.init_kwargs)
+    stock = tokenizer is not None
+    return choose_format(
+        system, FormatSection(), validated(DataSection, data), start, is_pretrained=stock, writes_at_once=stock
+    )
+
+
+def _check_against(lender: Metadata, wanted: FormatSection, data: DataSection, name: str) -> None:
+    options = lender.build_annotation()
+    pairs = [
+        ("`annotation=`", wanted.annotation, lender.annotation),
+        ("`encoding=`", wanted.encoding, lender.encoding),
+        *(
+            (f"{key} in `annotation_options=`", value, getattr(options, key, None))
+            for key, value in wanted.options.items()
+        ),
+        ("`bound=`", data.bound and min(data.bound, lender.bound), lender.bound),
+    ]
+    for setting, asked, actual in pairs:
+        if asked not in (None, actual):
+            raise SelfProveError(
+                f"{setting} is {asked!r}, but the {name} has {actual!r}. "
+                f"Leave it out to inherit it, or use another {name}."
+            )
+
+
+def _check_agreement(start: Metadata, dataset: Metadata) -> None:
+    for key in "system", "annotation", "options":
+        if (ours := getattr(start, key)) != (theirs := getattr(dataset, key)):
+            raise SelfProveError(
+                f"The start model has the {key} {ours!r}, and the dataset {theirs!r}. "
+                "Make a dataset in the model's format: `selfprove data` takes --set model.name_or_path=M."
+            )

@@ -1,0 +1,199 @@
+"""Training rows from a dataset or a file that the user brings. Each passes the verifier on the way in."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass, field
+from itertools import count
+from os.path import expanduser
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hf_selfprove.config.recipe import DataSection
+from hf_selfprove.config.saved import DatasetFile
+from hf_selfprove.data.claims import claim_columns, parse_input, with_proofs
+from hf_selfprove.data.files import read_rows
+from hf_selfprove.data.files.row import FileRow
+from hf_selfprove.data.inputs import FileInputs
+from hf_selfprove.data.rows import (
+    Row,
+    after_mistakes,
+    crops,
+    fitting,
+    honest_dialogue,
+    judged,
+    labelled,
+    prompt_rows,
+    replayed_dialogue,
+)
+from hf_selfprove.data.sources import find_files, kept_rows, usable_rows
+from hf_selfprove.data.splits import split_of
+from hf_selfprove.encoding.codec import TRUNCATED, Block, Codec, as_text, completion_text, read_text
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.hub import locate
+from hf_selfprove.proofs.annotation import Annotation
+from hf_selfprove.proofs.dialogue import Attempt, Dialogue, critique_of
+from hf_selfprove.proofs.messages import Message, Reject
+from hf_selfprove.proofs.provers import RecordedProver
+from hf_selfprove.proofs.system import ProofSystem
+
+T = TypeVar("T")
+_MISTAKES = 16
+
+
+@dataclass
+class Epochs:
+    """A finite table repeated without end, in a new order each time round."""
+
+    rows: Sequence[Row]
+    seed: int
+    _order: tuple[int, Any] = field(default=(-1, None), init=False)
+
+    def __getitem__(self, index: int) -> Row:
+        epoch, offset = divmod(index, len(self.rows))
+        if self._order[0] != epoch:
+            self._order = epoch, np.random.default_rng([self.seed, epoch]).permutation(len(self.rows))
+        row = self.rows[self._order[1][offset]]
+        return {name: cell.tolist() if isinstance(cell, np.ndarray) else cell for name, cell in row.items()}
+
+
+def dataset_record(data: DataSection) -> DatasetFile | None:
+    """What `selfprove data` saved with the recipe's dataset. No rows are fetched."""
+    if not data.name_or_path or Path(expanduser(data.name_or_path)).is_file():
+        return None
+    return DatasetFile.read(locate("dataset", data.name_or_path, data.revision, [DatasetFile.file, "README.md"]))
+
+
+@dataclass(frozen=True)
+class UserRows:
+    """`source` is the name of a file, a folder or a Hub dataset, or the caller's rows."""
+
+    system: ProofSystem
+    source: Any
+    data: DataSection
+
+    def transcripts(self, codec: Codec, seed: int, room: int) -> Epochs:
+        """A row's mistakes are kept as far as they fit in `room` tokens."""
+        system, data = self.system, self.data
+        keys = (f"brought/{seed}/{number}" for number in count())  # they seed the coins, so the word has to stay
+
+        def make(x: Message, row: FileRow) -> list[Row]:
+            blocks = (
+                _dialogue_blocks(codec, x, row, next(keys)) if system.is_interactive else _claim_blocks(codec, x, row)
+            )
+            if data.crop:
+                pieces = list(map(labelled, crops(codec, blocks, data.crop)))
+            else:
+                plain, mistakes = labelled(blocks), [] if data.mistakes else _mistakes(codec, x, row)
+                pieces = [after_mistakes(codec, x, plain, fitting(codec, x, plain, mistakes, room))]
+            kept = {"input": x.model_dump()} if data.mistakes else {}
+            return [kept | {name: np.array(ids, np.int32) for name, ids in piece.items()} for piece in pieces]
+
+        return Epochs(self._of_train_split(make, has_claims=not system.is_interactive), seed)
+
+    def prompts(self, codec: Codec, seed: int) -> Epochs:
+        """Only the inputs are read, so the rows need no answers."""
+        return Epochs(self._of_train_split(lambda x, _: prompt_rows(codec, x)), seed)
+
+    def inputs(self, annotation: Annotation, split: str, seed: int) -> FileInputs:
+        fitting = self._usable(lambda x, _: [x] * bool(annotation.prompt(x)), quiet=True)
+        return FileInputs.among(self.system, self.data.name_or_path or "train_dataset", fitting, split, seed)
+
+    def _of_train_split(self, make: Callable[[Message, FileRow], list[Row]], has_claims: bool = False) -> list[Row]:
+        def unless_held_out(x: Message, row: FileRow) -> list[Row]:
+            if split_of(self.system, x) != "train":
+                raise Reject("the input is in the validation or the test split")
+            return make(x, row)
+
+        return self._usable(unless_held_out, has_claims, train_only=True, most=self.data.samples)
+
+    def _usable(
+        self, make: Callable[..., list[T]], has_claims: bool = False, train_only: bool = False, **options: Any
+    ) -> list[T]:
+        system, name = self.system, self.data.name_or_path
+        if name:
+            columns = claim_columns(system) if has_claims else list(system.input_type.model_fields)
+            files = find_files(system, name, self.data.revision, train_only=train_only)
+            return usable_rows(system, name, files, columns, make, **options)
+        rows = (("train_dataset", row) for row in with_proofs(system, _numbered(self.source)))
+        return kept_rows("train_dataset", rows, lambda row: make(parse_input(system, row.data), row), **options)
+
+
+def given_inputs(system: ProofSystem, source: Any) -> list[Message]:
+    """All inputs of a file or of the caller's rows. None is passed over, or a rate would be of the easier ones."""
+    is_file, inputs = isinstance(source, str | os.PathLike), []
+    if not (is_file or isinstance(source, Sized)):
+        raise SelfProveError("`eval_dataset=` has no length, and may have no end. Give a Dataset or a list.")
+    for row in (
+        read_rows(os.fspath(source), list(system.input_type.model_fields), system) if is_file else _numbered(source)
+    ):
+        try:
+            inputs.append(parse_input(system, row.data))
+        except Reject as rejection:
+            raise SelfProveError(f"`eval_dataset=`, {row.locate(rejection)}. Mend that row, or leave it out.") from None
+    return inputs
+
+
+def _numbered(rows: Any) -> Iterator[FileRow]:
+    if isinstance(rows, Mapping):
+        raise SelfProveError("A dataset is given as a mapping, such as a DatasetDict. Give one of its splits.")
+    rows = rows.to_dict("records") if hasattr(rows, "iterrows") else rows
+    for number, row in enumerate(rows if isinstance(rows, Iterable) else map(rows.__getitem__, range(len(rows))), 1):
+        cells = dict(row) if isinstance(row, Mapping) else {"input": row}
+        yield FileRow(number, cells, cells, "row")
+
+
+def _dialogue_blocks(codec: Codec, x: Message, row: FileRow, key: str) -> list[Block]:
+    """The row's own `turns`, replayed against its `coins`; or else a live run of the honest prover on its input."""
+    assert isinstance(row.data, Mapping)
+    codec.annotation.prompt(x)  # refuses an input that is too large, before any work on it
+    turns, coins = _cell(row, "turns"), _cell(row, "coins")
+    if not (isinstance(turns, list) and all(isinstance(text, str) for text in [*turns, coins])):
+        turns = []
+    dialogue = replayed_dialogue(codec, x, turns, str(coins)) if turns else honest_dialogue(codec.system, x, key)
+    claim, answer = dialogue.messages[0].model_dump(), row.data.get("answer", _cell(row, "answer"))
+    if answer not in (None, "") and codec.system.claim_type.parse(claim | {"answer": answer}) != dialogue.claim:
+        raise Reject("the answer is wrong")
+    return codec.tokens(codec.script(dialogue, turns))
+
+
+def _claim_blocks(codec: Codec, x: Message, row: FileRow) -> list[Block]:
+    """The row's own `completion`, or its claim as the annotation writes it, or else the honest transcript."""
+    assert isinstance(row.data, Mapping)
+    completion = _cell(row, "completion")
+    if not (completion or "answer" in row.data) and codec.system.defines("prove"):
+        codec.annotation.prompt(x)  # refuses an input that is too large, before any work on it
+        completion = as_text(codec.script(honest_dialogue(codec.system, x, "")).turns[0])
+    elif row.data.get("answer") not in (None, "") or not completion:
+        claimed = judged(codec.system, RecordedProver([row.data]), x)
+        if not claimed.accepted:
+            raise Reject(claimed.reason)
+        completion = completion or as_text(codec.script(claimed).turns[0])
+    completion = completion_text(completion)
+    codec.annotation.prompt(x)
+    return codec.tokens(codec.script(replayed_dialogue(codec, x, [completion], ""), [completion]))
+
+
+def _mistakes(codec: Codec, x: Message, row: FileRow) -> list[Attempt]:
+    """The row's rejected attempts. Their critiques are the verifier's, made afresh."""
+    texts = _cell(row, "mistakes") or []
+    if not (isinstance(texts, list) and len(texts) <= _MISTAKES and all(isinstance(text, str) for text in texts)):
+        raise Reject(f"the mistakes are not a list of at most {_MISTAKES} texts")
+    if texts and codec.system.is_interactive:
+        raise Reject("a recorded mistake cannot be put to a verifier that asks questions")
+    attempts = []
+    for text in texts:
+        blocks = codec.annotation.blocks(text) or [[]]
+        is_cut = sum(map(len, codec.encoding.turn(blocks))) > codec.max_tokens
+        reply = Reject(TRUNCATED) if is_cut else read_text(codec.annotation, Dialogue(x, codec.system.claim_type), text)
+        dialogue = judged(codec.system, RecordedProver([reply]), x)
+        if dialogue.accepted:
+            raise Reject("the verifier accepts one of the mistakes")
+        attempts.append(Attempt(x, [blocks], critique_of(dialogue)))
+    return attempts
+
+
+def _cell(row: FileRow, column: str) -> object:
+    """A column that the file need not have."""
+    return next((cell for name, cell in row.cells.items() if name.strip().lower() == column), None)

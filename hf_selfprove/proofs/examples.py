@@ -1,1 +1,0 @@
-from hf_selfprove.proofs.provers import examples_of  # noqa: F401

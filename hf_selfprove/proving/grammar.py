@@ -1,0 +1,124 @@
+"""Constrained decoding: free reasoning, and then one JSON message that llguidance holds to its schema.
+
+The message begins where the model opens a line with a brace, outside a <think> block. A model that would end its reply
+without a message, or has spent its reasoning budget, is taken to a new line and has to write one there.
+"""
+
+import json
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from hf_selfprove.encoding.chat import ChatEncoding
+from hf_selfprove.encoding.codec import THINK, THOUGHT_ENDS, outside_thoughts
+from hf_selfprove.encoding.instructions import holds_message
+from hf_selfprove.errors import SelfProveError, first_line
+
+_MESSAGE_TOKENS = 512  # kept for the message by default, or half of a smaller limit
+# White space is bounded, since a weak model would write it without end.
+_OPTIONS: Any = {"whitespace_pattern": r"[\x20\x0A]{1,16}", "lenient": True, "coerce_one_of": True}
+
+
+class Step(NamedTuple):
+    """How one token came about, so that RL can give it the probability with which it was sampled."""
+
+    allowed: bytes | None = None
+    """One bit for each token that could have been drawn. None allows all."""
+    drawn: Sequence[int] | None = None
+    """The tokens for which it stands: none if it was inserted, the end tokens if it took their place."""
+
+    def log_probability(self, log_probs: torch.Tensor, token: int) -> torch.Tensor:
+        """`log_probs` are the model's own, over the vocabulary."""
+        if self.allowed is not None:
+            return log_probs[token] - _masked(log_probs, self.allowed).logsumexp(dim=0)
+        return log_probs[list(self.drawn)].logsumexp(dim=0) if self.drawn else log_probs[token] * 0
+
+
+class Constraint:
+    """Follows one reply. `restrict` is called before each token is drawn, and `accept` after."""
+
+    def __init__(
+        self, encoding: ChatEncoding, schema: dict[str, Any], ends: Sequence[int], room: int, reasoning: int | None
+    ) -> None:
+        self.steps: dict[int, Step] = {}
+        self._encoding, self._schema, self._ends = encoding, schema, ends
+        self._matcher = _matcher(encoding.tokenizer, encoding.end, json.dumps(schema))
+        self._budget = room - min(_MESSAGE_TOKENS, room // 2)
+        self._budget = self._budget if reasoning is None else min(reasoning, room - 1)
+        self._ids: list[int] = []
+        self._inserted: list[int] = []
+        self._in_message = False
+
+    def restrict(self, logits: torch.Tensor) -> torch.Tensor:
+        if not self._in_message and len(self._ids) >= self._budget:
+            self._begin_message()
+        if not self._in_message or self._inserted:
+            return logits
+        step = self.steps[len(self._ids)] = Step(self._matcher.compute_bitmask())
+        assert step.allowed
+        return _masked(logits, step.allowed)
+
+    def accept(self, token: int) -> int:
+        """The token that is written in the place of the one drawn."""
+        if self._inserted:
+            self.steps[len(self._ids)], token = Step(drawn=()), self._inserted.pop(0)
+        elif self._in_message:
+            self._matcher.consume_token(token)
+        elif token not in self._ends:
+            self._in_message = self._opens_message(token)
+        elif not holds_message(self._encoding.reply(self._ids), self._schema):
+            self._begin_message(new_line=True)
+            self.steps[len(self._ids)], token = Step(drawn=self._ends), self._inserted.pop(0)
+        self._ids.append(token)
+        return token
+
+    def _opens_message(self, token: int) -> bool:
+        if not self._matcher.validate_tokens([token]) or "{" not in self._encoding.text([token]):
+            return False
+        text = self._encoding.reply(self._ids)
+        is_line_start = not outside_thoughts(text).rpartition("\n")[2].strip()
+        return is_line_start and not _is_thinking(text) and self._matcher.consume_token(token)
+
+    def _begin_message(self, new_line: bool = False) -> None:
+        text = self._encoding.reply(self._ids)
+        gap = f"\n{THOUGHT_ENDS}\n\n" if _is_thinking(text) else "\n" if new_line or self._ids else ""
+        self._inserted, self._in_message = self._encoding.encode(gap), True
+
+
+def _is_thinking(text: str) -> bool:
+    return THINK in text.rpartition(THOUGHT_ENDS)[2]
+
+
+def _masked(logits: torch.Tensor, allowed: bytes) -> torch.Tensor:
+    bits = np.unpackbits(np.frombuffer(allowed, np.uint8), count=len(logits), bitorder="little")
+    return logits.masked_fill(torch.from_numpy(bits == 0).to(logits.device), -torch.inf)
+
+
+@lru_cache(maxsize=4)
+def _vocabulary(tokenizer: Any, end: int) -> Any:
+    from llguidance.hf import from_tokenizer
+
+    return from_tokenizer(tokenizer, eos_token=end)
+
+
+@cache
+def _grammar(schema: str) -> str:
+    from llguidance import LLMatcher
+
+    return LLMatcher.grammar_from_json_schema(schema, overrides=_OPTIONS)
+
+
+def _matcher(tokenizer: Any, end: int, schema: str) -> Any:
+    from llguidance import LLMatcher
+
+    try:
+        matcher = LLMatcher(_vocabulary(tokenizer, end), _grammar(schema), log_level=0)
+        if matcher.is_error():
+            raise ValueError(matcher.get_error())
+    except ValueError as error:
+        cause = f"This model's replies cannot be held to their schema: {first_line(error)}."
+        raise SelfProveError(f"{cause} Pass constrain=False.", f"{cause} Give --no-constrain.") from None
+    return matcher

@@ -1,0 +1,233 @@
+"""The backend for a model behind an OpenAI-compatible server. Nothing here needs torch."""
+
+import ipaddress
+import json
+import logging
+import os
+import re
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from random import Random
+from typing import Any
+from urllib.parse import urlsplit
+
+import openai
+from pydantic import BaseModel, Field, PositiveFloat
+from tqdm.auto import tqdm
+
+from hf_selfprove.encoding.codec import THINK, THOUGHT_ENDS, Chat, as_chat, content_text
+from hf_selfprove.errors import SelfProveError, first_line
+from hf_selfprove.launch import stopping
+from hf_selfprove.proofs.messages import INTERRUPTED, NoReply
+from hf_selfprove.proving.prover import Backend, Completion, Refused, Request
+
+logger = logging.getLogger(__name__)
+
+RETRIES = 3
+_PATIENCE = 8  # failed requests in a row, each after its retries, before the server is given up
+_LONGEST_WAIT = 3600  # seconds that a server may ask for with Retry-After
+_OPENAI_KEY, _NO_KEY = "OPENAI_API_KEY", "none"  # a local server wants no key, but the client does
+_HOPELESS = {
+    401: "wants a valid key (401); name the variable that holds it with api_key_env (--api-key-env)",
+    402: "wants payment (402); check the account",
+    403: "denies this key access (403); check the key",
+    404: "has no such model or path (404); check its name, and that the base URL ends as the server says, often in /v1",
+}
+# A server fills in filters of its own for these, and its temperature 1 would not be the model's distribution.
+_UNFILTERED = {"top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0, "repeat_penalty": 1.0}
+_OPTIONAL = ("max_tokens", "temperature", "seed", "stop", "strict", "response_format", *_UNFILTERED)
+_REASONING = re.compile(r'\s*\{\s*"reasoning"\s*:\s*("(?:[^"\\]|\\.)*+")\s*,')
+
+
+class Traffic(BaseModel):
+    concurrency: int = Field(16, ge=1, le=256)
+    timeout: PositiveFloat = Field(300, allow_inf_nan=False)
+    api_key_env: str | None = None
+
+
+def connect(base_url: str, traffic: Traffic) -> openai.OpenAI:
+    """OpenAI's own credentials go only to OpenAI, or to the server that OPENAI_BASE_URL names."""
+    if not (origin := _origin(base_url)):
+        raise SelfProveError("The base URL is not an http or https address. Write it as http://localhost:8000/v1.")
+    is_openai = origin in (_origin("https://api.openai.com"), _origin(os.environ.get("OPENAI_BASE_URL", "")))
+    variable = traffic.api_key_env or (_OPENAI_KEY if is_openai else "")
+    key = os.environ.get(variable, "").strip()
+    if traffic.api_key_env and not key:  # its value is not shown, since it may be the key itself
+        raise SelfProveError("`api_key_env=` names no variable that is set. Give the variable's name, and not the key.")
+    if not (key.isascii() and key.isprintable()):
+        raise SelfProveError(f"{variable} holds a line break or a letter that no key has. Set it again.")
+    is_loopback = _is_loopback(origin[1])
+    is_private = origin[0] == "https" or is_loopback
+    if (key or urlsplit(base_url).password) and not is_private:
+        raise SelfProveError("A key would cross the network as plain text. Use https, or a tunnel to localhost.")
+    # A redirect or a proxy could take the key elsewhere, or over plain HTTP.
+    http = openai.DefaultHttpxClient(follow_redirects=False, trust_env=not is_loopback or origin[0] == "https")
+    if not (is_openai and is_private):
+        http.event_hooks["request"].append(lambda request: _drop_openai_headers(request.headers, key))
+    options = {"timeout": traffic.timeout, "max_retries": RETRIES, "http_client": http}
+    return openai.OpenAI(base_url=base_url, api_key=key or _NO_KEY, **options)
+
+
+def _drop_openai_headers(headers: Any, key: str) -> None:
+    """The client takes them from the environment, whatever the server."""
+    custom = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
+    for name in "OpenAI-Organization", "OpenAI-Project", *custom:
+        headers.pop(name, None)
+    headers.setdefault("Authorization", f"Bearer {key or _NO_KEY}")
+
+
+def _origin(url: str) -> tuple[str, str, int] | None:
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return parts.scheme, parts.hostname, parts.port or {"http": 80, "https": 443}[parts.scheme]
+    return None
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+class OpenAIBackend(Backend):
+    """The requests of one job. Once the server seems gone, the rest fail at once.
+
+    The client retries a time-out, a 429 and a 5xx by itself.
+    """
+
+    def __init__(self, client: openai.OpenAI, model: str, concurrency: int, preamble: Chat) -> None:
+        self._client, self._model, self._concurrency, self._preamble = client, model, concurrency, preamble
+        self._lock = threading.Lock()
+        self._failures = self._refusals = 0
+        self._has_answered = False
+        self._given_up: str | None = None
+        self._unsupported: frozenset[str] = frozenset()
+
+    def complete(self, requests: Sequence[Request]) -> list[Completion | NoReply]:
+        pool = ThreadPoolExecutor(self._concurrency)
+        try:
+            results = pool.map(self._complete, requests)
+            return list(tqdm(results, total=len(requests), desc="Asking", leave=False, disable=None))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)  # a Ctrl-C must not wait for the queue
+
+    def _complete(self, request: Request) -> Completion | NoReply:
+        waits = 0
+        while not (stopping.is_set() or self._given_up):
+            left_out = self._unsupported
+            try:
+                body = self._body(request, left_out)
+                messages = [*self._preamble, *as_chat(request.messages)]
+                response = self._client.chat.completions.create(model=self._model, messages=messages, extra_body=body)
+                completion = _completion(response, "response_format" in body)
+            except (openai.OpenAIError, ValueError, TypeError, AttributeError, LookupError) as error:
+                if self._learns_from(error, body, left_out):
+                    continue
+                if (seconds := _long_wait(error)) and (waits := waits + 1) <= RETRIES:
+                    logger.warning("The server asks for a wait of %d seconds.", seconds)
+                    stopping.wait(seconds)
+                    continue
+                return self._fault(error, request)
+            with self._lock:
+                self._failures, self._has_answered = 0, True
+            return completion
+        return NoReply(self._given_up or INTERRUPTED)
+
+    def _body(self, request: Request, left_out: frozenset[str]) -> dict[str, Any]:
+        limit = "max_completion_tokens" if "max_tokens" in left_out else "max_tokens"
+        body: dict[str, Any] = {limit: request.max_tokens, "temperature": request.temperature, **_UNFILTERED}
+        body |= {"seed": Random(request.key).getrandbits(31)} | ({"stop": list(request.stops)} if request.stops else {})
+        if request.schema:
+            schema = {"name": "reply", "schema": _with_reasoning(request), "strict": "strict" not in left_out}
+            body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        return {name: value for name, value in body.items() if name not in left_out}
+
+    def _learns_from(self, error: Exception, body: dict[str, Any], left_out: frozenset[str]) -> bool:
+        """Whether the server has named a setting that it does not take, which later requests then leave out."""
+        if getattr(error, "status_code", None) not in (400, 422):
+            return False
+        said = str(error).replace("json_schema", "response_format")
+        named = {name for name in _OPTIONAL if name in body and re.search(rf"\b{name}\b", said)}
+        if not re.search("(?i)support|instead", said):  # such as a limit that is too large for this prompt
+            named.discard("max_tokens")
+        if "response_format" in named and "strict" not in left_out:
+            named = named - {"response_format"} | {"strict"}
+        with self._lock:
+            for name in (named - self._unsupported) & {"temperature", "response_format"}:
+                logger.warning("The server refuses %s, so requests go without it.", name)
+            self._unsupported |= named
+        return bool(named)
+
+    def _fault(self, error: Exception, request: Request) -> NoReply:
+        status = error.status_code if isinstance(error, openai.APIStatusError) else 0
+        reason = f"no verdict: the server {_HOPELESS.get(status) or self._cause(error, status)}"
+        is_refusal = status in (400, 413, 422)
+        with self._lock:
+            self._failures += not (is_refusal or isinstance(error, _Filtered))
+            # Some rows may be too long for any server. One that has refused many and answered none refuses all.
+            self._refusals += is_refusal and len(request.messages) == 1
+            is_closed = self._refusals >= 4 * _PATIENCE and not self._has_answered
+            if status in _HOPELESS or self._failures >= _PATIENCE or is_closed:
+                self._given_up = reason
+        return Refused(reason) if is_refusal else NoReply(reason)
+
+    def _cause(self, error: Exception, status: int) -> str:
+        if isinstance(error, openai.APITimeoutError):
+            return f"timed out {RETRIES + 1} times; raise the timeout, or lower the concurrency"
+        if isinstance(error, openai.APIConnectionError):
+            return "cannot be reached; check that it runs, and the base URL"
+        if isinstance(error, _Filtered):
+            return "withheld the reply by its content filter"
+        if status == 429:
+            return "had too many requests (429); lower the concurrency, or try again later"
+        if status >= 500:
+            return f"had a fault of its own ({status}) {RETRIES + 1} times; see its log"
+        if 300 <= status < 400:
+            return f"redirects the request ({status}); give its new address as the base URL"
+        if status:
+            said = first_line(error)
+            if self._client.api_key != _NO_KEY:  # a server may quote the request's headers
+                said = said.replace(self._client.api_key, "***")
+            return f"refused the request: {said[:200]}"
+        return "did not send a chat completion, or broke it off; check the base URL, and its log"
+
+
+class _Filtered(ValueError):
+    pass
+
+
+def _long_wait(error: Exception) -> int:
+    """The seconds of a Retry-After that is longer than the client itself will wait."""
+    if getattr(error, "status_code", None) not in (429, 503):
+        return 0
+    seconds = error.response.headers.get("retry-after", "")  # type: ignore[attr-defined]
+    return int(seconds) if seconds.isdecimal() and len(seconds) < 9 and 120 < int(seconds) <= _LONGEST_WAIT else 0
+
+
+def _with_reasoning(request: Request) -> dict[str, Any]:
+    """A server holds the whole reply to the schema, so the model gets a first field in which to reason."""
+    assert request.schema
+    schema, budget = request.schema, request.reasoning_tokens
+    if budget == 0 or "reasoning" in schema["properties"]:
+        return schema
+    reasoning = {"type": "string"} | ({"maxLength": 2 * budget} if budget else {})  # arithmetic has short tokens
+    properties = {"reasoning": reasoning, **schema["properties"]}
+    return schema | {"properties": properties, "required": ["reasoning", *schema.get("required", ())]}
+
+
+def _completion(response: Any, is_constrained: bool) -> Completion:
+    choice = response.choices[0]
+    if choice.finish_reason in ("abort", "error", "content_filter"):
+        raise _Filtered if choice.finish_reason == "content_filter" else ValueError
+    message = choice.message
+    text = content_text(message.content)
+    if is_constrained and (field := _REASONING.match(text)) and "reasoning" not in text[field.end() :]:
+        # As prose before the message, which is how a local model writes it, and would learn it.
+        text = f"{json.loads(field[1], strict=False)}\n{{{text[field.end() :].lstrip()}".lstrip()
+    if thought := getattr(message, "reasoning", None) or getattr(message, "reasoning_content", None):
+        text = f"{THINK}{thought}{THOUGHT_ENDS}{text}"
+    counts = (int(getattr(response.usage, name, None) or 0) for name in ("prompt_tokens", "completion_tokens"))
+    return Completion(text.encode(errors="replace").decode(), choice.finish_reason != "length", *counts)

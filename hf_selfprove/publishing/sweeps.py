@@ -1,1 +1,0 @@
-from hf_selfprove.publishing.state import DECODINGS, Setting, summarise  # noqa: F401

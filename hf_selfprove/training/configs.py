@@ -1,0 +1,295 @@
+"""The trainers' configs: TRL's own, with defaults that suit the machine and small models."""
+
+import logging
+import os
+import shutil
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any
+
+from trl import GRPOConfig, SFTConfig
+
+from hf_selfprove import compat
+from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.launch import is_sharded
+from hf_selfprove.models.hardware import has_fast_bf16, processes, trains_in_bf16
+
+logger = logging.getLogger(__name__)
+
+_UNFILTERED = {"top_k": 0, "top_p": 1.0, "min_p": None, "repetition_penalty": 1.0, "generation_kwargs": None}
+
+
+@dataclass
+class BaseConfig:
+    """Goes before a config of TRL's in a class's bases."""
+
+    muon_learning_rate: float | None = None
+    global_batch_size: int | None = None
+
+    use_cpu: bool | None = None
+    bf16: bool | None = None
+    activation_checkpointing: bool | None = False
+    ddp_find_unused_parameters: bool | None = False  # the search costs time, warns, and misses PPO's value head
+    pad_to_multiple_of: int | None = None
+    remove_unused_columns: bool = False
+    logging_nan_inf_filter: bool = False
+    logging_steps: float = 50
+    eval_strategy: str = "steps"
+    eval_steps: float | None = 0.25
+    save_steps: float = 500
+    save_total_limit: int | None = 2
+    report_to: str | list[str] | None = "none"
+    hub_strategy: str = "end"
+
+    def __post_init__(self: Any) -> None:
+        self.given = {f.name: getattr(self, f.name) for f in fields(self) if f.init and _is_given(self, f)}
+        """As the caller wrote them, for the record of the training."""
+        state = processes(cpu=bool(self.use_cpu))
+        self.use_cpu = state.device.type == "cpu" if self.use_cpu is None else self.use_cpu
+        self.dataloader_pin_memory &= state.device.type == "cuda"
+        if self.bf16 is None:
+            self.bf16 = not (self.fp16 or self.use_cpu) and has_fast_bf16(state.device)
+        if self.torch_compile and not shutil.which(os.environ.get("CXX", "g++")):
+            logger.warning("No C++ compiler was found, so the model is not compiled.")
+            self.torch_compile = False
+        if self.global_batch_size:
+            self._share_batch(state.num_processes)
+        if self.per_device_train_batch_size < 1 or self.gradient_accumulation_steps < 1:
+            raise SelfProveError("The batch size and the accumulation steps must be 1 or more.")
+        if not 0 <= self.seed < 2**32:
+            raise SelfProveError(f"`seed=` must be from 0 to {2**32 - 1}.")
+        if self.muon_learning_rate and is_sharded():
+            raise SelfProveError(
+                "Muon needs whole weight matrices, and FSDP and DeepSpeed split them. Leave out `muon_learning_rate=`, "
+                "or launch with multi_gpu.yaml."
+            )
+        require(self, {"remove_unused_columns": False}, "Rows are made from their index")
+        require(self, {"hub_strategy": "end"}, "A checkpoint holds pickles, which are never uploaded")
+        super().__post_init__()  # type: ignore[misc]
+        if self.n_gpu > 1:  # TRL refuses DataParallel
+            logger.info("Using one of %d GPUs. `accelerate launch` would use them all.", self.n_gpu)
+            compat.use_one_gpu(self)
+
+    def choose_precision(self: Any, hidden_size: int) -> None:
+        """Whether bf16 pays on a CPU depends on the model, so a trainer asks again when it knows that."""
+        is_free = "bf16" not in self.given and self.use_cpu and not self.fp16
+        if is_free and trains_in_bf16(self.device, hidden_size, self.torch_compile):
+            compat.use_bf16(self)
+
+    def _share_batch(self: Any, count: int) -> None:
+        """The micro-batch, no larger than the given one, and the accumulation that make up the global batch."""
+        share, rest = divmod(self.global_batch_size, count)
+        if rest or share < 1:
+            raise SelfProveError(
+                f"`global_batch_size=` is {self.global_batch_size}. Make it a multiple of the {count} processes."
+            )
+        micro = next((n for n in range(min(share, self.per_device_train_batch_size), 0, -1) if share % n == 0), 1)
+        if self.gradient_accumulation_steps not in (1, share // micro):
+            raise SelfProveError("`global_batch_size=` sets `gradient_accumulation_steps=`. Leave one of them out.")
+        self.per_device_train_batch_size, self.gradient_accumulation_steps = micro, share // micro
+
+
+def _is_given(config: object, setting: Any) -> bool:
+    default = setting.default if setting.default_factory is MISSING else setting.default_factory()
+    return getattr(config, setting.name) != default
+
+
+def require(args: Any, required: dict[str, Any], why: str) -> None:
+    for name, value in required.items():
+        if getattr(args, name) != value:
+            raise SelfProveError(f"{why}, so `{name}=` must be {value!r}. Leave it out.")
+
+
+def check_sampling(args: GRPOConfig) -> None:
+    if args.temperature <= 0:
+        raise SelfProveError("RL learns from samples, so `temperature=` must be above 0.")
+    if not args.use_vllm:
+        require(args, _UNFILTERED, "Rollouts are drawn from the model's whole distribution")
+
+
+@dataclass
+class PolicyConfig(BaseConfig, GRPOConfig):
+    """For all RL here, whatever the reward."""
+
+    logging_steps: float = 10
+    save_steps: float = 50
+    beta: float = 0.0
+    shuffle_dataset: bool | None = False  # the rows are random draws already
+    disable_dropout: bool = True
+    num_generations: int = 8
+    num_generations_eval: int | None = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_sampling(self)
+        if self.loss_type not in compat.LOSSES:  # TRL would notice only after the first rollouts
+            raise unknown("`loss_type=`", self.loss_type, compat.LOSSES)
+
+    @property
+    def prompts_per_batch(self) -> int:
+        return self.generation_batch_size // self.num_generations
+
+    @property
+    def prompts_per_run(self) -> int:
+        return (
+            -(-self.max_steps * self.gradient_accumulation_steps // self.steps_per_generation) * self.prompts_per_batch
+        )
+
+
+@dataclass
+class UngroupedConfig(PolicyConfig):
+    """For methods that compare no rollouts within a group, and so can take one rollout an input."""
+
+    num_generations: int = 1
+
+    def __post_init__(self) -> None:
+        if self.num_generations != 1:
+            return super().__post_init__()
+        if self.global_batch_size:
+            self._share_batch(processes(cpu=bool(self.use_cpu)).num_processes)
+        # GRPOConfig refuses 1, although its trainer handles it.
+        self.num_generations = self.global_batch_size or max(2, self.per_device_train_batch_size)
+        super().__post_init__()
+        self.num_generations = 1
+        self.given.pop("num_generations", None)
+
+
+@dataclass
+class ValueHeadConfig(UngroupedConfig):
+    """The names are those of TRL's former PPO trainer. The policy's clip range is `epsilon`."""
+
+    loss_type: str = "dapo"
+    gamma: float = 1.0
+    lam: float = 0.95
+    vf_coef: float = 0.5
+    cliprange_value: float = 0.2
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.gamma <= 1 and 0 <= self.lam <= 1):
+            raise SelfProveError("`gamma=` and `lam=` must be from 0 to 1.")
+        if is_sharded():
+            raise SelfProveError("PPO's value head is not sharded. Launch it with multi_gpu.yaml, or use GRPO or RLVF.")
+        super().__post_init__()
+
+
+@dataclass
+class TaskFields:
+    """What every trainer of a prover is told about its task. `TranscriptConfig` describes them."""
+
+    annotation: str | None = None
+    annotation_options: dict[str, Any] = field(default_factory=dict)
+    encoding: str | None = None
+    bound: int | None = None
+    distribution: str | dict[str, float] | None = None
+    inputs: str | None = None
+    samples: int | None = None
+    dataset_revision: str | None = None
+    validation_samples: int = 200
+    stop_at: float | None = None
+    model_revision: str | None = None
+    load_in_4bit: bool = False
+    learning_rate: float | None = None
+
+
+@dataclass
+class TranscriptConfig(TaskFields, BaseConfig, SFTConfig):
+    """The settings of a `TranscriptTrainer`: those of `SFTConfig`, and the ones below.
+
+    The device and the precision follow the machine, and nothing is checkpointed, padded or cut. Validation runs four
+    times. The learning rate is 1e-3, or 2e-5 where all weights of an LLM are trained.
+
+    Args:
+        annotation: How the model writes its scratchpad and its messages. By default the start model's, or the
+            system's first.
+        annotation_options: That annotation's options, such as a base or a width.
+        encoding: `scratch`, one token a word, for a new model; `chat` for a pretrained one.
+        bound: The size of the largest input that is drawn.
+        distribution: A sampler of the system, or samplers with their weights.
+        inputs: A file, a folder or a Hub dataset of inputs, to draw from in place of a sampler.
+        samples: A fixed number of rows, repeated in epochs. By default every row is fresh.
+        dataset_revision: Of a `train_dataset` that is a Hub id.
+        validation_samples: How many held-out inputs are validated on, if there is no `eval_dataset`.
+        stop_at: Ends the training at the first validation with this verifiability at temperature 1.
+        model_revision: Of a `model` that is a Hub id.
+        load_in_4bit: QLoRA, which needs a GPU and bitsandbytes.
+        muon_learning_rate: Trains the hidden matrices with Muon at this rate, and the rest with AdamW.
+        global_batch_size: Rows a step over all processes. It sets the gradient accumulation.
+        crop: Trains on windows of this many scratchpad lines, in place of whole transcripts.
+        mistakes: The share of rows in which the start model's rejected attempts come before the right one.
+        architecture: Of a new model: `qwen3`, `llama`, `gpt2` or `gpt_neox`.
+        model_config: Keys of a new model's transformers config. By default 2 layers of width 64.
+        embedding_std: The spread of a new model's first embeddings.
+        attention_gain: The first scale of a new Qwen3's queries.
+
+    >>> TranscriptConfig("out", max_steps=500, bound=999).eval_steps
+    0.25
+    """
+
+    crop: int | None = None
+    mistakes: float = 0.0
+    architecture: str = "qwen3"
+    model_config: dict[str, Any] = field(default_factory=dict)
+    embedding_std: float | None = None
+    attention_gain: float | None = None
+
+    max_length: int | None = None
+    train_sampling_strategy: str = "sequential"  # the rows are random draws already
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self, {"packing": False}, "Rows are tokenized already, and `crop=` gives even lengths")
+        self.dataset_kwargs = {"skip_prepare_dataset": True}
+
+
+@dataclass
+class RolloutFields(TaskFields):
+    constrain: bool = True
+    max_completion_length: int | None = None
+
+
+@dataclass
+class VerifierGRPOConfig(RolloutFields, PolicyConfig):
+    """The settings of a `VerifierGRPOTrainer`: those of `GRPOConfig`, and `TranscriptConfig`'s for the task.
+
+    There is no KL term unless `beta` is set. The learning rate is 1e-4, or 1e-6 for all weights of an LLM.
+
+    Args:
+        constrain: Whether a reply in JSON is held to its schema. The update scores each token as it was sampled.
+        max_completion_length: The most tokens in one turn. By default what the annotation needs.
+
+    >>> VerifierGRPOConfig("rl", max_steps=20, num_generations=4).beta
+    0.0
+    """
+
+
+@dataclass
+class RLVFConfig(RolloutFields, UngroupedConfig):
+    """The settings of an `RLVFTrainer`, as for `VerifierGRPOConfig`, with one rollout an input.
+
+    Any setting that would bias the gradient of the acceptance rate is refused, such as `beta` or `temperature`.
+
+    >>> RLVFConfig("rl", max_steps=20).loss_type
+    'dr_grpo'
+    """
+
+    loss_type: str = "dr_grpo"  # it divides by a constant; any other would weigh a transcript by its length
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        exact = {"loss_type": "dr_grpo", "beta": 0.0, "num_iterations": 1, "temperature": 1.0, "entropy_coef": 0.0}
+        exact |= {"steps_per_generation": self.gradient_accumulation_steps, "top_entropy_quantile": 1.0}
+        require(self, exact, "RLVF follows the gradient of the acceptance rate exactly")
+
+
+@dataclass
+class VerifierPPOConfig(RolloutFields, ValueHeadConfig):
+    """The settings of a `VerifierPPOTrainer`, as for `VerifierGRPOConfig`, with one rollout an input.
+
+    Args:
+        gamma: The discount.
+        lam: The lambda of generalised advantage estimation.
+        vf_coef: The weight of the value loss.
+        cliprange_value: The clip range of the values. That of the policy is `epsilon`.
+
+    >>> VerifierPPOConfig("rl", max_steps=20).lam
+    0.95
+    """
