@@ -1,21 +1,29 @@
-import csv
+import bz2
+import gzip
+import io
 import json
+import lzma
+import resource
 import subprocess
+import zipfile
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from helpers import CASES, SELFPROVE
 from hypothesis import given
 from hypothesis import strategies as st
-from systems_of_users import ORDER, Kitchen
+from systems_of_users import ORDER, Kitchen, write_system
 
-from hf_selfprove import SelfProveError
+from hf_selfprove import Claim, Message, ProofSystem, SelfProveError
 from hf_selfprove.data.claims import parse_input
 from hf_selfprove.data.files import read_rows
-from hf_selfprove.data.files.json_text import document_rows
+from hf_selfprove.data.files.row import distinct
+from hf_selfprove.data.sources import find_files, usable_rows
 from hf_selfprove.proofs.messages import Reject
+from hf_selfprove.systems import get_system
 from hf_selfprove.systems.gcd.system import Gcd
 
 CLEAN = [(212, 159), (46, 39), (1200, 84)]
@@ -58,6 +66,10 @@ def test_files_as_people_save_them(path):
         "Values of a and b\na,b\n212,159\n46,39\n1200,84\n",
         "a   b\n212 159\n 46  39\n1200 84 \n",
         'note,a,b\n"two\nlines, ""quoted""",212,159\n5" disk,46,39\n,1200,84\n',
+        'a,b,note\n"212" ,159,"paid 1,200\nor 12, 13\n\nin all"\n46,39,"Big" one\n1200,84,"',
+        pytest.param(gzip.compress(b"a,b\n212,159\n") + gzip.compress(b"46,39\n1200,84") + bytes(9), id="gzip"),
+        pytest.param(lzma.compress(b"[[212, 159], [46, 39], [1200, 84]]"), id="xz"),
+        pytest.param(bz2.compress(b"212 159\n46 39\n1200 84\n"), id="bzip2"),
         "a,b\n212,159\na,b\n46,39,\n1200,84\n",
         '{"input": {"a": 212, "b": 159}}\n{"A": 46.0, "B": 39}\n{"a": 1200, "b": 84, "input": "x"}\n',
         '[{"a": 212, "b": 159}, {"a": 46, "b": 39, "note": "]}, \\"["}, {"b": 84, "a": 1200}]',
@@ -95,6 +107,7 @@ def test_bad_rows_name_their_line_and_cause():
         ("a,b", "1.23E+15,84", "lost digits"),
         ("a,b", "12", "b is missing"),
         ("a,b", '"12,4', "not an integer"),
+        ("a,b", '"12"3,4', "not an integer"),
         pytest.param("a,b", "1" * 300_000 + ",4", "longer than", id="long line"),
         ("", '{"a": 1, "b": ', "not valid JSON"),
         ("", '{"a": 1, "b": 2, "a": 3}', "given twice"),
@@ -112,6 +125,12 @@ def test_one_bad_row_does_not_stop_the_next(read, head, row, cause):
     assert bad.startswith("line 2: ") and cause in bad and following == (46, 39)
 
 
+def zipped(name):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo(name), "a,b\n1,2\n")
+    return content.getvalue()
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
@@ -122,10 +141,25 @@ def test_one_bad_row_does_not_stop_the_next(read, head, row, cause):
         ("1,2,3\n", "not 2 numbers"),
         ("a,b,A\n1,2,3\n", "two columns are named 'a'"),
         ("a,b,note\n1,2,caf\xe9\n".encode("cp1252"), "UTF-8"),
-        (b"PK\x03\x04\x14\x00\x06\x00", "Save it as CSV"),
+        (zipped("xl/workbook.xml"), "spreadsheet .* Save it as CSV"),
+        (zipped("pairs.csv"), "zip archive"),
+        (b"\x28\xb5\x2f\xfd\0", "zstd"),
+        ("* a comment\nNAME  TEST\nROWS\n N  COST\n L  LIM1\nCOLUMNS\n", "MPS"),
+        ("\\ a comment\nMaximize\n obj: x + y\nSubject To\n c1: x <= 4\nEnd\n", "LP format"),
+        ("p cnf 1 1\n1 0\n", "DIMACS CNF"),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS"),
+        (gzip.compress(b"a,b\n1,2\n")[:-5], "cut short"),
+        (lzma.compress(b"a,b\n1,2\n") + b"3,4\n" * 9, "Cannot decompress"),
+        (bz2.compress(b"a,b\n1,2\n") + b"3,4\n" * 9, "Cannot decompress"),
+        ("a,b\n1,2\nb,a\n3,4\n", "line 3: a second header"),
+        ('[{"a": 46, "b": 39},\n{"a": 1, "b":', "line 2: the JSON is not valid"),
+        ('[{"a": 46, "b": 39},\n{"a": 1, "b": 2}\n', "cut short"),
+        ('\n[{"a": 1, "b": 2, "c": "x},\n{"a": 3, "b": 4, "c": "y}]', "line 3: the JSON is not valid"),
+        pytest.param("[" * 50_000, "nested too deeply", id="deep"),
         ('// pairs\n[\n{"a": 1, "b": 2}\n]', "line 1: JSON allows no comment"),
         (b"PAR1 cut short", "not a whole Parquet file"),
     ],
+    ids=lambda value: "bytes" if isinstance(value, bytes) else None,
 )
 def test_unusable_files(read, content, cause):
     with pytest.raises(SelfProveError, match=cause):
@@ -139,18 +173,17 @@ def test_a_json_array_on_one_long_line_is_read_row_by_row(read):
     assert "longer than" in found.pop(5) and found == [(a, 7) for a in range(8000) if a != 5]
 
 
-@given(st.lists(st.text(), min_size=1, max_size=3), st.integers(1, 9), st.sampled_from([None, 1]))
-def test_json_documents_may_be_cut_into_pieces_anywhere(notes, size, indent):
+@given(st.lists(st.text(), min_size=1, max_size=3), st.sampled_from([None, 1]))
+def test_a_json_document_is_cut_between_its_rows(tmp_path_factory, notes, indent):
     rows = [{"a": 1, "b": 2, "note": [note, {note: None}]} for note in notes]
-    text = json.dumps(rows, indent=indent)
-    pieces = [(1, text[start : start + size]) for start in range(0, len(text), size)]
-    assert [row.cells for row in document_rows(pieces, ["a", "b"])] == rows
+    (path := tmp_path_factory.getbasetemp() / "rows.json").write_text(json.dumps(rows, indent=indent))
+    assert [row.cells for row in read_rows(str(path), ["a", "b"], Gcd())] == rows
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ('[{"a": 46, "b": 39},\n{"a": 1, "b":', "line 2: the JSON is cut short"),
+        ('[{"a": 46, "b": 39},\r\n{"a": 1, "a": 2}]', "line 2: a key is given twice"),
         ('[{"a": 46, "b": 39},\n7]', "line 2: the row is not a JSON record"),
         ('{"a": 46, "b": 39}\n{"a": {"0": 1}, "b": {"0": 2}}', "line 2: the record holds a whole table"),
     ],
@@ -168,48 +201,174 @@ def test_parquet_columns_of_any_exact_type(tmp_path):
     assert rounded.startswith("row 4: b") and "lost digits" in rounded and "not an integer" in fraction
 
 
-def test_parquet_from_a_pipe(tmp_path):
+@pytest.mark.parametrize("packed", [bytes, gzip.compress])
+def test_parquet_from_a_pipe(tmp_path, packed):
     pq.write_table(pa.Table.from_pylist([{"a": 46, "b": 39, "answer": 1, "u": -11, "v": 13}]), tmp_path / "claims")
     command = [*SELFPROVE, "verify", "gcd", "--file", "-"]
-    assert b"verified" in subprocess.check_output(command, input=(tmp_path / "claims").read_bytes())
+    assert b"verified" in subprocess.check_output(command, input=packed((tmp_path / "claims").read_bytes()))
 
 
-def test_output_keeps_the_users_columns_as_text(cli, tmp_path):
-    (tmp_path / "in.csv").write_text('Id;B;A;answer;note\n007;159;212;mine;"=1+1;\n\xe9"\n008;x;4;;-5\n', "utf-8")
-    for name in "out.csv", "out.jsonl":
-        result = cli("prove", "--file", tmp_path / "in.csv", "--output", tmp_path / name)
-        assert (result.status, result.out) == (1, "")
-    with (tmp_path / "out.csv").open(encoding="utf-8", newline="") as file:
-        good, bad = csv.DictReader(file)
-    expected = {"Id": "007", "answer_2": "mine", "note": "'=1+1;\n\xe9", "a": "212", "answer": "53", "v": "-1"}
-    assert expected.items() <= good.items()
-    assert {"Id": "008", "b": "x", "note": "-5", "verified": "false", "answer": ""}.items() <= bad.items()
-    first = json.loads((tmp_path / "out.jsonl").read_text().splitlines()[0])
-    assert (first["Id"], first["note"], first["answer"]) == ("007", "=1+1;\n\xe9", 53)
-    for name in "out.csv", "out.jsonl":
-        records = cli("verify", "gcd", "--file", tmp_path / name, "--json").records
-        assert [record["answer"] for record in records] == [53, None]
+def test_parquet_cells_are_what_was_written(tmp_path):
+    hours = pa.array([[("Mon", 0.1)]] * 3, pa.map_(pa.string(), pa.float32()))
+    table = pa.table({"hours": hours, "names": [[{"name": "x"}], [], None], "note": ["a", None, "b"]})
+    for options in {}, {"use_dictionary": False, "column_encoding": {"note": "DELTA_BYTE_ARRAY"}}:
+        pq.write_table(table, tmp_path / "f", row_group_size=2, **options)
+        rows = [row.data for row in read_rows(str(tmp_path / "f"), ["hours"], None)]
+        assert rows == [row | {"hours": {"Mon": Decimal("0.1")}} for row in table.to_pylist()]
+    pq.write_table(pa.table([[1], [2], [3]], names=["a", "b", "a"]), tmp_path / "f")
+    with pytest.raises(SelfProveError, match="two columns of one name"):
+        pairs(tmp_path / "f")
 
 
-def test_output_keeps_cells_that_share_a_name_with_the_records_parts(cli, tmp_path):
-    rows = [
-        {"input": "sensor 7", "a": 4, "b": 6, "answer": 2, "u": -1, "v": 1},
-        {"input": {"a": 4, "b": 6, "id": 9}, "answer": 2, "proof": {"u": -1, "v": 1}},
-    ]
-    (tmp_path / "in").write_text(json.dumps(rows))
-    assert cli("verify", "gcd", "--file", tmp_path / "in", "--output", tmp_path / "out.jsonl").status == 0
-    flat, nested = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
-    assert (flat.pop("input_2"), nested.pop("input.id")) == ("sensor 7", "9") and flat == nested
+def test_ditto_marks_hide_no_claim(cli):
+    cli("verify", "gcd", "--file", CASES / "ditto_marks.csv").refused("line 3", "ditto marks")
 
 
-def test_output_is_whole_or_absent(cli, tmp_path):
-    (tmp_path / "in.csv").write_bytes(b"a,b,answer,u,v\n" + b"4,6,2,-1,1\n" * 5000 + b"\xff")
-    (tmp_path / "out.csv").write_text("earlier")
-    command = ["verify", "gcd", "--file", tmp_path / "in.csv", "--output"]
-    cli(*command, tmp_path / "out.csv").refused("UTF-8")
-    cli(*command, tmp_path / "in.csv").refused("is the input file")
-    cli(*command, tmp_path / "out.xlsx").refused(".csv or .jsonl")
-    assert (tmp_path / "out.csv").read_text() == "earlier" and len(list(tmp_path.iterdir())) == 2
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ('note,a,b\nx,1,2\n",3,4\n",5,6\n', 3),
+        ('a;note;b\n1;";2\n3;;4\n5;";6\n', 2),
+        ('a,b\n1,2\n",3\n",4\n', 3),
+        ('a\tb\tnote\n1\t2\t"big\n3\t4\t\n5\t6\tdisk of 5"\n', 2),
+        ('a,b,note\r\n1,2,"\r\nx,y,"\r\n', 2),
+        ('a,b,"note\n1,2,x"\n3,4,y\n', 2),
+        pytest.param('a,b,note\n1,2,"\n' + "3,4,\n" * 80 + '5,6,"\n', 2, id="far apart"),
+    ],
+)
+def test_stray_quotes_swallow_no_row(read, content, line):
+    with pytest.raises(SelfProveError, match=f"line {line}: "):
+        read(content)
+
+
+class Phrase(Message):
+    text: str
+    counts: list[int] = []  # noqa: RUF012
+    words: list[str] = []  # noqa: RUF012
+    limit: int = 9
+
+
+class Phrases(ProofSystem[Phrase, Claim]):
+    def verify(self, x, claim, coins):
+        pass
+
+
+def phrases(folder, content):
+    (folder / "f").write_bytes(content.encode())
+    rows = read_rows(str(folder / "f"), list(Phrase.model_fields), Phrases())
+    return [parse_input(Phrases(), row.data).model_dump(exclude_defaults=True) for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ('text\nText\n""\n\n" "\n', [{"text": "Text"}, {"text": ""}, {"text": " "}]),
+        ('text,limit\r\n"a\r\nb\rc",\r\n', [{"text": "a\r\nb\rc"}]),
+        ('"name, full",text\nx, a \n', [{"text": " a "}]),
+        ('limit, text\n1, " a "\n2, b \n', [{"text": " a ", "limit": 1}, {"text": "b", "limit": 2}]),
+        ('text,counts,limit\n"1,200","1,200","1,200"\n', [{"text": "1,200", "counts": [1, 200], "limit": 1200}]),
+        ("text,words\nx,['a, b', 'c']\n", [{"text": "x", "words": ["a, b", "c"]}]),
+        ('counts,text\n"[\n1, 2,\n3, 4\n]",x\n', [{"text": "x", "counts": [1, 2, 3, 4]}]),
+        ("text,soundness_error\n''=1,0\n'=1,0\n'a,0\n", [{"text": "'=1"}, {"text": "=1"}, {"text": "'a"}]),
+        ('{"text": "x", "limit": 1, "input": "sensor 7"}', [{"text": "x", "limit": 1}]),
+    ],
+)
+def test_no_cell_changes_and_optional_columns_may_be_absent(tmp_path, content, rows):
+    assert phrases(tmp_path, content) == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("text,limt\nx,1\n", "line 1: the column limit is missing, and 'limt'"),
+        ('{"input": {"text": "x", "limt": 1}}', "limit is missing, and 'limt'"),
+        ('{"input": {"text": "x"}, "limit": 1}', "two inputs"),
+        ('text,limit\n"Big" one,1\n', "text follows it"),
+        ("text, words\n\"x\", ['a, b', 'c']\n", "4 cells for 2 columns"),
+        ('text,note\nx,"\ny,"\n', "line 2: a quoted cell"),
+        ("x,1\ntext,limit\ny,2\n", "line 1: a row of values"),
+    ],
+)
+def test_what_would_change_a_row_is_refused(tmp_path, content, cause):
+    with pytest.raises((Reject, SelfProveError), match=cause):
+        phrases(tmp_path, content)
+
+
+def parquet(column, **options):
+    table = pa.table({"a": column, "b": np.ones(len(column), np.int8)})
+    pq.write_table(table, content := io.BytesIO(), compression="zstd", store_schema=False, **options)
+    return content.getvalue()
+
+
+def repeated(count):
+    return pa.DictionaryArray.from_arrays(np.zeros(count, np.int32), ["1" * 1_400_000])
+
+
+BOMBS = {
+    "columns": (lambda: b"a,b,answer,u,v" + b",x" * 20_000 + b"\n4,6,2,-1,1\n", "has 20,005 columns"),
+    "gzip": (lambda: gzip.compress(b"\n" * 2**22) * 1000, "decompression bomb"),
+    "xz": (lambda: lzma.compress(b"\n" * 2**22, preset=0) * 1000, "decompression bomb"),
+    "bzip2": (lambda: bz2.compress(b"\n" * 2**22) * 1000, "decompression bomb"),
+    "one string in every row": (lambda: parquet(repeated(1000)), "decompression bomb"),
+    "one string in a list": (
+        lambda: parquet(pa.ListArray.from_arrays([0, 1000], repeated(1000))),
+        "decompression bomb",
+    ),
+    "a long cell": (lambda: parquet(["1" * 20_000_000]), "decompression bomb"),
+    "a long list": (lambda: parquet(pa.ListArray.from_arrays([0, 2 * 10**7], pa.nulls(2 * 10**7))), "bomb"),
+}
+
+
+@pytest.mark.parametrize("name", BOMBS)
+def test_a_small_file_that_would_take_long_is_refused_under_caps(name):
+    def capped():
+        resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+        resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
+
+    make, cause = BOMBS[name]
+    command = [*SELFPROVE, "verify", "gcd", "--file", "-"]
+    result = subprocess.run(command, input=make(), capture_output=True, preexec_fn=capped)
+    assert result.returncode == 2 and cause in " ".join(result.stderr.decode().split())
+
+
+def test_columns_of_one_name_are_numbered():
+    assert distinct(["x", "X", "x_3", "x", "", "b"], ["b"]) == ["x", "X_2", "x_3", "x_4", "column_5", "b_2"]
+
+
+EASY = {"config_name": "easy", "data_files": [{"split": "train", "path": "*.gz"}, {"split": "test", "path": ["b.CSV"]}]}
+HARD = {"config_name": "hard", "data_dir": "hard"}
+
+
+@pytest.mark.parametrize(
+    ("configs", "suffix", "train", "every"),
+    [
+        (None, "", ["hard/train.jsonl.gz"], ["a.jsonl.gz", "b.CSV", "hard/test.csv", "hard/train.jsonl.gz"]),
+        ([HARD, EASY | {"default": True}], "", ["a.jsonl.gz"], ["a.jsonl.gz", "b.CSV"]),
+        ([EASY, HARD], ":hard", ["hard/train.jsonl.gz"], ["hard/test.csv", "hard/train.jsonl.gz"]),
+        ([EASY, {"config_name": "default", "data_files": "./b.*"}], "", ["b.CSV"], ["b.CSV"]),
+    ],
+)
+def test_a_folder_gives_the_files_of_one_configuration(tmp_path, configs, suffix, train, every):
+    (tmp_path / "hard").mkdir()
+    for name in "a.jsonl.gz", "b.CSV", "hard/train.jsonl.gz", "hard/test.csv":
+        (tmp_path / name).touch()
+    (tmp_path / "README.md").write_text(f"---\n{json.dumps({'configs': configs})}\n---\n")
+    for train_only, names in (True, train), (False, every):
+        assert find_files(Gcd(), f"{tmp_path}{suffix}", train_only=train_only) == [tmp_path / name for name in names]
+
+
+@pytest.mark.parametrize(
+    ("configs", "suffix", "cause"),
+    [
+        ([EASY, HARD], "", "easy, hard.* as in .*:easy"),
+        ([EASY], ":eazy", "Did you mean 'easy'"),
+        ([1], "", "malformed"),
+    ],
+)
+def test_configurations_are_never_merged(tmp_path, configs, suffix, cause):
+    (tmp_path / "README.md").write_text(f"---\n{json.dumps({'configs': configs})}\n---\n")
+    with pytest.raises(SelfProveError, match=cause):
+        find_files(Gcd(), f"{tmp_path}{suffix}")
 
 
 def test_rows_above_the_header_are_not_taken_for_titles(read):
@@ -222,3 +381,12 @@ def test_a_misspelt_key_does_not_give_way_to_a_default():
     assert parse_input(Kitchen(), order | {"id": 1}).rush is False
     with pytest.raises(Reject, match="rush is missing, and 'rusj'"):
         parse_input(Kitchen(), order | {"rusj": True})
+
+
+def test_an_error_in_admit_costs_its_row_and_stops_training(cli, tmp_path, own_systems):
+    path = write_system(tmp_path, "\n    def admit(self, x):\n        1 / x.n\n")
+    (tmp_path / "f").write_text("n,answer\n0,0\n17,7\n")
+    result = cli("verify", path, "--file", tmp_path / "f", "--json")
+    assert result.status == 2 and [("fault" in r, r["verified"]) for r in result.records] == [(1, 0), (0, 1)]
+    with pytest.raises(SelfProveError, match=r"line 2: .*ZeroDivisionError"):
+        usable_rows(get_system(path), "f", [tmp_path / "f"], ["n"], lambda x, row: [x])

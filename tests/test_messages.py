@@ -2,29 +2,33 @@
 
 import csv
 import json
+from decimal import Decimal
 from fractions import Fraction
 from random import Random
-from typing import Literal
+from typing import Annotated, Literal
 
+import numpy as np
 import pytest
-from datasets import load_dataset
+from datasets import Dataset, load_dataset
 from helpers import TINY, format_of, sets
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel
-from systems_of_users import ORDER, Kitchen, Order, Total, Unit
+from pydantic import BaseModel, Field, create_model
+from systems_of_users import ORDER, SHIFTS, WEEK, Kitchen, Order, Roster, Shifts, Total, Unit, Week
 
 import hf_selfprove
 from hf_selfprove import Message, Reject
-from hf_selfprove.cli.rows import Job
+from hf_selfprove.checking.run import check
 from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.data.claims import parse_input
 from hf_selfprove.data.columns import row_table
+from hf_selfprove.data.files import read_rows
 from hf_selfprove.encoding.codec import read_text
 from hf_selfprove.encoding.fields import Fields
 from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.models.loading import load_tokenizer
 from hf_selfprove.proofs.dialogue import Dialogue
-from hf_selfprove.proofs.rationals import parse_rational
+from hf_selfprove.proofs.values import parse_rational
 from hf_selfprove.systems import SYSTEMS, get_system
 
 X = Order.parse(ORDER)
@@ -34,6 +38,11 @@ CLAIM = next(Kitchen().prove(X))
 @pytest.fixture(autouse=True)
 def kitchen(monkeypatch):
     monkeypatch.setitem(SYSTEMS, "kitchen", Kitchen)
+    monkeypatch.setitem(SYSTEMS, "roster", Roster)
+
+
+def read_as(kind, value):
+    return create_model("One", __base__=Message, value=(kind, ...)).parse({"value": value}).value
 
 
 def test_a_verifier_gets_pythons_types_and_a_record_holds_plain_data():
@@ -90,10 +99,93 @@ class Foreign(BaseModel):
     n: int
 
 
-@pytest.mark.parametrize("kind", [float, list[float], dict[str, int], set[int], list, object, Foreign, Foreign | None])
-def test_a_type_that_is_not_exact_or_not_bounded_is_refused(kind):
-    with pytest.raises(TypeError, match=r"Bad\.value .* A message holds"):
+@pytest.mark.parametrize(
+    ("kind", "advice"),
+    [
+        *((kind, "Declare it as decimal.Decimal") for kind in (float, list[float], dict[str, float])),
+        *((kind, "A message holds") for kind in (set[int], list, dict, object, Foreign, Foreign | None)),
+        (dict[tuple[int, int], int], "Use str, int"),
+        (dict[str, int] | Order, "could not tell apart"),
+    ],
+)
+def test_a_type_that_is_not_exact_or_not_bounded_is_refused(kind, advice):
+    with pytest.raises(TypeError, match=rf"Bad\.value .* {advice}"):
         type("Bad", (Message,), {"__annotations__": {"value": kind}}).model_rebuild()
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "value"),
+    [
+        (list[str], "('f(x)', '1 2')", ["f(x)", "1 2"]),
+        (list[str], "['{a}', '3/4', 'x, ]', 'True',]", ["{a}", "3/4", "x, ]", "True"]),
+        (list[str], r"""['it\'s', "a'b", '\x41']""", ["it's", "a'b", "A"]),
+        (list[str], "['a' 'b']", ["a", "b"]),
+        (list[list[int]], "[[1 2]\n [3 -4]]", [[1, 2], [3, -4]]),
+        (list[list[int]], "(1, 2) (3, 4)", [[1, 2], [3, 4]]),
+        (list[int], "{1, 2}", [1, 2]),
+        (list[Fraction], "1/3 -2/3 0.1", [Fraction(1, 3), Fraction(-2, 3), Fraction(1, 10)]),
+        (
+            dict[int, tuple[bool, str | None]],
+            "{10: (True, None), 9: (False, ':')}",
+            {9: (False, ":"), 10: (True, None)},
+        ),
+        (dict[Unit, int] | Literal["none"], '{"G": 1}', {Unit.GRAM: 1}),
+        (dict[Unit, int] | Literal["none"], "none", "none"),
+        (Decimal, "1.250,50", Decimal("1250.5")),
+        (Decimal, "9007199254.740993001", Decimal("9007199254.740993001")),
+        (Decimal, Decimal("2E+2"), 200),
+        (Annotated[Decimal, Field(max_digits=40)], "0." + "1" * 40, Decimal("0." + "1" * 40)),
+        (int | None, " ", None),
+        (str | None, "", ""),
+    ],
+)
+def test_cells_as_people_write_them(kind, text, value):
+    assert read_as(kind, text) == value
+
+
+@given(st.dictionaries(st.text(), st.lists(st.text()).map(tuple)), st.sampled_from([repr, json.dumps]))
+def test_no_string_in_a_cell_is_altered(value, spelling):
+    assert read_as(dict[str, tuple[str, ...]], spelling(value)) == value
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "reason"),
+    [
+        (list[int], "[1 200, 3 400]", "not a list"),
+        (list[int], "[1,000]", "not a list"),
+        (list[str], "['it''s']", "not a list"),
+        (list[int], "[1.2345678901234568e+16]", "lost digits"),
+        (dict[str, int], "{'a': 1, 'a': 2}", "each key once"),
+        (dict[int, int], {"1": 1, "01": 2}, "one key in two spellings"),
+        (dict[str, int], dict.fromkeys(map(str, range(10_001)), 1), "at most 10000 items"),
+        (dict[str, int], {"a": 1.0}, "value.a is not an integer"),
+        (Decimal, 7.5, 'is a float, which is not exact: 7.5; give it as text, such as "7.5"'),
+        (Decimal, "1/3", "not a decimal number"),
+        (Decimal, "7,500", "could be thousands"),
+        (Decimal, "1e-13", "12 decimal places"),
+        (Decimal, 10**12, "12 digits before"),
+        (Decimal, Decimal("NaN"), "not a number"),
+        (Decimal, Decimal("1e999999999"), "not a number"),
+        (Annotated[Decimal, Field(ge=0)], "-0.5", "greater than or equal to 0"),
+        (Order, {key.replace("rush", "Rush"): value for key, value in ORDER.items()}, "rush is missing, and 'Rush'"),
+    ],
+)
+def test_what_cannot_be_read_in_one_way_is_rejected(kind, value, reason):
+    with pytest.raises(Reject, match=reason):
+        read_as(kind, value)
+
+
+@pytest.mark.parametrize("form", ["torch", "numpy"])
+def test_a_row_of_tensors_is_read_exactly(form):
+    first = {"label": "x", "amount": 2**62 + 1, "unit": "g", "parts": []}
+    order = ORDER | {"first": first, "rest": [first]}
+    formula = {"variables": 2, "clauses": [[1, -2], [2]]}
+    for system, x in (Kitchen(), order), (get_system("sat"), formula), (get_system("gcd"), {"a": 2**62 + 1, "b": 3}):
+        for row in x, {"input": x}:
+            assert parse_input(system, Dataset.from_list([row]).with_format(form)[0]).model_dump() == x
+    with pytest.raises(Reject, match="a is not an integer"):
+        parse_input(get_system("gcd"), Dataset.from_list([{"a": 2.0, "b": 3}]).with_format(form)[0])
+    assert read_as(int | None, np.float32("nan")) is None
 
 
 def test_an_option_is_named_in_any_case_but_true_is_not_one():
@@ -203,7 +295,8 @@ def test_such_messages_make_a_dataset_that_trains(cli, tmp_path):
     (tmp_path / "r.yaml").write_text(f"system: kitchen\ndata: {{inputs: {tmp_path / 'orders.jsonl'}}}")
     assert cli("data", tmp_path / "r.yaml", "--output", tmp_path / "data").status == 0
     assert load_dataset(str(tmp_path / "data"), cache_dir=tmp_path / "cache")["train"][0]["answer"] == str(CLAIM.answer)
-    saved = [x for path in tmp_path.glob("data/data/*") for x in Job(None, str(path)).usable_inputs(Kitchen())]
+    rows = [row for path in tmp_path.glob("data/data/*") for row in read_rows(str(path), list(ORDER), Kitchen())]
+    saved = [parse_input(Kitchen(), row.data) for row in rows]
     assert sorted((x.model_dump() for x in saved), key=lambda order: order["size"]) == orders
     quick = sets(*TINY, "data.bound=null", f"data.name_or_path={tmp_path / 'data'}", "trainer.eval_strategy='no'")
     result = cli("train", tmp_path / "r.yaml", "--output", tmp_path / "run", *quick)
@@ -240,3 +333,80 @@ def test_a_union_goes_straight_to_the_choice_that_fits():
     ]
     with pytest.raises(Reject, match=r"^left\.left is not an integer"):
         Times.parse({"op": "*", "left": {"op": "+", "left": 0.5}})
+
+
+def test_a_roster_is_verified_from_json_and_csv_and_from_our_own_output(cli, tmp_path):
+    (tmp_path / "in.json").write_text(
+        '[{"free": {"Zoë": ["Mon"], "Ann": ["Tue", "Wed"]}, "hours": {"Wed": 0.2, "Tue": 0.1, "Mon": 7.50},\n'
+        '  "answer": {"Ann": ["Tue", "Wed"], "Zoë": ["Mon"]}, "proof": {"Zoë": 7.5, "Ann": 0.30}}]',
+        "utf-8",
+    )
+    hours, free = "{'Mon': 7.5, 'Tue': 0.1, 'Wed': 0.2}", json.dumps(WEEK["free"])
+    with open(tmp_path / "in.csv", "w", newline="", encoding="utf-8") as file:
+        rows = [["hours", "free", "note", "answer", "proof"], [hours, free, "", free, json.dumps(SHIFTS["proof"])]]
+        csv.writer(file).writerows(rows)
+    for source, output in ("in.json", "a.csv"), ("in.csv", "a.jsonl"), ("a.csv", "b.csv"), ("a.jsonl", "b.jsonl"):
+        (record,) = cli(
+            "verify", "roster", "--file", tmp_path / source, "--json", "--output", tmp_path / output
+        ).records
+        assert record["verified"] and {"input": WEEK, **SHIFTS}.items() <= record.items()
+
+
+def test_equal_inputs_have_one_canonical_text():
+    other = Week(free={"Zoë": ["Mon"], "Ann": ["Tue", "Wed"]}, hours={"Wed": "1/5", "Tue": "0,1", "Mon": "7.50"})
+    assert Roster().canonical(other) == json.dumps(WEEK, separators=(",", ":"), ensure_ascii=False)
+    assert list(other.hours) == ["Mon", "Tue", "Wed"] and str(other.hours["Mon"]) == "7.5"
+    # What release 0.1.0 hashed: fields in the order of their declaration.
+    assert Kitchen().canonical(X) == json.dumps(ORDER, separators=(",", ":"), ensure_ascii=False)
+
+
+def test_a_verifier_cannot_alter_a_dict_of_the_input():
+    x = Week.parse(WEEK)
+    copy = x.private_copy()
+    copy.free["Ann"].clear()
+    copy.hours.clear()
+    assert x.model_dump() == WEEK
+
+
+def test_check_passes_a_roster_and_finds_a_missing_rule():
+    class Careless(Roster):
+        def verify_free(self, x, answer):
+            pass
+
+        def verify(self, x, claim, coins):
+            super().verify(x, claim.model_copy(update={"proof": {}}), coins)
+
+        def totals(self, x, answer):
+            return {}
+
+    sound, flawed = (check(system, samples=5) for system in (Roster, Careless))
+    assert not any(test["counterexample"] for test in sound["tests"]) and not sound["untested"]
+    assert any(test["counterexample"] for test in flawed["tests"] if "utated" in test["name"])
+
+
+names = st.text() | st.sampled_from(["hours", "12", "-0", "007", "7.5", "07.5", "1/2", "-0.05", ":"])
+
+
+@given(
+    st.dictionaries(names, st.lists(names, max_size=2), max_size=3),
+    st.dictionaries(names, st.decimals(-(10**6), 10**6, places=5), max_size=3),
+    st.integers(1, 3),
+)
+def test_dicts_and_decimals_read_back_from_both_annotations(answer, proof, digits):
+    claim, x = Shifts(answer=answer, proof=proof), Week.parse(WEEK)
+    fields = Fields(system=Roster(), digits=digits)
+    for annotation in Json(system=Roster()), fields:
+        (words,) = annotation.write(x, [claim])
+        assert Shifts.parse(annotation.read(x, words, Shifts)) == claim
+    assert {*words, *fields.prompt(x)} <= set(fields.vocabulary())
+
+
+def test_a_system_without_dicts_or_decimals_keeps_the_vocabulary_of_saved_models():
+    assert Fields(system=Kitchen()).vocabulary()[:9] == [*"[]{}/?", "null", "true", "false"]
+
+
+def test_a_roster_makes_datasets_whose_rows_verify(cli, tmp_path):
+    (tmp_path / "r.yaml").write_text("system: roster")
+    assert cli("data", tmp_path / "r.yaml", "--output", tmp_path / "data", "--samples", 5).status == 0
+    assert cli("verify", "roster", "--file", next(tmp_path.glob("data/data/train*"))).status == 0
+    assert all(hf_selfprove.verify(Roster, row)["verified"] for row in hf_selfprove.make_dataset("roster", samples=5))

@@ -1,12 +1,13 @@
+import json
 from itertools import product
 from random import Random
 
 import pytest
-from helpers import acceptance, draws, verdict
+from helpers import CASES, acceptance, draws, verdict
 
-from hf_selfprove.cli.rows import Job
 from hf_selfprove.config.formats import metadata_for
 from hf_selfprove.config.recipe import DataSection
+from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.inputs import recipe_inputs
 from hf_selfprove.proofs.provers import Guesser
 from hf_selfprove.systems.sat.system import Formula, Sat
@@ -29,6 +30,14 @@ def test_exactly_the_satisfying_assignments_are_accepted():
 @pytest.mark.parametrize("answer", [[1, -1, 2, -3], [1, 2], [1, 2, 2], [0, 1, 2], [1, 2, -3, 4], "unsatisfiable", []])
 def test_what_is_no_assignment_is_rejected(answer):
     assert verdict(SAT, X, {"answer": answer})
+
+
+def test_a_partial_assignment_is_accepted_exactly_when_it_satisfies_every_clause():
+    x = Formula(variables=3, clauses=[[1, 2], [-1, -2], [1, 3]])
+    answers = [[literal for literal in each if literal] for each in product([0, 1, -1], [0, 2, -2], [0, 3, -3])]
+    accepted = [answer for answer in answers if verdict(SAT, x, {"answer": answer}) is None]
+    assert accepted == [[1, -2], [1, -2, 3], [1, -2, -3], [-1, 2, 3]]
+    assert accepted == [answer for answer in answers if SAT.is_right(x, answer)]
 
 
 def test_abstaining_is_never_verified(cli):
@@ -58,7 +67,7 @@ def test_the_order_of_clauses_does_not_move_a_formula_to_another_split():
 )
 def test_dimacs_as_people_save_it(tmp_path, text):
     (tmp_path / "f").write_bytes(text.encode())
-    assert Job(None, str(tmp_path / "f")).usable_inputs(SAT) == [X]
+    assert [Formula.parse(row.data) for row in read_rows(str(tmp_path / "f"), ["variables", "clauses"], SAT)] == [X]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +76,7 @@ def test_dimacs_as_people_save_it(tmp_path, text):
         (CLEAN.removesuffix("-1 -3 0\n"), "line 2: the header gives 3 clauses, and 2 follow"),
         (CLEAN.replace("2 3 0", "2 x 0"), "on line 4 is not an integer"),
         (CLEAN.replace("2 3 0", "2 4 0"), "out of range"),
-        (CLEAN.replace("cnf", "wcnf"), "has to begin with `p cnf"),
+        (CLEAN.replace("cnf 3", "cnf"), "has to begin with `p cnf"),
         (CLEAN.replace("p cnf 3 3\n", ""), "has to begin with `p cnf"),
         ("p cnf 1001 1\n1 0\n", "from 1 to 1000"),
     ],
@@ -84,3 +93,67 @@ def test_a_folder_of_dimacs_files_gives_a_recipe_its_inputs(tmp_path):
         lines = [f"p cnf {x.variables} {len(x.clauses)}", *(" ".join(map(str, [*clause, 0])) for clause in x.clauses)]
         (tmp_path / f"{number}.cnf").write_text("\n".join(lines))
     assert recipe_inputs(metadata_for("sat", None), DataSection(inputs=str(tmp_path)), "train").rows == formulas
+
+
+SOLVED = CASES / "solver_files"
+
+
+@pytest.mark.parametrize("case", list(map(json.loads, (SOLVED / "cases.jsonl").read_text().splitlines())), ids=str)
+def test_a_formula_and_a_solvers_result_as_two_files(cli, case):
+    result = cli("verify", "sat", "--file", SOLVED / case["file"], "--certificate", SOLVED / case["certificate"])
+    assert result.status == (0 if case["expect"] else 1)
+
+
+@pytest.mark.parametrize(
+    ("result", "shown"),
+    [
+        ("1 -2 3 0\n", "verified"),
+        ("v 1 -2\r\nv 3 0\r\ns SATISFIABLE\r\n", "verified"),
+        ("UNSAT\n", "says that the formula is unsatisfiable"),
+        ("INDET\n", "gives no assignment"),
+        ("s SATISFIABLE\n", "gives no assignment"),
+    ],
+)
+def test_more_results_with_the_formula_in_a_table(cli, tmp_path, result, shown):
+    (tmp_path / "f").write_text('variables,clauses\n3,"[[1,2],[-1,-2],[1,3]]"\n')
+    (tmp_path / "c").write_bytes(result.encode())
+    assert shown in cli("verify", "sat", "--file", tmp_path / "f", "--certificate", tmp_path / "c").out
+
+
+def test_minisats_result_may_follow_its_formula(cli, tmp_path):
+    (tmp_path / "f").write_text(CLEAN + "SAT\n1 2 -3 0\n")
+    assert cli("verify", "sat", "--file", tmp_path / "f", "--json").records[0]["answer"] == [1, 2, -3]
+
+
+@pytest.mark.parametrize(
+    ("formula", "result", "cause"),
+    [
+        (CLEAN, "1 2 0\n-1 0\n0\n", "proof of unsatisfiability"),
+        (CLEAN, "d 1 2 0\n0\n", "proof of unsatisfiability"),
+        (CLEAN, "5 1 0 1 2 0\n", "proof of unsatisfiability"),
+        (CLEAN, "a\x02\x04\0d\x02\0", "proof of unsatisfiability"),
+        (CLEAN, "s SATISFIABLE\nv 1 0\nv 2 -3 0\n", "give one assignment"),
+        (CLEAN, "hello\n", "not a SAT solver's result"),
+        (CLEAN, "", "not a SAT solver's result"),
+        (CLEAN, CLEAN, "The certificate is a formula"),
+        (CLEAN * 2, "SAT\n1 2 -3 0\n", "for one formula"),
+        ("c banner\ns SATISFIABLE\nv 1 0\n", None, "--certificate"),
+        ("SAT\n1 0\n", None, "--certificate"),
+        ("1 2 0\n-1 0\n0\n", None, "proof of unsatisfiability"),
+        ("p wcnf 2 1 9\n9 1 2 0\n", None, "WCNF"),
+        ("c new style\nh 1 2 0\n3 1 0\n", None, "WCNF"),
+        ("p cnf 2 1\na 1 0\ne 2 0\n1 2 0\n", None, "QDIMACS"),
+    ],
+)
+def test_other_files_of_solvers_are_named(cli, tmp_path, formula, result, cause):
+    (tmp_path / "f").write_text(formula)
+    (tmp_path / "c").write_text(result or "")
+    cli("verify", "sat", "--file", tmp_path / "f", *["--certificate", tmp_path / "c"] * (result is not None)).refused(
+        cause
+    )
+
+
+def test_a_system_without_solvers_takes_no_certificate(cli):
+    cli("verify", "gcd", "--file", CASES / "gcd_claims.jsonl", "--certificate", SOLVED / "small.out").refused(
+        "Leave out --certificate"
+    )

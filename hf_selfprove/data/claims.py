@@ -1,13 +1,14 @@
 """Verifying claims that were written down, with no model."""
 
-from collections.abc import Iterable, Iterator, Mapping, Set
-from difflib import get_close_matches
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from hf_selfprove.data.files.row import FileRow
+from hf_selfprove.data.files.row import FileRow, folded
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Record, Terms, refusal
+from hf_selfprove.proofs.faults import fault_of
+from hf_selfprove.proofs.fields import misspelling
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.provers import RecordedProver, require_replayable
 from hf_selfprove.proofs.system import ProofSystem
@@ -47,25 +48,42 @@ def parse_input(system: ProofSystem, row: object) -> Message:
     """The input of a row that is one, or that holds one under `input`. A row that could not be read is a `Reject`."""
     if isinstance(row, Reject):
         raise row
-    kind = system.input_type
-    if isinstance(row, (dict, Mapping)) and "input" in row:
-        if "soundness_error" in row or not kind.field_names() <= row.keys():  # a record's own keys are no fields
-            row = row["input"]
-        elif isinstance(row["input"], Mapping | Message) and kind.parse(row["input"]) != kind.parse(row):
-            raise Reject("the row gives two inputs, one under `input` and one beside it")
-    x = kind.parse(row)
-    if isinstance(row, (dict, Mapping)) and not kind.field_names() <= row.keys():
-        _refuse_misspelling(kind.field_names(), row)
-    system.admit(x)
+    try:
+        system.admit(x := _parsed(system, row))
+    except (Reject, KeyboardInterrupt):
+        raise
+    except BaseException as error:  # in the system's own code, and it costs this row alone
+        raise fault_of(system, error) from error
     return x
 
 
-def _refuse_misspelling(fields: Set[str], row: Mapping[Any, Any]) -> None:
-    """A misspelt key must not give way to a default, which is another question."""
-    others = [str(key) for key in row if key not in fields and key not in ("answer", "proof")]
-    for field in sorted(fields - row.keys()):
-        if near := get_close_matches(field, others, n=1, cutoff=0.75):
-            raise Reject(f"{field} is missing, and {near[0]!r} may stand for it; correct that key, or give both")
+def _parsed(system: ProofSystem, row: Any) -> Message:
+    kind = system.input_type
+    fields = kind.field_names()
+    if isinstance(row, (dict, Mapping)) and "input" in row:
+        # A record's own keys are no fields.
+        row = row["input"] if "soundness_error" in row or fields.isdisjoint(row) else _one_input(kind, row)
+    x = kind.parse(row)
+    is_partial = isinstance(row, (dict, Mapping)) and not fields <= row.keys()
+    if is_partial and (fault := misspelling(fields, row, ["proof", *claim_columns(system)])):
+        raise Reject(fault)
+    return x
+
+
+def _one_input(kind: type[Message], row: Mapping[str, Any]) -> object:
+    """For a row that has both `input` and fields of an input. Neither may silently override the other."""
+    inner, beside = row["input"], kind.field_names() & row.keys()
+    if all(name in beside for name, field in kind.model_fields.items() if field.is_required()):
+        if not isinstance(inner, Mapping | Message):
+            return row
+    elif isinstance(inner, Mapping):  # other columns, such as a dataset's `prompt`, may share a field's name
+        beside -= inner.keys()
+    else:
+        return inner
+    nested = kind.parse(inner)
+    if nested != kind.parse(dict(nested) | {name: row[name] for name in beside}):
+        raise Reject("the row gives two inputs, one under `input` and one beside it")
+    return inner
 
 
 def proof_fields(system: ProofSystem) -> list[str]:
@@ -81,10 +99,20 @@ def claim_columns(system: ProofSystem) -> list[str]:
 
 def with_proofs(system: ProofSystem, rows: Iterable[FileRow]) -> Iterator[FileRow]:
     """Gathers a flat row's proof into the record that the verifier reads."""
-    fields = proof_fields(system)
+    if not (fields := proof_fields(system)):
+        yield from rows
+        return
+    known = claim_columns(system)
     for row in rows:
-        data = row.data
-        if fields and isinstance(data, dict) and "proof" not in data:
-            proof = {name: data[name] for name in fields if name in data}
-            row = FileRow(row.number, data | {"proof": proof or None}, row.cells, row.unit)
+        if isinstance(data := row.data, dict):
+            try:
+                if "proof" not in data:
+                    proof = {name: data[name] for name in fields if name in data}
+                    if len(proof) < len(fields) and proof and (fault := misspelling(fields, data, known)):
+                        raise Reject(fault)
+                    row = FileRow(row.number, data | {"proof": proof or None}, row.cells, row.unit)
+                elif type(proof := data["proof"]) is dict and (lower := folded(proof)) is not proof:
+                    row = row._replace(data=data | {"proof": lower})
+            except Reject as rejection:
+                row = row._replace(data=rejection)
         yield row

@@ -51,7 +51,8 @@ def _type(annotation: Any, integer: pa.DataType, within: tuple[type, ...] = ()) 
     if isinstance(annotation, type) and issubclass(annotation, BaseModel) and annotation not in within:
         fields = annotation.model_fields.items()
         return pa.struct({name: _type(field.annotation, integer, (*within, annotation)) for name, field in fields})
-    # Text also holds a fraction, a field of several types, and a message within one of its own type.
+    # Text also holds a fraction, a decimal, a dict (`datasets` has no type for a map), a field of several types,
+    # and a message within one of its own type.
     return {int: integer, bool: pa.bool_()}.get(annotation, pa.string())
 
 
@@ -62,4 +63,4 @@ def _spelled(data: Any, kind: pa.DataType) -> Any:
         return {field.name: _spelled(data[field.name], field.type) for field in kind}
     if pa.types.is_list(kind):
         return [_spelled(item, kind.value_type) for item in data]
-    return json.dumps(data) if pa.types.is_string(kind) else data
+    return json.dumps(data, ensure_ascii=False) if pa.types.is_string(kind) else data

@@ -1,4 +1,4 @@
-"""The annotation that serves any system in the scratch encoding: its messages, spelled out, with no working.
+"""The annotation that serves any system in the scratch encoding: its messages, spelled out, with no scratchpad.
 
 docs/annotations.md has an example.
 """
@@ -18,7 +18,8 @@ from hf_selfprove.proofs.system import ProofSystem
 
 _CONSTANTS = {"null": None, "true": True, "false": False}
 _CLOSERS = {"]": "[", "}": "{", "»": "«"}
-_NUMBER = re.compile(r"-?[0-9]+(/[0-9]+)?")
+_NUMBER = re.compile(r"-?[0-9]+([/.][0-9]+)?")
+_CANONICAL = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.([0-9]+))?")
 _UNREADABLE = "the output is not a well-formed message"
 _MAX_DEPTH = 64
 
@@ -46,10 +47,10 @@ class Fields(Annotation):
         chunks = dict.fromkeys(f"{n:0{width}}" for width in (1, self.digits) for n in range(10**self.digits))
         numbers = [sign + chunk + more for sign in ("", "-") for more in ("", "_") for chunk in chunks]
         nodes = _nodes(self.system.__class__)
-        keys = {f"{name}:" for node in nodes for name in node.get("properties", ())}
-        spelled = any(node.get("type") == "string" and not _options(node) for node in nodes)
-        letters = ["«", "»", *map(_letter, range(256))] if spelled else []
-        return [*"[]{}/?", *_CONSTANTS, *numbers, *sorted(keys), *map(_symbol, self._symbols), *letters]
+        texts = [node for node in nodes if node.get("type") == "string" or _is_dict(node)]
+        letters = ["«", "»", *map(_letter, range(256))] if not all(map(_options, texts)) else []
+        marks = [*"[]{}/?", *self._marks]
+        return [*marks, *_CONSTANTS, *numbers, *sorted(self._keys), *map(_symbol, self._symbols), *letters]
 
     def prompt(self, x: Message) -> Words:
         words = [*self._record(x.model_dump()), "?"]
@@ -77,7 +78,9 @@ class Fields(Annotation):
                 stack[-1][1].append(value)
             elif stack[-1][0] == "«":
                 stack[-1][1].append(word)
-            elif (word.endswith("_") and word[0] != "=") or "/" in (word, following):
+            elif word == ":" and not number and stack[-1][1] and type(stack[-1][1][-1]) in (str, int):
+                stack[-1][1][-1] = _Key(stack[-1][1][-1])
+            elif (word.endswith("_") and word[0] != "=") or not {"/", "."}.isdisjoint((word, following)):
                 number += word.removesuffix("_")
             else:
                 stack[-1][1].append(_atom(number + word))
@@ -90,9 +93,23 @@ class Fields(Annotation):
     def _symbols(self) -> list[str]:
         return symbols_of(type(self.system))
 
+    @cached_property
+    def _keys(self) -> set[str]:
+        return {f"{name}:" for node in _nodes(self.system.__class__) for name in node.get("properties", ())}
+
+    @cached_property
+    def _marks(self) -> list[str]:
+        """Only a system with decimals has a point, and only one with dicts a colon: a saved vocabulary is fixed."""
+        nodes = _nodes(self.system.__class__)
+        return ["."] * any("number" in node.get("type", ()) for node in nodes) + [":"] * any(map(_is_dict, nodes))
+
     def _record(self, data: dict[str, Any]) -> Iterator[str]:
         for key, value in data.items():
-            yield f"{key}:"
+            if ":" not in self._marks or f"{key}:" in self._keys:
+                yield f"{key}:"
+            else:  # a dict's key is spelled as any value is
+                yield from self._number(key) if re.fullmatch("0|-?[1-9][0-9]*", key) else self._words(key)
+                yield ":"
             yield from self._words(value)
 
     def _words(self, value: Any) -> Sequence[str]:
@@ -109,6 +126,9 @@ class Fields(Annotation):
         if "/" in value and _NUMBER.fullmatch(value):  # a fraction; text that looks like one reads back the same
             above, below = value.split("/")
             return [*self._number(above), "/", *self._number(below)]
+        if "." in value and "." in self._marks and (decimal := _CANONICAL.fullmatch(value)):
+            *places, last = list(decimal[2])
+            return [*self._number(decimal[1]), ".", *(f"{digit}_" for digit in places), last]
         return ["«", *map(_letter, value.encode()), "»"]
 
     def _number(self, text: str) -> Words:
@@ -136,10 +156,10 @@ def _atom(word: str) -> Any:
     if word in _CONSTANTS:
         return _CONSTANTS[word]
     if _NUMBER.fullmatch(word):
-        return word if "/" in word or len(word) > 100 else int(word)  # a long one is for the field's own parser
+        return word if not word.lstrip("-").isdigit() or len(word) > 100 else int(word)  # left to the field's parser
     if word[0] == "=":
         return unquote(word[1:])
-    if word[-1] == ":":
+    if word[-1] == ":" and word != ":":
         return _Key(word[:-1])
     raise Reject(_UNREADABLE)
 
@@ -171,15 +191,20 @@ def _nodes(system: type[ProofSystem]) -> list[dict[str, Any]]:
 def _walk(schema: dict[str, Any]) -> Iterator[dict[str, Any]]:
     yield schema
     named = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values()]
+    named += schema.get("patternProperties", {}).values()
     for inner in (
         *named,
         *schema.get("anyOf", ()),
         *schema.get("oneOf", ()),
         *schema.get("prefixItems", ()),
-        schema.get("items"),
+        *map(schema.get, ("items", "additionalProperties", "propertyNames")),
     ):
         if isinstance(inner, dict):
             yield from _walk(inner)
+
+
+def _is_dict(node: dict[str, Any]) -> bool:
+    return node.get("type") == "object" and "properties" not in node
 
 
 def _options(node: dict[str, Any]) -> list[Any]:

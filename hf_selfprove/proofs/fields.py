@@ -4,30 +4,31 @@ Pydantic alone would take 2.0 or True for an `int`, and a list of any length.
 """
 
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
+from difflib import get_close_matches
 from enum import Enum
 from fractions import Fraction
-from functools import partial
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, Literal, get_args, get_origin
 from weakref import WeakValueDictionary
 
 from pydantic import BaseModel, GetCoreSchemaHandler
-from pydantic_core import PydanticUseDefault, core_schema
+from pydantic_core import PydanticUseDefault, ValidationError, core_schema
 
-from hf_selfprove.proofs.integers import parse_integer
-from hf_selfprove.proofs.lists import parse_list, parse_record
-from hf_selfprove.proofs.rationals import parse_rational
-from hf_selfprove.proofs.unions import LIST, SCALAR, record_tag, tag_of
+from hf_selfprove.proofs import values
 
 MAX_LENGTH = 10_000
-"""Of a list or a string whose field sets none."""
+"""Of a list, a dict or a string whose field sets none."""
+DECIMAL_PLACES = 12
+"""On each side of the point, unless the field sets others. Python rounds to 28 digits, so sums of these are exact."""
 
 Schema = Any
 _WRAPPERS = ("nullable", "function-before", "function-after", "function-wrap")
 _DONE = "hf_selfprove_exact"
 _MESSAGES: WeakValueDictionary[str, type[BaseModel]] = WeakValueDictionary()
-_before = core_schema.no_info_before_validator_function
+_SCALAR, _LIST, _DICT = " ", "  ", "   "  # a union's tags are blank, since pydantic puts them into an error's path
+_before, _around = core_schema.no_info_before_validator_function, core_schema.no_info_wrap_validator_function
 
 
 def exact_schema(message: type[BaseModel], handler: GetCoreSchemaHandler) -> Schema:
@@ -44,41 +45,77 @@ def exact_schema(message: type[BaseModel], handler: GetCoreSchemaHandler) -> Sch
 
 
 def plain(value: Any) -> Any:
-    """As JSON can hold it. A fraction is an integer if it is whole, and otherwise text such as "-3/4"."""
+    """As JSON can hold it, and the same for values that are equal.
+
+    A number that is not whole is text, such as "-3/4" or "7.5". A dict's keys are text, in sorted order.
+    """
     if isinstance(value, BaseModel):
         return value.model_dump()
     if isinstance(value, list | tuple):
         return list(map(plain, value))
+    if isinstance(value, dict):
+        return {str(plain(key)): plain(item) for key, item in _by_key(value).items()}
     if isinstance(value, Fraction):
         return value.numerator if value.denominator == 1 else str(value)
+    if isinstance(value, Decimal) and value.is_finite():
+        return int(value) if value == int(value) else format(value, "f").rstrip("0")
     return plain(value.value) if isinstance(value, Enum) else value
+
+
+def misspelling(fields: Iterable[str], keys: Iterable[Any], known: Iterable[str] = ()) -> str | None:
+    """The fault, if one of `keys` looks like one of `fields` that is absent, and would give way to its default."""
+    fields, keys = frozenset(fields), frozenset(map(str, keys))
+    return _misspelling(fields - keys, keys.difference(fields, known)) if fields - keys else None
+
+
+@lru_cache(maxsize=8)  # the rows of a file mostly have the same keys
+def _misspelling(absent: frozenset[str], others: frozenset[str]) -> str | None:
+    lower = {key.lower(): key for key in sorted(others)}
+    for field in sorted(absent):
+        if near := get_close_matches(field.lower(), lower, n=1, cutoff=0.65 if len(field) == 3 else 0.75):
+            return f"{field} is missing, and {lower[near[0]]!r} may stand for it; correct that name, or give both"
+    return None
 
 
 def _exact(schema: Schema, resolve: Callable[[Schema], Schema], field: str) -> Schema:
     inner = partial(_exact, resolve=resolve, field=field)
     schema = {key: value for key, value in schema.items() if key != "ref"}
     as_plain = core_schema.plain_serializer_function_ser_schema(plain)
-    length = partial(parse_list, schema.get("min_length", 0), schema.get("max_length", MAX_LENGTH))
+    limits = schema.get("min_length", 0), schema.get("max_length", MAX_LENGTH)
     match schema["type"]:
         case "int" if len(schema) == 1:  # the quickest way, for the commonest field
-            return core_schema.no_info_plain_validator_function(parse_integer, json_schema_input_schema=schema)
+            return core_schema.no_info_plain_validator_function(values.parse_integer, json_schema_input_schema=schema)
         case "int":
-            return _before(parse_integer, schema)
+            return _before(values.parse_integer, schema)
         case "fraction":
-            shown = {"type": ["integer", "string"], "description": 'exact, such as 2 or "-3/4"'}
-            metadata = {"pydantic_js_functions": [lambda *_: dict(shown)]}
-            return _before(parse_rational, schema, serialization=as_plain, metadata=metadata)
+            shown = _shown({"type": ["integer", "string"], "description": 'exact, such as 2 or "-3/4"'})
+            return _before(values.parse_rational, schema, serialization=as_plain, metadata=shown)
+        case "decimal":
+            shown = _shown({"type": ["number", "string"], "description": "exact, such as 7.5"})
+            if "max_digits" not in schema:
+                places = schema.get("decimal_places", DECIMAL_PLACES)
+                schema |= {"max_digits": DECIMAL_PLACES + places, "decimal_places": places}
+            return _before(values.parse_decimal, schema, serialization=as_plain, metadata=shown)
         case "str":
             return {"max_length": MAX_LENGTH} | schema
         case "bool" | "literal" | "enum":
             options = schema.get("members") or schema.get("expected") or [False, True]
             return _before(partial(_chosen, options), schema, serialization=as_plain)
         case "list":
-            return _before(length, schema | {"items_schema": inner(schema["items_schema"])})
+            return _before(
+                partial(values.parse_list, *limits), schema | {"items_schema": inner(schema["items_schema"])}
+            )
         case "tuple":
             items = list(map(inner, schema["items_schema"]))
-            length = length if "variadic_item_index" in schema else partial(parse_list, len(items), len(items))
-            return _before(length, schema | {"items_schema": items}, serialization=as_plain)
+            sized = partial(values.parse_list, *(limits if "variadic_item_index" in schema else [len(items)] * 2))
+            return _before(sized, schema | {"items_schema": items}, serialization=as_plain)
+        case "dict":
+            parts = {name: inner(schema[name]) for name in ("keys_schema", "values_schema")}
+            if _unwrapped(parts["keys_schema"])["type"] in ("str", "int", "enum", "literal", "function-plain"):
+                return _around(partial(_sorted_dict, limits), schema | parts, serialization=as_plain)
+            raise TypeError(f"{field} has keys of a type that JSON cannot hold. Use str, int, an Enum or a Literal")
+        case "nullable":
+            return _around(_blank_is_none, schema | {"schema": inner(schema["schema"])})
         case "union":
             choices = [choice[0] if isinstance(choice, tuple) else choice for choice in schema["choices"]]
             return _union(choices, inner, field) | {"serialization": as_plain}
@@ -91,30 +128,80 @@ def _exact(schema: Schema, resolve: Callable[[Schema], Schema], field: str) -> S
         case kind if kind in _WRAPPERS:
             return schema | {"schema": inner(schema["schema"])}
         case "definition-ref" if _message(schema):
-            return _before(parse_record, schema)
+            fields = _message(schema).__pydantic_fields__
+            optional = [name for name in fields if not fields[name].is_required()]
+            return _before(partial(_record, optional, list(fields)) if optional else values.parse_record, schema)
         case "definition-ref" if _unwrapped(target := resolve(schema))["type"] != "model":  # an alias of a type
             return inner(target)
+        case "float":
+            raise TypeError(f"{field} is of the type float, which cannot hold 0.1. Declare it as decimal.Decimal")
     kind = {"any": "has no type", "definition-ref": "is a model but no Message"}.get(schema["type"])
     raise TypeError(
-        f"{field} {kind or 'is of the type ' + schema['type']}. A message holds int, Fraction, str, bool, Enum, "
-        "Literal, list, tuple, other Messages, and unions of these"
+        f"{field} {kind or 'is of the type ' + schema['type']}. A message holds int, Decimal, Fraction, str, "
+        "bool, Enum, Literal, list, tuple, dict, other Messages, and unions of these"
     )
 
 
+def _shown(json_schema: dict[str, Any]) -> dict[str, Any]:
+    return {"pydantic_js_functions": [lambda *_: dict(json_schema)]}
+
+
+def _sorted_dict(limits: tuple[int, int], value: Any, validate: Callable[[Any], dict[Any, Any]]) -> dict[Any, Any]:
+    """The order in which keys were written is no part of a message, so no verdict or split can depend on it."""
+    given = values.parse_dict(*limits, value)
+    if len(read := validate(given)) < len(given):
+        raise ValueError("has one key in two spellings")
+    return _by_key(read)
+
+
+def _by_key(data: dict[Any, Any]) -> dict[Any, Any]:
+    return {key: data[key] for key in sorted(data, key=lambda key: key if type(key) is int else str(plain(key)))}
+
+
+def _record(optional: list[str], known: list[str], value: Any) -> Any:
+    if isinstance(value := values.parse_record(value), Mapping) and (fault := misspelling(optional, value, known)):
+        raise ValueError(f"is malformed: {fault}")
+    return value
+
+
 def _union(choices: list[Schema], exact: Callable[[Schema], Schema], field: str) -> Schema:
+    """A value's shape makes the choice. Trying each in turn would take exponential time on a tree."""
     records = [choice for choice in choices if _message(choice)]
     lists = [choice for choice in choices if _unwrapped(choice)["type"] in ("list", "tuple")]
-    scalars = [choice for choice in choices if choice not in records + lists]
-    if len(lists) > 1 or any(_unwrapped(choice)["type"] == "str" for choice in scalars):
-        raise TypeError(f"{field} is a union with str or with two lists, which a file could not tell apart. Split it")
+    dicts = [choice for choice in choices if _unwrapped(choice)["type"] == "dict"]
+    scalars = [choice for choice in choices if choice not in records + lists + dicts]
+    if len(lists) > 1 or (dicts and len(dicts + records) > 1) or any(_unwrapped(s)["type"] == "str" for s in scalars):
+        raise TypeError(
+            f"{field} is a union with str, with two lists, or with a dict and another dict or Message, which a file "
+            "could not tell apart. Split it"
+        )
     tagged: dict[Any, Schema] = {}
     if scalars:
-        tagged[SCALAR] = core_schema.union_schema([(exact(choice), "") for choice in scalars], mode="left_to_right")
-    if lists:
-        tagged[LIST] = exact(lists[0])
-    tagged |= {record_tag(index): exact(choice) for index, choice in enumerate(records)}
-    choose = partial(tag_of, list(map(_message, records)), list(tagged))
-    return core_schema.tagged_union_schema(tagged, lambda value: choose(value))  # pydantic wants a __name__
+        tagged[_SCALAR] = core_schema.union_schema([(exact(choice), "") for choice in scalars], mode="left_to_right")
+    tagged |= {tag: exact(found[0]) for tag, found in ((_LIST, lists), (_DICT, dicts)) if found}
+    tags = {_message(choice): _DICT + " " * place for place, choice in enumerate(records, start=1)}
+    tagged |= {tags[_message(choice)]: exact(choice) for choice in records}
+
+    def choose(value: Any) -> str:
+        value = values.parse_record(values.native(value))
+        if isinstance(value, Mapping) and (records or dicts):
+            return _DICT if dicts else tags[max(tags, key=partial(_fit, value))]
+        is_list = isinstance(value, list | tuple) or (isinstance(value, str) and value.lstrip().startswith(("[", "(")))
+        return tags.get(type(value)) or (_LIST if is_list and lists else next(iter(tagged)))
+
+    return core_schema.tagged_union_schema(tagged, choose)
+
+
+def _fit(data: Mapping[str, Any], record: type[BaseModel]) -> tuple[bool, bool, int]:
+    """Of several records, the best is the first that fits and uses the most keys."""
+    fields = record.model_fields
+    named = all(
+        str(given).strip().lower() in [str(option).lower() for option in get_args(field.annotation)]
+        for name, field in fields.items()
+        if get_origin(field.annotation) is Literal and isinstance(given := values.native(data.get(name)), str | int)
+    )
+    whole = all(name in data for name, field in fields.items() if field.is_required())
+    return named, whole, sum(name in data for name in fields)
 
 
 def _message(schema: Schema) -> Any:
@@ -128,7 +215,7 @@ def _unwrapped(schema: Schema) -> Schema:
 
 def _chosen(options: Sequence[Any], value: Any) -> Any:
     """Text may name an option in any case. Otherwise the type has to agree, or True would pass for 1."""
-    given = value.value if isinstance(value, Enum) else value
+    given = value.value if isinstance(value, Enum) else values.native(value)
     for option in options:
         wanted = option.value if isinstance(option, Enum) else option
         if type(wanted) is type(given) and wanted == given:
@@ -143,6 +230,16 @@ def _chosen(options: Sequence[Any], value: Any) -> Any:
 
 
 def _blank_is_default(nullable: bool, value: Any) -> Any:
-    if (value is None and not nullable) or (type(value) is str and not value.strip()):
+    if values.is_blank(value) and (isinstance(value, str) or not nullable):
         raise PydanticUseDefault
     return value
+
+
+def _blank_is_none(value: Any, validate: Callable[[Any], Any]) -> Any:
+    """Unless it is a value of the field's type, as "" is of `str`."""
+    try:
+        return validate(value)
+    except ValidationError:
+        if values.is_blank(value):
+            return None
+        raise

@@ -91,6 +91,8 @@ class Message(BaseModel):
 def _copied(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return type(value)([item if type(item) is int else _copied(item) for item in value])
+    if isinstance(value, dict):
+        return {key: _copied(item) for key, item in value.items()}
     return value.private_copy() if isinstance(value, Message) else value
 
 

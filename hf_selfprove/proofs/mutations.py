@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import permutations
 from random import Random
 from typing import Any
 
@@ -16,29 +17,21 @@ _MAPS: list[Callable[[Fraction], Fraction]] = [
     *(lambda n: n + 1, lambda n: n - 1),
 ]
 _JUNK: list[Any] = [
-    None,
-    "",
-    "text",
-    True,
-    0.5,
-    -1,
-    0,
-    10**30,
-    -(10**30),
-    "1/0",
-    "1/3",
-    [],
-    [[]],
-    [None],
-    [-1],
-    [10**30],
-    {},
+    *(None, "", "text", True, 0.5, -1, 0, 10**30, -(10**30), "1/0", "1/3"),
+    *([], [[]], [None], [-1], [10**30], {}),
 ]
-_FRACTION = re.compile(r"-?[0-9]+/[1-9][0-9]*")
+_FRACTION = re.compile(r"-?[0-9]+(/[1-9][0-9]*|\.[0-9]+)")
+_REKEYED = 6  # keys of a dict, in all their pairs
 
 
 def numbers_in(data: Any) -> list[Any]:
     return [value for path in paths(data) if _is_number(value := at(data, path))]
+
+
+def texts_in(data: Any) -> list[str]:
+    """Its strings and its keys, but for the names of its own fields."""
+    found = [text for path in paths(data) for text in (at(data, path), *path[1:][-1:]) if isinstance(text, str)]
+    return sorted(text for text in set(found) if not _is_number(text))
 
 
 def paths(data: Any, path: Path = ()) -> Iterator[Path]:
@@ -92,6 +85,8 @@ class Mutator:
     """The values of the system's enums."""
     numbers: Sequence[Any]
     """Those in the input, which a lie is often made of."""
+    texts: Sequence[str] = ()
+    """Likewise, such as the names in a roster."""
 
     def systematic(self, claim: dict[str, Any]) -> Iterator[Any]:
         for change in _MAPS:
@@ -100,6 +95,22 @@ class Mutator:
         for answer in *self.symbols, False, True:
             yield claim | {"answer": answer}
             yield {"answer": answer}
+        places = [path for path in paths(claim) if isinstance(at(claim, path), dict)]
+        for path in places[:_REKEYED] if any(path[0] == "answer" for path in places) else ():
+            yield from (put(claim, path, other) for other in self._rekeyed(at(claim, path)))
+
+    def _rekeyed(self, data: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """With an entry dropped, renamed or added, and with one's value copied, swapped or moved to another."""
+        keys, new = list(data)[:_REKEYED], [text for text in self.texts if text not in data][:2]
+        for key in keys:
+            rest = {other: value for other, value in data.items() if other != key}
+            yield rest
+            yield from (base | {name: data[key]} for name in (*new, "another") for base in (rest, data))
+        for first, second in permutations(keys, 2):
+            yield data | {second: data[first]}
+            yield data | {first: data[second], second: data[first]}
+            if isinstance(data[first], list) and isinstance(data[second], list):
+                yield data | {first: data[first][1:], second: data[second] + data[first][:1]}
 
     def edited(self, data: Any, first: Path = ()) -> Any:
         """After one to three edits, the first of them within `first`."""
@@ -124,6 +135,8 @@ class Mutator:
             return self._number() if rng.random() < 0.5 else mapped(value, rng.choice(_MAPS))
         if value in self.symbols:
             return rng.choice([*self.symbols, self._number()])
+        if isinstance(value, str) and self.texts and rng.random() < 0.7:
+            return rng.choice(self.texts)
         if isinstance(value, dict) or rng.random() < 0.2:
             return mapped(value, rng.choice(_MAPS))
         items, place = list(value), rng.randint(0, max(0, len(value) - 1))

@@ -1,19 +1,19 @@
 """JSON lines, and JSON documents cut into their rows. Numbers stay exact."""
 
+import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from decimal import Decimal
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from jiter import from_json
-
-from hf_selfprove.data.files.row import MAX_LINE, FileRow, Line, folded, too_long
-from hf_selfprove.proofs.integers import MAX_DIGITS
+from hf_selfprove.data.files.row import MAX_LINE, Columns, FileRow, Line, folded, too_long
+from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.messages import Reject
+from hf_selfprove.proofs.values import MAX_DIGITS, parse_json
 
-_TOKEN = re.compile(r'\\.?|["\[\]{},]|[^\\"\[\]{},]+', re.DOTALL)
-_LONG_FLOAT = re.compile(r"\.[0-9]{15,}[eE]")
-_DEPTH = {"[": 1, "{": 1, "]": -1, "}": -1}
+MAX_DOCUMENT = 200_000_000  # characters
+_START = re.compile(r"[^\s,]")
+_LINE_END = re.compile(r"\r\n?|\n")
+_SKIPPER = json.JSONDecoder(parse_int=len, parse_float=len, strict=False)  # only finds where a value ends
 _CAUSES = {
     "duplicate key": "a key is given twice",
     "recursion limit": "the row is nested too deeply: more than 200 levels",
@@ -22,61 +22,54 @@ _CAUSES = {
 }
 
 
-def line_rows(lines: Iterable[Line], columns: Sequence[str]) -> Iterator[FileRow]:
-    return (_row(number, text, columns) for number, text in lines if text and not text.isspace())
+def line_rows(lines: Iterable[Line], columns: Columns) -> Iterator[FileRow]:
+    return (_row(number, text, columns) for number, text in lines if not text.isspace() or len(text) > MAX_LINE)
 
 
-def document_rows(pieces: Iterable[Line], columns: Sequence[str]) -> Iterator[FileRow]:
-    """The items of an array, or records that follow one another. Each is decoded alone, so none spoils another."""
-    depth = level = first = size = 0  # `level` is the depth at which rows begin: 1 inside an array
-    quoted = escaped = False
+def document_rows(pieces: Iterable[Line], columns: Columns, name: str) -> Iterator[FileRow]:
+    """The items of an array, or records that follow one another. A fault of syntax hides where the rows end."""
     held: list[str] = []
+    size = 0
     for number, piece in pieces:
-        for token in _TOKEN.findall("\\" + piece if escaped else piece):
-            if not quoted and not size and depth <= level:
-                if token == "[" and not depth:
-                    depth = level = 1
-                    continue
-                if token == "]" and depth:
-                    depth = level = 0
-                    continue
-                if token == "," or token.isspace():
-                    continue
-                first = number
-            escaped = token == "\\"  # the piece ended inside an escape
-            if escaped:
-                continue
-            quoted ^= token == '"'
-            step = 0 if quoted else _DEPTH.get(token, 0)
-            bare = not quoted and depth == level and token in ",]"  # the end of a row that has no brackets
-            if not bare:
-                held += [token] * (size <= MAX_LINE)
-                size += len(token)
-            depth = max(0, depth + step)
-            if bare or (step < 0 and depth <= level):
-                yield _row(first, "".join(held), columns)
-                held, size, level = [], 0, min(level, depth)
-    if size or depth:
-        yield FileRow(first or 1, Reject("the JSON is cut short: a bracket or a quote is never closed"))
+        held.append(piece if held else "\n" * (number - 1) + piece)
+        if (size := size + len(piece)) > MAX_DOCUMENT:
+            raise SelfProveError(f"{name} is a JSON document of over {MAX_DOCUMENT:,} characters. Use JSON lines.")
+    text, spans, end, in_array = "".join(held), [], 0, False
+    del held
+    try:
+        while start := _START.search(text, end):
+            if start[0] == ("]" if in_array else "["):
+                in_array, end = not in_array, start.end()
+            else:
+                spans.append((start.start(), end := _SKIPPER.raw_decode(text, start.start())[1]))
+        if in_array:
+            raise json.JSONDecodeError("it is cut short", text, end)
+    except json.JSONDecodeError as error:
+        fault = error.msg.removesuffix(" at").removesuffix(" starting")
+        raise SelfProveError(f"{name}, line {error.lineno}: the JSON is not valid ({fault}). Mend it there.") from None
+    except RecursionError:
+        raise SelfProveError(f"{name} is nested too deeply: more than 200 levels. Flatten its rows.") from None
+    number, counted = 1, 0
+    for begin, end in spans:
+        number, counted = number + len(_LINE_END.findall(text, counted, begin)), begin
+        yield _row(number, text[begin:end], columns)
 
 
-def _row(number: int, text: str, columns: Sequence[str]) -> FileRow:
+def _row(number: int, text: str, columns: Columns) -> FileRow:
     if len(text) > MAX_LINE:
         return too_long(number)
     try:
-        value = from_json(text.encode(), catch_duplicate_keys=True, float_mode="decimal")
+        value = parse_json(text)
     except ValueError as error:
         fault = str(error).partition(" at line ")[0]
         known = (cause for part, cause in _CAUSES.items() if part in fault)
         return FileRow(number, Reject(next(known, f"the row is not valid JSON: {fault}")))
-    if _LONG_FLOAT.search(text):
-        value = _with_exponents(value)
     cells: dict[str, Any] = {}
     try:
-        if type(value) is list and len(value) == len(columns):
-            value = dict(zip(columns, value, strict=True))
+        if type(value) is list and len(value) == len(columns.names):
+            value = dict(zip(columns.names, value, strict=True))
         if type(value) is not dict:
-            raise Reject(f"the row is not a JSON record, nor a list of {', '.join(columns)}")
+            raise Reject(f"the row is not a JSON record, nor a list of {', '.join(columns.names)}")
         cells = value
         plain = text.islower() and '" ' not in text and ' ":' not in text  # as machines write it, and quick to see
         data = cells if plain else folded(cells)
@@ -87,18 +80,9 @@ def _row(number: int, text: str, columns: Sequence[str]) -> FileRow:
         return FileRow(number, rejection, cells)
 
 
-def _with_exponents(value: Any) -> Any:
-    """A `Decimal` forgets that 1.2345678901234568e+16 had an exponent, which shows that it may have lost digits."""
-    if isinstance(value, dict):
-        return {key: _with_exponents(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_with_exponents, value))
-    return f"{value:E}" if isinstance(value, Decimal) and value.as_tuple().exponent == 0 else value
-
-
-def _holds_a_table(record: dict[str, Any], columns: Sequence[str]) -> bool:
+def _holds_a_table(record: dict[str, Any], columns: Columns) -> bool:
     """Columns that map row numbers to cells, or a list of rows under some other name."""
-    if columns[0] in record:
-        return type(record[columns[0]]) is dict and "0" in record[columns[0]]
-    others = (value for name, value in record.items() if name not in columns)
-    return any(type(value) is list and value and type(value[0]) in (dict, list) for value in others)
+    if (first := columns.names[0]) in record:
+        return type(record[first]) is dict and "0" in record[first] and first not in columns.nested
+    is_table = (type(value) is list and value and type(value[0]) in (dict, list) for value in record.values())
+    return record.keys().isdisjoint(columns.names) and any(is_table)

@@ -6,24 +6,25 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from hf_selfprove.data.files.row import FileRow, folded
+from hf_selfprove.data.files.opening import MAX_INFLATION
+from hf_selfprove.data.files.row import FileRow, folded, require_few_columns
 from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.proofs.messages import Reject
 
-_BATCH = 1024
+_BATCH = 256  # rows
+_MAX_BATCH = 64 << 20  # bytes
+_ALLOWANCE = 8 << 20  # bytes and values that even the smallest file may hold
 _MANTISSA_BITS = {16: 11, 32: 24, 64: 53}
 
 
 def rows(file: BinaryIO, name: str) -> Iterator[FileRow]:
     try:
-        # The index is at the end, which a pipe cannot seek to.
-        table = pq.ParquetFile(file if file.seekable() else io.BytesIO(file.read()), pre_buffer=False)
-        floats = {field.name: field.type for field in table.schema_arrow if _has_floats(field.type)}
-        records = (record for batch in table.iter_batches(_BATCH, use_threads=False) for record in batch.to_pylist())
-        for number, cells in enumerate(records, start=1):
+        for number, (cells, floats) in enumerate(_records(file, name), start=1):
             if all(cell is None for cell in cells.values()):
                 continue
             try:
@@ -31,8 +32,57 @@ def rows(file: BinaryIO, name: str) -> Iterator[FileRow]:
             except Reject as rejection:
                 data = rejection
             yield FileRow(number, data, cells, "row")
-    except (pa.ArrowException, OSError, ValueError) as error:
+    except MemoryError:
+        raise SelfProveError(f"{name} inflates past the memory that is left. Save smaller row groups.") from None
+    except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         raise SelfProveError(f"{name} is not a whole Parquet file: {first_line(error)}. Save it again.") from None
+
+
+def _records(file: BinaryIO, name: str) -> Iterator[tuple[dict[str, Any], dict[str, pa.DataType]]]:
+    """Each row, with the types of the columns that hold floats. Sizes are checked before they are allocated."""
+    if not file.seekable():  # the index is at the end
+        file = io.BytesIO(file.read())
+    size, index = file.seek(0, io.SEEK_END), pq.read_metadata(file)
+    schema = index.schema.to_arrow_schema()
+    require_few_columns(schema.names, name)
+    if len(set(schema.names)) < len(schema.names):
+        raise SelfProveError(f"{name} has two columns of one name. Rename one.")
+    groups = map(index.row_group, range(index.num_row_groups))
+    chunks = [(group.column(place), leaf.length) for group in groups for place, leaf in enumerate(index.schema)]
+    inflated = sum(chunk.total_uncompressed_size + chunk.num_values * max(1, width) for chunk, width in chunks)
+    if inflated > _ALLOWANCE + MAX_INFLATION * size:
+        raise SelfProveError(
+            f"{name} inflates to over {MAX_INFLATION} times its size, as a decompression bomb does. If you trust it, "
+            "save it as JSON lines."
+        )
+    # One long string can stand for any number of cells. As a dictionary it is held once, and can be measured.
+    # Arrow cannot read delta encodings so: there, no cell is longer than its chunk, and fewer rows are taken.
+    texts = [chunk for chunk, _ in chunks if chunk.physical_type == "BYTE_ARRAY"]
+    deltas = [chunk for chunk in texts if any(encoding.startswith("DELTA") for encoding in chunk.encodings)]
+    shared = {chunk.path_in_schema for chunk in texts} - {chunk.path_in_schema for chunk in deltas}
+    most = [1 + _MAX_BATCH // (1 + chunk.total_uncompressed_size) for chunk in deltas]
+    table = pq.ParquetFile(file, metadata=index, read_dictionary=shared, pre_buffer=False)
+    floats = {field.name: field.type for field in schema if _has_floats(field.type)}
+    for group in range(index.num_row_groups):
+        count = min([max(_BATCH, index.row_group(group).num_rows // 32), *most])  # each read copies the dictionary
+        parts = table.iter_batches(count, [group], use_threads=False)
+        for batch in (part.slice(start, _BATCH) for part in parts for start in range(0, len(part), _BATCH)):
+            if sum(map(_inflated_size, batch.columns)) > _MAX_BATCH:
+                raise SelfProveError(
+                    f"{name} inflates to over {_MAX_BATCH >> 20} MB within {_BATCH} rows, as a decompression bomb "
+                    "does. Leave out the columns with the longest cells."
+                )
+            yield from ((cells, floats) for cells in batch.to_pylist(maps_as_pydicts="strict"))
+
+
+def _inflated_size(array: pa.Array) -> int:
+    if pa.types.is_dictionary(array.type):
+        return pc.sum(pc.binary_length(array.dictionary).take(array.indices), min_count=0).as_py()
+    if pa.types.is_struct(array.type):
+        return sum(map(_inflated_size, array.flatten()))
+    if pa.types.is_map(array.type):
+        return _inflated_size(array.values[array.offsets[0].as_py() : array.offsets[-1].as_py()])
+    return _inflated_size(pc.list_flatten(array)) if array.type.num_fields else array.nbytes
 
 
 def _has_floats(kind: pa.DataType) -> bool:
@@ -41,12 +91,15 @@ def _has_floats(kind: pa.DataType) -> bool:
 
 def _exact(value: Any, kind: pa.DataType) -> Any:
     """One blank cell turns a column of integers into floats. Those too large to be exact are marked by an exponent."""
+    if pa.types.is_map(kind) and value is not None:
+        return {key: _exact(item, kind.item_type) for key, item in value.items()}
     if isinstance(value, dict):
         return {field.name: _exact(value[field.name], field.type) for field in kind}
-    if isinstance(value, list) and not pa.types.is_map(kind):
+    if isinstance(value, list):
         return [_exact(item, kind.value_type) for item in value]
     if not isinstance(value, float):
         return value
     if abs(value) >= 2 ** _MANTISSA_BITS[kind.bit_width]:
         return f"{value:.2E}"
-    return None if math.isnan(value) else Decimal(repr(value))
+    # The shortest digits that give this float at its own width, which are those that were typed.
+    return None if math.isnan(value) else Decimal(str(np.dtype(f"float{kind.bit_width}").type(value)))

@@ -1,14 +1,21 @@
-"""A row of a user's file, whatever the format."""
+"""A row of a user's file, and the columns that it should have, whatever the format."""
 
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import NoneType, UnionType
+from typing import Annotated, Any, NamedTuple, Self, Union, get_args, get_origin
 
-from hf_selfprove.proofs.messages import Reject
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs.messages import Message, Reject
+from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.settings import record_type
 
 MAX_LINE = 100_000
-FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
-"""What a spreadsheet would run. Our own CSV files put an apostrophe before it."""
+MAX_COLUMNS = 10_000
+FORMULA = re.compile(r"'*(?:\s*[=+@-]|[\t\r])")
+"""What a spreadsheet would run. Our own CSV files put an apostrophe before it, and one more before any that it has."""
 Line = tuple[int, str]
 
 
@@ -24,32 +31,89 @@ class FileRow(NamedTuple):
         return f"{self.unit} {self.number}: {reason}" if self.number else str(reason)
 
 
+@dataclass(frozen=True)
+class Columns:
+    """Those that are wanted, and what a system's types say of them."""
+
+    names: Sequence[str]
+    required: frozenset[str]
+    texts: frozenset[str]
+    nullable: frozenset[str] = frozenset()
+    nested: frozenset[str] = frozenset()
+    """Those that can hold a list, a dict or a record."""
+    known: frozenset[str] = frozenset()
+    """All of the system's, wanted or not."""
+
+    @classmethod
+    def of(cls, names: Sequence[str], system: ProofSystem | None) -> Self:
+        if system is None:
+            return cls(names, frozenset(names), frozenset(names))
+        types = system.input_type, system.claim_type, record_type(system.claim_type, "proof")
+        fields = {name: field for kind in types if kind for name, field in kind.model_fields.items()}
+        kinds = {name: list(_choices(fields[name].annotation)) for name in names if name in fields}
+        return cls(
+            names,
+            required=frozenset(name for name in names if name not in fields or fields[name].is_required()),
+            texts=frozenset(name for name in kinds if str in kinds[name]),
+            nullable=frozenset(name for name in kinds if NoneType in kinds[name]),
+            nested=frozenset(name for name in kinds if any(map(_is_nested, kinds[name]))),
+            known=frozenset(fields),
+        )
+
+    def are_named_in(self, cells: Iterable[str]) -> bool:
+        found = set(cells).intersection(self.names)
+        return bool(found) and self.required <= found
+
+
+def _choices(kind: Any) -> Iterator[Any]:
+    """Through `Annotated`, unions, aliases and `NewType`."""
+    if get_origin(kind) in (Annotated, Union, UnionType):
+        for part in get_args(kind)[: 1 if get_origin(kind) is Annotated else None]:
+            yield from _choices(part)
+    elif inner := getattr(kind, "__supertype__", None) or getattr(kind, "__value__", None):
+        yield from _choices(inner)
+    else:
+        yield get_origin(kind) or kind
+
+
+def _is_nested(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, list | tuple | Mapping | Message)
+
+
+class UnknownFormat(Exception):
+    """Its text follows the name of the file, unless that turns out to be of a kind that has a name."""
+
+
+def require_few_columns(names: Sequence[str], file: str) -> None:
+    """Blank ones are not counted, since a spreadsheet may save thousands."""
+    if (count := sum(map(bool, names))) > MAX_COLUMNS:
+        raise SelfProveError(f"{file} has {count:,} columns, and the limit is {MAX_COLUMNS:,}. Keep those you need.")
+
+
 def too_long(number: int) -> FileRow:
     return FileRow(number, Reject(f"the row is longer than {MAX_LINE} characters"))
 
 
 def folded(record: dict[str, Any]) -> dict[str, Any]:
-    """With the names in lower case, in `input` and `proof` too."""
+    """With the names in lower case, in `input` too. `proof` may be a dict, whose keys are values."""
     names = "".join(record)
     if not names.islower() or " " in names:
         size, record = len(record), {name.strip().lower(): value for name, value in record.items()}
         if len(record) < size:
             raise Reject("a key is given twice")
-    for name in ("input", "proof"):
-        if type(inner := record.get(name)) is dict and (lower := folded(inner)) is not inner:
-            record = record | {name: lower}
+    if type(inner := record.get("input")) is dict and (lower := folded(inner)) is not inner:
+        return record | {"input": lower}
     return record
 
 
 def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
     """Names for columns. A blank one is named by its place, and one that is taken gets a number."""
-    seen, chosen = set(taken), []
+    seen, chosen, counts = set(taken), [], Counter[str]()
     for place, name in enumerate(names, start=1):
         stem = name = name or f"column_{place}"
-        count = 1
         while name.lower() in seen:
-            count += 1
-            name = f"{stem}_{count}"
+            counts[stem.lower()] += 1
+            name = f"{stem}_{counts[stem.lower()] + 1}"
         seen.add(name.lower())
         chosen.append(name)
     return chosen

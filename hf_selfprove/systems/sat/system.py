@@ -48,15 +48,17 @@ class Sat(ProofSystem[Formula, Assignment]):
     bound_unit = "variables"
 
     def verify(self, x: Formula, claim: Assignment, coins: Random) -> None:
-        if sorted(map(abs, claim.answer or ())) != list(range(1, x.variables + 1)):
-            raise Reject("the answer does not give each variable one value")
-        true = set(claim.answer or ())
-        if any(true.isdisjoint(clause) for clause in x.clauses):
+        true = claim.answer or []  # a variable that is left out may have either value
+        if not all(1 <= abs(literal) <= x.variables for literal in true):
+            raise Reject("a literal of the answer names no variable")
+        if len(set(map(abs, true))) < len(true):
+            raise Reject("the answer gives a variable twice")
+        if any(map(set(true).isdisjoint, x.clauses)):
             raise Reject("a clause is not satisfied")
 
     def is_right(self, x: Formula, answer: list[int]) -> bool:
-        whole = len(answer) == x.variables and all(v in answer or -v in answer for v in range(1, x.variables + 1))
-        return whole and all(any(literal in answer for literal in clause) for clause in x.clauses)
+        assigned = sum(v in answer or -v in answer for v in range(1, x.variables + 1))
+        return assigned == len(answer) and all(any(literal in answer for literal in clause) for clause in x.clauses)
 
     def guess(self, x: Formula, rng: Random) -> Assignment:
         return Assignment(answer=[rng.choice((v, -v)) for v in range(1, x.variables + 1)])

@@ -1,0 +1,201 @@
+"""Exact numbers, lists and dicts from whatever a caller, a file or a model supplies. Nothing passes through a float.
+
+Each parser raises a `ValueError` whose text follows the name of a field: "a is not an integer".
+"""
+
+import ast
+import json
+import re
+import reprlib
+from collections.abc import Mapping
+from decimal import Context, Decimal, Inexact
+from fractions import Fraction
+from numbers import Integral
+from typing import Any
+
+from jiter import from_json
+
+MAX_DIGITS = 1000
+_LIMIT = 10**MAX_DIGITS
+_LOWEST = -_LIMIT
+_TOO_LONG = f"has more than {MAX_DIGITS} digits"
+_FLOAT_DIGITS = 15
+_MAX_TEXT = 1_000_000
+
+# Digits, perhaps in groups of three; then perhaps a decimal mark that is not the group mark; then perhaps an exponent.
+_NUMBER = re.compile(
+    r"(?P<sign>[+-]?)(?=[.,]?[0-9])"
+    r"(?P<whole>[0-9]*|[1-9][0-9]{0,2}(?P<mark>[,.' \u2019\u00a0\u202f])[0-9]{3}(?:(?P=mark)[0-9]{3})*)"
+    r"(?:(?!(?P=mark))(?:\.|(?<=[0-9]),)(?P<part>[0-9]*))?(?P<power>[eE][+-]?[0-9]{1,3})?"
+)
+_AMBIGUOUS = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
+_RATIO = re.compile(r"([+-]?[0-9]+) */ *([0-9]+)")
+_LONG_FLOAT = re.compile(r"\.[0-9]{15,}[eE]")
+_TOKEN = re.compile(r"""(\s*+)("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[^\s,:()\[\]{}'"]++|\S)""", re.DOTALL)
+_AS_JSON = {"(": "[", ")": "]", "True": "true", "False": "false", "None": "null"}
+
+
+def native(value: Any) -> Any:
+    """A tensor, an array or one of NumPy's scalars as Python's own lists and numbers. Neither library is imported."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def parse_integer(value: object) -> int:
+    if type(value) is int and _LOWEST < value < _LIMIT:
+        return value
+    if type(value) is str and value.isascii() and value.removeprefix("-").isdigit() and len(value) <= MAX_DIGITS:
+        return int(value)
+    value = native(value)
+    if isinstance(value, str | Decimal):
+        # In a `Decimal`, which is how JSON's numbers arrive, a point never parts thousands.
+        number = _number(str(value), ambiguous=".," if isinstance(value, str) else "")
+        value = int(number) if number is not None and number == int(number) else str(value).strip()
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise ValueError("is empty" if value is None else f"is not an integer: {reprlib.repr(value)}")
+    if not _LOWEST < int(value) < _LIMIT:
+        raise ValueError(_TOO_LONG)
+    return int(value)
+
+
+def parse_rational(value: object) -> Fraction:
+    """0.1 in text is one tenth."""
+    value = native(value)
+    if isinstance(value, float):
+        raise ValueError(f'is a float, which is not exact: {value!r}; give it as text, such as "{value}"')
+    if isinstance(value, str) and (ratio := _RATIO.fullmatch(value.strip().replace("\N{MINUS SIGN}", "-"))):
+        if not (denominator := parse_integer(ratio[2])):
+            raise ValueError(f"has the denominator 0: {reprlib.repr(value)}")
+        value = Fraction(parse_integer(ratio[1]), denominator)
+    elif isinstance(value, str | Decimal) and (number := _number(str(value), ambiguous=",")) is not None:
+        value = Fraction(number)
+    if isinstance(value, bool) or not isinstance(value, Fraction | int):
+        raise ValueError("is empty" if value is None else f"is not a number or a fraction: {reprlib.repr(value)}")
+    return Fraction(parse_integer(value.numerator), parse_integer(value.denominator))
+
+
+def parse_decimal(value: object) -> Decimal:
+    """Without trailing zeros, so that 7.50 and 7.5 are the same message."""
+    if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < MAX_DIGITS:
+        value = format(value, "f")  # arithmetic gives such as 2E+2, which has lost no digits
+    number = parse_rational(value)
+    try:
+        return Context(prec=MAX_DIGITS, traps=[Inexact]).divide(number.numerator, number.denominator)
+    except Inexact:
+        raise ValueError(f"is not a decimal number: {reprlib.repr(str(number))}") from None
+
+
+def _number(text: str, ambiguous: str) -> Decimal | None:
+    """As people and spreadsheets write one. A mark in `ambiguous` may stand for thousands or for decimals."""
+    text = text.strip().replace("\N{MINUS SIGN}", "-")
+    if not text:
+        raise ValueError("is empty")
+    if len(text) > 2 * MAX_DIGITS:
+        raise ValueError(_TOO_LONG)
+    if (match := _AMBIGUOUS.fullmatch(text)) and match[1] in ambiguous:
+        raise ValueError(f"could be thousands or a decimal fraction: {text!r}; write it without a separator")
+    if not (match := _NUMBER.fullmatch(text)):
+        return None
+    whole, part, power = re.sub("[^0-9]", "", match["whole"]), match["part"] or "", match["power"] or "e0"
+    number = Decimal(f"{match['sign']}{whole}.{part}{power}")
+    # An exponent is safe only if every digit is spelled out, and the float that it came from could hold them all.
+    if match["power"] and (int(power[1:]) > len(part) or number.adjusted() >= _FLOAT_DIGITS):
+        raise ValueError(f"is in scientific notation and may have lost digits: {reprlib.repr(text)}; write every digit")
+    return number
+
+
+def parse_json(text: str) -> Any:
+    """With a `Decimal` for each number that has a point. A key that is given twice is an error."""
+    value = from_json(text.encode(), catch_duplicate_keys=True, float_mode="decimal")
+    return _with_exponents(value) if _LONG_FLOAT.search(text) else value
+
+
+def _with_exponents(value: Any) -> Any:
+    """A `Decimal` forgets that 1.2345678901234568e+16 had an exponent, which shows that it may have lost digits."""
+    if isinstance(value, dict):
+        return {key: _with_exponents(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_exponents, value))
+    return f"{value:E}" if isinstance(value, Decimal) and value.as_tuple().exponent == 0 else value
+
+
+def parse_list(least: int, most: int, value: Any) -> Any:
+    """Text may hold JSON, Python's lists, tuples and sets, NumPy's lists without commas, or bare numbers."""
+    if type(value) is not list:
+        value = native(value)
+    if isinstance(value, str):
+        if not (items := _items(value)):
+            shown = f"is not a list in brackets, as JSON writes one: {reprlib.repr(value)}"
+            raise ValueError(shown if value.strip() else "is empty")
+        value = items[0] if len(items) == 1 and isinstance(items[0], list) else items
+    if not isinstance(value, list | tuple):
+        raise ValueError("is empty" if value is None else f"is not a list: {reprlib.repr(value)}")
+    return _sized(least, most, value)
+
+
+def parse_dict(least: int, most: int, value: Any) -> Any:
+    if not isinstance(value := parse_record(value), Mapping):
+        shown = f"is not a dict in braces, as JSON writes one, with each key once: {reprlib.repr(value)}"
+        raise ValueError("is empty" if is_blank(value) else shown)
+    return _sized(least, most, value)
+
+
+def parse_record(value: Any) -> Any:
+    """A record that stands in a cell as text. Anything else is left for its type to judge."""
+    if isinstance(value, str) and value.lstrip().startswith("{") and len(items := _items(value)) == 1:
+        return items[0]
+    return value
+
+
+def is_blank(value: Any) -> bool:
+    """NaN is how pandas and NumPy hold a missing number."""
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (type(value := native(value)) is float and value != value)
+
+
+def _sized(least: int, most: int, value: Any) -> Any:
+    """The length is checked before any item is."""
+    if not least <= len(value) <= most:
+        wanted = most if least == most else f"at most {most}" if len(value) > most else f"at least {least}"
+        raise ValueError(f"must have {wanted} items: it has {len(value)}")
+    return value
+
+
+def _items(text: str) -> list[Any]:
+    """The values that follow one another in `text`, or none if it cannot be read."""
+    if len(text) > _MAX_TEXT:
+        raise ValueError(f"is longer than {_MAX_TEXT} characters")
+    for spelling in str, _as_json:
+        try:
+            return parse_json(f"[{spelling(text)}]")
+        except (ValueError, SyntaxError):
+            continue
+    return []
+
+
+def _as_json(text: str) -> str:
+    """Token by token, so that nothing within a string changes.
+
+    `ast.literal_eval` on the whole would round decimals, refuse 3/4, and join NumPy's ['a' 'b'] into one string.
+    """
+    tokens = _TOKEN.findall(text.strip())
+    has_keys = any(token == ":" for _, token in tokens)
+    spelled = _AS_JSON if has_keys else _AS_JSON | {"{": "[", "}": "]"}  # without keys, braces hold a set
+    parts: list[str] = []
+    separators = set()
+    for (space, token), (_, following) in zip(tokens, [*tokens[1:], ("", "")], strict=True):
+        if token[0] in "'\"":
+            token = json.dumps(ast.literal_eval(token))
+        elif _RATIO.fullmatch(token) or (following == ":" and token.lstrip("-").isdigit()):
+            token = f'"{token}"'
+        token, last = spelled.get(token, token), parts[-1] if parts else "["
+        if last == "," and token in "]}":
+            parts.pop()
+        elif space and last not in "[{,:" and token not in "]},:":
+            parts.append(",")
+        if token not in "[]{},:" and parts[-1:] == [","]:
+            separators.add(last == ",")
+        parts.append(token)
+    if len(separators) > 1:
+        raise ValueError("in [1 200, 3 400], the spaces may part thousands")
+    return " ".join(parts)
