@@ -6,9 +6,10 @@ import sys
 import pytest
 import typer
 from helpers import CASES, SELFPROVE
+from served import bezout, mock_server
 
 from hf_selfprove.cli.app import app
-from hf_selfprove.proving.served import _Traffic
+from hf_selfprove.proving.openai_client import Traffic
 from hf_selfprove.proving.verified import Options
 
 
@@ -113,11 +114,20 @@ def test_an_unusable_call(cli, tmp_path, monkeypatch, args, cause):
 
 
 def test_the_help_states_the_librarys_defaults():
-    fields, stated = Options.model_fields | _Traffic.model_fields, {}
+    fields, stated = Options.model_fields | Traffic.model_fields, {}
     for flag in typer.main.get_command(app).commands["prove"].params:
         if flag.name in fields and fields[flag.name].default not in (None, False):
             stated[flag.name] = re.findall(r"\[default: (.*)\]", flag.help) == [str(fields[flag.name].default)]
     assert len(stated) >= 6 and all(stated.values()), stated
+
+
+@pytest.mark.parametrize("command", [["prove", 4, 6], ["eval", "--samples", 1], ["audit", "--samples", 1]])
+def test_the_named_variable_holds_the_servers_key(cli, monkeypatch, command):
+    monkeypatch.setenv("MY_KEY", "mine")
+    keys = []
+    with mock_server(lambda request: keys.append(request["authorization"]) or bezout(request)) as url:
+        cli(*command, "--base-url", url, "--model", "llm", "--system", "gcd", "--api-key-env", "MY_KEY")
+    assert keys == ["Bearer mine"]
 
 
 def test_a_model_that_the_hub_does_not_have(cli, monkeypatch):

@@ -7,6 +7,7 @@ from datasets import Dataset
 from helpers import CASES, snapshot
 from processes import in_two_processes
 from served import bezout, completion, mock_server
+from transformers.pipelines.pt_utils import KeyDataset
 
 from hf_selfprove import SelfProveError, load
 from hf_selfprove.data.splits import split_of
@@ -145,7 +146,9 @@ def test_the_function_returns_what_the_command_prints(cli):
     rows = [{"a": 212, "b": 159}, {"a": 46, "b": 39}]
     listed = evaluate(pipeline, inputs=rows)
     assert (listed["samples"], listed["verifiability"], listed["temperature"]) == (2, 1, 0)
-    assert evaluate(pipeline, inputs=Dataset.from_list(rows)) == listed
+    dataset = Dataset.from_list(rows)
+    for inputs in dataset, dataset.to_pandas(), KeyDataset([{"input": row} for row in rows], "input"):
+        assert evaluate(pipeline, inputs=inputs) == listed
 
 
 @pytest.mark.parametrize(

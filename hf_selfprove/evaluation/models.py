@@ -105,8 +105,7 @@ class Evaluator:
             model, options = load(model, **options), {}
         elif fixed := options.keys() - Options.model_fields.keys():
             raise SelfProveError(f"A loaded pipeline takes no `{min(fixed)}=`. If it is one of `load`, give it there.")
-        self.retries = model._options(options)
-        self.prover = model._prover(self.retries.applied(model.system)[0], self.retries)
+        self.prover, self.retries = model.prover(**options), model.retries(**options)
         self.metadata, self.system = model.metadata, self.prover.system
 
     def on_draws(
@@ -139,12 +138,18 @@ def file_of(inputs: Rows | None) -> str | None:
     return os.fspath(inputs)
 
 
+def _items(inputs: Any) -> Iterable[Any]:
+    if hasattr(inputs, "iterrows"):  # a DataFrame iterates over the names of its columns
+        return list(inputs.to_dict("records"))
+    return inputs if isinstance(inputs, Iterable) else (inputs[index] for index in range(len(inputs)))
+
+
 def read_inputs(system: ProofSystem, inputs: Rows) -> tuple[list[Message], list[str]]:
     """The inputs of a file, a list or a dataset, and for each other row where it is and what is wrong with it."""
     if isinstance(inputs, str | os.PathLike):
         rows: Iterable[FileRow] = read_rows(os.fspath(inputs), list(system.input_type.model_fields), system)
     else:
-        rows = (FileRow(number, row, unit="row") for number, row in enumerate[Any](inputs, start=1))
+        rows = (FileRow(number, row, unit="row") for number, row in enumerate(_items(inputs), start=1))
     usable, malformed = [], []
     for row in rows:
         try:

@@ -33,6 +33,7 @@ logger = logging.getLogger(__name__)
 
 Entry = dict[str, Any]
 _JOB, _ROWS, _WRITTEN, _LOCK = "job.json", "rows.jsonl", "output.json", ".lock"
+_STORY = ("attempts", "tokens_read", "tokens_written", "dialogue")  # what a verifier cannot tell of a record
 _MODEL_FILES = ("*.safetensors", "*config.json", "tokenizer.json", "*.jinja")
 
 
@@ -182,7 +183,7 @@ def _restored(system: ProofSystem, terms: Terms, entry: Entry, key: bytes | None
     if not record.get("verified"):
         return refusal(record.get("reason"), terms) | record | {"verified": False, "answer": None}
     verdict = next(verify_claims(system, [record]))
-    story = {name: record[name] for name in ("attempts", "dialogue") if name in record}
+    story = {name: record[name] for name in _STORY if name in record}
     return verdict | story if verdict["verified"] else None
 
 
