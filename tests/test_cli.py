@@ -59,7 +59,7 @@ def test_verify_reads_what_prove_prints_from_standard_input(cli):
     checked = subprocess.run(command, input=proved.out, capture_output=True, text=True)
     records = [json.loads(line) for line in checked.stdout.splitlines()]
     assert checked.returncode == 1 and [r["verified"] for r in records] == [True, False, False, False, True]
-    assert records[0] == proved.records[0]
+    assert records[0] == {key: value for key, value in proved.records[0].items() if not key.startswith("tokens_")}
 
 
 @pytest.mark.parametrize("args", [["--help"], ["systems"], ["verify", "gcd", "212", "159", "53", "1", "-1"]])
@@ -128,6 +128,14 @@ def test_the_named_variable_holds_the_servers_key(cli, monkeypatch, command):
     with mock_server(lambda request: keys.append(request["authorization"]) or bezout(request)) as url:
         cli(*command, "--base-url", url, "--model", "llm", "--system", "gcd", "--api-key-env", "MY_KEY")
     assert keys == ["Bearer mine"]
+
+
+@pytest.mark.parametrize(("flags", "has_schema"), [([], True), (["--no-constrain"], False)])
+def test_a_served_model_is_held_to_the_schema_unless_asked(cli, flags, has_schema):
+    requests = []
+    with mock_server(lambda request: requests.append(request) or bezout(request)) as url:
+        cli("prove", 4, 6, "--base-url", url, "--model", "llm", "--system", "gcd", *flags)
+    assert ["response_format" in request for request in requests] == [has_schema]
 
 
 def test_a_model_that_the_hub_does_not_have(cli, monkeypatch):

@@ -146,8 +146,10 @@ def test_the_function_returns_what_the_command_prints(cli):
     rows = [{"a": 212, "b": 159}, {"a": 46, "b": 39}]
     listed = evaluate(pipeline, inputs=rows)
     assert (listed["samples"], listed["verifiability"], listed["temperature"]) == (2, 1, 0)
+    assert listed["tokens_written"] == sum(record["tokens_written"] for record in pipeline(rows)) / 2
     dataset = Dataset.from_list(rows)
-    for inputs in dataset, dataset.to_pandas(), KeyDataset([{"input": row} for row in rows], "input"):
+    keyed = KeyDataset([{"input": row} for row in rows], "input")
+    for inputs in dataset, dataset.with_format("torch"), dataset.to_pandas(), keyed:
         assert evaluate(pipeline, inputs=inputs) == listed
 
 

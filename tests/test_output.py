@@ -68,6 +68,13 @@ def test_output_keeps_cells_that_share_a_name_with_the_records_parts(cli, tmp_pa
     assert (flat.pop("input_2"), nested.pop("input.id")) == ("sensor 7", "9") and flat == nested
 
 
+def test_output_keeps_cells_named_as_keys_that_only_prove_adds(cli, tmp_path):
+    (tmp_path / "in.csv").write_text("a,b,dialogue,tokens_read\n4,6,hello,none\n")
+    cli("prove", "--file", "in.csv", "--show", "--output", "out.jsonl")
+    record = json.loads((tmp_path / "out.jsonl").read_text())
+    assert (record["dialogue_2"], record["tokens_read_2"]) == ("hello", "none") and record["tokens_read"] > 0
+
+
 def test_output_is_whole_or_absent(cli, tmp_path):
     (tmp_path / "in.csv").write_bytes(b"a,b,answer,u,v\n" + b"4,6,2,-1,1\n" * 5000 + b"\xff")
     (tmp_path / "out.csv").write_text("earlier")

@@ -58,6 +58,10 @@ VERIFIER = {
 MODEL = {
     "revision": Revision,
     "max_tokens": _flag(int, "The most that a model may write in a turn.  [default: by format]", min=1),
+    "constrain": _flag(
+        bool, "Hold a chat model's message to its JSON schema.  [default: by model]", "--constrain/--no-constrain"
+    ),
+    "reasoning_tokens": _flag(int, "With a schema, the most that may come before the message.", min=0),
     "base_url": _flag(str, "An OpenAI-compatible server, to ask in place of a local model."),
     "api_key_env": _flag(
         str,

@@ -152,7 +152,8 @@ def _check_saving(folder: Path, options: dict[str, Any], is_of_one_split: bool) 
     from hf_selfprove.config.metadata import Metadata
     from hf_selfprove.settings import read_settings
 
-    altered = options.keys() & {"base_url", "repetitions", "max_tokens", "examples"} or options.get("attempts", 1) > 1
+    changes = {"base_url", "repetitions", "max_tokens", "constrain", "reasoning_tokens", "examples"}
+    altered = options.keys() & changes or options.get("attempts", 1) > 1
     if altered or not is_of_one_split or not folder.is_dir():
         raise SelfProveError(
             "--save needs a prover in a local folder, run once as it was trained, on the inputs of one split. "

@@ -33,6 +33,10 @@ def print_evaluation(result: dict[str, Any], as_json: bool) -> None:
     console.print(f"{source}: {counts}, {decoding}\n", soft_wrap=True)
     for name in result["intervals"]:
         console.print(f"  {name:<14} {_rate(result, name)}")
+    if result["tokens_written"]:  # a server need not count them
+        console.print(
+            f"  {'tokens a row':<14} {result['tokens_read']:,.1f} read, {result['tokens_written']:,.1f} written"
+        )
     for label, count in ("faults", sum(result["faults"].values())), ("malformed", len(result["malformed"])):
         if count:
             console.print(f"  {label:<14} {count:,} of the {result['samples']:,} rows, counted as not verified")

@@ -202,7 +202,8 @@ def _by_attempt(inputs: Sequence[list[_Try]], outcomes: Sequence[Outcome]) -> di
         point = {name: total / len(outcomes) for name, total in sums.items()}
         curve.append({"attempts": index + 1, **point, "interval": wilson(point["verifiability"], size)})
     judged = [each.objection != each.accepted for tries in inputs for each in tries if each.objection is not None]
-    return {"by_attempt": curve, "critic_accuracy": sum(judged) / len(judged) if judged else None}
+    tokens = {name: curve[-1][name] for name in ("tokens_read", "tokens_written")}
+    return {"by_attempt": curve, "critic_accuracy": sum(judged) / len(judged) if judged else None, **tokens}
 
 
 def natural_order(label: str) -> tuple[int, str]:

@@ -17,6 +17,7 @@ from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.writing import check_file, whole_file
 
 _TERMS = ("system", "parameters")  # the same in every record of a job
+_JSON_ONLY = ("tokens_read", "tokens_written", "dialogue")
 _NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")
 Writer = Callable[[Mapping[str, Any], Record], None]
 
@@ -51,7 +52,8 @@ class _Layout:
         self._terms = dict(zip(_TERMS, distinct(_TERMS, [*self._inputs, *proof]), strict=True))
         parts = {"input": self._inputs, "proof": proof or ["proof"]}
         self.columns = [name for key in RECORD_KEYS for name in parts.get(key, [self._terms.get(key, key)])]
-        self._reserved = {*RECORD_KEYS, *self._terms.values(), *proof, "fault"} - {*(self._inputs if is_csv else ())}
+        names = {*RECORD_KEYS, *self._terms.values(), *proof, "fault"}
+        self._reserved = names - {*self._inputs} if is_csv else names | {*_JSON_ONLY}
         self._spread = ["input", "proof"] if proof else ["input"]
         self._flat_terms: dict[str, str] = {}
 
@@ -61,7 +63,7 @@ class _Layout:
         repeated |= self._claim if record["claimed"] is not None else set()
         if own := "soundness_error" in cells:  # one of our own records, whose verdict is being replaced
             terms = {*(_TERMS if "input" in cells else self._terms.values())}
-            repeated |= {"verified", "reason", "attempts", "soundness_error", "dialogue", "fault"}
+            repeated |= {"verified", "reason", "attempts", "soundness_error", "fault", *_JSON_ONLY}
             repeated |= {"claimed"} if _text(cells.get("claimed")) == _text(record["claimed"]) else set()
             repeated |= terms if terms <= cells.keys() else set()
         kept: dict[str, str] = {}
