@@ -236,6 +236,12 @@ def test_a_malformed_row_is_never_skipped(tmp_path, argument, text, phrase):
         check(Factoring, **{argument: tmp_path / "rows"})
 
 
+def test_a_misspelt_part_of_a_proof_is_a_malformed_row():
+    row = {"vertices": 1, "edges": [], "source": 0, "target": 0, "answer": 1, "path": [0], "potentails": [0]}
+    with pytest.raises(SelfProveError, match=r"row 1: .*potentails"):
+        check("shortest-path", claims=[row | {"expect": False}])
+
+
 def test_rows_past_the_number_of_samples_are_reported():
     report = check(Factoring, file=[{"n": n} for n in range(30)], samples=10)
     assert any(gap.startswith("20 of your 30 inputs") for gap in report["untested"])

@@ -123,11 +123,12 @@ def _read(system: ProofSystem, source: Rows, columns: list[str], argument: str) 
             x = parse_input(system, row.data)
             assert isinstance(row.data, dict)
             (row,) = with_proofs(system, [row._replace(data=folded(dict(row.cells)) | row.data)])
+            if isinstance(row.data, Reject):
+                raise row.data
         except NoReply as fault:
             raise SelfProveError(f"{place}: {fault}") from None
         except Reject as rejection:
             raise SelfProveError(f"{place}: {rejection}. Mend the row, or take it out.") from None
-        assert isinstance(row.data, dict)
         yield place, {key: row.data[key] for key in ("answer", "proof", "expect") if key in row.data} | {"input": x}
     if not place:
         raise SelfProveError(f"{name} has no rows. Add some, or leave it out.")
