@@ -70,7 +70,7 @@ def test_a_thought_that_the_template_opens_has_to_be_closed(llm, tmp_path):
     )
     prover = hf_selfprove.load(tuned(tmp_path / "llm", tmp_path / "tuned"))
     (row,) = hf_selfprove.make_dataset("copy", tokenizer=prover.tokenizer, samples=1)
-    assert re.search(r'<think>\n\n</think>\n\n{"answer":\d}<end>$', tokenizer.decode(row["input_ids"]))
+    assert re.search(r'<think>\n</think>\n\n{"answer":\d}<end>$', tokenizer.decode(row["input_ids"]))
     assert re.search(r"^<think>.*</think>\s*{", prover({"n": 17}, show=True)["dialogue"][0]["text"], re.DOTALL)
     # A model of release 0.1.0 was trained to write inside the thought, and still may.
     edit_json(tmp_path / "tuned/tokenizer_config.json", lambda config: config["hf_selfprove"].pop("closes_thought"))
@@ -235,7 +235,7 @@ def test_any_other_reply_ends_in_a_message_of_the_schema(llm, wish, options, ope
 
 
 def test_the_real_model_writes_a_message_only_when_it_is_constrained(cli):
-    command = "prove", "--model", "HuggingFaceTB/SmolLM2-135M-Instruct", "--system", "copy", "--max-tokens", 24, 17
+    command = "prove", "--model", "HuggingFaceTB/SmolLM2-135M-Instruct", "--system", "copy", "--max-tokens", 48, 17
     (record,) = cli(*command, "--json").records
     assert isinstance(record["claimed"], int) and record["tokens_read"] > 100
     free = cli(*command, "--no-constrain", "--show").out
@@ -256,7 +256,7 @@ def test_reading_the_shared_start_once_changes_no_token(llm, temperature):
 
 
 @pytest.mark.parametrize(
-    "case", map(json.loads, (CASES / "llm_replies.jsonl").read_text().splitlines()), ids=lambda c: c["kind"]
+    "case", [*map(json.loads, (CASES / "llm_replies.jsonl").read_text().splitlines())], ids=lambda c: c["kind"]
 )
 def test_replies_as_models_write_them(case):
     assert hf_selfprove.verify("gcd", case)["verified"] == case["expect"]

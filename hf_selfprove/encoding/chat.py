@@ -1,6 +1,7 @@
 """The encoding of a pretrained LLM: text, in the tokenizer's own chat template."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -27,6 +28,7 @@ PLAIN_TEMPLATE = (
 """For a base model: one turn a line."""
 _EXCHANGE = ("A question.", "A reply.")
 _DAY = date(2025, 1, 1)  # for templates that print the date, so that a prompt is the same in training and after it
+_NOW = re.compile(r"""strftime_now\(\s*(["'])([^"'\\]{0,99})\1\s*\)""")
 _SECONDS = 5
 
 
@@ -43,6 +45,7 @@ class ChatEncoding:
             raise SelfProveError("The model's tokenizer has no end token, so a turn could not end. Use another model.")
         self.tokenizer = tokenizer
         self._template = tokenizer.get_chat_template() if tokenizer.chat_template else PLAIN_TEMPLATE
+        self._dated = _NOW.sub(lambda call: json.dumps(_DAY.strftime(call[2])), self._template)
         # An empty system message displaces the template's default one, which would cost tokens in every row.
         self.preamble: Chat = [{"role": "system", "content": ""}] * takes_system_message(self._template)
         opening = self._render(_EXCHANGE[:1])
@@ -99,7 +102,7 @@ class ChatEncoding:
         return self._render([*_EXCHANGE, text]).partition(_EXCHANGE[1])[2]
 
     def _render(self, texts: Sequence[str]) -> str:
-        options = {"chat_template": self._template, "add_generation_prompt": True, "strftime_now": _DAY.strftime}
+        options = {"chat_template": self._dated, "add_generation_prompt": True}
         try:
             with _template_deadline():
                 return self.tokenizer.apply_chat_template([*self.preamble, *as_chat(texts)], tokenize=False, **options)

@@ -106,14 +106,13 @@ class VettedAutoModel:
     """Stands for `AutoModelForCausalLM` in `transformers.pipeline`, which loads the weights itself."""
 
     @staticmethod
-    def from_pretrained(name: str, config: PreTrainedConfig, dtype: Any = "auto", **options: Any) -> PreTrainedModel:
+    def from_pretrained(name: str, dtype: Any = "auto", **options: Any) -> PreTrainedModel:
         access: dict[str, Any] = {key: options.pop(key, None) for key in ("token", "cache_dir", "local_files_only")}
-        # For an adapter, `pipeline` passes the commit and the config of its base's newest revision.
-        folder = locate_model(name, resolve_revision(name, options.pop("revision", None), **access), **access)
-        options = {key: value for key, value in options.items() if key not in ("code_revision", "_from_pipeline")}
-        options |= {} if is_adapter(folder) else {"config": config}
-        # Any other error than ours would have `pipeline` try again, with no checks.
-        model = load_model(folder, weight_dtype(default_device()) if dtype == "auto" else dtype, **options)
+        with _readable(Path(name)):  # any other error than ours would have `pipeline` try again, with no checks
+            # For an adapter, `pipeline` passes the commit of its base's newest revision.
+            folder = locate_model(name, resolve_revision(name, options.pop("revision", None), **access), **access)
+            options = {key: value for key, value in options.items() if key not in ("code_revision", "_from_pipeline")}
+            model = load_model(folder, weight_dtype(default_device()) if dtype == "auto" else dtype, **options)
         if is_adapter(folder) and (folder / "tokenizer_config.json").is_file():
             model.adapter_tokenizer = load_tokenizer(folder)  # `pipeline` would take the base's
         return model

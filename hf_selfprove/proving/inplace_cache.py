@@ -42,9 +42,9 @@ class _Roomy(DynamicLayer):
         return self.keys, self.values
 
     def reorder_cache(self, rows: torch.Tensor) -> None:
-        end = self.get_seq_length()
-        self._stores = tuple(store[rows.to(store.device)] for store in self._stores)
-        self.keys, self.values = (store[:, :, :end] for store in self._stores)
+        if end := self.get_seq_length():  # a config may count more layers than its decoder has
+            self._stores = tuple(store[rows.to(store.device)] for store in self._stores)
+            self.keys, self.values = (store[:, :, :end] for store in self._stores)
 
 
 class _Ring(DynamicSlidingWindowLayer):

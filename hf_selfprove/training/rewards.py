@@ -121,7 +121,11 @@ def _judged(codec: Codec, columns: Mapping[str, Any]) -> list[Dialogue]:
     if not isinstance(codec.annotation, Json):  # which a user may ask for in words of their own
         for x, prompt in zip(inputs, columns.get("prompts") or (), strict=False):
             text = prompt if isinstance(prompt, str) else content_text(prompt[-1]["content"])
-            if "".join(codec.annotation.prompt(x)).replace(" ", "") not in "".join(text.split()):
+            try:
+                is_ours = "".join(codec.annotation.prompt(x)).replace(" ", "") in "".join(text.split())
+            except Reject:
+                is_ours = False
+            if not is_ours:
                 raise SelfProveError(f"The prompts are not in the format that the reward reads. {_SAME_TOKENIZER}")
     if "completion_ids" in columns:
         return judge_completions(codec, inputs, columns["completion_ids"])
