@@ -8,6 +8,7 @@ import sys
 
 import pytest
 import torch
+from datasets import Dataset
 from helpers import CASES, edit_json
 from peft import LoraConfig, get_peft_model
 from served import completion, mock_server
@@ -239,7 +240,7 @@ def test_the_real_model_writes_a_message_only_when_it_is_constrained(cli):
     (record,) = cli(*command, "--json").records
     assert isinstance(record["claimed"], int) and record["tokens_read"] > 100
     free = cli(*command, "--no-constrain", "--show").out
-    assert "NOT VERIFIED" in free and "no readable message" in free
+    assert "NOT VERIFIED" in free and re.search(r"\(no readable message\) .\w+ \w+", free)
 
 
 @pytest.mark.parametrize("temperature", [0, 1])
@@ -260,3 +261,14 @@ def test_reading_the_shared_start_once_changes_no_token(llm, temperature):
 )
 def test_replies_as_models_write_them(case):
     assert hf_selfprove.verify("gcd", case)["verified"] == case["expect"]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
+def test_a_file_of_replies_is_judged_by_them_and_not_by_its_reference_answers(cli, tmp_path, suffix):
+    replies = ['It ends in 7, so:\n{"answer": 7}', '{"answer": 8}', "Seven."]
+    rows, path = [{"n": 17, "answer": 7, "completion": text} for text in replies], tmp_path / f"replies{suffix}"
+    table = Dataset.from_list(rows)
+    (table.to_csv if suffix == ".csv" else table.to_json)(path)
+    records = cli("verify", "copy", "--file", path, "--json", "--output", tmp_path / "out.csv").records
+    assert [record["claimed"] for record in records] == [7, 8, None]
+    assert "answer_2" in (tmp_path / "out.csv").read_text().splitlines()[0]

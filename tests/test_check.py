@@ -32,7 +32,7 @@ PLANTED = {
     ),
     "any permutation": ("graph_isomorphism", "permutation) != relabelled(", "permutation) is relabelled(", "claims"),
     "no lower bound": ("shortest_path", "if potentials[x.target] - potentials[x.source] != c", "if None is c", ""),
-    "both signs": ("sat", "if sorted(map(abs, claim.answer or ())) != list(", "if None is list(", "mutated claims"),
+    "both signs": ("sat", "if len(set(map(abs, true))) < len(true):", "if False:", "mutated claims"),
     "negative dual": ("linear_program", "if any(entry < 0 for entry in vector):", "if False:", "claims"),
 }
 

@@ -15,7 +15,8 @@ import pytest
 from conftest import Result
 from helpers import ROOT, TINY, blocks, sets, snapshot
 from huggingface_hub import ModelCard
-from loopback import CUT, TOKEN, Hub, Repo
+from loopback import CUT, TOKEN, Hub, Repo, commit_id
+from safetensors.torch import load, save
 
 from hf_selfprove import SelfProveError
 from hf_selfprove.data.saving import split_file
@@ -111,7 +112,7 @@ def test_an_adapter_is_pushed_as_it_is_or_merged(cli, hub, python, llm, tmp_path
     assert json.loads(hub.files("me/lora")["adapter_config.json"])["base_model_name_or_path"] == "me/llm"
     assert (card(hub, "me/lora").data.base_model, card(hub, "me/lora").data.library_name) == ("me/llm", "peft")
     assert python(blocks("python", card(hub, "me/lora").text)[0], "record['attempts']") == 1
-    assert python(PIPELINE, "pipeline('self-proving', model='me/lora', tokenizer='me/lora').metadata.bound") == 99
+    assert python(PIPELINE, "pipeline('self-proving', model='me/lora').metadata.bound") == 99
     hub.files("me/lora")["models/v1/model.safetensors"] = b"mine"
     assert cli("push", tmp_path, "me/lora", "--merge").status == 0
     names = hub.files("me/lora").keys()
@@ -119,6 +120,34 @@ def test_an_adapter_is_pushed_as_it_is_or_merged(cli, hub, python, llm, tmp_path
         "adapter" in name for name in names
     )
     assert card(hub, "me/lora").data.base_model == "me/llm"
+
+
+def test_an_adapter_loads_on_the_commit_of_its_base_that_it_was_trained_on(cli, hub, python, llm, tmp_path):
+    files = dict(hub.files("me/llm"))
+    hub.repos["me/moving"] = Repo(False, {"main": dict(files), "old": files})
+    command = "train", "gcd/lora_sft", "--output", tmp_path, *SHORT_LORA
+    assert cli(*command, *sets("model.name_or_path=me/moving", "hub.repo_id=me/pinned")).status == 0
+    assert json.loads(hub.files("me/pinned")["adapter_config.json"])["revision"] == commit_id(files)
+    weights = load(files["model.safetensors"])
+    hub.files("me/moving")["model.safetensors"] = save({name: tensor * 0 for name, tensor in weights.items()})
+    for prover in "hf_selfprove.load('me/pinned')", "pipeline('self-proving', model='me/pinned')":
+        first = python(f"import hf_selfprove\n{PIPELINE}", f"{prover}.model.get_input_embeddings().weight[0].tolist()")
+        assert first == weights["model.embed_tokens.weight"][0].tolist()
+
+
+def test_a_trainer_pushes_the_clean_folder_and_its_card(hub, python, tmp_path):
+    script = f"""
+from hf_selfprove import TranscriptConfig, TranscriptTrainer, load
+args = TranscriptConfig({str(tmp_path / "mine")!r}, max_steps=2, save_steps=1, bound=9, validation_samples=2)
+trainer = TranscriptTrainer(system="gcd", args=args)
+trainer.train()
+"""
+    pushed = python(script, f"trainer.push_to_hub(token={TOKEN!r}), load('me/mine').metadata.bound")
+    assert pushed == (f"{hub.url}/me/mine", 9) and "self-proving" in card(hub, "me/mine").data.tags
+    assert not any(name.endswith((".bin", ".pt")) or "checkpoint" in name for name in hub.files("me/mine"))
+    assert not any(str(tmp_path).encode() in content for content in hub.files("me/mine").values())
+    with pytest.raises(SelfProveError, match="token"):  # before any training
+        python(script.replace("bound=9", "push_to_hub=True, hub_model_id='me/mine'").partition("trainer.t")[0], "0")
 
 
 def test_private_repositories_and_revisions(cli, hub, untrained):

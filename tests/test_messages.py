@@ -410,3 +410,12 @@ def test_a_roster_makes_datasets_whose_rows_verify(cli, tmp_path):
     assert cli("data", tmp_path / "r.yaml", "--output", tmp_path / "data", "--samples", 5).status == 0
     assert cli("verify", "roster", "--file", next(tmp_path.glob("data/data/train*"))).status == 0
     assert all(hf_selfprove.verify(Roster, row)["verified"] for row in hf_selfprove.make_dataset("roster", samples=5))
+
+
+def test_a_verifier_multiplies_decimals_without_rounding():
+    class Square(Roster):
+        def verify(self, x, claim, coins):
+            if Fraction(x.max_hours * x.max_hours) != Fraction(x.max_hours) ** 2:
+                raise Reject("rounded")
+
+    assert hf_selfprove.verify(Square, WEEK | SHIFTS | {"max_hours": "999999999999.999999999999"})["verified"]

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import hf_selfprove
 from hf_selfprove.proofs import driver
-from hf_selfprove.proofs.integers import parse_integer
 from hf_selfprove.proofs.provers import HonestProver
+from hf_selfprove.proofs.values import parse_integer
 from hf_selfprove.systems.gcd.system import Gcd, Pair
 
 numbers = st.integers(-30, 30) | st.integers(-(10**40), 10**40)

@@ -40,7 +40,8 @@ class _Liar:
 
 
 def mutator_for(trial: Trial, x: Message) -> Mutator:
-    return Mutator(trial.rng, symbols_of(type(trial.system)), mutations.numbers_in(x.model_dump()))
+    data = x.model_dump()
+    return Mutator(trial.rng, symbols_of(type(trial.system)), mutations.numbers_in(data), mutations.texts_in(data))
 
 
 def neighbours(trial: Trial, x: Message, tries: int) -> Iterator[Message]:

@@ -178,7 +178,9 @@ def _dialogue(record: Record) -> str:
     for entry in record["dialogue"]:
         if repeated and entry["repetition"] != latest:
             lines.append(f"repetition {(latest := entry['repetition'])}")
-        said = "(no readable message)" if entry["message"] is None else _fields(entry["message"])
+        said = _fields(entry["message"])
+        if entry["message"] is None:  # quoted, so that a model's text cannot steer the terminal
+            said = f"(no readable message) {entry['text']!r}" if entry["text"] else "(no readable message)"
         lines.append(f"  {entry['speaker'] + ':':<9} {said}")
     return "\n".join([*lines, _line(record)])
 

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from hf_selfprove.data.files.row import FileRow, folded
+from hf_selfprove.data.files.row import COMPLETION, FileRow, folded, is_reply
+from hf_selfprove.encoding.codec import completion_text, read_text
+from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.proofs import driver
-from hf_selfprove.proofs.dialogue import Record, Terms, refusal
+from hf_selfprove.proofs.dialogue import Dialogue, Record, Terms, refusal
 from hf_selfprove.proofs.faults import fault_of
 from hf_selfprove.proofs.fields import misspelling
 from hf_selfprove.proofs.messages import Message, Reject
@@ -19,10 +21,20 @@ _CHUNK = 128
 
 
 def verify(system: Source, claim: Mapping[str, Any]) -> Record:
-    """The verdict on a record with `input`, `answer` and `proof`. Its own `verified` is ignored.
+    """Judge one claim with the verifier alone. This loads no model and no torch.
+
+    Args:
+        system: A name, a Python file, a class or an object.
+        claim: `input` with `answer` and `proof`, or with a model's `completion`: text or chat messages that end with
+            the claim in JSON. A `verified` of its own is ignored.
+
+    Returns:
+        The record, whose `answer` is None unless it is `verified`.
 
     >>> verify("gcd", {"input": {"a": 12, "b": 18}, "answer": 3, "proof": {"u": 1, "v": -1}})["reason"]
     'u*a + v*b is not the answer'
+    >>> verify("gcd", {"input": {"a": 12, "b": 18}, "completion": "So: {answer: 6, u: -1, v: 1}"})["answer"]
+    6
     """
     return next(verify_claims(get_system(system), [claim]))
 
@@ -39,9 +51,20 @@ def verify_claims(system: ProofSystem, claims: Iterable[object]) -> Iterator[Rec
                 inputs[index] = parse_input(system, claim)
             except Reject as rejection:
                 records[index] = refusal(rejection, terms)
-        dialogues = driver.run(system, RecordedProver([chunk[index] for index in inputs]), list(inputs.values()))
+        prover = RecordedProver([claim_in(system, x, chunk[index]) for index, x in inputs.items()])
+        dialogues = driver.run(system, prover, list(inputs.values()))
         records.update(zip(inputs, [dialogue.record(1, terms) for dialogue in dialogues], strict=True))
         yield from map(records.__getitem__, range(len(chunk)))
+
+
+def claim_in(system: ProofSystem, x: Message, row: Any) -> object:
+    """The row itself, or what its `completion` says."""
+    if not (isinstance(row, (dict, Mapping)) and is_reply(row)) or COMPLETION in claim_columns(system):
+        return row
+    try:
+        return read_text(Json(system=system), Dialogue(x, system.claim_type), completion_text(row[COMPLETION]))
+    except Reject as rejection:
+        return rejection
 
 
 def parse_input(system: ProofSystem, row: object) -> Message:

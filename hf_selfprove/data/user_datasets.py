@@ -27,7 +27,7 @@ from hf_selfprove.data.rows import (
     prompt_rows,
     replayed_dialogue,
 )
-from hf_selfprove.data.sources import find_files, kept_rows, usable_rows
+from hf_selfprove.data.sources import find_files, kept_rows, split_configuration, usable_rows
 from hf_selfprove.data.splits import split_of
 from hf_selfprove.encoding.codec import TRUNCATED, Block, Codec, as_text, completion_text, read_text
 from hf_selfprove.errors import SelfProveError
@@ -62,7 +62,8 @@ def dataset_record(data: DataSection) -> DatasetFile | None:
     """What `selfprove data` saved with the recipe's dataset. No rows are fetched."""
     if not data.name_or_path or Path(expanduser(data.name_or_path)).is_file():
         return None
-    return DatasetFile.read(locate("dataset", data.name_or_path, data.revision, [DatasetFile.file, "README.md"]))
+    name, _ = split_configuration(data.name_or_path)
+    return DatasetFile.read(locate("dataset", name, data.revision, [DatasetFile.file, "README.md"]))
 
 
 @dataclass(frozen=True)

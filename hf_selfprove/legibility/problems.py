@@ -15,8 +15,8 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.legibility.answers import Problem, parts_of
 from hf_selfprove.legibility.recipe import DataSection
 from hf_selfprove.legibility.sums import sum_of
-from hf_selfprove.proofs.integers import MAX_DIGITS
 from hf_selfprove.proofs.messages import Reject
+from hf_selfprove.proofs.values import MAX_DIGITS
 
 Part = Literal["train", "prover's half", "verifier's half", "validation", "test"]
 _PATIENCE = 2000

@@ -1,7 +1,9 @@
 """The one place where a verifier is run. Training, evaluation and inference all come through `run`."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from decimal import localcontext
 from random import Random, SystemRandom
 from typing import Any, NamedTuple, NoReturn, Protocol
 
@@ -9,6 +11,7 @@ from hf_selfprove.proofs.dialogue import Attempt, Dialogue
 from hf_selfprove.proofs.faults import NO_VERDICT, Breach, fault_of, file_of_verifier
 from hf_selfprove.proofs.messages import ABSTAINED, Challenge, Message, NoReply, Reject
 from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proofs.values import MAX_DIGITS
 
 _SHOWN = 300  # characters of the input in a fault
 
@@ -52,6 +55,14 @@ class _TapedCoins(SystemRandom):
 _OS_COINS, _NO_COINS = SystemRandom(), _NoCoins()
 
 
+@contextmanager
+def _unrounded() -> Iterator[None]:
+    """Python rounds arithmetic on decimals to 28 digits, which would give a verifier a tolerance."""
+    with localcontext(prec=10 * MAX_DIGITS):
+        yield
+
+
+@_unrounded()
 def run(
     system: ProofSystem,
     prover: Prover,
@@ -172,6 +183,7 @@ def _advance_in_workers(system: Any, due: list[_Paused], seeded_coins: bool) -> 
     return waiting
 
 
+@_unrounded()
 def _replay(
     system: ProofSystem, x: Message, messages: list[Any], seed: str | None, tape: list[Any]
 ) -> tuple[Challenge | None, list[Any]] | Reject:

@@ -54,7 +54,7 @@ def training_record(settings: dict[str, Any], args: Any) -> TrainingFile:
     facts = {"processes": args.world_size, "device": args.device.type, "precision": precision(args)}
     return TrainingFile(
         base_model=start if is_hub_id(start) else record.base_model,
-        datasets=list(dict.fromkeys([*record.datasets, *filter(is_hub_id, named)])),
+        datasets=list(dict.fromkeys([*record.datasets, *(name.split(":")[0] for name in named if is_hub_id(name))])),
         stages=[*record.stages, Stage(recipe=_without_paths(settings), version=version("hf_selfprove"), **facts)],
     )
 

@@ -1,7 +1,7 @@
 # The paper's game on grade-school problems. Its models are not public, so a 7B prover meets a 0.5B verifier here.
 # NOT RUN: this recipe has never been run on a GPU, and its optimizer settings are untuned.
 data:
-  name_or_path: openai/gsm8k
+  name_or_path: openai/gsm8k:main
   validation_samples: 350
 model:
   name_or_path: Qwen/Qwen2.5-7B-Instruct

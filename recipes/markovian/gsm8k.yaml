@@ -1,7 +1,7 @@
 # The paper's later version on grade-school problems: a trained predictor, group advantages, and a KL term of 0.1.
 # NOT RUN: this recipe has never been run on a GPU. Its rank, rate and batch are not the paper's, and are untuned.
 data:
-  name_or_path: openai/gsm8k
+  name_or_path: openai/gsm8k:main
   validation_samples: 350
 model:
   name_or_path: mistralai/Mistral-7B-Instruct-v0.2

@@ -17,6 +17,7 @@ from hf_selfprove.data.files.row import (
     Line,
     UnknownFormat,
     distinct,
+    is_reply,
     require_few_columns,
     too_long,
 )
@@ -190,12 +191,14 @@ def _layout(head: list[Line], columns: Columns, name: str) -> tuple[_Table, int]
     for delimiter in _DELIMITERS:
         for lines, cells in _records(head, delimiter, padded=True):
             header, (number, text), skip = [cell.strip() for cell in cells or ()], lines[0], lines[-1][0] + 1 - start
-            if not columns.are_named_in(map(str.lower, header)):
+            lower = [cell.lower() for cell in header]
+            wanted = columns.of_replies if columns.of_replies and is_reply(lower) else columns
+            if not wanted.are_named_in(lower):
                 continue
             below = next((cells for _, cells in _records(head[skip:], " ", padded=True) if cells != [""]), header)
             if delimiter != " " or len(below or ()) == len(header):
                 is_padded = delimiter == " " or f"{delimiter} " in re.sub('"[^"]*"', '""', text)
-                table = _Table(columns, delimiter, header, is_padded)
+                table = _Table(wanted, delimiter, header, is_padded)
                 _check_header(table, lines, head[: number - start], name)
                 return table, skip
     for delimiter in () if columns.nested else _DELIMITERS:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from hf_selfprove.data.claims import proof_fields
-from hf_selfprove.data.files.row import FORMULA, distinct
+from hf_selfprove.data.files.row import FORMULA, distinct, is_reply
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.dialogue import RECORD_KEYS, Record
 from hf_selfprove.proofs.system import ProofSystem
@@ -60,7 +60,8 @@ class _Layout:
     def kept(self, cells: Mapping[str, Any], record: Record) -> dict[str, str]:
         """As text, the cells that the record does not repeat. Those of a malformed input are among them."""
         repeated = {*self._inputs} if record["input"] else set()
-        repeated |= self._claim if record["claimed"] is not None else set()
+        if record["claimed"] is not None and not is_reply([name.strip().lower() for name in cells]):
+            repeated |= self._claim
         if own := "soundness_error" in cells:  # one of our own records, whose verdict is being replaced
             terms = {*(_TERMS if "input" in cells else self._terms.values())}
             repeated |= {"verified", "reason", "attempts", "soundness_error", "fault", *_JSON_ONLY}

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Annotated, Any, NamedTuple, Self, Union, get_args, get_origin
@@ -14,9 +14,18 @@ from hf_selfprove.settings import record_type
 
 MAX_LINE = 100_000
 MAX_COLUMNS = 10_000
+COMPLETION = "completion"
 FORMULA = re.compile(r"'*(?:\s*[=+@-]|[\t\r])")
 """What a spreadsheet would run. Our own CSV files put an apostrophe before it, and one more before any that it has."""
 Line = tuple[int, str]
+
+
+def is_reply(names: Container[str]) -> bool:
+    """Whether a row's `completion` is what is judged. An `answer` beside it is then a reference, and no claim.
+
+    Not so in our own records and datasets, whose claim is the one that the completion ends with.
+    """
+    return COMPLETION in names and "soundness_error" not in names and "input_ids" not in names
 
 
 class FileRow(NamedTuple):
@@ -43,6 +52,8 @@ class Columns:
     """Those that can hold a list, a dict or a record."""
     known: frozenset[str] = frozenset()
     """All of the system's, wanted or not."""
+    of_replies: "Columns | None" = None
+    """Those of a table that has a model's `completion` in place of a claim."""
 
     @classmethod
     def of(cls, names: Sequence[str], system: ProofSystem | None) -> Self:
@@ -51,13 +62,15 @@ class Columns:
         types = system.input_type, system.claim_type, record_type(system.claim_type, "proof")
         fields = {name: field for kind in types if kind for name, field in kind.model_fields.items()}
         kinds = {name: list(_choices(fields[name].annotation)) for name in names if name in fields}
+        asks_claims = "answer" in names and COMPLETION not in fields
         return cls(
             names,
             required=frozenset(name for name in names if name not in fields or fields[name].is_required()),
-            texts=frozenset(name for name in kinds if str in kinds[name]),
+            texts=frozenset(name for name in kinds if str in kinds[name]) | {COMPLETION} - fields.keys(),
             nullable=frozenset(name for name in kinds if NoneType in kinds[name]),
             nested=frozenset(name for name in kinds if any(map(_is_nested, kinds[name]))),
             known=frozenset(fields),
+            of_replies=cls.of([*system.input_type.model_fields, COMPLETION], system) if asks_claims else None,
         )
 
     def are_named_in(self, cells: Iterable[str]) -> bool:
