@@ -6,7 +6,15 @@ from collections.abc import Iterable
 
 
 class SelfProveError(Exception):
-    """A call, recipe, model or file cannot be used. The message names the cause and the fix."""
+    """A call, recipe, model or file cannot be used. The message names the cause and the fix.
+
+    >>> from hf_selfprove import verify
+    >>> try:
+    ...     verify("gdc", {})
+    ... except SelfProveError as error:
+    ...     print("Did you mean 'gcd'?" in str(error))
+    True
+    """
 
     # Not a ValueError, which `transformers.pipeline` would swallow, and then load a refused model another way.
 

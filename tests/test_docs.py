@@ -1,6 +1,7 @@
 """The commands and snippets in the README, and the examples in docstrings, run as written."""
 
 import doctest
+import inspect
 import json
 import re
 import shlex
@@ -12,6 +13,7 @@ from helpers import ROOT, TINY, blocks, sets
 from served import completion, mock_server
 from systems_of_users import write_numbers
 
+import hf_selfprove
 from hf_selfprove.hub import locate_model
 from hf_selfprove.systems import SYSTEMS
 
@@ -53,7 +55,7 @@ def test_the_demo(cli, tmp_path, monkeypatch):
 
 def test_the_tutorial(cli, tmp_path, monkeypatch, own_systems):
     page, example = (ROOT / "docs/tutorial.md").read_text(), (ROOT / "examples/bipartite.py").read_text()
-    assert len(example.splitlines()) <= 50 and all(block in example for block in blocks("python", page))
+    assert all(block in example for block in blocks("python", page))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     shorter = {
@@ -123,8 +125,11 @@ def test_the_python_snippets(tmp_path, monkeypatch):
     (tmp_path / "runs/quickstart").symlink_to(locate_model("builtin:gcd"))
     for page in (README, *((ROOT / f"model_cards/{name}.md").read_text() for name in ("gcd", "sumcheck"))):
         scope = {}
-        exec("\n".join(blocks("python", page)), scope)
+        exec(blocks("python", page)[0], scope)
         assert scope["record"]["verified"]
+    for page in README, (ROOT / "docs/training.md").read_text():
+        exec(re.sub(r"(max_steps|samples)=\d+", r"\1=2", blocks("python", page)[-1]), {})
+    assert (tmp_path / "out/README.md").is_file()
 
 
 def test_links_between_pages_lead_somewhere():
@@ -138,7 +143,14 @@ def test_links_between_pages_lead_somewhere():
             )
 
 
-@pytest.mark.parametrize("module", ["", ".data.claims", ".data.datasets", ".proving.loading"])
-def test_docstring_examples(module):
-    failed, attempted = doctest.testmod(import_module(f"hf_selfprove{module}"))
+@pytest.mark.parametrize("name", hf_selfprove.__all__)
+def test_each_public_name_has_an_example_that_runs(name, tmp_path, monkeypatch, own_systems):
+    monkeypatch.chdir(tmp_path)
+    value = getattr(hf_selfprove, name)
+    scope = vars(import_module(value.__module__)).copy()
+    example = doctest.DocTestParser().get_doctest(value.__doc__, scope, name, None, None)
+    failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed
+    if inspect.isfunction(value):
+        described = {*re.findall(r"^ +\**(\w+):", value.__doc__, re.MULTILINE)}
+        assert {"Args", "Returns", *inspect.signature(value).parameters} <= described

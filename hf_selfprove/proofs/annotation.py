@@ -16,6 +16,17 @@ class Annotation(BaseModel):
     """Turns messages into words and back. A subclass's fields are its options, which are saved with a model.
 
     `prompt`, `challenge` and `read` run at inference, so they may format and decode, but never compute.
+
+    >>> class Digits(Annotation):
+    ...     max_tokens = property(lambda self: 20)
+    ...     def prompt(self, x):
+    ...         return [*str(x.n), "?"]
+    ...     def write(self, x, messages):
+    ...         return [[*str(messages[-1].answer)]]
+    ...     def read(self, x, words, expects):
+    ...         return {"answer": "".join(words)}
+    >>> Digits().read(None, ["4", "2"], None)
+    {'answer': '42'}
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")

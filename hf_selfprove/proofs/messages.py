@@ -39,7 +39,14 @@ class NoReply(Reject):
 
 
 class Message(BaseModel):
-    """An input, a claim, a challenge or a reply. Its fields are read exactly, and have size limits."""
+    """An input, a claim, a challenge or a reply. Its fields are read exactly, and have size limits.
+
+    >>> from decimal import Decimal
+    >>> class Shifts(Message):
+    ...     hours: dict[str, Decimal]
+    >>> Shifts(hours={"Mon": "7.50"}).model_dump()
+    {'hours': {'Mon': '7.5'}}
+    """
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -100,6 +107,11 @@ class Claim(Message):
     """The prover's first message. A system gives `answer` a type, and `proof` too if it has one.
 
     If `answer` may be None, that is how a prover abstains. The verifier never sees such a claim.
+
+    >>> class Factor(Claim):
+    ...     answer: int | None
+    >>> Factor(answer=7).answer
+    7
     """
 
     answer: Any
@@ -108,7 +120,13 @@ class Claim(Message):
 
 @dataclass(frozen=True)
 class Challenge:
-    """What a verifier yields: its message, and the type of the reply that it wants."""
+    """What a verifier yields: its message, and the type of the reply that it wants.
+
+    >>> class Point(Message):
+    ...     r: int
+    >>> Challenge(Point(r=3), reply_type=Point).message.r
+    3
+    """
 
     message: Message
     reply_type: type[Message]

@@ -45,6 +45,18 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
     """Typed messages and a verifier. A subclass's fields are its parameters, which are validated on loading.
 
     Subclass `ProofSystem[Input, Claim]`. Only `verify` is required. The first sampler and annotation are the defaults.
+
+    >>> from hf_selfprove import verify
+    >>> class Square(Message):
+    ...     n: int
+    >>> class Root(Claim):
+    ...     answer: int
+    >>> class Roots(ProofSystem[Square, Root]):
+    ...     def verify(self, x, claim, coins):
+    ...         if claim.answer < 0 or claim.answer**2 != x.n:
+    ...             raise Reject("not the root")
+    >>> verify(Roots(), {"input": {"n": 49}, "answer": 7})["verified"]
+    True
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
@@ -209,7 +221,14 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
 
 
 class RepeatedSystem(ProofSystem[InputT, ClaimT]):
-    """A randomized verifier that is run several times on one claim, with fresh coins, and has to accept each time."""
+    """A randomized verifier that is run several times on one claim, with fresh coins, and has to accept each time.
+
+    >>> class Halving(RepeatedSystem[Message, Claim]):
+    ...     repetition_error = 0.5
+    ...     def verify(self, x, claim, coins): ...
+    >>> Halving().runs, Halving(repetitions=2).soundness_error
+    (10, 0.25)
+    """
 
     repetitions: Annotated[int, Field(ge=1, le=MAX_REPETITIONS, strict=True)] | None = None
     """By default, the fewest that bring the soundness error down to 0.001."""
