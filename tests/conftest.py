@@ -23,8 +23,8 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that the two workers end together."""
-    slowest = {f"test_{name}" for name in ("accelerate", "checkability", "docs", "rl", "served", "training", "wheel")}
-    items.sort(key=lambda item: item.path.stem not in slowest)
+    slowest = ("accelerate", "chat_models", "checkability", "docs", "rl", "served", "trainers", "training", "wheel")
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in slowest)
 
 
 def pytest_collection_finish():

@@ -4,12 +4,20 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from accelerate.commands.config.config_args import load_config_from_file
+from accelerate.commands.launch import _validate_launch_command, launch_command_parser
+from accelerate.utils import (
+    DeepSpeedPlugin,
+    FullyShardedDataParallelPlugin,
+    prepare_deepspeed_cmd_env,
+    prepare_multi_gpu_env,
+)
 from helpers import TINY, history, rl_recipe, sets, weights
 from processes import ACCELERATE, in_two_processes, launch
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
 import hf_selfprove
+from hf_selfprove import SelfProveError
 from hf_selfprove.models.hardware import processes
 from hf_selfprove.training.base_trainer import unsharded
 
@@ -67,8 +75,23 @@ def test_sharded_weights_decode_although_processes_finish_apart():
     assert in_two_processes(function=decode_with_sharded_weights).count("decoded") == 2
 
 
-def test_what_cannot_be_sharded_is_refused(cli, untrained, tmp_path, monkeypatch):
-    monkeypatch.setattr("hf_selfprove.training.configs.is_sharded", lambda: True)
-    cli("train", "gcd/quickstart", "--output", tmp_path).refused("Muon needs whole weight matrices")
-    ppo = sets(f"model.name_or_path={untrained}", "method.muon_learning_rate=null")
-    cli("train", "gcd/ppo", "--output", tmp_path, *ppo).refused("not sharded")
+@pytest.mark.parametrize("name", ["fsdp", "deepspeed_zero3"])
+def test_a_sharded_config_reaches_its_plugin_and_what_cannot_be_sharded_is_refused(name, monkeypatch):
+    """With the environment that the launcher would give its processes, which it starts only on GPUs."""
+    command = launch_command_parser().parse_args(["--config_file", str(ACCELERATE / f"{name}.yaml"), "script.py"])
+    command, *_ = _validate_launch_command(command)
+    environment = prepare_multi_gpu_env(command) if name == "fsdp" else prepare_deepspeed_cmd_env(command)[1]
+    for key, value in environment.items():
+        if key.startswith(("ACCELERATE_", "FSDP_")):
+            monkeypatch.setenv(key, value)
+    if name == "fsdp":
+        plugin = FullyShardedDataParallelPlugin()
+        assert (plugin.fsdp_version, plugin.reshard_after_forward) == (2, True)
+        assert plugin.state_dict_type.name == "FULL_STATE_DICT"  # or a saved model would be no stock one
+    else:
+        zero = DeepSpeedPlugin().deepspeed_config["zero_optimization"]
+        assert (zero["stage"], zero["stage3_gather_16bit_weights_on_model_save"]) == (3, True)
+    with pytest.raises(SelfProveError, match="Muon needs whole weight matrices"):
+        hf_selfprove.TranscriptConfig("out", muon_learning_rate=0.02)
+    with pytest.raises(SelfProveError, match="not sharded"):
+        hf_selfprove.VerifierPPOConfig("out")

@@ -13,11 +13,21 @@ from helpers import CASES, edit_json
 from peft import LoraConfig, get_peft_model
 from served import completion, mock_server
 from tokenizers import processors
+from toy import Number
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from trl import GRPOConfig, GRPOTrainer
 
 import hf_selfprove
-from hf_selfprove import SelfProveError, TranscriptConfig, TranscriptTrainer
+from hf_selfprove import (
+    Claim,
+    ProofSystem,
+    Reject,
+    SelfProveError,
+    TranscriptConfig,
+    TranscriptTrainer,
+    VerifierGRPOConfig,
+    VerifierGRPOTrainer,
+)
 from hf_selfprove.config.formats import metadata_for
 from hf_selfprove.encoding.chat import ChatEncoding
 from hf_selfprove.encoding.instructions import reply_schema
@@ -272,3 +282,25 @@ def test_a_file_of_replies_is_judged_by_them_and_not_by_its_reference_answers(cl
     records = cli("verify", "copy", "--file", path, "--json", "--output", tmp_path / "out.csv").records
     assert [record["claimed"] for record in records] == [7, 8, None]
     assert "answer_2" in (tmp_path / "out.csv").read_text().splitlines()[0]
+
+
+class Vote(Claim):
+    answer: bool
+
+
+class Assent(ProofSystem[Number, Vote]):
+    def verify(self, x, claim, coins):
+        if not claim.answer:
+            raise Reject("it is no assent")
+
+
+def test_constrained_grpo_moves_an_untuned_models_adapter_towards_the_rewarded_reply(llm, tmp_path, own_systems):
+    options = {"instructions": False, "reasoning_tokens": 0, "limit": 64}
+    args = VerifierGRPOConfig(
+        tmp_path, max_steps=12, learning_rate=0.03, annotation_options=options, eval_strategy="no"
+    )
+    inputs, lora = [{"n": n} for n in range(100)], LoraConfig(r=4, target_modules="all-linear")
+    trainer = VerifierGRPOTrainer(llm, Assent(), args, inputs, peft_config=lora)
+    before = trainer.evaluate(inputs)["eval_verifiability_sampled"]
+    trainer.train()
+    assert 0 < before < 0.7 and trainer.evaluate(inputs)["eval_verifiability_sampled"] > before + 0.2

@@ -59,18 +59,17 @@ def test_the_tutorial(cli, tmp_path, monkeypatch, own_systems):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     shorter = {
-        "train": sets("trainer.max_steps=150", "trainer.eval_strategy='no'", "model.config.num_hidden_layers=2"),
+        "train": sets("trainer.max_steps=400", "trainer.eval_strategy='no'", "model.config.num_hidden_layers=2"),
         "check": ["--samples", 10],
+        "prove": ["--attempts", 200, "--retry", "resample", "--temperature", 1, "--seed", 0],
         "eval": ["--samples", 400, "--temperature", 1, "--json"],
     }
     for line in "".join(blocks("sh", page)).splitlines():
         args = shlex.split(line)[1:]
         result = cli(*args, *shorter.get(args[0], []))
-        if args[0] == "prove":  # so young a prover is seldom right, and is still never trusted
-            assert ["answer=yes  verified", "NOT VERIFIED"][result.status] in result.out
-        else:
-            assert result.status == 0, (line, result.err)
-        assert args[0] != "eval" or result.records[0]["verifiability"] > 0
+        assert result.status == 0, (line, result.out, result.err)
+        assert args[0] != "prove" or "answer=yes  verified" in result.out
+        assert args[0] != "eval" or result.records[0]["verifiability"] > 0.1, result.out
         SYSTEMS.pop("bipartite", None)  # each command is a new process
     (tmp_path / "flawed.py").write_text(example.replace("len(cycle) % 2 and", ""))
     assert "A wrong answer was accepted" in cli("check", "flawed.py").out

@@ -2,9 +2,10 @@
 
 import inspect
 import re
+from dataclasses import fields
 
 import typer
-from helpers import ROOT
+from helpers import ROOT, TINY
 from pydantic import BaseModel
 
 import hf_selfprove
@@ -62,6 +63,20 @@ def test_the_python_names():
     }
 
 
+def test_the_trainers():
+    section = " ".join(PAGE.partition("\n## Settings of the trainers\n")[2].partition("\n|")[0].split())
+    listed, own = table("Settings of the trainers"), {}
+    for name in (name for name in hf_selfprove.__all__ if name.endswith("Config")):
+        kind = getattr(hf_selfprove, name)
+        stock = next(base for base in kind.__mro__ if base.__module__.startswith("trl."))
+        own[name] = {field.name for field in fields(kind)} - {field.name for field in fields(stock)}
+    shared = set.intersection(*own.values())
+    assert {name: set(keys) for name, keys in listed.items()} == {"all": shared} | {n: own[n] - shared for n in own}
+    for name in (name for name in hf_selfprove.__all__ if name.endswith("Trainer")):
+        taken = list(inspect.signature(getattr(hf_selfprove, name)).parameters)
+        assert ", ".join(f"`{each}`" for each in taken if each != "kwargs") in section
+
+
 def test_the_commands():
     commands = typer.main.get_command(app).commands
     spelled = {name: [each.opts[0] for each in command.params] for name, command in commands.items()}
@@ -94,12 +109,13 @@ def test_the_systems_and_models():
     assert set(re.findall(r"`(builtin:[\w-]+)`", PAGE)) == builtin_models().keys()
 
 
-def test_the_json(cli):
+def test_the_json(cli, tmp_path):
     printed = {
         "prove": cli("prove", 12, 18, "--json").records[0],
         "verify": cli("verify", "gcd", 12, 18, 6, -1, 1, "--json").records[0],
         "eval": cli("eval", "--samples", 2, "--json").records[0],
         "audit": AuditFile.model_fields,
+        "train": hf_selfprove.train("gcd/quickstart", tmp_path, TINY),
         "check": cli("check", "gcd", "--samples", 2, "--json").records[0],
     }
     assert table("Keys of the JSON") == {name: list(record) for name, record in printed.items()}
