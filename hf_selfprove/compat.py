@@ -77,12 +77,12 @@ def plain_head(model: Any, vocabulary: int, temperature: float = 1.0, steps: Map
         # A large head is worth sparing the columns that no row learns from.
         columns = wanted.any(dim=0).nonzero().squeeze(1) if vocabulary > _LARGE_VOCABULARY else None
         size = len(labels) * vocabulary * (wanted.shape[1] if columns is None else len(columns))
-        is_plain = input_ids.device.type == "cpu" and size <= _MOST_LOGITS
-        if not (is_plain or steps) or inputs.keys() & {"output_router_logits", "support_ids", "shift_labels"}:
+        is_fused = inputs.keys() & {"output_router_logits", "support_ids", "shift_labels"}
+        if not steps and (is_fused or input_ids.device.type != "cpu" or size > _MOST_LOGITS):
             return model(input_ids=input_ids, labels=labels, fused_lm_head=True, **inputs)
         kept = {} if columns is None else {"logits_to_keep": columns}
-        logits = model(input_ids=input_ids, **inputs | kept | {"use_cache": False}).logits
-        rows, places = wanted.nonzero(as_tuple=True)
+        output = model(input_ids=input_ids, **inputs | kept | {"use_cache": False})
+        logits, (rows, places) = output.logits, wanted.nonzero(as_tuple=True)
         is_whole = columns is None or logits.shape[1] == labels.shape[1]  # some architectures keep every column
         logits = logits[rows, places if is_whole else torch.searchsorted(columns, places.contiguous())].float()
         log_probs, targets = (logits / temperature).log_softmax(dim=1), labels[:, 1:][wanted]
@@ -103,7 +103,7 @@ def plain_head(model: Any, vocabulary: int, temperature: float = 1.0, steps: Map
         spread = {
             name: values.new_zeros(wanted.shape).masked_scatter(wanted, values) for name, values in figures.items()
         }
-        return SimpleNamespace(label_mask=wanted, **spread)
+        return SimpleNamespace(label_mask=wanted, aux_loss=getattr(output, "aux_loss", None), **spread)
 
     return forward
 

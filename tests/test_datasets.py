@@ -138,7 +138,7 @@ def test_a_users_transcripts_pass_the_verifier_on_the_way_in(tmp_path, caplog, m
         "+ 4 <u> - 5 <v> <eos>",
         "+ 1 <u> - 1 <v> <eos>",
     ]
-    causes = ["does not divide", "u*a + v*b", "after an end token", "vocabulary", "longer", "not text", "large", "test"]
+    causes = ["does not divide", "u*a + v*b", "after an end token", "vocabulary", "longer", "neither", "large", "test"]
     assert "Left out 8 of 10 rows" in caplog.text
     for line, cause in enumerate(causes, start=3):
         assert cause in caplog.text.partition(f"rows.jsonl, line {line}: ")[2].splitlines()[0]

@@ -206,7 +206,7 @@ def test_the_reward_reads_token_ids_and_stops_at_the_end_token():
     completions = [proof, [*proof, 5, 5], proof[:-1], [*proof[:-3], 0, *proof[-3:]]]
     assert hf_selfprove.verifier_reward("gcd")(completion_ids=completions, input=[row["input"]] * 4) == [1, 1, 0, 0]
     with pytest.raises(hf_selfprove.SelfProveError, match="finished completions only"):
-        hf_selfprove.verifier_reward("guess")(completion_ids=[proof], input=[{"n": 7}])
+        hf_selfprove.verifier_reward("guess")(completion_ids=[[3]], input=[{"n": 7}])
 
 
 def test_the_example_script(tmp_path, monkeypatch):

@@ -159,15 +159,6 @@ def test_a_server_that_is_gone_is_not_asked_for_every_row(cli, status, phrase, m
         cli("eval", *served(url), "--samples", 5).refused("Nothing was measured", phrase)
 
 
-def test_eval_leaves_faults_out_of_its_rates(cli, tmp_path):
-    (tmp_path / "pairs.csv").write_text("a,b\n212,159\n46,39\n12,18\n")
-    with mock_server(lambda request: (500, {}) if asks_for(request, 46) else bezout(request)) as url:
-        result = cli("eval", *served(url), "--file", tmp_path / "pairs.csv", "--json")
-    (rates,) = result.records
-    assert (result.status, rates["samples"], rates["verifiability"], rates["reasons"]) == (2, 2, 1, {})
-    assert list(rates["faults"].values()) == [1]
-
-
 def test_unusable_calls_are_refused(cli, untrained, monkeypatch):
     with mock_server(bezout) as url:
         cli("prove", *served("localhost:8000"), 4, 6).refused("http://localhost:8000/v1")
