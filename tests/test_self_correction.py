@@ -267,7 +267,8 @@ def test_saved_mistakes_are_judged_again_and_trained_on(cli, recipe, learner, tm
 
 
 @pytest.mark.parametrize(
-    ("name", "phrase"), [("gcd/tl", "has to be a prover"), ("gcd/quickstart", "Leave out crop"), ("gcd/grpo", "key of sft")]
+    ("name", "phrase"),
+    [("gcd/tl", "has to be a prover"), ("gcd/quickstart", "Leave out crop"), ("gcd/grpo", "key of sft")],
 )
 def test_mistakes_need_sft_on_whole_transcripts_from_a_prover(name, phrase):
     with pytest.raises(SelfProveError, match=phrase):

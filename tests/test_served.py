@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -13,7 +14,7 @@ from urllib.request import urlopen
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import WITHOUT_TORCH, sets
+from helpers import ROOT, WITHOUT_TORCH, sets
 from processes import free_port
 from served import bezout, completion, mock_server
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -297,7 +298,7 @@ def test_a_real_server_writes_what_the_same_model_writes_here(cli, tmp_path):
                 break
             except OSError:
                 time.sleep(0.5)
-        common = "--model", model, "--system", "gcd", "--max-tokens", 12, "--json"
+        common = "--model", model, "--system", "gcd", "--max-tokens", 12, "--json", "--no-constrain"
         remote = cli("prove", "--base-url", f"http://127.0.0.1:{port}/v1", *common, "--show", 46, 39)
         (rates,) = cli("eval", "--base-url", f"http://127.0.0.1:{port}/v1", *common, "--samples", 1).records
     finally:
@@ -306,3 +307,13 @@ def test_a_real_server_writes_what_the_same_model_writes_here(cli, tmp_path):
     assert remote.status in (0, 1) and (rates["samples"], rates["faults"]) == (1, {})
     (local,) = cli("prove", *common, "--show", 46, 39).records
     assert local["dialogue"][0]["text"] and remote.records == [local]
+
+
+def test_a_schema_has_no_limit_that_llama_cpp_cannot_compile(own_systems):
+    requests, days = [], dict.fromkeys(["mon", "tue", "wed", "thu"], ["Ann"])
+    with mock_server(lambda request: requests.append(request) or completion("")) as url:
+        prover = hf_selfprove.load("some-llm", system=ROOT / "examples/roster.py", base_url=url)
+        for budget in 20, 5000:
+            prover(days, reasoning_tokens=budget)
+    limits = [re.findall(r'"max\w+": (\d+)', json.dumps(request["response_format"])) for request in requests]
+    assert limits == [["40"], []]

@@ -83,7 +83,13 @@ class Json(Annotation):
 
 def reply_schema(kind: type[Message]) -> dict[str, Any]:
     """For constrained decoding: every field, in order, and no others."""
-    return json.loads(_schema(kind, _Closed))
+    return json.loads(_schema(kind, _Closed), object_hook=without_long_limits)
+
+
+def without_long_limits(node: dict[str, Any]) -> dict[str, Any]:
+    """llama.cpp cannot compile them, and then constrains nothing. The verifier still applies them."""
+    long = [key for key in ("maxLength", "maxItems", "maxProperties") if type(node.get(key)) is int and node[key] > 999]
+    return {key: value for key, value in node.items() if key not in long}
 
 
 def holds_message(text: str, schema: dict[str, Any]) -> bool:

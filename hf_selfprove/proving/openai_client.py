@@ -18,7 +18,8 @@ from pydantic import BaseModel, Field, PositiveFloat
 from tqdm.auto import tqdm
 
 from hf_selfprove.encoding.codec import THINK, THOUGHT_ENDS, Chat, as_chat, content_text
-from hf_selfprove.errors import SelfProveError, first_line
+from hf_selfprove.encoding.instructions import without_long_limits
+from hf_selfprove.errors import SelfProveError
 from hf_selfprove.launch import stopping
 from hf_selfprove.proofs.messages import INTERRUPTED, NoReply
 from hf_selfprove.proving.prover import Backend, Completion, Refused, Request
@@ -145,11 +146,11 @@ class OpenAIBackend(Backend):
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         return {name: value for name, value in body.items() if name not in left_out}
 
-    def _learns_from(self, error: Exception, body: dict[str, Any], left_out: frozenset[str]) -> bool:
+    def _learns_from(self, error: Any, body: dict[str, Any], left_out: frozenset[str]) -> bool:
         """Whether the server has named a setting that it does not take, which later requests then leave out."""
         if getattr(error, "status_code", None) not in (400, 422):
             return False
-        said = str(error).replace("json_schema", "response_format")
+        said = error.response.text.replace("json_schema", "response_format")
         named = {name for name in _OPTIONAL if name in body and re.search(rf"\b{name}\b", said)}
         if not re.search("(?i)support|instead", said):  # such as a limit that is too large for this prompt
             named.discard("max_tokens")
@@ -174,7 +175,7 @@ class OpenAIBackend(Backend):
                 self._given_up = reason
         return Refused(reason) if is_refusal else NoReply(reason)
 
-    def _cause(self, error: Exception, status: int) -> str:
+    def _cause(self, error: Any, status: int) -> str:
         if isinstance(error, openai.APITimeoutError):
             return f"timed out {RETRIES + 1} times; raise the timeout, or lower the concurrency"
         if isinstance(error, openai.APIConnectionError):
@@ -188,7 +189,7 @@ class OpenAIBackend(Backend):
         if 300 <= status < 400:
             return f"redirects the request ({status}); give its new address as the base URL"
         if status:
-            said = first_line(error)
+            said = f"({status}) {' '.join(error.response.text.split())}"  # the client's own text may lack the body
             if self._client.api_key != _NO_KEY:  # a server may quote the request's headers
                 said = said.replace(self._client.api_key, "***")
             return f"refused the request: {said[:200]}"
@@ -214,7 +215,7 @@ def _with_reasoning(request: Request) -> dict[str, Any]:
     if budget == 0 or "reasoning" in schema["properties"]:
         return schema
     reasoning = {"type": "string"} | ({"maxLength": 2 * budget} if budget else {})  # arithmetic has short tokens
-    properties = {"reasoning": reasoning, **schema["properties"]}
+    properties = {"reasoning": without_long_limits(reasoning), **schema["properties"]}
     return schema | {"properties": properties, "required": ["reasoning", *schema.get("required", ())]}
 
 
