@@ -226,11 +226,11 @@ def test_a_signal_keeps_the_replies_of_the_chunk_under_way(cli, tmp_path, number
     assert_finished(server)
 
 
-def test_a_kill_keeps_the_finished_chunks(cli, tmp_path):
-    gone, rows = threading.Event(), ServedPipeline.chunk + 5
+def test_a_kill_keeps_every_reply(cli, tmp_path):
+    gone, rows = threading.Event(), ServedPipeline.chunk + 9
 
     def hang(count):
-        if count == ServedPipeline.chunk:
+        if count == ServedPipeline.chunk + 4:
             (tmp_path / "hanging").touch()
             gone.wait(60)
             return 500, {}

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from random import Random
 from typing import Any
 from urllib.parse import urlsplit
@@ -99,8 +100,9 @@ class OpenAIBackend(Backend):
     The client retries a time-out, a 429 and a 5xx by itself.
     """
 
-    def __init__(self, client: openai.OpenAI, model: str, concurrency: int, preamble: Chat) -> None:
+    def __init__(self, client: openai.OpenAI, model: str, concurrency: int, preamble: Chat, recall: Any = None) -> None:
         self._client, self._model, self._concurrency, self._preamble = client, model, concurrency, preamble
+        self._ask = partial(recall, self._complete) if recall else self._complete
         self._lock = threading.Lock()
         self._failures = self._refusals = 0
         self._has_answered = False
@@ -110,7 +112,7 @@ class OpenAIBackend(Backend):
     def complete(self, requests: Sequence[Request]) -> list[Completion | NoReply]:
         pool = ThreadPoolExecutor(self._concurrency)
         try:
-            results = pool.map(self._complete, requests)
+            results = pool.map(self._ask, requests)
             return list(tqdm(results, total=len(requests), desc="Asking", leave=False, disable=None))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)  # a Ctrl-C must not wait for the queue

@@ -10,7 +10,9 @@ import logging
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -24,17 +26,50 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import is_hub_id, locate_model
 from hf_selfprove.launch import stopping
 from hf_selfprove.proofs.dialogue import Record, Terms, refusal
-from hf_selfprove.proofs.messages import Reject
+from hf_selfprove.proofs.messages import NoReply, Reject
 from hf_selfprove.proofs.system import ProofSystem, parameters_of
+from hf_selfprove.proving.prover import Completion, Request
 from hf_selfprove.proving.verified import Verifying
 from hf_selfprove.writing import remove_drafts, write_json
 
 logger = logging.getLogger(__name__)
 
 Entry = dict[str, Any]
-_JOB, _ROWS, _WRITTEN, _LOCK = "job.json", "rows.jsonl", "output.json", ".lock"
+_JOB, _ROWS, _REPLIES, _WRITTEN, _LOCK = "job.json", "rows.jsonl", "replies.jsonl", "output.json", ".lock"
 _STORY = ("attempts", "tokens_read", "tokens_written", "dialogue")  # what a verifier cannot tell of a record
 _MODEL_FILES = ("*.safetensors", "*config.json", "tokenizer.json", "*.jinja")
+
+
+class Replies:
+    """A server's replies, kept as they arrive: rows get their verdicts only at the end of a chunk."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._lock = path, threading.Lock()
+        self._earlier: dict[str, list[Completion]] = defaultdict(list)
+        for line in path.read_bytes().splitlines() if path.exists() else ():
+            with suppress(ValueError, TypeError):
+                key, text, is_whole, read, written = json.loads(line)
+                self._earlier[key].append(Completion(str(text), bool(is_whole), int(read), int(written)))
+
+    def recall(self, ask: Callable[[Request], Completion | NoReply], request: Request) -> Completion | NoReply:
+        """From any thread. Each earlier reply serves once, so that equal requests still get their own samples."""
+        key = hashlib.sha256(ascii(request._replace(key="")).encode()).hexdigest()  # a job may have no fixed seed
+        with self._lock:
+            if earlier := self._earlier.get(key):
+                return earlier.pop(0)
+        if isinstance(reply := ask(request), Completion):
+            with self._lock, open(self.path, "a", opener=_private) as file:
+                file.write("\n" + json.dumps([key, *reply[:4]]))  # a kill may have cut the line before short
+        return reply
+
+    def settle(self) -> None:
+        """Drop them once a chunk's rows are kept, unless it was cut short or some have yet to serve."""
+        if not stopping.is_set() and not any(self._earlier.values()):
+            self.path.unlink(missing_ok=True)
+
+    def clear(self) -> None:
+        self._earlier.clear()
+        self.path.unlink(missing_ok=True)
 
 
 class Journal:
@@ -42,7 +77,7 @@ class Journal:
 
     def __init__(self, folder: Path, file: BinaryIO, system: ProofSystem, job: dict[str, Any]) -> None:
         self.folder, self.job, self._file, self._system = folder, job, file, system
-        self.has_faults = False
+        self.has_faults, self.replies = False, Replies(folder / _REPLIES)
         self._finished: dict[int, int] = {}
         self._broken_off: dict[int, int] = {}
         offset = file.seek(0)
@@ -79,6 +114,7 @@ class Journal:
 
     def clear(self) -> None:
         self._file.truncate(0)
+        self.replies.clear()
         self._finished, self._broken_off = {}, {}
 
     def _index(self, entry: Entry, offset: int) -> None:
@@ -103,9 +139,9 @@ def open_journal(output: Path, system: ProofSystem, settings: Mapping[str, Any])
         lock = FileLock(folder / _LOCK).acquire(blocking=False)
     except Timeout:
         raise SelfProveError(f"Another job is writing {output}. Wait for it, or choose another `output=`.") from None
-    with lock, open(folder / _ROWS, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+    with lock, open(folder / _ROWS, "a+b", opener=_private) as file:
         journal, before = Journal(folder, file, system, job), _read_json(folder / _JOB)
-        if len(journal) and before != job:
+        if (len(journal) or journal.replies.path.exists()) and before != job:
             key = next(key for key in job | before if before.get(key, ...) != job.get(key, ...))
             was, now = (str(each.get(key, "not given"))[:200] for each in (before, job))
             raise _another_job(folder, f"{key} was {was}, and is now {now}")
@@ -120,7 +156,9 @@ def open_journal(output: Path, system: ProofSystem, settings: Mapping[str, Any])
                 write_json(folder / _WRITTEN, {"sha256": _digest(_files(output))})
             is_done = not journal.has_faults
         finally:
-            if is_done or not (file.seek(0, os.SEEK_END) or (folder / _WRITTEN).exists()):
+            if is_done or not (
+                file.seek(0, os.SEEK_END) or (folder / _WRITTEN).exists() or journal.replies.path.exists()
+            ):
                 shutil.rmtree(folder, ignore_errors=True)
             else:
                 kept = f"{len(journal):,} finished row(s) are kept in {folder / _ROWS}."
@@ -148,7 +186,7 @@ def model_settings(model: str | None, pipeline: Verifying, options: Mapping[str,
 
 def resumed_records(pipeline: Verifying, journal: Journal, rows: Iterable[object]) -> Iterator[Record]:
     """One record a row, as `pipeline(rows)` gives them. It is asked only for the rows that are not kept."""
-    system = pipeline.prover().system
+    system, pipeline.recall = pipeline.prover().system, journal.replies.recall
     terms, kept = Terms.of(system, pipeline.retries().attempts), dict[int, Record]()
     key = _sealing_key() + json.dumps(journal.job, sort_keys=True).encode() if system.is_interactive else None
 
@@ -170,6 +208,7 @@ def resumed_records(pipeline: Verifying, journal: Journal, rows: Iterable[object
                 record["soundness_error"] = min(1.0, terms.soundness_error + earlier["soundness_error"])
             if "fault" not in record or (key and (record["claimed"] is not None or record["attempts"] > 1)):
                 journal.add(index, record | ({"seal": _seal(key, record)} if key else {}))
+        journal.replies.settle()
         if stopping.is_set():
             raise KeyboardInterrupt
         yield from (kept.pop(index, record) for index, record in chunk)
@@ -202,6 +241,10 @@ def _sealing_key() -> bytes:
             return stored
         path.write_bytes(key)
     return key
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
 
 
 def _partial(output: Path) -> Path:

@@ -45,7 +45,7 @@ class ServedPipeline(Verifying):
 
     def _prover(self, system: ProofSystem, options: Options) -> ModelProver:
         return ModelProver(
-            OpenAIBackend(self._client, self._model, self._traffic.concurrency, self._preamble),
+            OpenAIBackend(self._client, self._model, self._traffic.concurrency, self._preamble, self.recall),
             system,
             self._annotation,
             options.max_tokens or longest_text(self._annotation) + self.is_tuned,  # and its end token

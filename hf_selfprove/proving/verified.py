@@ -1,7 +1,7 @@
 """Verified inference, whoever runs the model: rows go in, and records come out."""
 
 import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, ClassVar
 
@@ -49,6 +49,8 @@ class Verifying:
 
     chunk: ClassVar[int] = 1024
     """Rows held in memory at a time."""
+    recall: Callable[..., Any] | None = None
+    """In a job that can resume, a served model's requests go through this, so that no reply is paid for twice."""
 
     metadata: Metadata
     system: ProofSystem

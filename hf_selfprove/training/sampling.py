@@ -150,6 +150,7 @@ class _Sampler:
             entries[place] = _entry(self.codec, self.prover, tries)
             if not tries.best.fault:
                 self.journal.add(first + place, entries[place])
+        self.journal.replies.settle()
         _stop_if_asked()
         return entries
 
@@ -183,7 +184,11 @@ def write_dataset(
         return faults
     check_folder(output, overwrite := is_unfinished(output))
     sources = {split: recipe_inputs(metadata, recipe.data, split, seed) for split in sizes}
-    retries, (writer, chunk, settings) = _retries(codec, attempts), _prover(codec, prover, options)
+    retries, pipeline = _retries(codec, attempts), None
+    settings: dict[str, Any] = {"model": prover}
+    if prover not in (None, GUESS):
+        pipeline = load(prover, system=codec.system, **options)
+        settings = model_settings(prover, pipeline, options)
     settings |= {"samples": samples, "seed": seed, "attempts": attempts} | metadata.model_dump()
 
     def tables(as_text: bool) -> Generator[tuple[Any, Any], None, None]:
@@ -208,19 +213,15 @@ def write_dataset(
         journal.has_faults = bool(faults)
 
     with open_journal(output, codec.system, settings) as journal, whole_folder(output, overwrite) as draft:
-        sampler = _Sampler(codec, writer, retries, journal, chunk)
+        writer: Any = (Guesser if prover else HonestProver)(codec.system)
+        if pipeline:
+            pipeline.recall = journal.replies.recall
+            writer = pipeline.prover()
+        sampler = _Sampler(codec, writer, retries, journal, (pipeline or Verifying).chunk)
         name = Path(prover).name if prover and is_path(prover) else prover
         save_tables(draft, metadata, tokenizer, tables, seed=seed, prover=name, attempts=attempts)
         write_card(draft)
     return faults
-
-
-def _prover(codec: Codec, name: str | None, options: dict[str, Any]) -> tuple[Any, int, dict[str, Any]]:
-    """With the number of inputs to ask it at a time, and the settings that decide its replies."""
-    if name in (None, GUESS):
-        return (Guesser if name else HonestProver)(codec.system), Verifying.chunk, {"model": name}
-    pipeline = load(name, system=codec.system, **options)
-    return pipeline.prover(), pipeline.chunk, model_settings(name, pipeline, options)
 
 
 def _stop_if_asked() -> None:
