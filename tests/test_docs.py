@@ -4,6 +4,7 @@ import doctest
 import inspect
 import json
 import re
+import runpy
 import shlex
 import subprocess
 from importlib import import_module
@@ -129,6 +130,21 @@ def test_the_python_snippets(tmp_path, monkeypatch):
     for page in README, (ROOT / "docs/training.md").read_text():
         exec(re.sub(r"(max_steps|samples)=\d+", r"\1=2", blocks("python", page)[-1]), {})
     assert (tmp_path / "out/README.md").is_file()
+
+
+@pytest.mark.parametrize(
+    ("script", "arguments", "printed"),
+    [
+        ("own_task.py", ["HuggingFaceTB/SmolLM2-135M-Instruct", 12], r"Tuned on [1-9]"),
+        ("own_grpo.py", [None, 1], "0.0% after"),
+    ],
+)
+def test_the_example_scripts(script, arguments, printed, llm, tmp_path, monkeypatch, capsys, own_systems):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.setattr("sys.argv", [script, *(str(each or llm) for each in arguments)])
+    runpy.run_path(str(ROOT / "examples" / script))
+    assert re.search(printed, capsys.readouterr().out) and any(tmp_path.glob("runs/*/adapter_model.safetensors"))
 
 
 def test_links_between_pages_lead_somewhere():

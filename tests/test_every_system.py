@@ -12,7 +12,6 @@ from datasets import load_dataset
 from helpers import TINY, codec_for, draws, edit_json, history, rl_recipe, run_snippet, sets
 
 import hf_selfprove
-from hf_selfprove.cli.rows import Job
 from hf_selfprove.config.formats import metadata_for
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.config.metadata import Metadata
@@ -20,6 +19,7 @@ from hf_selfprove.data.claims import parse_input
 from hf_selfprove.data.rows import honest_dialogue
 from hf_selfprove.data.splits import split_of
 from hf_selfprove.evaluation.metrics import judge
+from hf_selfprove.evaluation.models import read_inputs
 from hf_selfprove.models.loading import load_tokenizer
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.provers import HonestProver
@@ -187,7 +187,7 @@ def test_every_kind_of_file_gives_the_same_inputs(cli, model, tmp_path):
     typed = [",".join(str(x[column]) for column in columns) for x in inputs]
     (tmp_path / "unquoted.csv").write_text("\n".join([",".join(columns), *typed]))
     for path in tmp_path.iterdir():
-        assert [x.model_dump() for x in Job(None, str(path)).usable_inputs(system_of(model))] == inputs, path
+        assert [x.model_dump() for x in read_inputs(system_of(model), path)[0]] == inputs, path
     result = cli("prove", "--model", model, "--json", *(json.dumps(value) for value in inputs[0].values()))
     assert result.status == 1 and result.records[0]["input"] == inputs[0] and result.records[0]["attempts"] == 1
 

@@ -1,12 +1,10 @@
 import json
-import runpy
 import signal
-import sys
 
 import pytest
 import torch
 from accelerate import Accelerator
-from helpers import ROOT, TINY, history, rl_recipe, same_tensors, sets, toy_recipe, weights
+from helpers import TINY, history, rl_recipe, same_tensors, sets, toy_recipe, weights
 from processes import signal_once
 from toy import Copy, Digits
 from trl import GRPOTrainer
@@ -14,7 +12,6 @@ from trl import GRPOTrainer
 import hf_selfprove
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.data.splits import split_of
-from hf_selfprove.hub import locate_model
 from hf_selfprove.training.ppo import VALUE_HEAD, gae, value_errors, whiten
 from hf_selfprove.training.run import build_trainer
 
@@ -209,8 +206,16 @@ def test_the_reward_reads_token_ids_and_stops_at_the_end_token():
         hf_selfprove.verifier_reward("guess")(completion_ids=[[3]], input=[{"n": 7}])
 
 
-def test_the_example_script(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["own_grpo.py", str(locate_model("builtin:gcd")), str(tmp_path), "1"])
-    runpy.run_path(str(ROOT / "examples/own_grpo.py"))
-    assert history(tmp_path, "reward")[0] > 0.7
+def test_a_prover_trains_in_a_stock_trainer(tmp_path):
+    prover, args = hf_selfprove.load("builtin:gcd"), {"max_steps": 1, "max_completion_length": 768, "bf16": False}
+    trainer = GRPOTrainer(
+        prover.model,
+        hf_selfprove.verifier_reward("gcd", tokenizer=prover.tokenizer),
+        GRPOConfig(tmp_path, use_cpu=True, logging_steps=1, **args),
+        hf_selfprove.make_dataset("gcd", kind="prompts", tokenizer=prover.tokenizer, samples=8),
+        processing_class=prover.tokenizer,
+    )
+    trainer.train()
+    trainer.save_model()
+    assert trainer.state.log_history[0]["reward"] > 0.7
     assert hf_selfprove.load(tmp_path)({"a": 212, "b": 159})["answer"] == 53

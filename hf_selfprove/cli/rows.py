@@ -17,14 +17,13 @@ import typer
 from pydantic_core import to_json
 
 from hf_selfprove.cli.options import as_flags
-from hf_selfprove.data.claims import claim_columns, parse_input, verify_claims, with_proofs
+from hf_selfprove.data.claims import claim_columns, verify_claims, with_proofs
 from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.output import check_output, record_writer
 from hf_selfprove.data.files.row import FileRow
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.launch import stopping
 from hf_selfprove.proofs.dialogue import Record
-from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.provers import require_replayable
 from hf_selfprove.proofs.system import ProofSystem
 
@@ -76,9 +75,6 @@ class Job:
         require_replayable(system)
         rows = with_proofs(system, self._rows(system, claim_columns(system)))
         _conclude(*self._report(system, rows, lambda claims: verify_claims(system, claims), of_claims=True))
-
-    def usable_inputs(self, system: ProofSystem) -> list[Message]:
-        return [parse_input(system, row.data) for row in self._rows(system, list(system.input_type.model_fields))]
 
     def _rows(self, system: ProofSystem, columns: list[str]) -> Iterable[FileRow]:
         if self.file:
