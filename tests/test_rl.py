@@ -7,7 +7,7 @@ from accelerate import Accelerator
 from helpers import TINY, history, rl_recipe, same_tensors, sets, toy_recipe, weights
 from processes import signal_once
 from toy import Copy, Digits
-from trl import GRPOTrainer
+from trl import GRPOConfig, GRPOTrainer
 
 import hf_selfprove
 from hf_selfprove.config.loading import load_recipe

@@ -27,8 +27,13 @@ _SHARED = 16  # tokens that all rows must begin with, for reading them once to b
 
 @contextmanager
 def _decoding(model: PreTrainedModel) -> Iterator[None]:
-    """Without dropout, and on a CPU without fused attention, which for one query a row takes twice as long."""
-    swaps = model.device.type == "cpu" and compat.attention_of(model) == "sdpa"
+    """Without dropout, and on a CPU with the attention that is faster for one query a row.
+
+    Plain attention is twice as fast as the fused one, unless heads share their keys, which it would copy at each step.
+    """
+    config = model.config.get_text_config()
+    is_grouped = getattr(config, "num_key_value_heads", None) not in (None, getattr(config, "num_attention_heads", 0))
+    swaps = model.device.type == "cpu" and compat.attention_of(model) == "sdpa" and not is_grouped
     training = [module for module in model.modules() if module.training]
     model.eval()
     if swaps:
