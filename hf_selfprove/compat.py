@@ -61,9 +61,18 @@ def finish_checkpoints_together(trainer: Any) -> None:
     trainer._save_rng_state = save_and_wait
 
 
-def tokenizer_of_caller(reward_arguments: Mapping[str, Any]) -> Any:
-    """That of the trainer which has called a reward function, or None if it was called by hand."""
-    return getattr(getattr(reward_arguments.get("log_metric"), "__self__", None), "processing_class", None)
+def trainer_of(reward_arguments: Mapping[str, Any]) -> Any:
+    """The trainer that has called a reward function, or None if it was called by hand."""
+    return getattr(reward_arguments.get("log_metric"), "__self__", None)
+
+
+@torch.no_grad()
+def counts_padding(model: Any) -> bool:
+    """Whether padding on the left moves a token's position, when no position ids are passed."""
+    mask, was_training = torch.tensor([[1, 1], [0, 1]], device=model.device), model.training
+    embedded = model.eval()(input_ids=mask * 0, attention_mask=mask, output_hidden_states=True).hidden_states[0]
+    model.train(was_training)
+    return not torch.equal(embedded[0, 0], embedded[1, 1])
 
 
 def plain_head(model: Any, vocabulary: int, temperature: float = 1.0, steps: Mapping[Any, Any] | None = None) -> Any:

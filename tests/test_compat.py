@@ -2,6 +2,7 @@
 
 import copy
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import torch
 from helpers import ROOT, same_tensors, save_untrained, weights
 from peft import LoraConfig
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
-from trl import GRPOTrainer
+from trl import GRPOConfig, GRPOTrainer
 from trl.trainer.utils import add_fused_lm_head
 
 import hf_selfprove
@@ -172,3 +173,16 @@ def test_every_overridden_hook_still_exists_and_none_is_used_elsewhere():
     assert [path.name for path in Path(ROOT, "hf_selfprove").rglob("*.py") if private.search(path.read_text())] == [
         "compat.py"
     ]
+
+
+@pytest.mark.parametrize("architecture", SIZES)
+def test_a_stock_trainer_is_stopped_before_its_padding_moves_positions(tmp_path, architecture):
+    tokenizer = AutoTokenizer.from_pretrained(save_untrained(tmp_path / "start", "gcd/tl", "data.bound=99999"))
+    ids = {"vocab_size": len(tokenizer), "eos_token_id": 1, "pad_token_id": 0, "bos_token_id": None}
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **ids, **SIZES[architecture]))
+    args = GRPOConfig("rl", max_steps=1, num_generations=2, max_completion_length=2, bf16=False, use_cpu=True)
+    prompts = hf_selfprove.make_dataset("gcd", "prompts", tokenizer=tokenizer, samples=4)
+    reward = hf_selfprove.verifier_reward("gcd", tokenizer=tokenizer)
+    trainer = GRPOTrainer(model, reward, args, prompts, processing_class=tokenizer)
+    with nullcontext() if architecture == "llama" else pytest.raises(SelfProveError, match="VerifierGRPOTrainer"):
+        assert trainer.train().global_step == 1

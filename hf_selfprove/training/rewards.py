@@ -4,6 +4,7 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +15,7 @@ from hf_selfprove.data.rows import RUN_OF_FAULTS
 from hf_selfprove.encoding.codec import THINK, Codec, completion_text, content_text, read_text
 from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.launch import is_sharded
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import ABSTAINED, Message, Reject
@@ -92,11 +94,20 @@ def verifier_reward(
     >>> verifier_reward("gcd")(completions=[row["completion"], "1 2 3"], input=[row["input"]] * 2)
     [1.0, 0.0]
     """
-    codec, faults = _codec(system, tokenizer), FaultWatch()
+    from hf_selfprove import compat
+
+    codec, faults, counts_padding = _codec(system, tokenizer), FaultWatch(), cache(compat.counts_padding)
     reasons: dict[str, None] = {}
 
     def verifier(**columns: Any) -> list[float | None]:
-        _require_same_tokenizer(codec, columns)
+        trainer = compat.trainer_of(columns)
+        _require_same_tokenizer(codec, trainer, columns)
+        lengths = {len(codec.encoding.tokenizer.tokenize(str(prompt))) for prompt in columns.get("prompts", ())}
+        if hasattr(trainer, "model") and len(lengths) > 1 and not is_sharded() and counts_padding(trainer.model):
+            raise SelfProveError(
+                "A stock GRPOTrainer pads prompts on the left, which moves this model's absolute positions, so it would "
+                "learn from other text than it wrote. Use VerifierGRPOTrainer."
+            )
         if codec.system.rounds == 1:
             verdicts = list(map(Verdict.of, _judged(codec, columns)))
         elif not (verdicts := columns.get(_VERDICT, [])):
@@ -144,11 +155,9 @@ def _inputs(codec: Codec, rows: Iterable[object]) -> list[Message]:
         raise SelfProveError(f"The `input` column holds no input of {codec.system.name!r}: {rejection}.") from None
 
 
-def _require_same_tokenizer(codec: Codec, columns: Mapping[str, Any]) -> None:
+def _require_same_tokenizer(codec: Codec, trainer: Any, columns: Mapping[str, Any]) -> None:
     """With another model's tokenizer, every completion would read as noise and earn 0."""
-    from hf_selfprove.compat import tokenizer_of_caller
-
-    ours, theirs = codec.encoding.tokenizer, tokenizer_of_caller(columns)
+    ours, theirs = codec.encoding.tokenizer, getattr(trainer, "processing_class", None)
     theirs = getattr(theirs, "tokenizer", theirs)
     for ids, given in zip(columns.get("completion_ids", ()), columns.get("completions") or [None], strict=False):
         if theirs is not None:
