@@ -272,6 +272,11 @@ class PolicyHooks:
         for file, (parent, name) in self.own_files.items() if self.args.should_save else ():
             save_file(getattr(parent, name).state_dict(), Path(output_dir or self.args.output_dir, file))
 
+    def _load_best_model(self) -> None:
+        if self.own_files:
+            return self._load_from_checkpoint(self.state.best_model_checkpoint)
+        super()._load_best_model()  # type: ignore[misc]
+
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         from safetensors.torch import load_file
 

@@ -80,6 +80,7 @@ def test_a_sharded_config_reaches_its_plugin_and_what_cannot_be_sharded_is_refus
     """With the environment that the launcher would give its processes, which it starts only on GPUs."""
     command = launch_command_parser().parse_args(["--config_file", str(ACCELERATE / f"{name}.yaml"), "script.py"])
     command, *_ = _validate_launch_command(command)
+    command.deepspeed_fields_from_accelerate_config = ""  # the launcher adds it, for a check of its own
     environment = prepare_multi_gpu_env(command) if name == "fsdp" else prepare_deepspeed_cmd_env(command)[1]
     for key, value in environment.items():
         if key.startswith(("ACCELERATE_", "FSDP_")):

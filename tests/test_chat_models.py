@@ -304,3 +304,16 @@ def test_constrained_grpo_moves_an_untuned_models_adapter_towards_the_rewarded_r
     before = trainer.evaluate(inputs)["eval_verifiability_sampled"]
     trainer.train()
     assert 0 < before < 0.7 and trainer.evaluate(inputs)["eval_verifiability_sampled"] > before + 0.2
+
+
+def test_template_options_reach_the_prompt_the_reward_and_the_saved_model(llm, tmp_path):
+    folder = variant(llm, tmp_path / "llm", TURNS + "{{ '<think>' if enable_thinking is not false }}")
+    options = {"chat_template_kwargs": {"enable_thinking": False}, "max_steps": 1}
+    VerifierGRPOTrainer(folder, "copy", VerifierGRPOConfig(tmp_path / "rl", eval_strategy="no", **options)).save_model()
+    prover = hf_selfprove.load(tmp_path / "rl")
+    assert prover.codec.encoding.text(prover.codec.prompt(Number(n=1))).endswith("[assistant]")
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    reward, prompts = hf_selfprove.verifier_reward("copy", tokenizer=tokenizer), Dataset.from_list([{"prompt": ""}] * 8)
+    trainer = GRPOTrainer(str(folder), reward, GRPOConfig(tmp_path, bf16=False, use_cpu=True, **options), prompts)
+    reply = {"completions": ['{"answer": 7}'], "input": [{"n": 17}]}
+    assert (reward(**reply), reward(**reply, log_metric=trainer._log_metric)) == ([0], [1])

@@ -131,11 +131,11 @@ def test_each_round_starts_from_the_first_weights(cli, game, tmp_path, monkeypat
     starts, samplings = {}, spy(monkeypatch, rounds, "solve")
     for kind in VerifierTrainer, prover.GameTrainer:
 
-        def train_from(self, checkpoint, kind=kind, real=kind.train_from):
+        def train(self, *args, kind=kind, real=kind.train, **options):
             starts.setdefault(kind, []).append(self.model.get_input_embeddings().weight.sum().item())
-            real(self, checkpoint)
+            return real(self, *args, **options)
 
-        monkeypatch.setattr(kind, "train_from", train_from)
+        monkeypatch.setattr(kind, "train", train)
     recipe = next_game(tmp_path, game, method={"rounds": 2, "reward": "goodharting"})
     assert cli("train", recipe, "--output", tmp_path / "run").status == 0
     writers = [Path(writer.model.name_or_path) for writer, problems, *_ in samplings if len(problems) > 16]

@@ -57,6 +57,7 @@ SIZES = {
     "gpt2": {"n_embd": 16, "n_layer": 1, "n_head": 2, "initializer_range": 0.3},
     "llama": {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     | {"initializer_range": 0.3, "attention_dropout": 0.5},
+    "opt": {"hidden_size": 16, "ffn_dim": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "init_std": 0.3},
     "bart": {"d_model": 16, "decoder_layers": 1, "decoder_attention_heads": 2, "decoder_ffn_dim": 16, "init_std": 0.3},
 }
 
@@ -70,9 +71,6 @@ def test_the_update_the_reference_and_the_value_head_see_what_the_sampler_saw(tm
     args = VerifierPPOConfig("rl", beta=0.1, num_iterations=2, max_completion_length=6, **QUIET)
     trainer = VerifierPPOTrainer(model, args=args, processing_class=tokenizer)
     torch.nn.init.normal_(model.value_head.weight)
-    if architecture == "bart":  # its decoder has no `base_model` that gives hidden states, so it takes GRPO
-        args = VerifierGRPOConfig("rl", beta=0.1, num_iterations=2, max_completion_length=6, num_generations=2, **QUIET)
-        trainer = VerifierGRPOTrainer(copy.deepcopy(plain), args=args, processing_class=tokenizer)
     batch, chats = rolled_out(trainer)
     assert len({len(chat.prompt) for chat in chats}) > 1
     for row, chat in enumerate(chats):
@@ -80,10 +78,7 @@ def test_the_update_the_reference_and_the_value_head_see_what_the_sampler_saw(tm
         expected, length = log_probs[range(len(log_probs)), chat.completion], len(chat.completion)
         for found in scores(trainer, batch), batch["old_per_token_logps"], batch["ref_per_token_logps"]:
             torch.testing.assert_close(found[row, :length], expected, atol=1e-4, rtol=0)
-        if "old_values" in batch:
-            torch.testing.assert_close(
-                batch["old_values"][row, :length], model.value_head(states)[:, 0], atol=1e-4, rtol=0
-            )
+        torch.testing.assert_close(batch["old_values"][row, :length], model.value_head(states)[:, 0], atol=1e-4, rtol=0)
     together = trainer.task.prover(plain, 0, 6)
     single = trainer.task.prover(plain, 0, 6)
     single.backend.batch_size = 1
@@ -184,5 +179,9 @@ def test_a_stock_trainer_is_stopped_before_its_padding_moves_positions(tmp_path,
     prompts = hf_selfprove.make_dataset("gcd", "prompts", tokenizer=tokenizer, samples=4)
     reward = hf_selfprove.verifier_reward("gcd", tokenizer=tokenizer)
     trainer = GRPOTrainer(model, reward, args, prompts, processing_class=tokenizer)
-    with nullcontext() if architecture == "llama" else pytest.raises(SelfProveError, match="VerifierGRPOTrainer"):
+    with (
+        nullcontext()
+        if architecture in ("llama", "opt")
+        else pytest.raises(SelfProveError, match="VerifierGRPOTrainer")
+    ):
         assert trainer.train().global_step == 1

@@ -1,15 +1,17 @@
 """The trainers as a user's own script builds them."""
 
+import copy
 import json
 import resource
 import signal
+from pathlib import Path
 
 import pytest
 import torch
 import trl.trainer.utils
 from datasets import Dataset
 from helpers import TINY, history, same_tensors, sets, weights
-from peft import LoraConfig
+from peft import LoraConfig, PeftModel
 from processes import in_a_process, selfprove
 from pydantic import PrivateAttr
 from toy import Copy, Digit, Number
@@ -220,3 +222,73 @@ def test_a_full_disk_is_named_and_the_last_checkpoint_is_kept(cli, tmp_path, fai
     )
     assert not (tmp_path / "run/checkpoint-4").exists()
     assert cli(*command).status == 0 and same_tensors(weights(tmp_path / "run"), whole)
+
+
+def test_a_model_object_keeps_its_format_and_the_callers_tokenizer_stays_plain(llm):
+    tokenizer, short = AutoTokenizer.from_pretrained(llm), {"max_steps": 2, "eval_strategy": "no"}
+    args = TranscriptConfig("out", bound=20, annotation="lines", **short)
+    first = TranscriptTrainer(llm, "gcd", args, processing_class=tokenizer, peft_config=LoraConfig(r=2))
+    first.train()
+    first.save_model()
+    assert "hf_selfprove" not in tokenizer.init_kwargs
+    for given in {}, {"processing_class": tokenizer}:
+        metadata = RLVFTrainer(first.model, "gcd", RLVFConfig("rl", **short), **given).task.metadata
+        assert (metadata.annotation, metadata.bound) == ("lines", 20)
+    by_hand = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(llm), "out", is_trainable=True)
+    with pytest.raises(SelfProveError, match="processing_class"):
+        RLVFTrainer(by_hand, "gcd", RLVFConfig("rl", **short))
+    with pytest.raises(SelfProveError, match="another kind"):
+        TranscriptTrainer(system="gcd", args=TranscriptConfig("full", **short)).save_model("out")
+
+
+def test_an_adapter_is_refused_on_weights_that_are_saved_nowhere(llm):
+    model, args = AutoModelForCausalLM.from_pretrained(llm, dtype=torch.float32), TranscriptConfig("out", max_steps=1)
+    TranscriptTrainer(copy.deepcopy(model), "copy", args, peft_config=LoraConfig(r=2))
+    model.model.layers[-1].mlp.up_proj.weight.data += 1e-3
+    with pytest.raises(SelfProveError, match="would load onto another model"):
+        TranscriptTrainer(model, "copy", args, peft_config=LoraConfig(r=2))
+
+
+def test_resuming_with_more_epochs_trains_on():
+    for epochs, resume, steps in (1, None, 2), (3, True, 6), (3, True, 6):
+        args = TranscriptConfig("out", num_train_epochs=epochs, samples=16, eval_strategy="no")
+        assert TranscriptTrainer(system="copy", args=args).train(resume).global_step == steps
+
+
+def test_epochs_of_rl_reach_every_row(learner):
+    rows, seen = hf_selfprove.make_dataset("copy", "prompts", samples=13)["input"], set()
+
+    class Watching(TrainerCallback):
+        def on_step_end(self, *_, **__):
+            seen.update(dialogue.input.n for dialogue in trainer.dialogues)
+
+    args = RLVFConfig("rl", num_train_epochs=8, eval_strategy="no")
+    trainer = RLVFTrainer(learner, args=args, train_dataset=list(rows), callbacks=[Watching()])
+    trainer.train()
+    assert seen == {row["n"] for row in rows}
+
+
+def test_the_best_model_is_that_of_the_best_validation(learner):
+    args = VerifierPPOConfig("rl", max_steps=8, learning_rate=0.3, load_best_model_at_end=True, save_total_limit=None)
+    trainer = VerifierPPOTrainer(learner, args=args)
+    trainer.train()
+    trainer.save_model()
+    best = Path(trainer.state.best_model_checkpoint)
+    assert best.name != "checkpoint-8"
+    for file in "model.safetensors", "value_head.safetensors":
+        assert same_tensors(weights("rl", file), weights(best, file))
+    assert json.loads(Path("rl/training.json").read_text())["stages"][-1]["steps"] == trainer.state.best_global_step
+
+
+def test_rows_of_make_dataset_in_another_format_give_their_claims():
+    rows = hf_selfprove.make_dataset("gcd", samples=4, bound=99)
+    trainer = TranscriptTrainer(system="gcd", args=TranscriptConfig("out", eval_strategy="no"), train_dataset=rows)
+    assert len(trainer.train_dataset) == 4
+
+
+def test_a_failing_validation_does_not_cost_the_weights(monkeypatch):
+    trainer = TranscriptTrainer(system="copy", args=TranscriptConfig("out", max_steps=1, validation_samples=2))
+    monkeypatch.setattr(trainer.task, "validate", lambda model: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        trainer.save_model()
+    assert hf_selfprove.load("out").metadata.system == "copy"

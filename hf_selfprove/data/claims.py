@@ -57,6 +57,13 @@ def verify_claims(system: ProofSystem, claims: Iterable[object]) -> Iterator[Rec
         yield from map(records.__getitem__, range(len(chunk)))
 
 
+def items_of(rows: Any) -> Iterable[Any]:
+    """The rows of any iterable, DataFrame or torch Dataset. The last need not raise at its end."""
+    if hasattr(rows, "iterrows"):
+        return list(rows.to_dict("records"))
+    return rows if isinstance(rows, Iterable) else map(rows.__getitem__, range(len(rows)))
+
+
 def claim_in(system: ProofSystem, x: Message, row: Any) -> object:
     """The row itself, or what its `completion` says."""
     if not (isinstance(row, (dict, Mapping)) and is_reply(row)) or COMPLETION in claim_columns(system):

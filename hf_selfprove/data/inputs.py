@@ -51,6 +51,8 @@ class FileInputs:
             raise SelfProveError(
                 f"No row of {self.name} falls in the {self.split} split, which a hash gives "
                 f"{'90' if self.split == 'train' else '5'}% of all inputs. Give it more rows."
+                + " A trainer can also take `eval_dataset=`, or do without by `eval_strategy=`."
+                * (self.name == "train_dataset" and self.split != "train")
             )
         return rng.sample(self.rows, min(count, len(self.rows)))
 

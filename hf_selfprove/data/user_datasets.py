@@ -1,7 +1,7 @@
 """Training rows from a dataset or a file that the user brings. Each passes the verifier on the way in."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from itertools import count
 from os.path import expanduser
@@ -12,7 +12,7 @@ import numpy as np
 
 from hf_selfprove.config.recipe import DataSection
 from hf_selfprove.config.saved import DatasetFile
-from hf_selfprove.data.claims import claim_columns, parse_input, with_proofs
+from hf_selfprove.data.claims import claim_columns, items_of, parse_input, with_proofs
 from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.row import FileRow
 from hf_selfprove.data.inputs import FileInputs
@@ -80,9 +80,10 @@ class UserRows:
         keys = (f"brought/{seed}/{number}" for number in count())  # they seed the coins, so the word has to stay
 
         def make(x: Message, row: FileRow) -> list[Row]:
-            blocks = (
-                _dialogue_blocks(codec, x, row, next(keys)) if system.is_interactive else _claim_blocks(codec, x, row)
-            )
+            if system.is_interactive:
+                blocks = _dialogue_blocks(codec, x, row, next(keys))
+            else:
+                blocks = _claim_blocks(codec, x, row, in_memory=not data.name_or_path)
             if data.crop:
                 pieces = list(map(labelled, crops(codec, blocks, data.crop)))
             else:
@@ -139,8 +140,7 @@ def given_inputs(system: ProofSystem, source: Any) -> list[Message]:
 def _numbered(rows: Any) -> Iterator[FileRow]:
     if isinstance(rows, Mapping):
         raise SelfProveError("A dataset is given as a mapping, such as a DatasetDict. Give one of its splits.")
-    rows = rows.to_dict("records") if hasattr(rows, "iterrows") else rows
-    for number, row in enumerate(rows if isinstance(rows, Iterable) else map(rows.__getitem__, range(len(rows))), 1):
+    for number, row in enumerate(items_of(rows), start=1):
         cells = dict(row) if isinstance(row, Mapping) else {"input": row}
         yield FileRow(number, cells, cells, "row")
 
@@ -159,7 +159,7 @@ def _dialogue_blocks(codec: Codec, x: Message, row: FileRow, key: str) -> list[B
     return codec.tokens(codec.script(dialogue, turns))
 
 
-def _claim_blocks(codec: Codec, x: Message, row: FileRow) -> list[Block]:
+def _claim_blocks(codec: Codec, x: Message, row: FileRow, in_memory: bool = False) -> list[Block]:
     """The row's own `completion`, or its claim as the annotation writes it, or else the honest transcript."""
     assert isinstance(row.data, Mapping)
     completion = _cell(row, "completion")
@@ -173,7 +173,13 @@ def _claim_blocks(codec: Codec, x: Message, row: FileRow) -> list[Block]:
         completion = completion or as_text(codec.script(claimed).turns[0])
     completion = completion_text(completion)
     codec.annotation.prompt(x)
-    return codec.tokens(codec.script(replayed_dialogue(codec, x, [completion], ""), [completion]))
+    try:
+        return codec.tokens(codec.script(replayed_dialogue(codec, x, [completion], ""), [completion]))
+    except Reject:
+        # A row of `make_dataset` does not say its format, which may be another. Its claim has been accepted.
+        if not (in_memory and row.data.keys() >= {"input_ids", "answer", "completion"}):
+            raise
+        return _claim_blocks(codec, x, FileRow(row.number, row.data))
 
 
 def _mistakes(codec: Codec, x: Message, row: FileRow) -> list[Attempt]:

@@ -1,11 +1,12 @@
 """The encoding of a pretrained LLM: text, in the tokenizer's own chat template."""
 
+import copy
 import json
 import re
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import date
 from functools import cache
@@ -108,6 +109,15 @@ class ChatEncoding:
                 return self.tokenizer.apply_chat_template([*self.preamble, *as_chat(texts)], tokenize=False, **options)
         except (TemplateError, TypeError, ArithmeticError, RecursionError) as error:
             raise SelfProveError(f"The model's chat template fails: {first_line(error)}. Use another model.") from None
+
+
+def with_template_options(tokenizer: Any, options: Mapping[str, Any] | None) -> Any:
+    """A copy whose template sets `chat_template_kwargs` itself, so that they are saved with it."""
+    tokenizer = copy.deepcopy(tokenizer)
+    if options and tokenizer.chat_template:
+        settings = "".join(f"{{% set {name} = {value!r} %}}" for name, value in options.items())
+        tokenizer.chat_template = settings + "{{ '' }}" + tokenizer.get_chat_template()
+    return tokenizer
 
 
 # Jinja's sandbox bounds neither time nor memory, and one operation such as 9**9**9 cannot be interrupted.

@@ -24,9 +24,9 @@ class Json(Annotation):
 
     instructions: bool = True
     """Without them the prompt is the input alone, which is cheaper for a model that is tuned anyway."""
-    limit: int = Field(2048, ge=1, le=1_000_000)
+    limit: int = Field(default=2048, ge=1, le=1_000_000)
     """The most tokens in a turn."""
-    reasoning_tokens: int | None = Field(None, ge=0, exclude_if=lambda budget: budget is None)
+    reasoning_tokens: int | None = Field(default=None, ge=0, exclude_if=lambda budget: budget is None)
     """Under constrained decoding, the most that may come before the message."""
 
     @property

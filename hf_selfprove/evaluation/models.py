@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from hf_selfprove.data.claims import parse_input
+from hf_selfprove.data.claims import items_of, parse_input
 from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.row import FileRow
 from hf_selfprove.data.inputs import FileInputs, Inputs
@@ -138,18 +138,12 @@ def file_of(inputs: Rows | None) -> str | None:
     return os.fspath(inputs)
 
 
-def _items(inputs: Any) -> Iterable[Any]:
-    if hasattr(inputs, "iterrows"):  # a DataFrame iterates over the names of its columns
-        return list(inputs.to_dict("records"))
-    return inputs if isinstance(inputs, Iterable) else (inputs[index] for index in range(len(inputs)))
-
-
 def read_inputs(system: ProofSystem, inputs: Rows) -> tuple[list[Message], list[str]]:
     """The inputs of a file, a list or a dataset, and for each other row where it is and what is wrong with it."""
     if isinstance(inputs, str | os.PathLike):
         rows: Iterable[FileRow] = read_rows(os.fspath(inputs), list(system.input_type.model_fields), system)
     else:
-        rows = (FileRow(number, row, unit="row") for number, row in enumerate(_items(inputs), start=1))
+        rows = (FileRow(number, row, unit="row") for number, row in enumerate(items_of(inputs), start=1))
     usable, malformed = [], []
     for row in rows:
         try:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from huggingface_hub.errors import StrictDataclassError
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
@@ -19,6 +19,7 @@ from transformers import (
 )
 from transformers.utils import resolve_revision
 
+from hf_selfprove.config.metadata import KEY
 from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.hub import is_hub_id, locate_model
 from hf_selfprove.models.hardware import default_device, weight_dtype
@@ -94,7 +95,28 @@ def load_model(folder: Path, dtype: torch.dtype | str, *, trainable: bool = Fals
             base.generation_config = GenerationConfig.from_pretrained(folder)
         model = PeftModel.from_pretrained(base, folder, is_trainable=trainable)
         model.active_peft_config.revision = commit_of(name, source)
+        if (folder / "tokenizer_config.json").is_file():
+            model.own_tokenizer = load_tokenizer(folder)
         return model
+
+
+def tokenizer_for(model: Any, given: Any) -> Any:
+    """An adapter, or a model that was trained in place, is named for its base, whose tokenizer knows no format."""
+    return given if given is not None and KEY in given.init_kwargs else getattr(model, "own_tokenizer", given)
+
+
+def has_weights_of(model: PreTrainedModel, folder: Path) -> bool:
+    """By the first row of each tensor that both hold under one name, at the model's precision."""
+    weights = {name: weight for name, weight in model.state_dict().items() if weight.is_floating_point()}
+    for path in folder.glob("model*.safetensors"):
+        with safe_open(path, "pt") as file:
+            for name in weights.keys() & file.keys():
+                saved, weight = file.get_slice(name), weights[name]
+                if weight.ndim and not weight.is_meta and saved.get_shape() == list(weight.shape):
+                    rounded = (saved[:1].to(kind).to(weight) for kind in (weight.dtype, torch.bfloat16, torch.float16))
+                    if not any(map(weight[:1].equal, rounded)):
+                        return False
+    return True
 
 
 def commit_of(name: str, folder: Path) -> str | None:
@@ -112,10 +134,7 @@ class VettedAutoModel:
             # For an adapter, `pipeline` passes the commit of its base's newest revision.
             folder = locate_model(name, resolve_revision(name, options.pop("revision", None), **access), **access)
             options = {key: value for key, value in options.items() if key not in ("code_revision", "_from_pipeline")}
-            model = load_model(folder, weight_dtype(default_device()) if dtype == "auto" else dtype, **options)
-        if is_adapter(folder) and (folder / "tokenizer_config.json").is_file():
-            model.adapter_tokenizer = load_tokenizer(folder)  # `pipeline` would take the base's
-        return model
+            return load_model(folder, weight_dtype(default_device()) if dtype == "auto" else dtype, **options)
 
 
 def _base_folder(adapter: Path, weights: bool) -> Path:

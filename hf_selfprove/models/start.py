@@ -14,11 +14,21 @@ from hf_selfprove.config.formats import choose_format
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.recipe import DataSection, FormatSection, ModelSection
 from hf_selfprove.data.user_datasets import dataset_record
+from hf_selfprove.encoding.chat import with_template_options
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import is_hub_id, locate_model
 from hf_selfprove.models.build import SMALL, build_model
 from hf_selfprove.models.hardware import has_fast_bf16, warn_of_slow_weights, weight_dtype
-from hf_selfprove.models.loading import base_of, commit_of, is_adapter, load_config, load_model, load_tokenizer
+from hf_selfprove.models.loading import (
+    base_of,
+    commit_of,
+    has_weights_of,
+    is_adapter,
+    load_config,
+    load_model,
+    load_tokenizer,
+    tokenizer_for,
+)
 from hf_selfprove.systems import Source
 
 
@@ -44,6 +54,7 @@ class StartModel:
     given: Any = None
     options: dict[str, Any] = field(default_factory=dict)
     """For `from_pretrained`."""
+    template_options: dict[str, Any] | None = None
 
     @property
     def is_new(self) -> bool:
@@ -60,12 +71,14 @@ class StartModel:
     ) -> Start:
         """`previous` stands in for the output of an earlier stage that has not run yet."""
         record, shape = dataset_record(data), self.shape(previous and previous.shape)
-        tokenizer = previous.tokenizer if previous else self.tokenizer() if tokenizer is None else tokenizer
+        tokenizer = previous.tokenizer if previous else tokenizer_for(self.given, tokenizer)
+        tokenizer = self.tokenizer() if tokenizer is None else tokenizer
         start = previous.metadata if previous else None if tokenizer is None else Metadata.read(tokenizer.init_kwargs)
         kind = {"is_pretrained": tokenizer is not None, "writes_at_once": writes_at_once}
         metadata = choose_format(system, wanted, data, start, record.format if record else None, **kind)
         if tokenizer is None:
             return Start(metadata, metadata.new_tokenizer(), shape)
+        tokenizer = with_template_options(tokenizer, self.template_options)  # the caller's own stays as it is
         tokenizer.pad_token, tokenizer.padding_side = tokenizer.pad_token or tokenizer.eos_token, "left"
         metadata.attach(tokenizer)
         return Start(metadata, tokenizer, shape)
@@ -73,6 +86,9 @@ class StartModel:
     def tokenizer(self) -> PreTrainedTokenizerBase | None:
         if self.is_new:
             return None
+        weights = () if self.given is None else self.given.named_parameters()
+        if any("lora_B" in name and weight.any() for name, weight in weights):
+            raise SelfProveError("A trained adapter does not name its tokenizer. Give that as `processing_class=`.")
         if not (name := self.section.name_or_path or self.given.name_or_path):
             raise SelfProveError(
                 "The model was not loaded from anywhere, so give its tokenizer as `processing_class=`."
@@ -144,7 +160,11 @@ class StartModel:
             warn_of_slow_weights(model)
             if self.peft_config is None and not any(weight.requires_grad for weight in model.parameters()):
                 raise SelfProveError("No weight of the model is trainable. Load an adapter with is_trainable=True.")
-            name, revision = model.name_or_path, self.section.revision
+            name, revision = model.name_or_path, None
+            if adapter := getattr(model, "active_peft_config", None):
+                adapter.revision = self._base_commit(model.get_base_model(), adapter.revision)
+            elif self.peft_config is not None:
+                revision = self._base_commit(model)
         else:
             name = str(self.section.name_or_path)
             folder = locate_model(name, self.section.revision)
@@ -153,6 +173,16 @@ class StartModel:
             model, revision = load_model(folder, trainable=True, **options | self.options), commit_of(name, folder)
             name = name if revision else str(folder)
         return model if self.peft_config is None else self._with_adapter(model, name, revision)
+
+    def _base_commit(self, base: PreTrainedModel, revision: str | None = None) -> str | None:
+        """An adapter names its base, so what is saved under that name has to be the caller's object."""
+        name = base.name_or_path
+        if not (name and has_weights_of(base, folder := locate_model(name, revision or self.section.revision))):
+            raise SelfProveError(
+                f"The model's weights are not those saved as {name!r}, so its adapter would load onto another model. "
+                "Save it and give that folder as `model=`, or name the revision that you loaded with `model_revision=`."
+            )
+        return commit_of(name, folder)
 
     def _quantized(self, device: torch.device) -> dict[str, Any]:
         if not self.section.load_in_4bit:

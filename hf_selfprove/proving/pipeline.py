@@ -11,7 +11,7 @@ from transformers.pipelines import PIPELINE_REGISTRY
 from hf_selfprove.config.metadata import KEY, prover_metadata
 from hf_selfprove.hub import locate_model
 from hf_selfprove.models.hardware import default_device, warn_of_slow_weights, weight_dtype
-from hf_selfprove.models.loading import VettedAutoModel, load_model, load_tokenizer
+from hf_selfprove.models.loading import VettedAutoModel, load_model, load_tokenizer, tokenizer_for
 from hf_selfprove.proofs.dialogue import Record
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.prover import ModelProver
@@ -49,8 +49,7 @@ class SelfProvingPipeline(Verifying, Pipeline):
         self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, system: Source | None = None, **kwargs: Any
     ) -> None:
         parameters = kwargs.pop("parameters", None)
-        if KEY not in tokenizer.init_kwargs:
-            tokenizer = getattr(model, "adapter_tokenizer", tokenizer)
+        tokenizer = tokenizer_for(model, tokenizer)
         self.metadata = prover_metadata(tokenizer.init_kwargs, system, tokenizer.name_or_path, parameters)
         self.is_tuned = KEY in tokenizer.init_kwargs
         self.codec = self.metadata.codec(tokenizer)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from hf_selfprove.config.metadata import Metadata
-from hf_selfprove.data.claims import parse_input
+from hf_selfprove.data.claims import items_of, parse_input
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.dialogue import Dialogue, Record, Terms, refusal
 from hf_selfprove.proofs.messages import Message, Reject
@@ -64,11 +64,7 @@ class Verifying:
         is_indexed = hasattr(inputs, "__getitem__") and hasattr(inputs, "__len__")
         if isinstance(inputs, Mapping | Message | str | bytes) or not (is_indexed or isinstance(inputs, Iterable)):
             return next(self._stream([(0, inputs)], chosen))
-        if hasattr(inputs, "iterrows"):  # a DataFrame iterates over the names of its columns
-            inputs = inputs.to_dict("records")
-        if not isinstance(inputs, Iterable):  # a torch Dataset, whose `__getitem__` need not raise at its end
-            return list(self._stream(((index, inputs[index]) for index in range(len(inputs))), chosen))
-        records = self._stream(enumerate(inputs), chosen)
+        records = self._stream(enumerate(items_of(inputs)), chosen)
         return list(records) if hasattr(inputs, "__len__") else records
 
     def numbered(self, rows: Iterable[tuple[int, object]]) -> Iterator[Record]:

@@ -24,6 +24,7 @@ from hf_selfprove.evaluation.metrics import RATES
 from hf_selfprove.hub import explained
 from hf_selfprove.launch import is_sharded
 from hf_selfprove.models.loading import base_of, is_adapter
+from hf_selfprove.proving import pipeline  # noqa: F401  so that a script which trains can call pipeline("self-proving")
 from hf_selfprove.publishing.push import check_login, push
 from hf_selfprove.training.folder import drop_torn_checkpoints, last_checkpoint
 from hf_selfprove.training.muon import MuonAdamW
@@ -67,6 +68,7 @@ class BaseTrainer(Trainer):
     def train(self, resume_from_checkpoint: str | os.PathLike[str] | bool | None = None, **kwargs: Any) -> Any:
         """With `resume_from_checkpoint=True`, from the last checkpoint that is whole."""
         checkpoint, self._validated_at = resume_from_checkpoint or None, -1
+        self.model.own_tokenizer = self.processing_class  # it holds the format, should the model go on to another use
         if checkpoint is True and not (checkpoint := last_checkpoint(Path(self.args.output_dir))):
             raise SelfProveError(
                 f"{self.args.output_dir} has no whole checkpoint. Leave out `resume_from_checkpoint=`."
@@ -74,16 +76,20 @@ class BaseTrainer(Trainer):
         if checkpoint:
             self._require_same_base(checkpoint := Path(checkpoint))
             saved = TrainerState.load_from_json(checkpoint / "trainer_state.json")
-            is_over = saved.global_step >= max(saved.max_steps, self.args.max_steps)
+            steps = self.args.max_steps
+            is_over = saved.global_step >= steps if steps > 0 else saved.epoch >= self.args.num_train_epochs
             if (is_over or any(map(self.is_enough, saved.log_history))) and not is_sharded():
-                compat.load_weights(self, checkpoint)  # only the final save is missing; `train` would take another step
-                self.state: Any = saved
+                self.state: Any = saved  # only the final save is missing; `train` would take another step
+                compat.load_weights(self, Path(self._best_checkpoint() or checkpoint))
                 return TrainOutput(saved.global_step, 0.0, {})
         with self._naming_a_full_disk(Path(self.args.output_dir), in_training=True):
             output = super().train(checkpoint and str(checkpoint), **kwargs)
-        if self.args.load_best_model_at_end:
+        if self._best_checkpoint():
             self._validated_at = -1
         return output
+
+    def _best_checkpoint(self) -> str | None:
+        return self.state.best_model_checkpoint if self.args.load_best_model_at_end else None
 
     def _require_same_base(self, checkpoint: Path) -> None:
         trained_on = base_of(checkpoint)[1] if is_adapter(checkpoint) else None
@@ -144,6 +150,7 @@ class BaseTrainer(Trainer):
         Trainer.log(self, metrics | self.progress())  # TRL's `log` would mix in the training metrics
         self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         self.control.should_training_stop |= self.is_enough(metrics)
+        self.control.should_save |= self.args.load_best_model_at_end and self.is_in_train  # or the best has no file
         return metrics
 
     def validate(self, model: PreTrainedModel) -> dict[str, float]:
@@ -187,15 +194,21 @@ class BaseTrainer(Trainer):
                 card.write_bytes(text)
 
     def _save_all(self, folder: Path) -> None:
-        has_task = hasattr(self, "task")
-        if has_task and self.task.validation and self._validated_at != self.state.global_step:
-            self.evaluate()
-        with self._naming_a_full_disk(folder):
-            self._save_weights(folder)
-            if self.args.should_save:
-                self.state.save_to_json(str(folder / "trainer_state.json"))
-                if has_task:
-                    self.task.write_records(folder, self.state.global_step, self.progress()["rows"])
+        task, step = getattr(self, "task", None), self.state.global_step
+        if task:
+            task.check_folder(folder)
+        try:
+            if task and task.validation and self._validated_at != step:
+                task.results = []
+                self.evaluate()
+        finally:  # a verifier that fails must not cost the weights
+            with self._naming_a_full_disk(folder):
+                self._save_weights(folder)
+                if self.args.should_save:
+                    self.state.save_to_json(str(folder / "trainer_state.json"))
+                if self.args.should_save and task:
+                    kept = self.state.best_global_step if self._best_checkpoint() else step
+                    task.write_records(folder, kept, self.progress()["rows"] * kept // max(step, 1))
 
     @contextmanager
     def _naming_a_full_disk(self, folder: Path, in_training: bool = False) -> Iterator[None]:

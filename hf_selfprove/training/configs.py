@@ -62,6 +62,8 @@ class BaseConfig:
                 "Muon needs whole weight matrices, and FSDP and DeepSpeed split them. Leave out `muon_learning_rate=`, "
                 "or launch with multi_gpu.yaml."
             )
+        if self.load_best_model_at_end and hasattr(self, "validation_samples"):
+            self.metric_for_best_model = self.metric_for_best_model or "verifiability"
         require(self, {"remove_unused_columns": False}, "Rows are made from their index")
         require(self, {"hub_strategy": "end"}, "A checkpoint holds pickles, which are never uploaded")
         super().__post_init__()  # type: ignore[misc]
@@ -237,7 +239,9 @@ class TranscriptConfig(TaskFields, BaseConfig, SFTConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self, {"packing": False}, "Rows are tokenized already, and `crop=` gives even lengths")
+        require(self, {"chat_template_path": None, "eos_token": None}, "Rows are in the tokenizer's own template")
         self.dataset_kwargs = {"skip_prepare_dataset": True}
+        self.assistant_only_loss = False  # the labels see to that
 
 
 @dataclass

@@ -46,7 +46,7 @@ class ValueHead(_Policy):
                 part = select(batch, rows)
                 with self._values(part) as (layout, found), self.accelerator.autocast():
                     ids, attended = (layout.flushed(_whole(part, name)) for name in ("ids", "mask"))
-                    self._lm.base_model(input_ids=ids, attention_mask=attended, use_cache=False)
+                    self._lm.get_decoder()(input_ids=ids, attention_mask=attended, use_cache=False)
                 values[rows, :width] = found[0]
         advantages = gae(values, rewards.nan_to_num(0.0), mask, self.args.gamma, self.args.lam)
         return super().advantages(batch, rewards) | {
@@ -80,7 +80,7 @@ class ValueHead(_Policy):
             with torch.autocast(output.last_hidden_state.device.type, enabled=False):
                 found.append(layout.of_completions(self._lm.value_head(output.last_hidden_state.float())[:, :-1, 0]))
 
-        with self._lm.base_model.register_forward_hook(capture):
+        with self._lm.get_decoder().register_forward_hook(capture):
             yield layout, found
 
 

@@ -12,6 +12,7 @@ from hf_selfprove.config.formats import metadata_for
 from hf_selfprove.config.metadata import KEY
 from hf_selfprove.data.claims import parse_input
 from hf_selfprove.data.rows import RUN_OF_FAULTS
+from hf_selfprove.encoding.chat import with_template_options
 from hf_selfprove.encoding.codec import THINK, Codec, completion_text, content_text, read_text
 from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.errors import SelfProveError
@@ -96,17 +97,17 @@ def verifier_reward(
     """
     from hf_selfprove import compat
 
-    codec, faults, counts_padding = _codec(system, tokenizer), FaultWatch(), cache(compat.counts_padding)
+    codec_of, faults, counts_padding = _codecs(system, tokenizer), FaultWatch(), cache(compat.counts_padding)
     reasons: dict[str, None] = {}
 
     def verifier(**columns: Any) -> list[float | None]:
-        trainer = compat.trainer_of(columns)
+        codec = codec_of(trainer := compat.trainer_of(columns))
         _require_same_tokenizer(codec, trainer, columns)
         lengths = {len(codec.encoding.tokenizer.tokenize(str(prompt))) for prompt in columns.get("prompts", ())}
         if hasattr(trainer, "model") and len(lengths) > 1 and not is_sharded() and counts_padding(trainer.model):
             raise SelfProveError(
-                "A stock GRPOTrainer pads prompts on the left, which moves this model's absolute positions, so it would "
-                "learn from other text than it wrote. Use VerifierGRPOTrainer."
+                "A stock GRPOTrainer pads prompts on the left, which moves this model's absolute positions, so it "
+                "would learn from other text than it wrote. Use VerifierGRPOTrainer."
             )
         if codec.system.rounds == 1:
             verdicts = list(map(Verdict.of, _judged(codec, columns)))
@@ -197,10 +198,11 @@ def verifier_rollout(
     from hf_selfprove.proving.torch_backend import local_prover
     from hf_selfprove.training.configs import check_sampling
 
-    codec, calls = _codec(system, tokenizer), count()
+    codec_of, calls = _codecs(system, tokenizer), count()
 
     def roll_out(prompts: list[str], trainer: "GRPOTrainer") -> dict[str, Any]:
         check_sampling(trainer.args)
+        codec = codec_of(trainer)
         if _format(codec.encoding.tokenizer) != _format(trainer.processing_class):
             raise SelfProveError(f"The trainer has another tokenizer than the rollouts. {_SAME_TOKENIZER}")
         try:
@@ -218,14 +220,23 @@ def verifier_rollout(
             dialogues = driver.run(codec.system, prover, inputs, keys, seeded_coins=True)
         return rollout_tokens(dialogues) | {_VERDICT: list(map(Verdict.of, dialogues))}
 
-    return roll_out if codec.system.rounds > 1 else None
+    return roll_out if codec_of(None).system.rounds > 1 else None
 
 
-def _codec(system: Source, tokenizer: "PreTrainedTokenizerBase | None") -> Codec:
+def _codecs(system: Source, tokenizer: "PreTrainedTokenizerBase | None") -> Callable[[Any], Codec]:
+    """By the trainer that calls, whose `chat_template_kwargs` may turn a model's thinking on or off."""
     metadata = metadata_for(system, tokenizer)
-    codec = metadata.codec(metadata.new_tokenizer() if tokenizer is None else tokenizer)
-    codec.system.total_soundness_error(attempts=1)  # or a lie would be rewarded
-    return codec
+    own = metadata.new_tokenizer() if tokenizer is None else tokenizer
+    codecs = {"None": metadata.codec(own)}
+    metadata.build_system().total_soundness_error(attempts=1)  # or a lie would be rewarded
+
+    def codec_of(trainer: Any) -> Codec:
+        options = getattr(trainer, "chat_template_kwargs", None) or None
+        if repr(options) not in codecs:
+            codecs[repr(options)] = metadata.codec(with_template_options(own, options))
+        return codecs[repr(options)]
+
+    return codec_of
 
 
 def rollout_tokens(dialogues: Sequence[Dialogue]) -> dict[str, Any]:

@@ -68,6 +68,11 @@ class VerifierGRPOTrainer(BaseTrainer, PolicyHooks, GRPOTrainer):
         callbacks: list[TrainerCallback] | None = None,
         **kwargs: Any,
     ) -> None:
+        if taken := kwargs.keys() & {"reward_funcs", "rollout_func"}:
+            raise SelfProveError(
+                f"The verifier alone rewards here, so leave out `{min(taken)}=`. To mix it with other rewards, give "
+                "verifier_reward to a stock GRPOTrainer."
+            )
         given = train_dataset, eval_dataset, processing_class, peft_config
         task = self.task = Task(self.method, model, system, self.checked(args), *given)
         kwargs |= {"train_dataset": self.dataset(task), "callbacks": callbacks}
@@ -94,6 +99,7 @@ class VerifierGRPOTrainer(BaseTrainer, PolicyHooks, GRPOTrainer):
         if task.user_rows:
             rows = task.user_rows.prompts(task.codec, args.seed)
             length = args.prompts_per_run if args.max_steps > 0 else len(rows.rows)
+            args.shuffle_dataset |= args.max_steps < 0  # TRL drops an epoch's last few rows, and they must differ
         else:
             rows = indexed_rows(task.metadata, task.tokenizer, "prompts", task.inputs("train", args.seed))
             length = task.data.samples or args.prompts_per_run

@@ -75,7 +75,10 @@ class TranscriptTrainer(BaseTrainer, SFTTrainer):
         rows: Rows
         if task.user_rows:
             rows = task.user_rows.transcripts(task.codec, args.seed, room)
-            length = length if length > 0 else len(rows.rows)
+            if length <= 0:
+                length = len(rows.rows)
+                if args.num_train_epochs > 1 and not data.mistakes:  # or each epoch would have the same batches
+                    args.train_sampling_strategy = "random"
         else:
             rows = indexed_rows(metadata, task.tokenizer, "transcripts", task.inputs("train", args.seed), data.crop)
             rows[0]  # a system that cannot give transcripts is refused before any weights are loaded

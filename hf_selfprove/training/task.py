@@ -17,9 +17,9 @@ from hf_selfprove.data.inputs import Inputs, recipe_inputs
 from hf_selfprove.data.user_datasets import UserRows, given_inputs
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.metrics import evaluate
+from hf_selfprove.launch import is_sharded
 from hf_selfprove.models.loading import is_adapter
 from hf_selfprove.models.start import Start, StartModel
-from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proving.decoding import SMALL_MODEL
 from hf_selfprove.proving.prover import ModelProver
 from hf_selfprove.proving.torch_backend import end_tokens, local_prover
@@ -51,7 +51,8 @@ class Task:
         args, options = self.args, dict(args.model_init_kwargs or {})
         args.model_init_kwargs, args.model_revision = None, options.pop("revision", args.model_revision)
         section = _section(ModelSection, "model", args, name_or_path=_name(model))
-        self.model = StartModel(section, peft_config, None if _name(model) else model, options)
+        given, template_options = None if _name(model) else model, getattr(args, "chat_template_kwargs", None)
+        self.model = StartModel(section, peft_config, given, options, template_options)
         self.data = _section(DataSection, "data", args, name_or_path=_name(train_dataset))
         self.model.check(args.device, args.given.get("use_cpu"), getattr(args, "use_vllm", False))
         self._check_end(train_dataset)
@@ -87,13 +88,10 @@ class Task:
 
     def trainer_arguments(self, learning_rates: tuple[float, float]) -> dict[str, Any]:
         """Loads the model. The default learning rates are for a small model or an adapter, and for a whole LLM."""
-        args, output, validation = self.args, Path(self.args.output_dir), []
-        if (output / "config.json").exists() if self.shape.adapter_base else is_adapter(output):
-            raise SelfProveError(
-                f"{output} holds a model of another kind, which the new one would mix with. Choose another folder."
-            )
+        args, validation = self.args, []
+        self.check_folder(Path(args.output_dir))
         if self._eval_dataset is not None:
-            validation = self.given_inputs(self._eval_dataset)
+            validation = given_inputs(self.codec.system, self._eval_dataset)
             self._description: dict[str, Any] = {"split": "own", "distribution": "rows of eval_dataset", "bound": None}
         elif args.eval_strategy != "no" or args.eval_on_start:
             source = self.inputs("validation")
@@ -108,19 +106,26 @@ class Task:
             )
         if args.bf16 and args.use_cpu and self.model.given is None:
             model.set_attn_implementation("eager")  # in bf16, a CPU's fused attention is several times slower
-        if len(ends := end_tokens(model, self.codec.encoding)) > 1 or model.generation_config.eos_token_id not in (
-            ends,
-            *ends,
-        ):
+        ends = end_tokens(model, self.codec.encoding)
+        if len(ends) > 1 or model.generation_config.eos_token_id not in (ends, *ends):
             model.generation_config.eos_token_id = ends  # or stock `generate` would run on past the turn
         if args.learning_rate is None:
-            args.learning_rate = learning_rates[not self.shape.adapter_base and model.num_parameters() > SMALL_MODEL]
+            is_whole_llm = not self.shape.adapter_base and model.num_parameters() > SMALL_MODEL
+            args.learning_rate = learning_rates[is_whole_llm]
+            if is_whole_llm and model.dtype.itemsize == 2 and not is_sharded():
+                raise SelfProveError(
+                    f"Weights in {model.dtype} would round away most updates at a rate of {args.learning_rate}. Load "
+                    "the model with dtype=torch.float32, add `peft_config=`, or set `learning_rate=` yourself."
+                )
         rows = [{"input": x.model_dump()} for x in validation]
         eval_dataset = lazy_dataset(rows, len(rows)) if rows else None
         return {"model": model, "args": args, "eval_dataset": eval_dataset, "processing_class": self.tokenizer}
 
-    def given_inputs(self, rows: Data) -> list[Message]:
-        return given_inputs(self.codec.system, rows)
+    def check_folder(self, folder: Path) -> None:
+        if (folder / "config.json").exists() if self.shape.adapter_base else is_adapter(folder):
+            raise SelfProveError(
+                f"{folder} holds a model of another kind, which the new one would mix with. Choose another folder."
+            )
 
     def prover(self, model: PreTrainedModel, temperature: float, max_tokens: int | None = None) -> ModelProver:
         constrain = getattr(self.args, "constrain", True)
@@ -128,7 +133,7 @@ class Task:
 
     def validate(self, model: PreTrainedModel, rows: Data | None = None) -> list[dict[str, Any]]:
         """Greedy, and at temperature 1. Every process has to call this."""
-        inputs = self.validation if rows is None else self.given_inputs(rows)
+        inputs = self.validation if rows is None else given_inputs(self.codec.system, rows)
         if not inputs:
             raise SelfProveError("There is nothing to validate on. Give `eval_dataset=`, or an `eval_strategy=`.")
         return [evaluate(self.prover(model, temperature), inputs, PartialState()) for temperature in (0.0, 1.0)]
