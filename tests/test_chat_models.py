@@ -299,7 +299,7 @@ def test_constrained_grpo_moves_an_untuned_models_adapter_towards_the_rewarded_r
     args = VerifierGRPOConfig(
         tmp_path, max_steps=12, learning_rate=0.03, annotation_options=options, eval_strategy="no"
     )
-    inputs, lora = [{"n": n} for n in range(100)], LoraConfig(r=4, target_modules="all-linear")
+    inputs, lora = [{"n": n} for n in range(100)], LoraConfig(r=4, target_modules=["lm_head"])
     trainer = VerifierGRPOTrainer(llm, Assent(), args, inputs, peft_config=lora)
     before = trainer.evaluate(inputs)["eval_verifiability_sampled"]
     trainer.train()
