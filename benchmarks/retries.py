@@ -25,9 +25,11 @@ _DECODED: dict[Any, list[int]] = {}
 
 def decode_once(model: Any, contexts: list[list[int]], seeds: list[int], **options: Any) -> list[list[int]]:
     """Strategies share many of their rows, whose tokens depend on nothing but these arguments."""
+    if options.pop("constraints"):  # a cached row could not follow one
+        raise SystemExit("This benchmark is for a prover that writes its own scratchpad, and no constrained JSON.")
     del options["on_step"]
     keys = [
-        (tuple(context), seed if options["temperature"] else 0, *options.values())
+        (tuple(context), seed if options["temperature"] else 0, repr(options))
         for context, seed in zip(contexts, seeds, strict=True)
     ]
     if new := [key for key in dict.fromkeys(keys) if key not in _DECODED]:

@@ -299,8 +299,9 @@ def test_constrained_grpo_moves_an_untuned_models_adapter_towards_the_rewarded_r
     args = VerifierGRPOConfig(
         tmp_path, max_steps=12, learning_rate=0.03, annotation_options=options, eval_strategy="no"
     )
-    inputs, lora = [{"n": n} for n in range(100)], LoraConfig(r=4, target_modules=["lm_head"])
+    inputs, lora = [{"n": n} for n in range(100)], LoraConfig(r=4, target_modules="all-linear")
     trainer = VerifierGRPOTrainer(llm, Assent(), args, inputs, peft_config=lora)
+    trainer.model.get_decoder().norm.weight.data *= 4  # or the frozen random head could not be sure of anything
     before = trainer.evaluate(inputs)["eval_verifiability_sampled"]
     trainer.train()
     assert 0 < before < 0.7 and trainer.evaluate(inputs)["eval_verifiability_sampled"] > before + 0.2
