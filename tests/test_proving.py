@@ -4,7 +4,6 @@ import pytest
 import torch
 from datasets import Dataset
 from helpers import save_untrained
-from hf_selfprove.proving.narrow import NarrowBatch
 from peft import LoraConfig
 from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
 from transformers.pipelines.pt_utils import KeyDataset
@@ -14,6 +13,7 @@ from hf_selfprove import SelfProveError, SelfProvingPipeline
 from hf_selfprove.data.splits import InputSource
 from hf_selfprove.hub import locate_model
 from hf_selfprove.proving.decoding import StockBatch, decode
+from hf_selfprove.proving.qwen3_step import NarrowBatch
 from hf_selfprove.systems.gcd import system as gcd
 from hf_selfprove.systems.gcd.steps import Steps
 
