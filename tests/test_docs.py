@@ -167,5 +167,5 @@ def test_each_public_name_has_an_example_that_runs(name, tmp_path, monkeypatch, 
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed
     if inspect.isfunction(value):
-        described = {*re.findall(r"^ +\**(\w+):", value.__doc__, re.MULTILINE)}
+        described = {*re.findall(r"^ +\**(\w+)(?: \(.*\))?:", value.__doc__, re.MULTILINE)}
         assert {"Args", "Returns", *inspect.signature(value).parameters} <= described

@@ -306,7 +306,8 @@ def test_a_real_server_writes_what_the_same_model_writes_here(cli, tmp_path):
         server.wait()
     assert remote.status in (0, 1) and (rates["samples"], rates["faults"]) == (1, {})
     (local,) = cli("prove", *common, "--show", 46, 39).records
-    assert local["dialogue"][0]["text"] and remote.records == [local]
+    assert remote.records[0]["tokens_read"] > local["tokens_read"]  # the server adds the template's own system message
+    assert local["dialogue"][0]["text"] and remote.records[0] | {"tokens_read": local["tokens_read"]} == local
 
 
 def test_a_schema_has_no_limit_that_llama_cpp_cannot_compile(own_systems):
