@@ -67,6 +67,7 @@ def cli(capsys, monkeypatch):
 def toy_systems(monkeypatch):
     for system in TOYS:
         monkeypatch.setitem(SYSTEMS, system.name, system)
+    monkeypatch.setattr("hf_selfprove.systems._OBJECTS", {})  # those that a test passes are not the next one's
 
 
 @pytest.fixture

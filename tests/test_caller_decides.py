@@ -141,3 +141,10 @@ def test_an_input_of_no_length_is_still_recorded():
 
     record = hf_selfprove.verify(Counting, {"items": [], "answer": 0})
     assert record["verified"] and record["input"] == {"items": []}
+
+
+def test_a_recipes_parameters_hold_for_that_recipe_alone(toy_systems, tmp_path):
+    settings = {"system": {"name": "guess", "parameters": {"challenges": 4}}, "format": {}, "trainer.max_steps": 1}
+    hf_selfprove.train("gcd/tl", tmp_path, settings | {"data.validation_samples": 1})
+    with pytest.raises(SelfProveError, match="challenges=4"):
+        hf_selfprove.load(tmp_path)

@@ -132,7 +132,7 @@ def test_a_stock_trainer_takes_the_rollout_function(novice, tmp_path):
         args=GRPOConfig(tmp_path, use_cpu=True, bf16=False, logging_steps=5, report_to=[], **settings),
     )
     made = trainer.rollout_func(['{"n": 47}'] * 32, trainer)
-    accepted = made["selfprove_verdict"].index(True)
+    accepted = [verdict.kind for verdict in made["selfprove_verdict"]].index(None)
     assert made["env_mask"][accepted] == [1, 1, 0, 0, 1, 1] and not all(made["selfprove_verdict"])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(trainer, "max_completion_length", 1)

@@ -148,9 +148,10 @@ def test_pinned_repetitions_are_the_ones_that_are_run():
 
 def test_an_instance_pins_the_parameters_for_a_users_own_script():
     tokenizer = metadata_for(SumCheck(modulus=17), None).new_tokenizer()
-    assert metadata_for("sumcheck", tokenizer).parameters["modulus"] == 17
-    with pytest.raises(hf_selfprove.SelfProveError, match="modulus"):
-        hf_selfprove.verifier_reward(SumCheck(), tokenizer=tokenizer)
+    assert metadata_for(SumCheck(modulus=17), tokenizer).parameters["modulus"] == 17
+    for default in "sumcheck", SumCheck():
+        with pytest.raises(hf_selfprove.SelfProveError, match="modulus"):
+            hf_selfprove.verifier_reward(default, tokenizer=tokenizer)
 
 
 def test_an_example_is_not_used_at_other_parameters(cli):

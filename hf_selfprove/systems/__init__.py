@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any
+from weakref import WeakValueDictionary
 
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.proofs.system import ProofSystem, parameters_of
@@ -23,6 +24,8 @@ Source = str | os.PathLike[str] | type[ProofSystem] | ProofSystem
 SYSTEMS: dict[str, type[ProofSystem]] = {}
 _OBJECTS: dict[type[ProofSystem], ProofSystem] = {}
 """The object that the caller last passed, for each class of their own. A copy would lack its private attributes."""
+_BUILT: WeakValueDictionary[int, ProofSystem] = WeakValueDictionary()
+"""Objects that were made here from parameters, as a recipe's are. They hold for that one use."""
 _MODULES = {module.name.replace("_", "-"): module.name for module in iter_modules(__path__) if module.ispkg}
 
 
@@ -45,6 +48,7 @@ def get_system(source: Source, parameters: Mapping[str, Any] | None = None) -> P
         system = _OBJECTS[kind]
     else:
         system = validated(kind, parameters or {}, "system.parameters")
+        _BUILT[id(system)] = system
     return plugins.require_right_types(system)
 
 
@@ -54,7 +58,7 @@ def register(source: Source) -> str:
     if kind.name not in _MODULES and kind.name not in plugins.entry_points():
         SYSTEMS[kind.name] = kind
         if isinstance(source, ProofSystem):
-            _OBJECTS[kind] = source
+            _OBJECTS.update({} if id(source) in _BUILT else {kind: source})
         elif source != kind.name:
             _OBJECTS.pop(kind, None)
     elif not plugins.is_same(_named(kind.name), kind):

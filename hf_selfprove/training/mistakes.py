@@ -5,7 +5,7 @@ The mistakes are the model's own. An edited honest transcript would teach it to 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from random import Random
 
 import torch
@@ -31,13 +31,15 @@ _BARE = 0.25  # the share of rows whose critiques give no reason, so that the mo
 
 def sampler_of(start: StartModel, device: torch.device | None = None) -> Callable[[], PreTrainedModel]:
     """A frozen copy of the start model, so that a resumed run meets the same mistakes. It is loaded when needed."""
+    # No lambdas: `datasets` hashes the rows' maker, and would go through all the globals of one.
     if start.given is not None:
-        twin = compat.frozen_copy(start.given)
-        return lambda: twin.to(device)
-    device, section = device or default_device(), start.section
-    return lambda: load_model(locate_model(str(section.name_or_path), section.revision), weight_dtype(device)).to(
-        device
-    )
+        return partial(compat.frozen_copy(start.given).to, device)
+    return partial(_loaded, start, device or default_device())
+
+
+def _loaded(start: StartModel, device: torch.device) -> PreTrainedModel:
+    folder = locate_model(str(start.section.name_or_path), start.section.revision)
+    return load_model(folder, weight_dtype(device)).to(device)
 
 
 @dataclass
