@@ -117,5 +117,6 @@ def adapter(llm, tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("adapter") / "run"
     short = ["trainer.max_steps=2", "trainer.warmup_steps=0", "trainer.eval_strategy='no'", "trainer.learning_rate=0.1"]
+    short += ["format.annotation=lines", "method.muon_learning_rate=null"]
     train(load_recipe("gcd/lora_sft", [*short, f"model.name_or_path={llm}"]), folder)
     return folder

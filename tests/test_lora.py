@@ -65,9 +65,9 @@ def test_the_real_chat_model_reads_a_short_transcript():
     tokenizer = AutoTokenizer.from_pretrained(recipe.model.name_or_path)
     codec = format_of(recipe).codec(tokenizer)
     (row,) = transcript_rows(codec, Pair(a=12, b=8), "key")
-    reply = "a:12-8=4;1+0=1;0+1=1\nb:8-4=4;0+1=1;1+1=2\ng=4,u=1,v=-1<|im_end|>"
+    reply = "A>o21u80=40 B<o80v40=40 g40u+00=10 B<o00+10=10 u10 v10<|im_end|>"
     assert tokenizer.decode([label for label in row["labels"] if label != -100]) == reply
     assert tokenizer.decode(row["input_ids"]) == (
-        f"<|im_start|>system\n<|im_end|>\n<|im_start|>user\ngcd(12,8)<|im_end|>\n<|im_start|>assistant\n{reply}"
+        f"<|im_start|>system\n<|im_end|>\n<|im_start|>user\n21,80<|im_end|>\n<|im_start|>assistant\n{reply}"
     )
     assert codec.encoding.text(tokenizer.encode("1<|im_start|>2")) == "1<|im_start|>2"

@@ -1,27 +1,26 @@
-# Teaches a small chat model to write Euclid's algorithm in readable lines. Runs on a CPU.
+# Teaches a small chat model, which knows no arithmetic, to prove the GCD of two-digit numbers. Runs on a CPU.
 system: gcd
 format:
-  annotation: lines
-  options: {quotients: powers}  # this model knows next to no arithmetic, so it is taught only to add and subtract
+  annotation: subtractions
   encoding: chat
 data:
   bound: 99
-  distribution: uniform
+  # The last two add ones, zeros and equal pairs, which are too rare among uniform pairs to be learned.
+  distribution: {uniform: 0.88, log-uniform: 0.06, common-factor: 0.06}
   validation_samples: 64
 model:
   name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 lora:
-  r: 16
-  lora_alpha: 32
+  r: 32
+  lora_alpha: 64
 method:
   name: sft
   global_batch_size: 2
+  muon_learning_rate: 0.006  # Muon trains the whole adapter, so trainer.learning_rate has no effect
 trainer:
-  max_steps: 1000
+  max_steps: 1250
   per_device_train_batch_size: 1  # on a CPU, padding costs more than batching saves
-  learning_rate: 1e-3
-  adam_beta2: 0.99
-  warmup_steps: 20
+  warmup_steps: 10
   logging_steps: 50
-  eval_steps: 1000
+  eval_steps: 1250
   save_steps: 100

@@ -93,7 +93,7 @@ class Gcd(ProofSystem[Pair, GcdClaim]):
 
     def annotations(self) -> "Mapping[str, type[Annotation]]":
         # Imported here so that verifying loads none of them.
-        from hf_selfprove.systems.gcd import digits, steps
+        from hf_selfprove.systems.gcd import digits, steps, subtractions
 
         return {
             "steps": steps.Steps,
@@ -103,6 +103,7 @@ class Gcd(ProofSystem[Pair, GcdClaim]):
             "plain": digits.Plain,
             "answer-only": digits.AnswerOnly,
             "lines": digits.Lines,
+            "subtractions": subtractions.Subtractions,
         }
 
     def canonical(self, x: Pair) -> str:
