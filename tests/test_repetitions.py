@@ -133,7 +133,7 @@ def test_a_stock_trainer_takes_the_rollout_function(novice, tmp_path):
     )
     made = trainer.rollout_func(['{"n": 47}'] * 32, trainer)
     accepted = [verdict.kind for verdict in made["selfprove_verdict"]].index(None)
-    assert made["env_mask"][accepted] == [1, 1, 0, 0, 1, 1] and not all(made["selfprove_verdict"])
+    assert made["env_mask"][accepted] == [1, 1, 0, 0, 1, 1] and any(each.kind for each in made["selfprove_verdict"])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(trainer, "max_completion_length", 1)
         assert trainer.rollout_func(['{"n": 47}'], trainer)["env_mask"] == [[1]]

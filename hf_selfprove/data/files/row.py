@@ -25,7 +25,7 @@ def is_reply(names: Container[str]) -> bool:
 
     Not so in our own records and datasets, whose claim is the one that the completion ends with.
     """
-    return COMPLETION in names and "soundness_error" not in names and "input_ids" not in names
+    return COMPLETION in names and "soundness_error" not in names and not ("input_ids" in names and "labels" in names)
 
 
 class FileRow(NamedTuple):
