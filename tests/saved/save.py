@@ -56,7 +56,9 @@ def main():
         "trainer.eval_strategy='no'",
         "trainer.save_strategy='no'",
     ]
-    settings = sets(*short, "trainer.learning_rate=0.1", "lora.r=2", "model.name_or_path=./base")
+    settings = sets(
+        *short, "method.muon_learning_rate=null", "trainer.learning_rate=0.1", "lora.r=2", "model.name_or_path=./base"
+    )
     selfprove("train", "gcd/lora_sft", "--output", "adapter", *settings)
     edit_json(Path("adapter/adapter_config.json"), lambda config: config.update(base_model_name_or_path="./base"))
 
