@@ -263,6 +263,7 @@ def test_a_served_models_accepted_reasoning_becomes_a_dataset_that_tunes_another
     recipe = (
         "gcd/lora_sft",
         *sets("format={annotation: json, options: {instructions: false}}", f"model.name_or_path={llm}"),
+        *sets("data.distribution=uniform"),
     )
     with mock_server(lambda request: bezout(request) if next(replies) % 3 else completion("No idea.")) as url:
         options = "--prover", "some-llm", "--base-url", url, "--samples", 30
