@@ -19,7 +19,7 @@ def train(
     """Run a recipe, as `selfprove train` does. The same call resumes a run that was stopped.
 
     Args:
-        recipe: A YAML file, or the name of a shipped recipe such as `gcd/quickstart`.
+        recipe: A YAML file, the name of a shipped recipe such as `gcd/quickstart`, or a system's Python file.
         output: The run's folder. By default `runs/` and the recipe's name.
         overrides: Keys of the recipe with other values, as a mapping or as texts such as `trainer.max_steps=100`.
 

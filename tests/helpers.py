@@ -48,7 +48,7 @@ def save_untrained(folder, recipe, *overrides):
     metadata = format_of(recipe)
     tokenizer = metadata.new_tokenizer()
     torch.manual_seed(0)
-    build_model(recipe.model, tokenizer, metadata.build_annotation().window).save_pretrained(folder)
+    build_model(recipe.model, tokenizer, metadata.build_annotation()).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
 

@@ -16,6 +16,7 @@ from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import ABSTAINED, Message, Reject
 from hf_selfprove.proofs.provers import HonestProver
+from hf_selfprove.tracing.annotation import Trace
 
 _COIN_RUNS, _COIN_INPUTS = 20, 10
 
@@ -112,7 +113,9 @@ def round_trips(trial: Trial) -> None:
             trial.runs += 1
             if (read := _parsed(type(message), json.loads(message.model_dump_json()))) != message:
                 raise Found(f"A message reads back from JSON as {read!r}.", dialogue.input, [message])
-    for name in annotations_of(system):
+    for name, kind in annotations_of(system).items():
+        if kind is Trace:  # it has no defaults, and checks itself when it is fitted
+            continue
         try:
             annotation = build_annotation(system, name, {}, system.bounds[1])
             vocabulary = annotation.vocabulary()

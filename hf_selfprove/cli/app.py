@@ -45,6 +45,7 @@ app.command()(publishing.export)
 app.command()(publishing.push)
 app.command()(proving.systems)
 app.command()(proving.check)
+app.command(context_settings=_NEGATIVE_NUMBERS)(training.trace)
 
 
 def main() -> None:

@@ -24,7 +24,10 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Bound = Annotated[
     int | None, Option(min=1, help="The largest number, or of a graph the vertices.  [default: as trained]")
 ]
-RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A YAML file, or a shipped recipe such as gcd/quickstart.")]
+RecipeName = Annotated[
+    str,
+    Argument(metavar="RECIPE", help="A YAML file, a shipped recipe such as gcd/quickstart, or a system's Python file."),
+]
 Source = Annotated[str, Argument(help="A model or an adapter, or the folder of a dataset.")]
 Merge = Annotated[bool, Option("--merge", help="Fold an adapter into its base, which gives a full model.")]
 License = Annotated[str | None, Option(help="For the card, such as mit or apache-2.0.")]

@@ -1,6 +1,8 @@
 """Evaluations, audits, sweeps, studies, systems and checks, printed for a person."""
 
 import json
+from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 from rich import box
@@ -13,8 +15,12 @@ from hf_selfprove.config.study import StudyFile
 from hf_selfprove.config.verifier_provenance import Origin
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.fields import plain
+from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.publishing.state import DECODINGS, Setting
 from hf_selfprove.systems import get_system, system_names
+from hf_selfprove.tracing import source
+from hf_selfprove.tracing.annotation import Line, quoted
+from hf_selfprove.tracing.layout import Layout
 
 _WORST, _CELL = 6, 120  # rows of an audit's tables, and characters in a cell
 
@@ -44,8 +50,9 @@ def print_evaluation(result: dict[str, Any], as_json: bool) -> None:
         console.print(f"\nBrackets are 95% intervals. The best constant answer is right on {constant:.1%}.")
     if result["attempts"] > 1:
         _print_attempts(console, result)
-    if result["reasons"]:
-        console.print(_table(["reason for rejection", "samples"], [[k, str(n)] for k, n in result["reasons"].items()]))
+    for key, heading in ("reasons", "reason for rejection"), ("first_wrong_lines", "first wrong line"):
+        if result[key]:
+            console.print(_table([heading, "samples"], [[label, str(n)] for label, n in result[key].items()]))
     for name, groups in result["breakdown"].items():
         rows = [
             [label, str(group["samples"]), _rate(group, "verifiability"), _rate(group, "correctness")]
@@ -121,6 +128,23 @@ def print_study(study: StudyFile) -> None:
             console.print(f"\n{title}. {table.note}", _table(table.columns, table.cells()))
 
 
+def print_trace(prompt: list[str], lines: list[tuple[Line, list[str]]], layout: Layout) -> None:
+    """The scratchpad in the order of the run, and then what each line has cost. Words are shown without their step."""
+    console, costs, runs = Console(markup=False, highlight=False), Counter[Line](), Counter[Line]()
+    rows = [["the input", str(len(prompt)), " ".join(word.partition(":")[2] for word in prompt)]]
+    for line, words in lines:
+        costs[line], runs[line] = costs[line] + len(words), runs[line] + 1
+        rows.append([quoted(line).partition(":")[2], str(len(words)), " ".join(w.partition(":")[2] for w in words)])
+    console.print(_table(["line", "tokens", "scratchpad: variable.place=digit,carry"], rows))
+    rows = [[quoted(line), str(runs[line]), str(n), f"{n / costs.total():.0%}"] for line, n in sorted(costs.items())]
+    console.print(_table(["line", "runs", "tokens", "share"], rows))
+    console.print(
+        f"The model writes {costs.total():,} tokens here. A usual transcript has {layout.usual_tokens:,}, and the "
+        f"vocabulary {len(layout.words):,}.",
+        soft_wrap=True,
+    )
+
+
 def print_systems() -> None:
     for name in system_names():
         try:
@@ -139,7 +163,7 @@ def print_systems() -> None:
             "repetitions": system.runs,
             "soundness error": f"{system.soundness_error:g}",
             "distributions": ", ".join(system.samplers()),
-            "annotations": ", ".join(annotations_of(system)),
+            "annotations": ", ".join(name for name in annotations_of(system) if name != "trace" or _can_trace(system)),
         }.items():
             if text:
                 print(f"  {label + ':':<16} {text}")
@@ -164,6 +188,12 @@ def print_check(result: dict[str, Any], as_json: bool) -> None:
         print(f"{result['faults']} test(s) found a fault.")
     elif result["soundness_tested"]:
         print("No fault was found. That is evidence, and no proof: only an argument covers every input and prover.")
+
+
+def _can_trace(system: ProofSystem) -> bool:
+    with suppress(SelfProveError):
+        return bool(source.check(system))
+    return False
 
 
 def _json(data: object) -> str:

@@ -1,4 +1,4 @@
-"""The commands that follow a recipe."""
+"""The commands that train, and that show what would be trained on."""
 
 import json
 from pathlib import Path
@@ -10,7 +10,10 @@ from typer import Argument, Option
 from hf_selfprove.cli.options import (
     Json,
     Overrides,
+    Parameters,
     RecipeName,
+    System,
+    parsed,
     quiet_libraries,
 )
 from hf_selfprove.errors import SelfProveError
@@ -41,6 +44,35 @@ def train(
         from hf_selfprove.config.study import StudyFile
 
         print_study(StudyFile(**result["study"]))
+
+
+def trace(
+    system: System,
+    values: Annotated[list[str], Argument(help="The fields of one input, such as 212 159.")],
+    parameters: Parameters = None,
+) -> None:
+    """Show the scratchpad that a system's `prove` gives, and the tokens that each of its lines costs."""
+    from itertools import chain
+
+    from hf_selfprove.cli.tables import print_trace
+    from hf_selfprove.data.claims import parse_input
+    from hf_selfprove.data.splits import InputSource
+    from hf_selfprove.proofs.messages import Reject
+    from hf_selfprove.systems import get_system
+    from hf_selfprove.tracing.annotation import Trace
+
+    built = get_system(system, parsed(parameters))
+    fields, sampler = list(built.input_type.model_fields), dict.fromkeys([*built.samplers()][:1], 1.0)
+    if len(values) != len(fields):
+        raise SelfProveError(f"Got {len(values)} value(s), but an input takes {len(fields)}: {' '.join(fields)}.")
+    try:
+        x = parse_input(built, dict(zip(fields, values, strict=True)))
+    except Reject as rejection:
+        raise SelfProveError(f"That is no input of {built.name!r}: {rejection}. Correct the values.") from None
+    # With no sampler, nothing tells a constant from a value that this one input happens to keep.
+    drawn = InputSource(built, sampler, built.bounds[1], "train").stream() if sampler else ()
+    annotation = Trace(system=built, **Trace.fitted(built, chain([x], drawn), finds_constants=bool(sampler)))
+    print_trace(annotation.prompt(x), annotation.lines(x), annotation.layout)
 
 
 def sweep(

@@ -1,13 +1,18 @@
 """Settling what a model is trained to do, from the caller's settings, the start model and the dataset."""
 
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from hf_selfprove.config.metadata import Metadata, build_annotation
+from hf_selfprove.config.metadata import Metadata, annotations_of, build_annotation
 from hf_selfprove.config.recipe import DataSection, FormatSection
 from hf_selfprove.config.verifier_provenance import Origin
 from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.proofs.messages import Message
+from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.settings import validated
 from hf_selfprove.systems import Source, get_system, register
+from hf_selfprove.tracing.annotation import Trace
+from hf_selfprove.tracing.source import NotTraceable
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -24,10 +29,13 @@ def choose_format(
     *,
     is_pretrained: bool = False,
     writes_at_once: bool = False,
+    may_trace: bool = False,
+    inputs: Callable[[ProofSystem, int, dict[str, float]], Iterable[Message]] | None = None,
 ) -> Metadata:
     """The start model, the dataset or the system fills in what is not given.
 
     A model that `writes_at_once`, as in RL, has not seen a scratchpad of the system's own, and is asked for JSON.
+    With `may_trace`, a solver's trace comes before the generic annotation. It is fitted to what `inputs` gives.
     """
     if data.mistakes and not start:
         raise SelfProveError(
@@ -51,19 +59,29 @@ def choose_format(
         register(source)
         system, options, distribution = get_system(source), wanted.options, data.distribution or {}
         own = [] if writes_at_once and encoding == "chat" else list(system.annotations())
+        is_traceable = system.defines("prove") and system.rounds == 1 and encoding == "scratch"
+        own += ["trace"] * (may_trace and is_traceable and not options)
         annotation, bound = wanted.annotation or [*own, _GENERIC[encoding]][0], data.bound or system.bounds[1]
     system.check_bound(bound)
     samplers = system.samplers()
     for sampler in distribution.keys() - samplers.keys():
         raise unknown("distribution", sampler, samplers)
+    distribution = {} if data.inputs else distribution or dict.fromkeys([*samplers][:1], 1.0)
+    if annotations_of(system).get(annotation) is Trace and inputs and "layout" not in options:
+        if encoding != "scratch":
+            raise SelfProveError("The annotation 'trace' is for a new model. Leave out `model=` and `encoding=`.")
+        try:
+            options = Trace.fitted(system, inputs(system, bound, distribution)) | options
+        except NotTraceable as error:
+            raise SelfProveError(f"{error}\nOr do without a scratchpad: set `annotation=` to fields.") from None
     return Metadata(
         system=system.name,
         parameters={},
         annotation=annotation,
-        options=build_annotation(system, annotation, options, bound).model_dump(),
+        options=build_annotation(system, annotation, options, bound).model_dump(mode="json"),
         encoding=encoding,
         bound=bound,
-        distribution={} if data.inputs else distribution or dict.fromkeys([*samplers][:1], 1.0),
+        distribution=distribution,
         verifier=Origin.of(system),
         closes_thought=start.closes_thought if start else encoding == "chat",
     ).with_system(system)
@@ -79,14 +97,11 @@ def metadata_for(system: Source, tokenizer: "PreTrainedTokenizerBase | None", **
 
 
 def _check_against(lender: Metadata, wanted: FormatSection, data: DataSection, name: str) -> None:
-    options = lender.build_annotation()
+    options = lender.build_annotation().model_dump(mode="json")
     pairs = [
         ("`annotation=`", wanted.annotation, lender.annotation),
         ("`encoding=`", wanted.encoding, lender.encoding),
-        *(
-            (f"{key} in `annotation_options=`", value, getattr(options, key, None))
-            for key, value in wanted.options.items()
-        ),
+        *((f"{key} in `annotation_options=`", value, options.get(key)) for key, value in wanted.options.items()),
         ("`bound=`", data.bound and min(data.bound, lender.bound), lender.bound),
     ]
     for setting, asked, actual in pairs:

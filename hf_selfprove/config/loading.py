@@ -9,10 +9,11 @@ import yaml
 from pydantic import Field
 
 from hf_selfprove.config.metadata import StudyMethod
-from hf_selfprove.config.recipe import Chain, MethodName, Recipe, Section
+from hf_selfprove.config.recipe import MINUTES, Chain, MethodName, Recipe, Section
 from hf_selfprove.errors import SelfProveError, first_line, unknown
 from hf_selfprove.resources import shipped
 from hf_selfprove.settings import validated
+from hf_selfprove.systems.plugins import is_file_name
 
 RECIPES = shipped("recipes")
 
@@ -52,7 +53,7 @@ def recipe_names() -> list[str]:
 
 
 def load_recipe(source: str, overrides: Sequence[str] = ()) -> Recipe | Chain:
-    """`source` is a file or a shipped recipe's name. An override reads `dotted.key=value`."""
+    """`source` is a YAML file, a shipped recipe's name or a system's file. An override reads `dotted.key=value`."""
     data = read_file(source)
     if "recipe" in data:
         raise SelfProveError(f"{source} is a sweep over a recipe. Run it with `selfprove sweep`.")
@@ -115,8 +116,8 @@ def assigned(data: dict[str, Any], settings: Sequence[str], option: str) -> dict
 
 def read_file(source: str) -> dict[str, Any]:
     path = Path(source)
-    if path.suffix == ".py":
-        raise SelfProveError(f"{source} is Python, and a recipe is YAML. Name the file in one: `system: {source}`.")
+    if is_file_name(source):  # the trainer plans the rest
+        return {"system": {"name": str(path.expanduser().resolve())}, "method": {"max_minutes": MINUTES}}
     if not path.is_file():
         if source not in recipe_names():
             raise unknown("recipe (neither a file nor a shipped one)", source, recipe_names())

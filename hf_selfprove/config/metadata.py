@@ -34,6 +34,7 @@ from hf_selfprove.proofs.system import (
 )
 from hf_selfprove.settings import validated
 from hf_selfprove.systems import Source, get_system, is_known, register, saved_parameters, system_names
+from hf_selfprove.tracing.annotation import Trace
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -256,9 +257,9 @@ def _not_a_prover(name: str, alternative: str = "") -> SelfProveError:
 
 
 def annotations_of(system: ProofSystem) -> dict[str, type[Annotation]]:
-    """The system's own, and then the two that serve any."""
+    """The system's own, and then those that serve any."""
     own = system.annotations()
-    return {**own, "fields": Fields, "json": Json, **own}  # a system's own of either name wins
+    return {**own, "fields": Fields, "json": Json, "trace": Trace, **own}  # a system's own of the same name wins
 
 
 def build_annotation(system: ProofSystem, name: str, options: dict[str, Any], bound: int) -> Annotation:

@@ -12,6 +12,8 @@ Distribution = Annotated[
     BeforeValidator(lambda value: {value: 1.0} if isinstance(value, str) else value),
 ]
 MethodName = Literal["sft", "rlvf", "grpo", "ppo", "expert-iteration"]
+MINUTES = 30.0
+"""The time budget of a run that is given no length."""
 ARGUMENT_KEYS = {
     "annotation": "format.annotation",
     "annotation_options": "format.options",
@@ -24,7 +26,7 @@ ARGUMENT_KEYS = {
     "model_revision": "model.revision",
     "model_config": "model.config",
     **{name: f"model.{name}" for name in ("load_in_4bit", "architecture", "embedding_std", "attention_gain")},
-    **{name: f"method.{name}" for name in ("global_batch_size", "muon_learning_rate", "stop_at")},
+    **{name: f"method.{name}" for name in ("global_batch_size", "muon_learning_rate", "stop_at", "max_minutes")},
 }
 """The key of each field that a trainer's config adds to TRL's. The other fields are keys under `trainer`."""
 
@@ -89,6 +91,7 @@ class MethodSection(Section):
     global_batch_size: PositiveInt | None = None
     muon_learning_rate: PositiveFloat | None = None
     stop_at: float | None = Field(default=None, gt=0, le=1)
+    max_minutes: PositiveFloat | None = None
     rounds: PositiveInt = 4
     attempts: PositiveInt = 4
     temperature: PositiveFloat = 1.0
@@ -101,6 +104,10 @@ class MethodSection(Section):
                 raise ValueError(f"{key} is a key of expert-iteration, and not of {self.name}")
         if self.stop_at and self.name == "expert-iteration":
             raise ValueError("stop_at is no key of expert-iteration, which runs all its rounds")
+        if self.max_minutes and self.name != "sft":
+            raise ValueError(
+                f"max_minutes is a key of sft, and not of {self.name}. Leave it out, and set trainer.max_steps"
+            )
         return self
 
 

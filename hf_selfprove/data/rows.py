@@ -14,7 +14,7 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Attempt, Dialogue
 from hf_selfprove.proofs.faults import SystemFault
-from hf_selfprove.proofs.messages import ABSTAINED, Message, NoReply, Reject
+from hf_selfprove.proofs.messages import ABSTAINED, Message, NoReply, Reject, Unfit
 from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.proofs.system import ProofSystem
 
@@ -49,7 +49,7 @@ class IndexedRows:
         if self._latest[0] != chunk:
             key = f"{self.source.seed}/{self.source.split}/{chunk}"
             rows: list[Row] = []
-            stream, faults = self.source.stream(chunk), 0
+            stream, faults, unfit = self.source.stream(chunk), 0, 0
             while len(rows) < _CHUNK:
                 try:
                     rows += self.make(next(stream), f"{key}/{len(rows)}")
@@ -63,6 +63,8 @@ class IndexedRows:
                         logger.warning("An input is left out: %s", fault)
                     self._has_warned = True
                 except Reject as rejection:
+                    if isinstance(rejection, Unfit) and (unfit := unfit + 1) < _CHUNK // 4:
+                        continue
                     raise SelfProveError(
                         f"A drawn input cannot be learned: {rejection}. Lower `bound=`, or see `annotation_options=`."
                     ) from None

@@ -1,11 +1,12 @@
 """Training rows from a dataset or a file that the user brings. Each passes the verifier on the way in."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from itertools import count
 from os.path import expanduser
 from pathlib import Path
+from random import Random
 from typing import Any, TypeVar
 
 import numpy as np
@@ -28,7 +29,7 @@ from hf_selfprove.data.rows import (
     replayed_dialogue,
 )
 from hf_selfprove.data.sources import find_files, kept_rows, split_configuration, usable_rows
-from hf_selfprove.data.splits import split_of
+from hf_selfprove.data.splits import InputSource, split_of
 from hf_selfprove.encoding.codec import TRUNCATED, Block, Codec, as_text, completion_text, read_text
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import locate
@@ -99,7 +100,7 @@ class UserRows:
         return Epochs(self._of_train_split(lambda x, _: prompt_rows(codec, x)), seed)
 
     def inputs(self, annotation: Annotation, split: str, seed: int) -> FileInputs:
-        fitting = self._usable(lambda x, _: [x] * bool(annotation.prompt(x)), quiet=True)
+        fitting = self.usable(lambda x, _: [x] * bool(annotation.prompt(x)), quiet=True)
         return FileInputs.among(self.system, self.data.name_or_path or "train_dataset", fitting, split, seed)
 
     def _of_train_split(self, make: Callable[[Message, FileRow], list[Row]], has_claims: bool = False) -> list[Row]:
@@ -108,9 +109,9 @@ class UserRows:
                 raise Reject("the input is in the validation or the test split")
             return make(x, row)
 
-        return self._usable(unless_held_out, has_claims, train_only=True, most=self.data.samples)
+        return self.usable(unless_held_out, has_claims, train_only=True, most=self.data.samples)
 
-    def _usable(
+    def usable(
         self, make: Callable[..., list[T]], has_claims: bool = False, train_only: bool = False, **options: Any
     ) -> list[T]:
         system, name = self.system, self.data.name_or_path
@@ -120,6 +121,18 @@ class UserRows:
             return usable_rows(system, name, files, columns, make, **options)
         rows = (("train_dataset", row) for row in with_proofs(system, _numbered(self.source)))
         return kept_rows("train_dataset", rows, lambda row: make(parse_input(system, row.data), row), **options)
+
+
+def typical_inputs(
+    data: DataSection, rows: Any, system: ProofSystem, bound: int, distribution: dict[str, float]
+) -> Iterable[Message]:
+    """What a format is fitted to: the caller's inputs in a fixed random order, or else draws from the samplers."""
+    if data.inputs:
+        data = DataSection(name_or_path=data.inputs)
+    if not data.name_or_path and rows is None:
+        return InputSource(system, distribution, bound, "train").stream()
+    inputs = UserRows(system, rows, data).usable(lambda x, _: [x], quiet=True)
+    return Random(0).sample(inputs, len(inputs))
 
 
 def given_inputs(system: ProofSystem, source: Any) -> list[Message]:

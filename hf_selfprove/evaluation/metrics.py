@@ -16,6 +16,7 @@ from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.attempts import Retries, Tries
 from hf_selfprove.proving.prover import WritingProver
 from hf_selfprove.proving.sharing import attempt_share, gathered
+from hf_selfprove.tracing.annotation import Trace, quoted
 
 if TYPE_CHECKING:
     from accelerate import PartialState
@@ -34,6 +35,7 @@ class Outcome(NamedTuple):
     truth: str | None
     reason: str | None
     strata: dict[str, str]
+    wrong_line: str | None = None
 
 
 class _Try(NamedTuple):
@@ -64,7 +66,7 @@ def evaluate(
     label = "Evaluating" if progress else None
     for index, tries in attempt_share(system, prover, inputs, f"eval/{seed}", retries, state, label):
         if (judged := tries.judged).dialogues:
-            outcome = judge(system, judged.best)
+            outcome = judge(system, judged.best)._replace(wrong_line=_wrong_line(prover, judged.best))
             shown = _first_few([*shown, (index, judged.best)])
         else:
             outcome = _without_verdict(system, tries.best.input)
@@ -90,6 +92,14 @@ def evaluate(
         "processes": state.num_processes if state else 1,
         "examples": [_example(prover, dialogue) for _, dialogue in shown],
     }
+
+
+def _wrong_line(prover: WritingProver, dialogue: Dialogue) -> str | None:
+    """Of a traced solver, on which a rejected scratchpad first went wrong."""
+    if dialogue.accepted or not isinstance(prover.annotation, Trace) or not (turns := prover.turns(dialogue)):
+        return None
+    line = prover.annotation.first_wrong_line(dialogue.input, turns[0].split())
+    return quoted(line) if line else None
 
 
 def _first_few(numbered: list[tuple[int, Dialogue]]) -> list[tuple[int, Dialogue]]:
@@ -155,6 +165,7 @@ def summarise(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     return _rates(outcomes) | {
         "constant_answer_correctness": None if None in truths else max(truths.values()) / truths.total(),
         "reasons": dict(sorted(reasons.items(), key=lambda item: (-item[1], item[0]))),
+        "first_wrong_lines": dict(Counter(filter(None, (each.wrong_line for each in outcomes))).most_common()),
         "breakdown": {
             name: {label: _rates(members[label]) for label in sorted(members, key=natural_order)}
             for name, members in groups.items()

@@ -9,14 +9,17 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel, PreT
 
 from hf_selfprove.config.recipe import ModelSection
 from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.models.factors import Factors
+from hf_selfprove.proofs.annotation import Annotation
 
 # The architectures' own defaults are billions of parameters.
 SMALL = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
 
 
 def build_model(
-    section: ModelSection, tokenizer: PreTrainedTokenizerBase, window: int | None = None
+    section: ModelSection, tokenizer: PreTrainedTokenizerBase, annotation: Annotation | None = None
 ) -> PreTrainedModel:
+    window = annotation.window if annotation else None
     stock = AutoConfig.for_model(section.architecture)
     known = {*stock.to_dict(), *stock.attribute_map}
     for key in section.config.keys() - known:
@@ -36,6 +39,8 @@ def build_model(
     except (ValueError, TypeError, ArithmeticError, RuntimeError, StrictDataclassError) as error:
         raise SelfProveError(f"`model_config=` does not describe a {section.architecture} model: {error}") from None
     _initialise(model, section)
+    if factors := Factors.of(annotation, tokenizer):
+        factors.initialise(model, section.embedding_std)
     return model
 
 

@@ -3,6 +3,7 @@
 import copy
 import os
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from transformers import AutoConfig, BitsAndBytesConfig, PreTrainedModel, PreTra
 from hf_selfprove.config.formats import choose_format
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.recipe import DataSection, FormatSection, ModelSection
-from hf_selfprove.data.user_datasets import dataset_record
+from hf_selfprove.data.user_datasets import dataset_record, typical_inputs
 from hf_selfprove.encoding.chat import with_template_options
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import is_hub_id, locate_model
@@ -29,6 +30,7 @@ from hf_selfprove.models.loading import (
     load_tokenizer,
     tokenizer_for,
 )
+from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.systems import Source
 
 
@@ -67,15 +69,16 @@ class StartModel:
         data: DataSection,
         tokenizer: PreTrainedTokenizerBase | None = None,
         previous: Start | None = None,
-        writes_at_once: bool = False,
+        rows: Any = None,
+        **kind: bool,
     ) -> Start:
-        """`previous` stands in for the output of an earlier stage that has not run yet."""
+        """`previous` stands in for the output of an earlier stage that has not run yet. `rows` are the caller's."""
         record, shape = dataset_record(data), self.shape(previous and previous.shape)
         tokenizer = previous.tokenizer if previous else tokenizer_for(self.given, tokenizer)
         tokenizer = self.tokenizer() if tokenizer is None else tokenizer
         start = previous.metadata if previous else None if tokenizer is None else Metadata.read(tokenizer.init_kwargs)
-        kind = {"is_pretrained": tokenizer is not None, "writes_at_once": writes_at_once}
-        metadata = choose_format(system, wanted, data, start, record.format if record else None, **kind)
+        kind, inputs = kind | {"is_pretrained": tokenizer is not None}, partial(typical_inputs, data, rows)
+        metadata = choose_format(system, wanted, data, start, record.format if record else None, inputs=inputs, **kind)
         if tokenizer is None:
             return Start(metadata, metadata.new_tokenizer(), shape)
         tokenizer = with_template_options(tokenizer, self.template_options)  # the caller's own stays as it is
@@ -152,10 +155,10 @@ class StartModel:
                 )
 
     def load(
-        self, device: torch.device, tokenizer: PreTrainedTokenizerBase, window: int | None = None
+        self, device: torch.device, tokenizer: PreTrainedTokenizerBase, annotation: Annotation | None = None
     ) -> PreTrainedModel:
         if self.is_new:
-            return build_model(self.section, tokenizer, window)
+            return build_model(self.section, tokenizer, annotation)
         if (model := self.given) is not None:
             warn_of_slow_weights(model)
             if self.peft_config is None and not any(weight.requires_grad for weight in model.parameters()):

@@ -38,6 +38,10 @@ class NoReply(Reject):
     """The prover could not be asked, as when its server is down. That is a fault, and says nothing of any proof."""
 
 
+class Unfit(Reject):
+    """A rare input that a format which was fitted to samples has no room for. Training passes over it."""
+
+
 class Message(BaseModel):
     """An input, a claim, a challenge or a reply. Its fields are read exactly, and have size limits.
 

@@ -23,6 +23,7 @@ from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.evaluation.metrics import RATES
 from hf_selfprove.hub import explained
 from hf_selfprove.launch import is_sharded
+from hf_selfprove.models.factors import Factors
 from hf_selfprove.models.loading import base_of, is_adapter
 from hf_selfprove.proving import pipeline  # noqa: F401  so that a script which trains can call pipeline("self-proving")
 from hf_selfprove.publishing.push import check_login, push
@@ -102,7 +103,8 @@ class BaseTrainer(Trainer):
     def create_optimizer(self, model: torch.nn.Module | None = None) -> torch.optim.Optimizer:
         try:
             if rate := self.args.muon_learning_rate:
-                self.optimizer: Any = self.optimizer or MuonAdamW(self.model, rate, self.args)
+                factors = Factors.of(self.task.codec.annotation, self.task.tokenizer) if hasattr(self, "task") else None
+                self.optimizer: Any = self.optimizer or MuonAdamW(self.model, rate, self.args, factors)
             return super().create_optimizer(model)
         except (ValueError, TypeError, ImportError) as error:
             raise SelfProveError(f"A setting does not fit the optimizer: {error}") from None
@@ -166,7 +168,7 @@ class BaseTrainer(Trainer):
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         super().log(logs | self.progress(), start_time)
 
-    def progress(self) -> dict[str, int]:
+    def progress(self) -> dict[str, Any]:
         """Transcripts or rollouts so far, by which runs of different batch sizes can be compared."""
         batch = self.get_total_train_batch_size(self.args)
         return {"rows": self.state.global_step * batch // getattr(self.args, "num_iterations", 1)}
@@ -295,7 +297,10 @@ class Progress(TrainerCallback):
 
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: Any, **_: Any) -> None:
         hidden = None if state.is_world_process_zero and not args.disable_tqdm else True
-        self._bar = tqdm(total=state.max_steps, initial=state.global_step, desc="Training", disable=hidden)
+        self._minutes = getattr(args, "max_minutes", None)
+        self._bar = tqdm(
+            total=None if self._minutes else state.max_steps, initial=state.global_step, desc="Training", disable=hidden
+        )
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: Any, **_: Any) -> None:
         self._bar.update()
@@ -306,6 +311,8 @@ class Progress(TrainerCallback):
         if not state.is_world_process_zero:
             return
         step = f"step {state.global_step}/{state.max_steps}"
+        if self._minutes:
+            step = f"step {state.global_step}, minute {logs['minutes']:.1f} of {self._minutes:g}"
         if "eval_verifiability" in logs:
             tqdm.write(
                 f"{step}: validation verifiability {logs['eval_verifiability']:.1%} greedy, "

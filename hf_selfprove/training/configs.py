@@ -215,6 +215,8 @@ class TranscriptConfig(TaskFields, BaseConfig, SFTConfig):
         load_in_4bit: QLoRA, which needs a GPU and bitsandbytes.
         muon_learning_rate: Trains the hidden matrices with Muon at this rate, and the rest with AdamW.
         global_batch_size: Rows a step over all processes. It sets the gradient accumulation.
+        max_minutes: A time budget, by default 30 where nothing else ends the run. The trainer then plans the run:
+            it chooses what is not given of the annotation, a new model and the optimiser, and stops at 99%.
         crop: Trains on windows of this many scratchpad lines, in place of whole transcripts.
         mistakes: The share of rows in which the start model's rejected attempts come before the right one.
         architecture: Of a new model: `qwen3`, `llama`, `gpt2` or `gpt_neox`.
@@ -226,6 +228,7 @@ class TranscriptConfig(TaskFields, BaseConfig, SFTConfig):
     0.25
     """
 
+    max_minutes: float | None = None
     crop: int | None = None
     mistakes: float = 0.0
     architecture: str = "qwen3"

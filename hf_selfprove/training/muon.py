@@ -10,18 +10,26 @@ from typing import Any
 import torch
 from transformers import TrainingArguments
 
+from hf_selfprove.models.factors import Factors
+
 _MOMENTUM = 0.9
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Keller Jordan's quintic, applied five times
 
 
 class MuonAdamW(torch.optim.AdamW):
-    def __init__(self, model: torch.nn.Module, muon_learning_rate: float, args: TrainingArguments) -> None:
+    """With `factors`, AdamW takes a step for each, and a token's embedding moves by the sum of its factors' steps."""
+
+    def __init__(
+        self, model: torch.nn.Module, muon_learning_rate: float, args: TrainingArguments, factors: Factors | None = None
+    ) -> None:
         ends = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}
         trained = [p for p in model.parameters() if p.requires_grad]
         matrices = [p for p in trained if p.ndim == 2 and min(p.shape) > 1 and p not in ends]
         rest = [p for p in trained if not any(p is matrix for matrix in matrices)]
+        self._factors = factors
+        self._steps = {p: p.new_zeros(factors.count, p.shape[1]) for p in rest if p in ends} if factors else {}
         groups = [
-            {"params": rest, "weight_decay": 0.0, "muon": False},
+            {"params": [*rest, *self._steps.values()], "weight_decay": 0.0, "muon": False},
             {"params": matrices, "lr": muon_learning_rate, "weight_decay": args.weight_decay, "muon": True},
         ]
         super().__init__(groups, args.learning_rate, (args.adam_beta1, args.adam_beta2), args.adam_epsilon, fused=True)
@@ -32,7 +40,13 @@ class MuonAdamW(torch.optim.AdamW):
         for group in self.param_groups:
             if group["muon"]:
                 self._muon_step(group)
+        if not self._factors:
+            return super().step()
+        for weight, steps in self._steps.items():
+            steps.zero_().grad, weight.grad = self._factors.of_tokens(weight.grad), None
         super().step()
+        for weight, steps in self._steps.items():
+            weight.add_(self._factors.to_tokens(steps))
 
     def _muon_step(self, group: dict[str, Any]) -> None:
         by_shape = defaultdict(list)

@@ -54,6 +54,8 @@ def check_keys(config_type: type, given: dict[str, Any]) -> None:
 
 def build_config(config_type: type, output: Path, trainer: dict[str, Any], **others: Any) -> Any:
     check_keys(config_type, trainer)
+    # YAML reads a bare `no` as false.
+    trainer = {key: "no" if value is False and key.endswith("_strategy") else value for key, value in trainer.items()}
     try:
         return config_type(str(output), **others | trainer)
     except (ValueError, TypeError, ZeroDivisionError) as error:
@@ -103,7 +105,8 @@ def system_of(recipe: Recipe, earlier: ProofSystem | None = None) -> Source | No
 def resolve_start(recipe: Recipe, system: Source | None = None) -> Start:
     """The format and the tokenizer that the recipe trains with. `system` is the recipe's own unless it is given."""
     model, writes_at_once = StartModel(recipe.model, lora_config(recipe.lora)), recipe.method.name != "sft"
-    return model.resolve(system or system_of(recipe), recipe.format, recipe.data, writes_at_once=writes_at_once)
+    kind = {"writes_at_once": writes_at_once, "may_trace": bool(recipe.method.max_minutes)}
+    return model.resolve(system or system_of(recipe), recipe.format, recipe.data, None, None, None, **kind)
 
 
 @contextmanager

@@ -116,7 +116,7 @@ def _train_one(recipe: Recipe, folder: RunFolder, state: PartialState, earlier: 
     if idle := recipe.idle_keys():
         logger.warning("Not used in this run: %s.", "; ".join(idle))
     fit(trainer, recipe.method.name, folder, state)
-    if (goal := recipe.method.stop_at) and (results := trainer.task.results):
+    if (goal := trainer.task.args.stop_at) and (results := trainer.task.results):
         verdict = "was" if results[-1]["verifiability"] >= goal else "was NOT"
         logger.info("method.stop_at (%g) %s reached, after %d steps.", goal, verdict, trainer.state.global_step)
 

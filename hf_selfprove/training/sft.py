@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from datasets import Dataset
+from torch.optim.lr_scheduler import LambdaLR
 from transformers import PreTrainedTokenizerBase, TrainerCallback
 from trl import SFTTrainer
 
@@ -12,9 +13,12 @@ from hf_selfprove.data.datasets import indexed_rows, lazy_dataset
 from hf_selfprove.data.rows import Rows
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.systems import Source
+from hf_selfprove.tracing.annotation import Trace
 from hf_selfprove.training.base_trainer import BaseTrainer
 from hf_selfprove.training.configs import TranscriptConfig
+from hf_selfprove.training.drills import Drills
 from hf_selfprove.training.mistakes import Mistakes, RowsWithMistakes, sampler_of
+from hf_selfprove.training.plan import Budget
 from hf_selfprove.training.task import Data, Model, Task
 
 _INSPECTED = 2048
@@ -60,6 +64,8 @@ class TranscriptTrainer(BaseTrainer, SFTTrainer):
         given = train_dataset, eval_dataset, processing_class, peft_config
         self.task = Task(self.method, model, system, self.checked(args), *given)
         rows = self.dataset(self.task)
+        self.budget = Budget(self.task.args, self.task.codec.annotation) if self.task.is_timed else None
+        callbacks = [*(callbacks or ()), *filter(None, [self.budget])]
         super().__init__(**self.task.trainer_arguments((1e-3, 2e-5)), train_dataset=rows, callbacks=callbacks, **kwargs)
 
     @staticmethod
@@ -96,7 +102,22 @@ class TranscriptTrainer(BaseTrainer, SFTTrainer):
                 raise SelfProveError("`mistakes=` runs a model, so set `dataloader_num_workers=` to 0.")
             mistakes = Mistakes(sampler_of(task.model, args.device), task.codec, data.mistakes, room)
             rows = RowsWithMistakes(rows, mistakes, length, args.seed)
+        elif isinstance(task.codec.annotation, Trace) and args.train_sampling_strategy == "sequential":
+            rows = task.drills = Drills(rows, args.train_batch_size, length, args.seed)
         return lazy_dataset(rows, length)
+
+    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
+        if budget := self.budget:
+            self.lr_scheduler: Any = self.lr_scheduler or LambdaLR(
+                optimizer or self.optimizer, lambda s: budget.rate(s)
+            )
+        return super().create_scheduler(num_training_steps, optimizer)
+
+    def progress(self) -> dict[str, Any]:
+        return super().progress() | ({"minutes": self.budget.minutes} if self.budget else {})
+
+    def is_enough(self, logs: dict[str, float]) -> bool:
+        return super().is_enough(logs) or bool(self.budget and logs.get("minutes", 0) >= self.args.max_minutes)
 
     def compute_loss(self, model: torch.nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> torch.Tensor:
         longest = int(inputs["position_ids"].max()) + 1 if self.padding_free else inputs["input_ids"].shape[1]

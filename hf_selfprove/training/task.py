@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Iterable, Sized
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -27,6 +28,8 @@ from hf_selfprove.publishing.cards import add_results
 from hf_selfprove.publishing.provenance import described, training_record
 from hf_selfprove.settings import validated
 from hf_selfprove.systems import Source
+from hf_selfprove.tracing.annotation import Trace
+from hf_selfprove.training import plan
 
 Model: TypeAlias = str | os.PathLike[str] | PreTrainedModel
 Data = str | os.PathLike[str] | Iterable[Any]
@@ -55,28 +58,54 @@ class Task:
         self.model = StartModel(section, peft_config, given, options, template_options)
         self.data = _section(DataSection, "data", args, name_or_path=_name(train_dataset))
         self.model.check(args.device, args.given.get("use_cpu"), getattr(args, "use_vllm", False))
-        self._check_end(train_dataset)
+        self._settle_end(train_dataset)
+        if not (train_dataset is None or isinstance(train_dataset, Sized | os.PathLike)):  # a stream may have no end
+            train_dataset = list(
+                islice(
+                    train_dataset,
+                    self.data.samples
+                    if args.max_steps < 0 or (self.is_timed and self.data.samples)
+                    else self.rows_per_run,
+                )
+            )
         wanted = _section(FormatSection, "format", args)
-        self.start = self.model.resolve(system, wanted, self.data, tokenizer, previous, writes_at_once=method != "sft")
+        kind = {"writes_at_once": method != "sft", "may_trace": self.is_timed}
+        self.start = self.model.resolve(system, wanted, self.data, tokenizer, previous, train_dataset, **kind)
         self.metadata, self.tokenizer, self.shape = self.start
         self.codec = self.metadata.codec(self.tokenizer)
         self.codec.system.total_soundness_error(attempts=1)  # or a lie would be rewarded
+        if self.model.is_new and method == "sft" and (self.is_timed or isinstance(self.codec.annotation, Trace)):
+            plan.choose_settings(args, self.codec.annotation)
+            self.data = _section(DataSection, "data", args, name_or_path=_name(train_dataset))
+            self.model = replace(self.model, section=_section(ModelSection, "model", args))
+            self.shape = self.model.shape()
         args.choose_precision(self.shape.hidden_size)
-        self.rows_per_run = args.max_steps * args.train_batch_size * args.gradient_accumulation_steps * args.world_size
-        if not (train_dataset is None or isinstance(train_dataset, Sized | os.PathLike)):  # a stream may have no end
-            train_dataset = list(islice(train_dataset, self.rows_per_run if args.max_steps > 0 else self.data.samples))
         self.user_rows = None if train_dataset is None else UserRows(self.codec.system, train_dataset, self.data)
         self._eval_dataset = eval_dataset
         self.results: list[dict[str, Any]] = []
         """Of the latest validation."""
 
-    def _check_end(self, train_dataset: Data | None) -> None:
+    @property
+    def is_timed(self) -> bool:
+        return getattr(self.args, "max_minutes", None) is not None
+
+    @property
+    def rows_per_run(self) -> int:
         args = self.args
+        return args.max_steps * args.train_batch_size * args.gradient_accumulation_steps * args.world_size
+
+    def _settle_end(self, train_dataset: Data | None) -> None:
+        args = self.args
+        ends = self.data.samples or isinstance(train_dataset, Sized | os.PathLike)
+        is_open = self.method == "sft" and args.max_steps == -1 and not ends
+        if self.is_timed or is_open:
+            if is_open and train_dataset is not None:
+                raise SelfProveError("`train_dataset=` may have no end, so you must set `max_steps=` or `samples=`.")
+            plan.set_budget(args)
         if args.stop_at is not None and not (0 < args.stop_at <= 1 and args.eval_strategy != "no"):
             raise SelfProveError(
                 "`stop_at=` is a rate up to 1, and acts on validation, which `eval_strategy=` must not turn off."
             )
-        ends = self.data.samples or isinstance(train_dataset, Sized | os.PathLike)
         if args.max_steps < 1 and not (args.max_steps == -1 and ends):
             raise SelfProveError("The data has no end, so you must set `max_steps=` (1 or more) or `samples=`.")
 
@@ -99,7 +128,7 @@ class Task:
         self.validation = validation
         self.record = training_record(self._settings(), args)  # now, since the start model may be gone by the end
         set_seed(args.seed)
-        model = self.model.load(args.device, self.tokenizer, self.codec.annotation.window)
+        model = self.model.load(args.device, self.tokenizer, self.codec.annotation)
         if len(self.tokenizer) > model.get_input_embeddings().weight.shape[0] > 0:
             raise SelfProveError(
                 "The tokenizer has more tokens than the model. Give the model's own as `processing_class=`."

@@ -1,0 +1,165 @@
+"""The annotation `trace`: the values that a system's own `prove` computes are the scratchpad."""
+
+import linecache
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs.annotation import Annotation, Words
+from hf_selfprove.proofs.dialogue import Dialogue
+from hf_selfprove.proofs.messages import Message, Reject, Unfit
+from hf_selfprove.proofs.provers import HonestProver
+from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.tracing.digits import Token
+from hf_selfprove.tracing.layout import Layout, fit_layout
+from hf_selfprove.tracing.source import check
+from hf_selfprove.tracing.values import CLAIMED, LENGTH, Event, Unsupported, given
+
+Line = tuple[str, int]
+START = "?"
+_SAMPLES, _SAMPLE_EVENTS = 2000, 500_000
+_UNREADABLE = "the output does not end with a well-formed claim"
+_SYMBOLS = {"True": True, "False": False, "None": None}
+
+
+class Trace(Annotation):
+    """Prompting and reading need the layout alone. The interpreter is imported only to write training data."""
+
+    layout: Layout
+
+    @classmethod
+    def fitted(cls, system: ProofSystem, inputs: Iterable[Any], finds_constants: bool = True) -> dict[str, Any]:
+        solver, runs, events = check(system), [], 0
+        for x in islice(inputs, _SAMPLES):
+            try:
+                run = _checked_run(system, x)
+            except Reject as rejection:
+                raise SelfProveError(
+                    f"`prove` of {system.name!r} cannot be traced on {x.model_dump_json()[:300]}: {rejection}. It has "
+                    "to yield a well-formed claim that depends on its input alone."
+                ) from None
+            runs.append([*given(x), *run])
+            if (events := events + len(run)) > _SAMPLE_EVENTS:
+                break
+        return {"layout": fit_layout(runs, solver, finds_constants)}
+
+    @property
+    def max_tokens(self) -> int:
+        return self.layout.max_tokens
+
+    def vocabulary(self) -> Words:
+        return [START, *self.layout.tokens]
+
+    def factors(self, word: str) -> Sequence[object]:
+        """What a word is made of. Words that share a factor share a part of their embeddings, and learn it together."""
+        if not (token := self.layout.tokens.get(word)):
+            return [word]
+        step, name, place, index, digit, carry = token
+        indices = [("index", *pair) for pair in enumerate(reversed(index))]
+        named = [("step", step), ("variable", name), ("place", place), ("digit", digit), ("carry", carry)]
+        return [*named, ("slot", step, name, place), *indices]
+
+    def prompt(self, x: Message) -> Words:
+        try:
+            return [*(word for event in given(x) for word in self.layout.spell(event)), START]
+        except (Unfit, Unsupported) as fault:
+            field = re.split(r"[\[# ]", fault.args[0])[0].partition(".")[2]
+            raise Unfit(f"{field} is outside the range of values and lengths that this model reads") from None
+
+    def write(self, x: Message, messages: Sequence[Message]) -> list[Words]:
+        return [words for _, words in self.lines(x, messages[-1])]
+
+    def lines(self, x: Message, claim: object = None) -> list[tuple[Line, Words]]:
+        """The honest scratchpad, with the source line that writes each part of it."""
+        if not self.is_of_this_solver:
+            raise SelfProveError(
+                f"`prove` of {self.system.name!r} has changed since this model's scratchpad was fitted to it. Go back "
+                "to that version, or train a new model."
+            )
+        try:
+            events = _checked_run(self.system, x, claim)
+            written = [(event.line, word) for event in events for word in self.layout.spell(event)]
+        except Unfit:
+            raise Unfit("the solver reaches a value or a branch that the scratchpad has no tokens for") from None
+        if len(written) > self.max_tokens:
+            raise Unfit("the solver's run is longer than the scratchpad")
+        return [(line, [word for _, word in part]) for line, part in groupby(written, lambda pair: pair[0])]
+
+    def first_wrong_line(self, x: Message, words: Words) -> Line | None:
+        """Where a model's scratchpad leaves the solver's. None if it does not, or if that cannot be told."""
+        try:
+            lines = self.lines(x)
+        except (Reject, SelfProveError):
+            return None
+        honest = [(line, word) for line, some in lines for word in some]
+        wrong = (line for (line, word), theirs in zip(honest, [*words, ""], strict=False) if word != theirs)
+        return next(wrong, honest[-1][0] if len(words) > len(honest) else None)
+
+    @cached_property
+    def is_of_this_solver(self) -> bool:
+        try:
+            return check(self.system) == self.layout.solver
+        except SelfProveError:
+            return False
+
+    def read(self, x: Message, words: Words, expects: type[Message]) -> object:
+        tokens = [self.layout.tokens.get(word) for word in words]
+        start = max((i + 1 for i, token in enumerate(tokens) if not token or token.step != CLAIMED), default=0)
+        cells = list(self._cells(filter(None, tokens[start:])))
+        tree: dict[Any, Any] = {}
+        for path, value in cells:
+            node = tree
+            for key in path[:-1]:
+                if not isinstance(node := node.setdefault(key, {}), dict):
+                    raise Reject(_UNREADABLE)
+            if path[-1] in node:
+                raise Reject(_UNREADABLE)
+            node[path[-1]] = value
+        return _data(tree)
+
+    def _cells(self, tokens: Iterable[Token]) -> Iterator[tuple[list[str], Any]]:
+        """Each value of a claim, with the keys that lead to it."""
+        for (name, index), group in groupby(tokens, lambda token: (token.name, token.index)):
+            places, digits = zip(*((token.place, token.digit) for token in group), strict=True)
+            if isinstance(digits[0], str) and len(digits) == 1:
+                value = _SYMBOLS.get(digits[0], unquote(digits[0][1:]))
+            elif places == tuple(range(self.layout.widths.get(name, 1))) and str not in map(type, digits):
+                value = sum(digit * 10**place for place, digit in enumerate(digits))
+            else:
+                raise Reject(_UNREADABLE)
+            for number in index:
+                name = name.replace("[]", f".[{number}]", 1)
+            yield name.replace(LENGTH, f".{LENGTH}").split("."), value
+
+
+def quoted(line: Line) -> str:
+    return f"{Path(line[0]).name}:{line[1]}  {linecache.getline(*line).strip()}"
+
+
+def _data(node: Any) -> Any:
+    """A list has its length beside its items, and a tuple has not."""
+    if not isinstance(node, dict):
+        return node
+    if node and all(key.isidentifier() for key in node):
+        return {key: _data(child) for key, child in node.items()}
+    form, length = ("[{}]", node.pop(LENGTH)) if LENGTH in node else ("{}", len(node) or None)
+    if length != len(node) or list(node) != [form.format(place) for place in range(len(node))]:
+        raise Reject(_UNREADABLE)
+    return list(map(_data, node.values()))
+
+
+def _checked_run(system: ProofSystem, x: Message, claim: object = None) -> list[Event]:
+    """The traced claim has to be `claim`, which by default is the plain function's."""
+    from hf_selfprove.tracing.interpreter import trace
+
+    if isinstance(claim := claim or HonestProver(system).replies(Dialogue(x, system.claim_type))[0], Reject):
+        raise claim
+    events, traced = trace(system, x)
+    if system.claim_type.parse(traced) != system.claim_type.parse(claim):
+        raise Reject("the claim is not the one that the traced solver gives")
+    return events

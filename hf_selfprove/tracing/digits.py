@@ -1,0 +1,123 @@
+"""Spells events as tokens, so that each token follows from a few earlier ones.
+
+A number has a fixed width, and its least significant digit first. The top digit takes the sign and whatever the others
+leave, so at width 2 the number -3 is 7 and -1, and 215 is 5 and 21. A small number is thus one token.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hf_selfprove.tracing.values import Event, Scalar, symbol
+
+TOP_DIGITS = 24
+"""The most values that a top digit may take. Their sums and products are learned as a table."""
+TIED = "="
+
+
+class Token(NamedTuple):
+    step: str
+    name: str
+    place: int
+    index: tuple[int, ...]
+    digit: int | str
+    carry: int | None = None
+
+
+def width_of(low: int, high: int) -> int:
+    width = 1
+    while high - low >= TOP_DIGITS:
+        low, high, width = low // 10, high // 10, width + 1
+    return width
+
+
+def digit(number: int, place: int, width: int) -> int:
+    above: int = number // 10**place
+    return int(above if place == width - 1 else above % 10)
+
+
+@dataclass(frozen=True)
+class Speller:
+    widths: Mapping[str, int]
+    """Of the variables that take more than one token."""
+    by_right: frozenset[str] = frozenset()
+    """The products that make a pass for each digit of their right operand, which is the shorter as a rule."""
+
+    def width(self, operand: Scalar | Event) -> int:
+        if operand.name is None and type(operand.value) is int:
+            return width_of(min(0, operand.value), max(0, operand.value))
+        return self.widths.get(operand.name or "", 1)
+
+    def tokens(self, event: Event) -> Iterator[Token]:
+        step, _, operation, name, index, value, operands = event
+        width = self.widths.get(name, 1)
+        if operation == "compare" and type(operands[0].value) is type(operands[1].value) is int:
+            a, b = operands
+            yield from _compared(step, name, a.value, b.value, max(self.width(a), self.width(b)), 0, value)
+        elif type(value) is not int:
+            yield Token(step, name, 0, index, symbol(value))
+        elif operation in ("add", "subtract"):
+            sign = 1 if operation == "add" else -1
+            yield from _sum(step, name, width, operands[0].value, sign, operands[1].value)
+        elif operation == "multiply":
+            yield from self._product(event, *operands[:: -1 if step in self.by_right else 1])
+        elif operation == "divide":
+            yield from (self._long_division if self.width(operands[1]) > 1 else self._short_division)(event, *operands)
+        elif operation == "copy":
+            yield from _number(step, name, width, value, index)
+
+    def _product(self, event: Event, multiplier: Scalar, other: Scalar) -> Iterator[Token]:
+        """By Horner's rule: for each digit of the multiplier, ten times the product so far, plus a multiple."""
+        width, so_far = self.width(multiplier), 0
+        first = max(place for place in range(width) if multiplier.value // 10**place or not place)
+        for place in range(first, -1, -1):
+            factor = digit(multiplier.value, place, width)
+            if width > 1:
+                yield Token(f"{event.step}d", "", place, (), factor, int(place < first))
+            yield from _sum(event.step, event.name, self.width(event), 10 * so_far, factor, other.value)
+            so_far = 10 * so_far + factor * other.value
+
+    def _short_division(self, event: Event, a: Scalar, b: Scalar, remainder: Scalar) -> Iterator[Token]:
+        """From the top digit down, each with what is left over."""
+        width = self.width(event)
+        for place in reversed(range(width)):
+            left = a.value // 10**place % b.value if width > 1 else None
+            yield Token(event.step, event.name, place, (), digit(event.value, place, width), left)
+        yield from _number(f"{event.step}r", remainder.name or "", self.width(remainder), remainder.value)
+
+    def _long_division(self, event: Event, a: Scalar, b: Scalar, remainder: Scalar) -> Iterator[Token]:
+        """Each digit of the quotient counts subtractions, so that nothing has to be estimated."""
+        step, name, rest = event.step, remainder.name or "", a.value
+        width = self.width(remainder)
+        yield from _number(f"{step}r", name, width, rest)
+        for shift in reversed(range(self.width(event))):
+            part, count = b.value * 10**shift, 0
+            while True:
+                yield Token(step, event.name, shift, (), count)
+                places = max(width, self.width(b) + shift)
+                yield from _compared(f"{step}c{shift}", "", rest, part, places, shift, rest >= part)
+                if rest < part:
+                    break
+                yield from list(_sum(f"{step}s{shift}", name, width, rest, -1, part))[shift:]
+                rest, count = rest - part, count + 1
+
+
+def _number(step: str, name: str, width: int, value: int, index: tuple[int, ...] = ()) -> Iterator[Token]:
+    return (Token(step, name, place, index, digit(value, place, width)) for place in range(width))
+
+
+def _sum(step: str, name: str, width: int, a: int, factor: int, b: int) -> Iterator[Token]:
+    """a + factor * b. Each digit but the top one is written together with its carry."""
+    for place in range(width):
+        unit = 10 ** (place + 1)
+        carry = (a % unit + factor * (b % unit)) // unit if place < width - 1 else None
+        yield Token(step, name, place, (), digit(a + factor * b, place, width), carry)
+
+
+def _compared(step: str, name: str, a: int, b: int, width: int, last: int, outcome: bool) -> Iterator[Token]:
+    """From the top digit down, until two differ."""
+    for place in range(width - 1, last - 1, -1):
+        if place == last or a // 10**place != b // 10**place:
+            yield Token(step, name, place, (), symbol(outcome))
+            return
+        yield Token(step, name, place, (), TIED)

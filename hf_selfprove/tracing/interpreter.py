@@ -1,0 +1,421 @@
+"""Runs a system's `prove` on the machine, one node of its syntax tree at a time."""
+
+import ast
+import operator
+from collections import ChainMap
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import cache, reduce
+from itertools import chain, count
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from hf_selfprove.proofs.messages import Message
+from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.tracing import library
+from hf_selfprove.tracing.machine import ZERO, Machine, integer
+from hf_selfprove.tracing.source import NATIVE, Function, NotTraceable, assigned, is_message, parsed
+from hf_selfprove.tracing.values import (
+    CLAIMED,
+    INPUT,
+    Array,
+    Event,
+    Lazy,
+    Names,
+    Record,
+    Scalar,
+    Unsupported,
+    Value,
+    lifted,
+    lowered,
+    spelled,
+)
+
+_TESTS = {
+    **{ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge},
+    **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Is: operator.is_, ast.IsNot: operator.is_not},
+}
+_ARITHMETIC = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply"}
+_BREAK, _CONTINUE, _NONE, _ONE = object(), object(), Scalar(None), Scalar(1)
+
+
+@dataclass
+class Frame:
+    function: Function
+    path: str
+    """The steps of the calls that have led here. It begins the frame's own steps and variables."""
+    variables: ChainMap[str, Any]
+    into: Names = None
+    """What takes the function's result."""
+
+
+def trace(system: ProofSystem, x: Message) -> tuple[list[Event], Any]:
+    """The events of `prove`, which end with the claim's, and the claim as plain data."""
+    run = Interpreter()
+    try:
+        claim = run.call("", system.prove, [lifted(x, INPUT)])
+        return [*run.events, *spelled(claim, CLAIMED, run.last_line)], lowered(claim)
+    except Unsupported as fault:
+        raise NotTraceable(run.line, *fault.args) from None
+    except (TypeError, AttributeError, LookupError, ValueError, ArithmeticError) as error:
+        # The plain function has run before this, so the fault is not the solver's.
+        raise NotTraceable(run.line, "this line", "Write it with integers, lists and helper functions") from error
+
+
+class Interpreter(Machine):
+    def __init__(self) -> None:
+        super().__init__()
+        self.last_line = self.line
+        self._running: list[ast.AST] = []
+        self._tables: dict[int, Value] = {}
+
+    # Statements give None to go on, `_BREAK`, `_CONTINUE`, or the function's result.
+
+    def block(self, body: list[Any], frame: Frame) -> Any:
+        for node in body:
+            self._reach(node, frame)
+            if (outcome := self.statement(node, frame)) is not None:
+                return outcome
+        return None
+
+    def _reach(self, node: Any, frame: Frame) -> None:
+        if frame.function.file != library.__file__:  # a built-in function's cost falls on the line that calls it
+            self.line = frame.function.file, node.lineno
+
+    def statement(self, node: Any, frame: Frame) -> Any:
+        match node:
+            case ast.Assign(targets=[first, *others]):
+                value = self.value(node.value, frame, _names(first, frame.path))
+                for target in first, *others:
+                    self.bind(target, value, frame)
+            case ast.If():
+                return self.block(node.body if self.test(node.test, frame) else node.orelse, frame)
+            case ast.AugAssign():
+                self._update(node, frame)
+            case ast.For() | ast.While():
+                for _ in self._passes(node, frame):
+                    if (outcome := self.block(node.body, frame)) not in (None, _CONTINUE):
+                        return None if outcome is _BREAK else outcome
+                return self.block(node.orelse, frame)
+            case ast.Expr(value=ast.Yield(value=claim)) if claim:
+                self.last_line = self.line
+                return self.value(claim, frame)
+            case ast.Expr() if not isinstance(node.value, ast.Constant):
+                self.value(node.value, frame)
+            case ast.Return():
+                return self._result(node.value, frame, frame.into) if node.value else _NONE
+            case ast.AnnAssign() if node.value:
+                self.bind(node.target, self.value(node.value, frame, _names(node.target, frame.path)), frame)
+            case ast.Break():
+                return _BREAK
+            case ast.Continue():
+                return _CONTINUE
+            case ast.FunctionDef():
+                frame.variables[node.name] = replace(frame, function=Function(node, frame.function.original))
+            case ast.Raise():
+                raise Unsupported("a raise that the plain function does not reach", "Make `prove` depend on x alone")
+        return None
+
+    def _passes(self, node: Any, frame: Frame) -> Iterator[None]:
+        if isinstance(node, ast.While):
+            while self.test(node.test, frame):
+                yield
+                self._reach(node, frame)
+        else:
+            source = self.value(node.iter, frame)
+            for item in self.items(frame.path + node.iter.number + "i", source, _names(node.target, frame.path)):
+                yield self.bind(node.target, item, frame)
+
+    def _update(self, node: Any, frame: Frame) -> None:
+        step, target = frame.path + node.number, node.target
+        if is_cell := isinstance(target, ast.Subscript):
+            array, place = self._cell(target, frame)
+        old = self.load(f"{step}l", array, place) if is_cell else self._variable(target.id, frame)
+        operand = self.value(node.value, frame)
+        if _is_list(old) and isinstance(node.op, ast.Add):
+            self.call(step, library.extend, [old, operand])
+        elif _is_list(old):
+            raise Unsupported("a list that is repeated in place", "Write items = items * n")
+        elif is_cell:
+            self.store(f"{step}s", array, place, self._binary(step, node.op, old, operand, None))
+        else:
+            self.bind(target, self._binary(step, node.op, old, operand, frame.path + target.id), frame)
+
+    def bind(self, target: Any, value: Any, frame: Frame) -> None:
+        step = frame.path + target.number
+        if isinstance(target, ast.Name):
+            frame.variables[target.id] = self.copy(step, value, frame.path + target.id)
+        elif isinstance(target, ast.Subscript):
+            self.store(step, *self._cell(target, frame), value)
+        else:
+            items = list(value if isinstance(value, tuple) else self.unmarked(step, value))
+            names = _names(target, frame.path)
+            for place, item in enumerate(items):
+                if isinstance(item, Scalar) and item.name and item.name in names[:place]:  # as in a swap
+                    items[place] = self.copy(f"{step}t{place}", item, None)
+            for inner, item in zip(target.elts, items, strict=True):
+                self.bind(inner, item, frame)
+
+    def _cell(self, node: Any, frame: Frame) -> tuple[Array, int]:
+        return self.array(self.value(node.value, frame)), integer(self.value(node.slice, frame)).value
+
+    def test(self, node: Any, frame: Frame) -> bool:
+        if isinstance(node, ast.BoolOp):
+            return (all if isinstance(node.op, ast.And) else any)(self.test(part, frame) for part in node.values)
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            return not self.test(node.operand, frame)
+        return self.truth(frame.path + node.number, self.value(node, frame))
+
+    def value(self, node: Any, frame: Frame, into: Names = None) -> Any:
+        step = frame.path + node.number
+        match node:
+            case ast.Name():
+                return self._variable(node.id, frame)
+            case ast.Constant():
+                return Scalar(node.value)
+            case ast.Subscript():
+                return self._subscript(step, node, frame, into)
+            case ast.BinOp():
+                return self._binary(step, node.op, *self._operands(node, frame), into)
+            case ast.Compare():
+                return self._comparison(step, node, frame, into)
+            case ast.Attribute():
+                return self._attribute(self.value(node.value, frame), node.attr)
+            case ast.Call():
+                return self._invoke(step, node, frame, into)
+            case ast.Tuple():
+                return self._tuple(node, frame, into)
+            case ast.UnaryOp(op=ast.Not()):
+                return self.write(step, "copy", into, self.test(node, frame))
+            case ast.UnaryOp():
+                operation = "subtract" if isinstance(node.op, ast.USub) else "add"
+                return self.arithmetic(step, operation, ZERO, self.value(node.operand, frame), into)
+            case ast.IfExp():
+                return self._result(node.body if self.test(node.test, frame) else node.orelse, frame, into)
+            case ast.BoolOp():
+                for part in node.values[:-1]:
+                    value = self.value(part, frame)
+                    if self.truth(frame.path + part.number, value) == isinstance(node.op, ast.Or):
+                        return self.copy(f"{frame.path}{part.number}c", value, into)
+                return self._result(node.values[-1], frame, into)
+            case ast.List():
+                return self.new_list(step, (self.value(item, frame) for item in node.elts), into)
+            case ast.ListComp() | ast.GeneratorExp():
+                inner = replace(frame, path=f"{step}/", variables=frame.variables.new_child())
+                items = Lazy(lambda _, names: self._comprehension(node, node.generators, inner, names))
+                return self.new_list(step, items.items(step, None), into) if isinstance(node, ast.ListComp) else items
+        raise Unsupported("this expression", "Write it with integers, lists and helper functions")
+
+    def _operands(self, node: Any, frame: Frame) -> tuple[Any, Any]:
+        # In `[0] * n`, the list of one item is not worth its tokens.
+        is_repeat = isinstance(node.op, ast.Mult) and isinstance(node.left, ast.List)
+        if is_repeat:
+            return Scalar(Array("", (), [self.value(i, frame) for i in node.left.elts])), self.value(node.right, frame)
+        return self.value(node.left, frame), self.value(node.right, frame)
+
+    def _result(self, node: Any, frame: Frame, into: Names) -> Any:
+        """For one of several branches. Its value is written anew, so that what follows finds it in one place."""
+        start, value = len(self.events), self.value(node, frame, into)
+        is_fresh = len(self.events) > start and isinstance(value, Scalar) and self.events[-1].name == value.name
+        if is_fresh or isinstance(value, Record) or (isinstance(value, tuple) and isinstance(node, ast.Call)):
+            return value
+        return self.copy(f"{frame.path}{node.number}c", value, into)
+
+    def _variable(self, name: str, frame: Frame) -> Any:
+        try:
+            return frame.variables[name]
+        except KeyError:
+            return self._outside(frame.function.lookup(name), name)
+
+    def _attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, Record) and name in owner.fields:
+            return owner.fields[name]
+        if isinstance(owner, Record | Scalar | Lazy | tuple):
+            raise Unsupported(f"the attribute {name}", "Read a message's fields, or call a helper function")
+        return self._outside(getattr(owner, name), name)
+
+    def _outside(self, data: Any, name: str) -> Any:
+        """A global, or a parameter of the system. It is the same in every run, so the model learns it by heart."""
+        if data is None or isinstance(data, int | str | Enum):
+            return Scalar(data)
+        if callable(data) or isinstance(data, ModuleType | ProofSystem):
+            return data
+        if isinstance(data, float):
+            raise Unsupported(f"the float {name}", "Use integers, and for infinity one just above any other value")
+        return self._tables.setdefault(id(data), lifted(data, f"@{name}"))
+
+    def _tuple(self, node: Any, frame: Frame, into: Names) -> tuple[Value, ...]:
+        names = list(into) if isinstance(into, tuple) and len(into) == len(node.elts) else [None] * len(node.elts)
+        items = []
+        for place, item in enumerate(node.elts):
+            later = (frame.variables.get(name) for each in node.elts[place + 1 :] for name in _read(each))
+            if any(getattr(value, "name", "") == names[place] for value in later):
+                names = [None] * len(names)  # its old value is still needed
+            value = self.value(item, frame, names[place])
+            items.append(self.copy(f"{frame.path}{item.number}c", value, names[place]) if names[place] else value)
+        return tuple(items)
+
+    def _subscript(self, step: str, node: Any, frame: Frame, into: Names) -> Value:
+        owner = self.value(node.value, frame)
+        if isinstance(node.slice, ast.Slice):
+            ends = node.slice.lower, node.slice.upper, node.slice.step
+            array, part = self.array(owner), slice(*(end and self.value(end, frame).value for end in ends))
+            items = (self.load(f"{step}l", array, place) for place in range(len(array))[part])
+            return tuple(items) if isinstance(owner, tuple) else self.new_list(step, items, into)
+        place = integer(self.value(node.slice, frame))
+        if isinstance(owner, tuple) and not place.name:
+            return owner[place.value]
+        return self.load(step, self.array(owner), place.value, into)
+
+    def _binary(self, step: str, sign: ast.operator, a: Any, b: Any, into: Names) -> Any:
+        if _is_list(a) and _is_list(b):
+            return self.new_list(step, chain(self.unmarked(f"{step}a", a), self.unmarked(f"{step}b", b)), into)
+        if _is_list(a) or _is_list(b):
+            items, times = (a, b) if _is_list(a) else (b, a)
+            return self.new_list(step, items.value.items * integer(times).value, into)
+        if type(sign) in _ARITHMETIC:
+            return self.arithmetic(step, _ARITHMETIC[type(sign)], a, b, into)
+        if not isinstance(sign, ast.Pow):
+            part = isinstance(sign, ast.Mod)
+            return self.call(step, library.divmod_, [a, b], into=(None, into) if part else (into, None))[part]
+        if integer(b).name or not 0 <= b.value <= (3 if integer(a).name else 64):
+            raise Unsupported("a power other than a square, a cube or a constant", "Multiply in a loop")
+        return reduce(lambda power, i: self.arithmetic(f"{step}p{i}", "multiply", power, a), range(b.value), _ONE)
+
+    def _comparison(self, step: str, node: Any, frame: Frame, into: Names) -> Scalar:
+        left, is_chain = self.value(node.left, frame), len(node.ops) > 1
+        for place, (sign, other) in enumerate(zip(node.ops, node.comparators, strict=True)):
+            right, link = self.value(other, frame), f"{step}k{place}" if is_chain else step
+            if type(sign) in _TESTS:
+                result = self.compare(link, _TESTS[type(sign)], left, right, None if is_chain else into)
+            elif (result := self.call(link, library.contains, [right, left])) and isinstance(sign, ast.NotIn):
+                result = self.write(link, "copy", None, not result.value)
+            if not result.value:
+                break
+            left = right
+        return result
+
+    def _comprehension(self, node: Any, loops: list[Any], frame: Frame, into: Names) -> Iterator[Value]:
+        for _ in self._passes(loops[0], frame):
+            if not all(self.test(condition, frame) for condition in loops[0].ifs):
+                continue
+            if loops[1:]:
+                yield from self._comprehension(node, loops[1:], frame, into)
+            else:
+                yield self.value(node.elt, frame, into)
+
+    def _invoke(self, step: str, node: Any, frame: Frame, into: Names) -> Any:
+        if is_method := isinstance(node.func, ast.Attribute):
+            owner, name = self.value(node.func.value, frame), node.func.attr
+            callee = None if _is_list(owner) else self._attribute(owner, name)
+        else:
+            callee = self.value(node.func, frame)
+        arguments = [self.value(each, frame) for each in node.args]
+        keywords = {each.arg: self.value(each.value, frame) for each in node.keywords}
+        if is_method and callee is None:
+            return self._method(step, name, owner, arguments, into)
+        if is_message(callee):
+            absent = {key: field for key, field in callee.model_fields.items() if key not in keywords}
+            defaults = {key: lifted(field.get_default(call_default_factory=True), "") for key, field in absent.items()}
+            return Record({key: (defaults | keywords)[key] for key in callee.model_fields}, callee)
+        if callee in NATIVE:
+            return self._native(step, callee, arguments, into)
+        if callee is divmod and frame.function.file == library.__file__:
+            return self.divide(step, arguments[0], arguments[1], into)
+        if callee in (min, max) and len(arguments) > 1:
+            pick, best = library.smaller if callee is min else library.larger, arguments[0]
+            for left, other in zip(reversed(range(len(arguments) - 1)), arguments[1:], strict=True):
+                best = self.call(f"{step}m{left}", pick, [best, other], into=None if left else into)
+            return best
+        callee = callee if isinstance(callee, Frame) else library.FUNCTIONS.get(callee, callee)
+        return self.call(step, callee, arguments, keywords, into)
+
+    def _method(self, step: str, name: str, owner: Scalar, arguments: list[Any], into: Names) -> Any:
+        if name in library.METHODS and len(arguments) < 2:
+            return self.call(step, library.METHODS[name], [owner, *arguments], into=into)
+        if name == "append":
+            self.append(step, owner.value, arguments[0])
+            result: Value = _NONE
+        elif name == "pop" and not arguments:
+            result = self.load(step, owner.value, -1, into)
+            owner.value.items.pop()
+        else:
+            raise Unsupported(f"{name} with a position", "Keep an index of the next item, or use pop() for the last")
+        self.resized(step, owner.value)
+        return result
+
+    def _native(self, step: str, function: Any, arguments: list[Any], into: Names) -> Value:
+        first = arguments[0] if arguments else ()
+        if function is len:
+            return Scalar(len(first)) if isinstance(first, tuple) else self.array(first).length
+        if function is list:
+            return self.new_list(step, self.unmarked(f"{step}l", first), into)
+        if function is bool:
+            return self.write(step, "copy", into, self.truth(step, first))
+        if function is int:
+            return self.write(step, "copy", into, int(integer(first).value), first)
+        if function is range:
+            return self._range(range(*(integer(each).value for each in arguments)))
+        if function is reversed and isinstance(first, Lazy) and first.numbers is not None:
+            return self._range(first.numbers[::-1])
+        if function is reversed:
+            array = self.array(first)
+            return Lazy(lambda at, names: (self.load(at, array, i, names) for i in reversed(range(len(array)))))
+        if function is zip:
+            return Lazy(lambda at, names: self._zipped(at, arguments, names))
+        start = integer(arguments[1]).value if arguments[1:] else 0
+        numbers = Lazy(lambda at, names: self.count(at, count(start), _ONE, names))
+        # The item comes first, or the count would be written once too often.
+        return Lazy(lambda at, names: (two[::-1] for two in self._zipped(at, [first, numbers], _reversed(names))))
+
+    def _range(self, numbers: range) -> Lazy:
+        return Lazy(lambda at, names: self.count(at, numbers, Scalar(numbers.step), names), numbers)
+
+    def _zipped(self, step: str, sources: list[Value], into: Names) -> Iterator[tuple[Value, ...]]:
+        names = into if isinstance(into, tuple) and len(into) == len(sources) else [None] * len(sources)
+        return zip(*(self.unmarked(f"{step}z{i}", each, names[i]) for i, each in enumerate(sources)), strict=False)
+
+    def call(
+        self, step: str, callee: Any, arguments: list[Any], keywords: dict[str, Any] | None = None, into: Names = None
+    ) -> Any:
+        if isinstance(callee, MethodType):
+            callee, arguments = callee.__func__, [callee.__self__, *arguments]
+        outer = Frame(parsed(callee), "", ChainMap()) if isinstance(callee, FunctionType) else callee
+        tree, line = outer.function.tree, self.line
+        if tree in self._running and outer.function.file != library.__file__:
+            raise Unsupported(f"the recursion of {tree.name}", "Write a loop, with a list as its stack or its queue")
+        frame = Frame(outer.function, step and f"{step}/", outer.variables.new_child(), into)
+        positional = [*tree.args.posonlyargs, *tree.args.args]
+        given = {each.arg: value for each, value in zip(positional, arguments, strict=False)} | (keywords or {})
+        defaults = [None] * (len(positional) - len(tree.args.defaults)) + tree.args.defaults + tree.args.kw_defaults
+        for parameter, default in zip([*positional, *tree.args.kwonlyargs], defaults, strict=True):
+            name = parameter.arg
+            value = given[name] if name in given else self.value(default, frame)
+            # An argument that is only read is found where the caller has it.
+            is_changed = name in assigned(tree)
+            frame.variables[name] = self.copy(frame.path + name, value, frame.path + name) if is_changed else value
+        self._running.append(tree)
+        result = self.block(tree.body, frame)
+        self._running.pop()
+        self.line = line
+        return _NONE if result is None else result
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Scalar) and isinstance(value.value, Array)
+
+
+def _names(target: Any, path: str) -> Any:
+    if isinstance(target, ast.Tuple | ast.List):
+        return tuple(_names(each, path) for each in target.elts)
+    return path + target.id if isinstance(target, ast.Name) else None
+
+
+def _reversed(names: Names) -> Names:
+    return names[::-1] if isinstance(names, tuple) else None
+
+
+@cache
+def _read(node: ast.AST) -> list[str]:
+    return [each.id for each in ast.walk(node) if isinstance(each, ast.Name)]

@@ -1,0 +1,186 @@
+"""The widths and the vocabulary of a traced scratchpad, which are fitted to sample runs and saved with a model."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import product
+from math import prod
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs.messages import Unfit
+from hf_selfprove.tracing.digits import Speller, Token, width_of
+from hf_selfprove.tracing.values import CLAIMED, GIVEN, Event, symbol
+
+MAX_VOCABULARY, MAX_TOKENS, MAX_WIDTH = 30_000, 15_000, 24
+_SPARE = 1.5  # a run may be this much longer than any sample
+
+
+class Slot(NamedTuple):
+    """One place of one step's result. Every combination of its indices, digits and carries is a token."""
+
+    step: str
+    name: str
+    place: Annotated[int, Field(ge=0, le=2 * MAX_WIDTH)]
+    sizes: tuple[Annotated[int, Field(ge=1)], ...]
+    """Of each index."""
+    digits: Annotated[tuple[int | str, ...], Field(min_length=1)]
+    carries: Annotated[tuple[int | None, ...], Field(min_length=1)]
+
+    @property
+    def size(self) -> int:
+        return prod(self.sizes) * len(self.digits) * len(self.carries)
+
+
+class Layout(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    solver: str
+    """A digest of the program that was traced."""
+    widths: dict[str, Annotated[int, Field(ge=2, le=MAX_WIDTH)]]
+    by_right: list[str]
+    constants: dict[str, int | str]
+    """Variables that held one value in every sample, and so are never written."""
+    slots: list[Slot]
+    usual_tokens: int = Field(ge=1)
+    max_tokens: int = Field(ge=1, le=MAX_TOKENS)
+
+    @model_validator(mode="after")
+    def _is_small(self) -> Self:
+        if sum(slot.size for slot in self.slots) > MAX_VOCABULARY:
+            raise ValueError(f"it has over {MAX_VOCABULARY:,} tokens")
+        return self
+
+    @cached_property
+    def words(self) -> dict[Token, str]:
+        tokens = (
+            Token(step, name, place, *rest)
+            for step, name, place, sizes, digits, carries in self.slots
+            for rest in product(product(*map(range, sizes)), digits, carries)
+        )
+        return {token: word_of(token) for token in tokens}
+
+    @cached_property
+    def tokens(self) -> dict[str, Token]:
+        return {word: token for token, word in self.words.items()}
+
+    @cached_property
+    def _speller(self) -> Speller:
+        return Speller(self.widths, frozenset(self.by_right))
+
+    def spell(self, event: Event) -> list[str]:
+        """Raises `Unfit` for a value, a length or a branch that the samples gave no tokens to."""
+        try:
+            return [self.words[token] for token in _tokens(self._speller, self.constants, event)]
+        except KeyError:
+            raise Unfit(event.name) from None
+
+
+def word_of(token: Token) -> str:
+    """Such as `31:total.0=7,1`: step 31 gives the units of `total` the digit 7, and carries 1."""
+    name = "" if token.name.startswith("$") else token.name.rpartition("/")[2]
+    if name.count("[]") == len(token.index) and token.index:
+        name = name.replace("[]", "[{}]").format(*token.index)
+    elif token.index:
+        name += "".join(f"[{number}]" for number in token.index)
+    return f"{token.step}:{name}.{token.place}={token.digit}" + ("" if token.carry is None else f",{token.carry}")
+
+
+def _tokens(speller: Speller, constants: dict[str, Any], event: Event) -> Iterable[Token]:
+    if event.name not in constants or event.step in (GIVEN, CLAIMED):
+        return speller.tokens(event)
+    if symbol(event.value) != constants[event.name]:
+        raise Unfit(event.name)
+    return ()
+
+
+def fit_layout(runs: Sequence[Sequence[Event]], solver: str, finds_constants: bool = True) -> Layout:
+    values: dict[str, set[int | str]] = defaultdict(set)
+    sources: dict[str, set[str | None]] = defaultdict(set)
+    divisions: set[tuple[Any, ...]] = set()
+    longer_left: Counter[str] = Counter()
+    always: set[str] = set()
+    for step, _, operation, name, _, value, operands in (event for run in runs for event in run):
+        values[name].add(symbol(value))
+        if operation in ("mark", "divide", "remainder") or step == GIVEN or not finds_constants:
+            always.add(name)
+        if operation == "divide":
+            sources[name].add(operands[0].name)
+            divisions.add((name, operands[1].name or operands[1].value, operands[2].name))
+            values[name].add(operands[0].value)  # so that no digit counts more subtractions than a top digit holds
+        elif operation not in ("compare", "remainder"):
+            sources[name].update(operand.name for operand in operands)
+        if operation == "multiply":
+            longer_left[step] += abs(operands[0].value).bit_length() - abs(operands[1].value).bit_length()
+
+    speller = Speller(_widths(values, sources, divisions), frozenset(+longer_left))
+    constants = {name: min(seen) for name, seen in values.items() if len(seen) == 1 and name not in always}
+    seen: set[Token] = set()
+    lengths = []
+    for run in runs:
+        tokens = [token for event in run for token in _tokens(speller, constants, event)]
+        seen.update(tokens)
+        lengths.append(len(tokens))
+    slots, longest = list(_slots(seen, speller)), int(_SPARE * max(lengths))
+    if longest > MAX_TOKENS:
+        raise SelfProveError(
+            f"A traced run takes {max(lengths):,} tokens, and the limit is {MAX_TOKENS / _SPARE:,.0f}. Lower `bound=`."
+        )
+    if (size := sum(slot.size for slot in slots)) > MAX_VOCABULARY:
+        raise SelfProveError(
+            f"The scratchpad needs {size:,} different tokens, and the limit is {MAX_VOCABULARY:,}. The most are for "
+            f"{max(slots, key=lambda slot: slot.size).name}. Lower `bound=`, or make fewer and shorter lists."
+        )
+    return Layout(
+        solver=solver,
+        widths=dict(speller.widths),
+        by_right=sorted(speller.by_right),
+        constants=constants,
+        slots=slots,
+        usual_tokens=sum(lengths) // len(lengths),
+        max_tokens=longest,
+    )
+
+
+def _widths(values: dict[str, set[Any]], sources: dict[str, set[Any]], divisions: set[Any]) -> dict[str, int]:
+    """A variable is as wide as its values need, and as any that it is computed from, so that their places line up."""
+    numbers = {name: ints for name, seen in values.items() if (ints := [each for each in seen if type(each) is int])}
+    widths = {name: width_of(min(0, *ints), max(0, *ints)) for name, ints in numbers.items()}
+    while True:
+        for quotient, divisor, remainder in divisions:
+            # A long division counts its remainder down from the dividend.
+            if (width_of(0, divisor) if isinstance(divisor, int) else widths.get(divisor, 1)) > 1:
+                sources[remainder].add(quotient)
+        wider = {name: max([width, *(widths.get(each, 1) for each in sources[name])]) for name, width in widths.items()}
+        if wider == widths:
+            break
+        widths = wider
+    if max(widths.values(), default=1) > MAX_WIDTH:
+        name = max(widths, key=widths.__getitem__)
+        raise SelfProveError(f"{name} takes over {MAX_WIDTH} digits, the limit of a traced value. Lower `bound=`.")
+    return {name: width for name, width in widths.items() if width > 1}
+
+
+def _slots(tokens: set[Token], speller: Speller) -> Iterator[Slot]:
+    """Each takes all values between those that were seen, and a computed top digit one more on each side."""
+    groups: dict[tuple[str, str, int, int], list[Token]] = defaultdict(list)
+    for token in tokens:
+        groups[token.step, token.name, token.place, len(token.index)].append(token)
+    for (step, name, place, _), group in sorted(groups.items()):
+        sizes = tuple(max(numbers) + 1 for numbers in zip(*(token.index for token in group), strict=True))
+        digits = [token.digit for token in group if isinstance(token.digit, int)]
+        width = speller.widths.get(name, 1)
+        if len(set(digits)) > 1 and place < width - 1:
+            digits += [0, 9]
+        elif len(set(digits)) > 1 and place and step != GIVEN:
+            digits += [min(digits) - (min(digits) < 0), max(digits) + 1]
+        symbols = sorted({token.digit for token in group if isinstance(token.digit, str)})
+        carries = [token.carry for token in group if token.carry is not None]
+        plain = [None] * any(token.carry is None for token in group)
+        yield Slot(step, name, place, sizes, (*_between(digits), *symbols), (*_between(carries), *plain))
+
+
+def _between(numbers: list[int]) -> range:
+    return range(min(numbers), max(numbers) + 1) if numbers else range(0)

@@ -1,0 +1,120 @@
+"""Training without tuning: the settings that suit a small new model, and a schedule that follows the clock."""
+
+import sys
+import time
+from typing import Any
+
+import torch
+from accelerate.utils import broadcast
+from tqdm.auto import tqdm
+from transformers import TrainerCallback, TrainerControl, TrainerState
+
+from hf_selfprove.config.recipe import MINUTES
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.launch import is_sharded
+from hf_selfprove.proofs.annotation import Annotation
+from hf_selfprove.tracing.annotation import Trace
+from hf_selfprove.training.configs import require
+
+TARGET = 0.99
+FIRST_CYCLE = 1000  # steps
+_MOST_STEPS_A_MINUTE = 12_000
+_TOKENS_A_STEP = 800
+_WARM_UP, _MEASURED = 20, 40  # steps
+_MODEL = {
+    "hidden_size": 96,
+    "intermediate_size": 192,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "initializer_range": 0.04,
+}
+
+
+def set_budget(args: Any) -> None:
+    """The clock or the target ends the run, unless `max_steps` does before."""
+    args.max_minutes = MINUTES if args.max_minutes is None else args.max_minutes
+    if not 0 < args.max_minutes <= 10_000:
+        raise SelfProveError("`max_minutes=` must be above 0, and at most 10,000.")
+    require(args, {"lr_scheduler_type": "linear"}, "A run with a time budget has a schedule of its own")
+    if args.max_steps == -1:
+        args.max_steps = int(args.max_minutes * _MOST_STEPS_A_MINUTE) + 1
+    if args.stop_at is None and args.eval_strategy != "no":
+        args.stop_at = TARGET
+
+
+def choose_settings(args: Any, annotation: Annotation) -> None:
+    """For a new model. Whatever the caller has given stays."""
+    chosen: dict[str, Any] = {"embedding_std": 0.5, "adam_beta2": 0.95, "weight_decay": 0.01, "warmup_steps": _WARM_UP}
+    config: dict[str, Any] = dict(_MODEL)
+    if args.architecture == "qwen3":
+        # A slow rotation leaves most of a head for finding a variable by its name, however far back it is.
+        config["rope_parameters"] = {"rope_type": "default", "rope_theta": 100.0 if annotation.window else 1e5}
+        config |= {} if args.model_config.keys() & _MODEL.keys() else {"head_dim": 32}
+        chosen["attention_gain"] = 2.0
+    elif args.architecture == "gpt2":
+        config = {"n_embd": 96, "n_layer": 3, "n_head": 4, "n_positions": 2 * annotation.max_tokens}
+    if not is_sharded():
+        chosen |= {"muon_learning_rate": 0.015, "learning_rate": 0.01}
+    if isinstance(annotation, Trace):
+        rows = max(1, round(_TOKENS_A_STEP / annotation.layout.usual_tokens))
+        chosen |= {"embedding_std": 0.2, "per_device_train_batch_size": rows}
+    else:
+        chosen |= {"per_device_train_batch_size": 16} | ({"crop": 4} if annotation.window else {})
+    if args.global_batch_size:
+        del chosen["per_device_train_batch_size"]
+    for name, value in chosen.items():
+        if name not in args.given:
+            setattr(args, name, value)
+    args.model_config = config | args.model_config
+
+
+class Budget(TrainerCallback):
+    """Cycles of the learning rate, each twice as long as the last, with a validation at each end.
+
+    A model is at its best when the rate has just fallen to 0. So an easy task stops early, and a hard one goes on.
+    """
+
+    def __init__(self, args: Any, annotation: Annotation) -> None:
+        self.minutes = 0.0
+        self._args, self._annotation = args, annotation
+        self._first_cycle = args.given.get("max_steps", FIRST_CYCLE)
+
+    def rate(self, step: int) -> float:
+        """As a share of the peak."""
+        number, done, length = self._cycle(step)
+        warming, falling = (done + 1) / max(1, self._args.get_warmup_steps(length)), 2 * (1 - done / length)
+        running_out = max(0.0, 3 * (1 - self.minutes / self._args.max_minutes))
+        return float(0.8**number * min(1.0, warming, falling, running_out))
+
+    def _cycle(self, step: int) -> tuple[int, int, int]:
+        """Its number, the steps that are done in it, and its length."""
+        number = (step // self._first_cycle + 1).bit_length() - 1
+        return number, step - self._first_cycle * (2**number - 1), self._first_cycle << number
+
+    def on_train_begin(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        self.minutes = max((entry.get("minutes", 0.0) for entry in state.log_history), default=0.0)
+        self._start = time.monotonic() - 60 * self.minutes
+
+    def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        # By one process's clock, since all have to take the same step.
+        self.minutes = float(broadcast(torch.tensor((time.monotonic() - self._start) / 60, device=args.device)))
+        is_over = self.minutes >= args.max_minutes
+        control.should_training_stop |= is_over
+        control.should_save |= is_over and args.save_strategy != "no"
+        control.should_evaluate |= args.eval_strategy != "no" and (is_over or not self._cycle(state.global_step)[1])
+        control.should_log |= control.should_save  # a resumed run reads its minutes from the log
+        if state.global_step == _MEASURED and state.is_world_process_zero:
+            tqdm.write(self._forecast(), file=sys.stderr)
+
+    def _forecast(self) -> str:
+        args, pace = self._args, _MEASURED / self.minutes
+        steps = min(args.max_steps, round(pace * args.max_minutes, -2) or _MEASURED)
+        text = f"At this pace, {args.max_minutes:g} minutes allow {steps:,.0f} steps"
+        if isinstance(self._annotation, Trace):
+            length = self._annotation.layout.usual_tokens
+            tokens = steps * length * args.train_batch_size * args.gradient_accumulation_steps * args.world_size
+            text += f", or {tokens / 1e6:.1f}M tokens at {length:,} a transcript"
+        if not args.stop_at:
+            return f"{text}."
+        first = min(self._first_cycle / pace, args.max_minutes)
+        return f"{text}. Training stops early at {args.stop_at:.0%} verified, first checked at minute {first:.1f}."

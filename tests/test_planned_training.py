@@ -1,0 +1,205 @@
+"""From a solver's file to a prover with no recipe, and on to RL, expert iteration and publishing."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+import torch
+from helpers import history, rl_recipe, run_snippet, same_tensors, sets, weights
+from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
+
+import hf_selfprove
+from hf_selfprove import SelfProveError, TranscriptConfig, TranscriptTrainer, evaluate, load
+from hf_selfprove.config.metadata import Metadata
+from hf_selfprove.models.factors import Factors
+from hf_selfprove.systems import SYSTEMS, get_system
+from hf_selfprove.training import plan
+
+pytestmark = pytest.mark.usefixtures("own_systems")
+
+LARGEST = """\
+from hf_selfprove import Claim, Message, ProofSystem, Reject
+
+
+class Numbers(Message):
+    values: list[int]
+
+
+class Place(Claim):
+    answer: int
+    proof: int
+
+
+class Largest(ProofSystem[Numbers, Place]):
+    bounds = 2, 5, 9
+
+    def verify(self, x, claim, coins):
+        if not 0 <= claim.proof < len(x.values) or not x.values[claim.proof] == claim.answer >= max(x.values):
+            raise Reject("not the largest")
+
+    def prove(self, x):
+        best, place = -1, 0
+        for i, value in enumerate(x.values):
+            if value > best:
+                best, place = value, i
+        yield Place(answer=best, proof=place)
+
+    def samplers(self):
+        return {"any": lambda rng, n: Numbers(values=[rng.randint(0, 9) for _ in range(rng.randint(n - 1, n))])}
+"""
+SMALL = {"hidden_size": 48, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 3}
+
+
+@pytest.fixture(scope="module")
+def solver(tmp_path_factory):
+    (path := tmp_path_factory.mktemp("solver") / "largest.py").write_text(LARGEST)
+    return path
+
+
+@pytest.fixture(scope="module")
+def traced(solver):
+    """Trained until it reaches its target, in cycles that are shorter than a user's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plan, "FIRST_CYCLE", 80)
+        patch.setitem(SYSTEMS, "largest", type(get_system(solver)))
+        small = {"model.config": SMALL, "method.stop_at": 0.9, "data.validation_samples": 50}
+        hf_selfprove.train(solver, solver.parent / "run", small | {"trainer.per_device_train_batch_size": 8})
+    return solver.parent / "run"
+
+
+def test_it_stops_at_its_target_at_the_end_of_a_cycle(traced, solver):
+    rates, steps = history(traced, "eval_verifiability_sampled"), history(traced, "step")
+    assert rates[-1] >= 0.9 > max(rates[:-1], default=0) and steps[-1] == 80 * (2 ** len(rates) - 1)
+    assert evaluate(traced, system=solver, split="test", samples=100)["verifiability"] > 0.9
+
+
+def test_stock_generate_writes_a_proof_without_the_solver(traced, solver, tmp_path):
+    (bare := tmp_path / "bare.py").write_text(LARGEST[: LARGEST.index("    def prove")])
+    prover = load(traced, system=bare)
+    assert prover({"values": [3, 8, 2, 7]})["answer"] == 8 and not prover.system.defines("prove")
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(traced), AutoTokenizer.from_pretrained(traced)
+    prompt = "in:x.values#.0=4 in:x.values[0].0=3 in:x.values[1].0=8 in:x.values[2].0=2 in:x.values[3].0=7 ?"
+    output = model.generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=60)
+    assert tokenizer.decode(output[0]).endswith("out:answer.0=8 out:proof.0=1 <eos>")
+
+
+def test_an_input_that_does_not_fit_is_rejected_alone(traced, solver):
+    records = load(traced, system=solver)([{"values": values} for values in ([1, 2, 3, 400], [3, 8, 2, 7], [1] * 9)])
+    assert [record["verified"] for record in records] == [False, True, False]
+    assert "values is outside the range" in records[0]["reason"]
+
+
+def test_shuffled_weights_prove_nothing_and_eval_names_the_line(traced, solver, cli, tmp_path):
+    prover, generator = load(traced, system=solver), torch.Generator().manual_seed(0)
+    for weight in prover.model.parameters():
+        weight.data = weight.flatten()[torch.randperm(weight.numel(), generator=generator)].view_as(weight)
+    prover.save_pretrained(tmp_path)
+    assert evaluate(tmp_path, system=solver, samples=20)["verifiability"] == 0
+    assert (
+        "largest.py:21  best, place = -1, 0" in cli("eval", "--model", tmp_path, "--system", solver, "--samples", 5).out
+    )
+
+
+def test_embeddings_stay_sums_of_their_factors(traced, solver):
+    tokenizer = AutoTokenizer.from_pretrained(traced)
+    table = Factors.of(Metadata.of(tokenizer).judged_by(solver).build_annotation(), tokenizer).table.to_dense().double()
+    assert table.shape[0] > 3 * torch.linalg.matrix_rank(table)
+    for name in "model.embed_tokens.weight", "lm_head.weight":
+        matrix = weights(traced)[name].double()
+        assert torch.allclose(table @ torch.linalg.pinv(table) @ matrix, matrix, atol=1e-4)
+
+
+def test_rl_expert_iteration_and_export_take_it_as_any_other(traced, solver, cli, tmp_path):
+    start = sets(f"system={solver}", "data.validation_samples=20")
+    assert (
+        cli(
+            "train", rl_recipe(tmp_path, "rlvf", traced, learning_rate=1e-4), "--output", tmp_path / "rl", *start
+        ).status
+        == 0
+    )
+    assert min(history(tmp_path / "rl", "acceptance")) > 0.7
+    recipe = {"model": {"name_or_path": str(tmp_path / "rl")}, "data": {"samples": 32}, "trainer": {"max_steps": 2}}
+    (tmp_path / "expert.yaml").write_text(json.dumps(recipe | {"method": {"name": "expert-iteration", "rounds": 2}}))
+    result = cli("train", tmp_path / "expert.yaml", "--output", tmp_path / "expert", *start)
+    assert result.status == 0, result.err
+    assert cli("export", tmp_path / "expert", tmp_path / "clean", "--system", solver).status == 0
+    card = (tmp_path / "clean/README.md").read_text()
+    assert "The trace annotation, in the scratch encoding" in card and "slots" not in card
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(solver.parent)
+        assert run_snippet(tmp_path / "clean")["record"]["verified"]
+
+
+def test_a_saved_dataset_lends_its_layout(solver, cli, tmp_path):
+    assert cli("data", solver, "--output", tmp_path / "rows", "--samples", 40, "--workers", 1).status == 0
+    args = TranscriptConfig(tmp_path / "run", max_steps=2, eval_strategy="no")
+    trainer = TranscriptTrainer(system=solver, args=args, train_dataset=tmp_path / "rows")
+    saved = json.loads((tmp_path / "rows/selfprove.json").read_text())["format"]
+    assert trainer.train().global_step == 2 and trainer.task.metadata.options == saved["options"]
+
+
+@pytest.mark.parametrize("by_file", [True, False])
+def test_the_layout_is_fitted_to_the_users_inputs(by_file, solver, tmp_path):
+    rows = [{"values": [100 * n, 7]} for n in range(60)]
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    inputs = {"inputs": tmp_path / "rows.jsonl"} if by_file else {}
+    args = TranscriptConfig(tmp_path / "run", annotation="trace", max_steps=1, eval_strategy="no", **inputs)
+    trainer = TranscriptTrainer(system=solver, args=args, train_dataset=None if by_file else rows)
+    assert trainer.train().global_step == 1 and trainer.task.codec.annotation.layout.widths["best"] == 4
+
+
+def test_a_trainer_with_no_settings_plans_its_run(solver, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    trainer = TranscriptTrainer(system=get_system(solver))
+    assert (trainer.task.metadata.annotation, trainer.args.max_minutes, trainer.args.stop_at) == ("trace", 30, 0.99)
+    assert trainer.args.muon_learning_rate and trainer.model.config.num_hidden_layers == 3
+    given = TranscriptConfig("out", model_config={"num_hidden_layers": 1}, learning_rate=0.5, annotation="fields")
+    trainer = TranscriptTrainer(system=get_system(solver), args=given)
+    assert (trainer.task.metadata.annotation, trainer.args.learning_rate) == ("fields", 0.5)
+    assert trainer.model.config.num_hidden_layers == 1 and given.max_steps == -1
+    own = TranscriptTrainer(system="gcd").task
+    assert (own.metadata.annotation, own.data.crop) == ("steps", 4)
+
+
+class Stop(TrainerCallback):
+    def on_step_end(self, args, state, control, **_):
+        control.should_save = control.should_training_stop = state.global_step == 20
+
+
+def test_the_budget_ends_the_run_and_a_resumed_one_keeps_its_minutes(solver, tmp_path, monkeypatch, capsys):
+    def trainer(*callbacks):
+        settings = {"model_config": SMALL, "per_device_train_batch_size": 2, "eval_strategy": "no", "logging_steps": 1}
+        args = TranscriptConfig(tmp_path, max_minutes=1, **settings)
+        return TranscriptTrainer(system=solver, args=args, callbacks=list(callbacks))
+
+    seconds = iter(range(10**6))  # a step takes one
+    monkeypatch.setattr(plan, "time", SimpleNamespace(monotonic=lambda: next(seconds)))
+    assert trainer(Stop()).train().global_step == 20
+    resumed = trainer()
+    assert resumed.train(resume_from_checkpoint=True).global_step == 60
+    rates = [entry["learning_rate"] for entry in resumed.state.log_history if "learning_rate" in entry]
+    assert rates[-1] < 0.1 * max(rates) and "At this pace" in capsys.readouterr().err
+    assert trainer().train(resume_from_checkpoint=True).global_step == 60
+
+
+def test_a_run_of_fixed_length_resumes_exactly(solver, tmp_path):
+    def trained(folder, checkpoint=None):
+        settings = {"model_config": SMALL, "per_device_train_batch_size": 2, "eval_strategy": "no", "save_steps": 3}
+        trainer = TranscriptTrainer(None, solver, TranscriptConfig(folder, annotation="trace", max_steps=6, **settings))
+        trainer.train(checkpoint)
+        trainer.save_model()
+        return weights(folder)
+
+    assert same_tensors(trained(tmp_path / "whole"), trained(tmp_path / "resumed", tmp_path / "whole/checkpoint-3"))
+
+
+def test_refusals(solver, llm, cli, tmp_path):
+    (tmp_path / "sorting.py").write_text(LARGEST.replace("enumerate(x.values)", "enumerate(sorted(x.values))"))
+    run = "--output", tmp_path / "run"
+    cli("train", tmp_path / "sorting.py", *run).refused("sorting.py, line 22", "sorted", "format.annotation")
+    cli("train", tmp_path / "absent.py", *run).refused("Cannot read the system")
+    cli("train", solver, *run, *sets("method.name=grpo")).refused("max_minutes is a key of sft")
+    cli("train", solver, *run, *sets(f"model.name_or_path={llm}", "format.annotation=trace")).refused("new model")
+    assert not (tmp_path / "run").exists()
+    with pytest.raises(SelfProveError, match="above 0"):
+        TranscriptTrainer(system=solver, args=TranscriptConfig(tmp_path, max_minutes=0))

@@ -1,0 +1,254 @@
+"""The tracer gives Python's results, spells them rightly, and refuses the rest with a line and a remedy."""
+
+import json
+import operator
+import subprocess
+from itertools import chain
+
+import pytest
+from helpers import ROOT, WITHOUT_TORCH, draws
+from hypothesis import given
+from hypothesis import strategies as st
+from programs import FIRST_LINE, Generator, program, write_program
+
+from hf_selfprove import Reject, SelfProveError
+from hf_selfprove.systems import get_system
+from hf_selfprove.tracing.annotation import Trace
+from hf_selfprove.tracing.digits import Speller
+from hf_selfprove.tracing.interpreter import trace
+from hf_selfprove.tracing.layout import Layout
+from hf_selfprove.tracing.machine import Machine
+from hf_selfprove.tracing.source import check
+from hf_selfprove.tracing.values import Scalar
+
+pytestmark = pytest.mark.usefixtures("own_systems")
+GALLERY = ["max_subarray", "euclid", "bellman_ford", "increasing_subsequence"]
+
+
+def fitted(system, inputs):
+    """By way of JSON, as a saved model has it."""
+    layout = Trace.fitted(system, inputs)["layout"]
+    return Trace(system=system, layout=json.loads(layout.model_dump_json()))
+
+
+def scratchpad(annotation, x):
+    return [word for _, words in annotation.lines(x) for word in words]
+
+
+def assert_reads_back(system, inputs):
+    annotation = fitted(system, inputs)
+    vocabulary = annotation.vocabulary()
+    assert len(set(vocabulary)) == len(annotation.layout.words) + 1 == len(" ".join(vocabulary).split())
+    for x in inputs:
+        read = annotation.read(x, scratchpad(annotation, x), system.claim_type)
+        assert system.claim_type.parse(read) == next(system.prove(x.private_copy()))
+    return annotation
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_a_generated_program_gives_pythons_result(seed, tmp_path):
+    system = program(tmp_path, body := Generator(seed).body())
+    check(system)
+    for x in draws(system, 8):
+        assert trace(system, x)[1]["answer"] == next(system.prove(x.private_copy())).answer, body
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_generated_programs_claim_reads_back_from_its_words(seed, tmp_path):
+    system = program(tmp_path, Generator(seed).body())
+    assert_reads_back(system, draws(system, 6, bound=30))
+
+
+@pytest.mark.parametrize("name", GALLERY)
+def test_the_gallery(name, cli):
+    system = get_system(path := ROOT / f"examples/{name}.py")
+    assert_reads_back(system, draws(system, 30))
+    result = cli("check", path, "--samples", 8)
+    assert result.status == 0 and "No fault was found" in result.out, result.out
+
+
+@pytest.mark.parametrize(
+    ("answer", "body"),
+    [
+        ("Literal['yes', 'not so']", "yield Answer(answer='yes' if a > 0 else 'not so')"),
+        ("int | None", "if a < 0:\n    yield Answer(answer=None)\n    return\nyield Answer(answer=a)"),
+        ("list[bool]", "yield Answer(answer=[k > 0 for k in xs if k % 2])"),
+        ("list[list[int]]", "yield Answer(answer=[[k * k for k in row if k > 0] for row in x.rows])"),
+        ("list[tuple[int, int]]", "out = []\nfor p in x.pairs:\n    out += [(p[1], p[0])]\nyield Answer(answer=out)"),
+        ("tuple[int, int]", "def near(k):\n    return k + b\nt = near(1), near(a)\nyield Answer(answer=t)"),
+        ("int", "best = None\nfor p in x.pairs:\n    if best is None:\n        best = p\nyield Answer(answer=best[0])"),
+        (
+            "int",
+            "n: int = b**2 + 10**3\nassert {n}, f'{n}'\nif not xs:\n    raise Reject(f'{n}')\nyield Answer(answer=n)",
+        ),
+        ("list[int]", "old, new = xs, [0]\nfor _ in range(b):\n    old, new = new, old\nyield Answer(answer=old)"),
+        ("int", "n = 0\nfor dx, dy in STEPS:\n    n += dx * a + dy\nclaim = Answer(answer=n)\nyield claim"),
+    ],
+)
+def test_other_kinds_of_values(answer, body, tmp_path):
+    system = program(tmp_path, body, answer)
+    assert_reads_back(system, draws(system, 20))
+
+
+def latest(tokens, name, width):
+    digits = {token.place: token.digit for token in tokens if token.name == name}
+    return sum(digits[place] * 10**place for place in range(width))
+
+
+@given(st.integers(-9999, 9999), st.integers(-9999, 9999), st.sampled_from(["add", "subtract", "multiply"]))
+def test_each_digit_follows_from_the_digits_and_the_carry_before_it(a, b, operation):
+    machine, width = Machine(), 8
+    machine.arithmetic("1", operation, Scalar(a, "a"), Scalar(b, "b"), "c")
+    tokens = list(Speller({"a": 4, "b": 4, "c": width}).tokens(*machine.events))
+    assert latest(tokens, "c", width) == {"add": a + b, "subtract": a - b, "multiply": a * b}[operation]
+    factor, start, carry, so_far = {"add": 1, "subtract": -1}.get(operation), a, 0, 0
+    for place, token in enumerate(tokens):
+        if token.name != "c":
+            factor, start = token.digit, 10 * so_far
+        elif token.carry is None:
+            carry, so_far = 0, latest(tokens[: place + 1], "c", width)
+        else:
+            total = start // 10**token.place % 10 + factor * (b // 10**token.place % 10) + carry
+            assert (token.carry, token.digit) == divmod(total, 10)
+            carry = token.carry
+
+
+@given(st.integers(0, 19_999), st.integers(1, 9999) | st.integers(1, 20))
+def test_a_division_writes_its_quotient_and_its_remainder(a, b):
+    machine, widths = Machine(), {"a": 4, "b": 4, "q": 4, "r": 4} if b > 12 else {"a": 4, "q": 4}
+    machine.divide("1", Scalar(a, "a"), Scalar(b, "b"), ("q", "r"))
+    tokens = list(chain(*map(Speller(widths).tokens, machine.events)))
+    assert (latest(tokens, "q", 4), latest(tokens, "r", widths.get("r", 1))) == divmod(a, b)
+
+
+@pytest.mark.parametrize(("a", "b", "digits"), [(512, 87, ["False"]), (-7, -3, ["=", "=", "True"])])
+def test_a_comparison_ends_at_the_first_digit_that_differs(a, b, digits):
+    machine = Machine()
+    machine.compare("1", operator.lt, Scalar(a, "a"), Scalar(b, "b"))
+    assert [token.digit for token in Speller({"a": 3, "b": 3}).tokens(*machine.events)] == digits
+
+
+@pytest.mark.parametrize(
+    ("line", "phrases"),
+    [
+        ("a = a / 2", ["operator /", "Use //"]),
+        ("a = a & 1", ["bitwise", "% 2"]),
+        ("a = 0.5", ["constant 0.5", "integers"]),
+        ("a = float('inf')", ["call of float", "for infinity"]),
+        ("a = math.inf", ["float inf", "for infinity"]),
+        ("a = math.gcd(a, b)", ["call of gcd", "helper"]),
+        ("seen = {a: 1}", ["dict", "Use a list"]),
+        ("seen = set()", ["call of set", "Use a list"]),
+        ("xs = sorted(xs)", ["call of sorted", "insertion sort"]),
+        ("xs.sort()", ["call of sort", "insertion sort"]),
+        ("xs.pop(0)", ["pop with a position", "index of the next item"]),
+        ("a = max(xs, key=abs)", ["keyword", "loop"]),
+        ("a, *xs = xs", ["unpacking", "Index"]),
+        ("xs[1:] = []", ["slice", "loop"]),
+        ("a = 2 ** len(xs)", ["power", "loop"]),
+        ("a = int(xs == x.xs)", ["whole lists", "items"]),
+        ("a = len('no' + 'yes')", ["other than integers", "number"]),
+        ("a = a if a < 10**9 else a.bit_length()", ["call of bit_length", "helper"]),  # no run reaches it
+    ],
+)
+def test_what_is_outside_the_subset_is_refused_with_its_line(line, phrases, tmp_path, cli):
+    path = write_program(tmp_path, f"{line}\nyield Answer(answer=[1])")
+    values = 1, 2, "[3]", "[[4]]", "[[0,1]]"
+    cli("trace", path, *values).refused(f"{path.name}, line {FIRST_LINE}:", f"\n    {line}", *phrases)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("yield Answer(answer=[again(3)])", "recursion of again. Write a loop"),
+        ("for i in range(30_000):\n    a = i\nyield Answer(answer=[a])", "over 20,000 steps"),
+        ("for i in range(3000):\n    a += i\nyield Answer(answer=[a])", "the limit is 10,000"),
+        ("yield Answer(answer=[a * 10**30])", "over 24 digits"),
+        ("for i in range(60):\n    xs = [a] * 50\nyield Answer(answer=[a])", "different tokens"),
+        ("TABLE.append(1)\nyield Answer(answer=[len(TABLE)])", "depends on its input alone"),
+        ("if a > 10**9:\n    yield Answer(answer=[a])", "yields no claim"),
+    ],
+)
+def test_limits(body, message, tmp_path):
+    system = program(tmp_path, body)
+    with pytest.raises(SelfProveError, match=message):
+        fitted(system, draws(system, 3))
+
+
+@pytest.fixture(scope="module")
+def kadane():
+    system = get_system(ROOT / "examples/max_subarray.py")
+    return fitted(system, draws(system, 60, bound=6))
+
+
+@pytest.mark.parametrize("values", [[1] * 7, [1, 2, 3, 5000], [1, 2, 3, -101], []])
+def test_an_input_that_does_not_fit_is_rejected_by_its_field(kadane, values):
+    with pytest.raises(Reject, match=r"^values is outside the range"):
+        kadane.prompt(kadane.system.input_type(values=values))
+
+
+def test_reading_completes_and_mends_nothing(kadane):
+    x = kadane.system.input_type(values=[40, -3, 70])
+    words = scratchpad(kadane, x)
+    right = {"answer": 107, "proof": {"start": 0, "end": 3, "limits": [40, 37, 107]}}
+    assert kadane.read(x, words, None) == right
+    start = words.index("out:answer.0=7")
+    assert kadane.read(x, [*words[:start], "out:answer.0=8", *words[start + 1 :]], None) == right | {"answer": 108}
+    damaged = [words[:place] + words[place + 1 :] for place in range(start, len(words))]
+    damaged += [words[: place + 1] + words[place:] for place in range(start, len(words))]
+    for some in [*damaged, words[:-3], words[:start], [*words, "?"], []]:
+        with pytest.raises(Reject):
+            kadane.system.claim_type.parse(kadane.read(x, some, None))
+
+
+@given(st.data())
+def test_any_words_give_data_or_a_rejection(kadane, data):
+    claimed = [word for word in kadane.vocabulary() if word.startswith("out:")]
+    try:
+        assert isinstance(kadane.read(None, data.draw(st.lists(st.sampled_from(claimed), max_size=9)), None), dict)
+    except Reject as rejection:
+        assert "well-formed" in str(rejection)
+
+
+def test_a_layout_from_elsewhere_cannot_ask_for_a_huge_vocabulary(kadane):
+    saved = kadane.layout.model_dump(mode="json")
+    saved["slots"][0][3] = [10**6, 10**6]
+    with pytest.raises(ValueError, match="over 30,000 tokens"):
+        Layout.model_validate(saved)
+
+
+def test_a_changed_solver_is_noticed_and_a_comment_is_no_change(tmp_path):
+    first, commented, changed = (
+        program(tmp_path, f"{line}\nyield Answer(answer=[a])") for line in ("a += b", "\n# Why.\na  +=  b", "a -= b")
+    )
+    annotation = fitted(first, draws(first, 20))
+    x, same = draws(first, 1)[0], draws(commented, 1)[0]
+    assert scratchpad(Trace(system=commented, layout=annotation.layout), same) == scratchpad(annotation, x)
+    with pytest.raises(SelfProveError, match="has changed"):
+        scratchpad(Trace(system=changed, layout=annotation.layout), x)
+
+
+def test_the_first_wrong_line(kadane):
+    x = kadane.system.input_type(values=[40, -3, 70])
+    words, source = scratchpad(kadane, x), (ROOT / "examples/max_subarray.py").read_text().splitlines()
+    place = next(place for place, word in enumerate(words) if word.endswith("total.0=7,0"))
+    _, number = kadane.first_wrong_line(x, [*words[:place], words[place].replace("=7", "=8"), *words[place + 1 :]])
+    assert source[number - 1].strip() == "total += value"
+    assert kadane.first_wrong_line(x, words) is None
+    assert "yield" in source[kadane.first_wrong_line(x, words[:-1])[1] - 1]
+
+
+def test_the_trace_command_needs_no_torch():
+    command = [*WITHOUT_TORCH, "trace", ROOT / "examples/euclid.py", "46", "39"]
+    out = subprocess.run(command, capture_output=True, text=True, check=True, env={"COLUMNS": "200"}).stdout
+    run, costs = out.split("share")
+    assert "x.a.0=6 x.a.1=4" in run and "answer.0=1 answer.1=0" in run
+    (row,) = (row.split() for row in costs.splitlines() if "divmod(a, b)" in row)
+    assert row[-3] == "5" and int(row[-2]) > 100  # by 39, 7, 4, 3 and 1
+
+
+def test_the_trace_command_refuses_what_it_cannot_show(cli):
+    cli("trace", ROOT / "examples/euclid.py", 46).refused("takes 2: a b")
+    cli("trace", ROOT / "examples/euclid.py", 46, "x").refused("no input of 'euclid'")
+    cli("trace", "gcd", 46, 39).refused("system.py, line", "unpacking")
+    cli("trace", "sumcheck", json.dumps([[1] * 16] * 2)).refused("one message")
