@@ -1,4 +1,4 @@
-# The tutorial's prover, from nothing.
+# A prover with no scratchpad. The solver lists the red vertices in the order of its search, which serves as one.
 system: bipartite.py
 format:
   options: {limit: 64}  # words in an input, and in a reply

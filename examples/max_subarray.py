@@ -37,10 +37,9 @@ class MaxSubarray(ProofSystem[Numbers, Answer]):
         if len(limits) != len(x.values):
             raise Reject("there is not one limit for each value")
         # A run that ends at a place is empty, or is one that ends just before with one value more.
-        if any(
-            limit < max(0, before + value) for before, value, limit in zip([0, *limits], x.values, limits, strict=False)
-        ):
-            raise Reject("a limit is too low")
+        for before, value, limit in zip([0, *limits], x.values, limits, strict=False):
+            if limit < max(0, before + value):
+                raise Reject("a limit is too low")
         if claim.answer < max(limits, default=0):
             raise Reject("a limit is above the answer")
 

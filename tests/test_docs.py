@@ -55,25 +55,36 @@ def test_the_demo(cli, tmp_path, monkeypatch):
 
 
 def test_the_tutorial(cli, tmp_path, monkeypatch, own_systems):
-    page, example = (ROOT / "docs/tutorial.md").read_text(), (ROOT / "examples/bipartite.py").read_text()
+    page, example = (ROOT / "docs/tutorial.md").read_text(), (ROOT / "examples/max_subarray.py").read_text()
     assert all(block in example for block in blocks("python", page))
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "examples").mkdir()
+    # Shorter lists of smaller numbers, so that the run takes seconds.
+    easier = (
+        example.replace("5, 16, 64", "5, 6, 64").replace("(-99, 99)", "(-3, 3)").replace("length - 4", "length - 1")
+    )
+    (tmp_path / "examples/max_subarray.py").write_text(easier)
     shorter = {
-        "train": sets("trainer.max_steps=400", "trainer.eval_strategy='no'", "model.config.num_hidden_layers=2"),
+        "train": sets("trainer.max_steps=300", "data.validation_samples=20"),
         "check": ["--samples", 10],
-        "prove": ["--attempts", 200, "--retry", "resample", "--temperature", 1, "--seed", 0],
-        "eval": ["--samples", 400, "--temperature", 1, "--json"],
+        "eval": ["--samples", 100, "--json"],
     }
     for line in "".join(blocks("sh", page)).splitlines():
-        args = shlex.split(line)[1:]
+        args = shlex.split(re.sub(r"\[31,.*\]", "[1,-3,2,1,-1,2]", line))[1:]
         result = cli(*args, *shorter.get(args[0], []))
         assert result.status == 0, (line, result.out, result.err)
-        assert args[0] != "prove" or "answer=yes  verified" in result.out
-        assert args[0] != "eval" or result.records[0]["verifiability"] > 0.1, result.out
-        SYSTEMS.pop("bipartite", None)  # each command is a new process
-    (tmp_path / "flawed.py").write_text(example.replace("len(cycle) % 2 and", ""))
-    assert "A wrong answer was accepted" in cli("check", "flawed.py").out
+        assert args[0] != "prove" or "answer=4  verified" in result.out
+        assert args[0] != "eval" or result.records[0]["verifiability"] > 0.8, result.out
+        SYSTEMS.pop("max-subarray", None)  # each command is a new process
+    (tmp_path / "flawed.py").write_text(example.replace("claim.answer < max", "0 > max"))
+    assert "A wrong answer was accepted" in cli("check", "flawed.py", "--samples", 10).out
+
+
+def test_the_example_with_no_scratchpad(cli, tmp_path, own_systems):
+    shorter = sets("trainer.max_steps=400", "trainer.eval_strategy=no", "model.config.num_hidden_layers=2")
+    assert cli("train", ROOT / "examples/bipartite.yaml", "--output", tmp_path, *shorter).status == 0
+    result = hf_selfprove.evaluate(tmp_path, system=ROOT / "examples/bipartite.py", samples=400, temperature=1)
+    assert result["verifiability"] > 0.1
 
 
 def test_from_a_checker_and_a_served_model_to_a_tuned_one(cli, llm, tmp_path, monkeypatch, own_systems):

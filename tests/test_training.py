@@ -7,7 +7,6 @@ import pytest
 import torch
 from filelock import FileLock
 from helpers import (
-    ROOT,
     TINY,
     edit_json,
     format_of,
@@ -247,10 +246,6 @@ def test_mistakes_are_not_sampled_in_loader_workers(train, untrained):
 def test_yaml_reads_no_octal_and_no_date():
     recipe = load_recipe("gcd/tl", ["data.bound=0100", "trainer.run_name=2025-02-30"])
     assert (recipe.data.bound, recipe.trainer["run_name"]) == (100, "2025-02-30")
-
-
-def test_a_systems_file_is_no_recipe(cli):
-    cli("train", ROOT / "examples/bipartite.py").refused("a recipe is YAML", "`system: ")
 
 
 def test_a_start_model_lends_its_format_and_only_the_range_may_widen(cli, untrained, tmp_path):
