@@ -8,12 +8,15 @@ from hf_selfprove.systems import get_system
 HEAD = """\
 import math
 from enum import Enum
+from functools import cache
 from typing import Literal
 
 from hf_selfprove import Claim, Message, ProofSystem, Reject
 
 STEPS = ((0, 1), (1, 0), (-1, -1))
 TABLE = [3, 1, 4, 1, 5]
+LARGE, NAMES = (997, 50_000), {{0: 1}}
+Colour = Enum("Colour", {{"RED": 200, "GREEN": 404}})
 
 
 class Given(Message):
@@ -52,6 +55,12 @@ def push(items, value):
     return value, len(items)
 
 
+@cache
+def square(n):
+    return n * n
+
+
+@cache
 def again(n):
     return again(n - 1) if n > 0 else 0
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import history, rl_recipe, run_snippet, same_tensors, sets, weights
+from helpers import history, rl_recipe, run_snippet, same_tensors, sets, spy, weights
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
 import hf_selfprove
@@ -157,8 +157,34 @@ def test_a_trainer_with_no_settings_plans_its_run(solver, tmp_path, monkeypatch)
     trainer = TranscriptTrainer(system=get_system(solver), args=given)
     assert (trainer.task.metadata.annotation, trainer.args.learning_rate) == ("fields", 0.5)
     assert trainer.model.config.num_hidden_layers == 1 and given.max_steps == -1
+    stock = TranscriptConfig("out", annotation="fields", per_device_train_batch_size=8, weight_decay=0.0, optim="sgd")
+    args = TranscriptTrainer(system=get_system(solver), args=stock).args
+    assert (args.per_device_train_batch_size, args.weight_decay, args.muon_learning_rate) == (8, 0, None)
     own = TranscriptTrainer(system="gcd").task
     assert (own.metadata.annotation, own.data.crop) == ("steps", 4)
+
+
+def test_training_draws_more_of_the_steps_that_fail(solver, tmp_path, monkeypatch):
+    monkeypatch.setattr(plan, "FIRST_CYCLE", 0)
+    args = TranscriptConfig(tmp_path, max_minutes=5, max_steps=64, model_config=SMALL, eval_strategy="no")
+    trainer = TranscriptTrainer(system=solver, args=args)
+    drills, tokenizer = trainer.task.drills, trainer.task.tokenizer
+    hard, size = tokenizer.convert_tokens_to_ids("out:answer.0=5"), 32 * trainer.args.train_batch_size
+
+    def rows_with_it(window):
+        return sum(hard in drills[index]["input_ids"] for index in range(window * size, (window + 1) * size))
+
+    usual = rows_with_it(0)
+    # A model that has learned all but this token.
+    tally = torch.stack([torch.zeros(len(tokenizer)), torch.ones(len(tokenizer))])
+    tally[0, hard] = 1
+    drills.observe(tally)
+    assert rows_with_it(1) > 1.5 * usual > 0
+    observed = spy(monkeypatch, type(drills), "observe")
+    trainer.add_callback(Stop())
+    trainer.train()
+    first, last = (losses.sum() / counts.sum() for _, (losses, counts), _ in (observed[0], observed[-1]))
+    assert len(observed) == 20 and first > last > 0
 
 
 class Stop(TrainerCallback):
@@ -198,7 +224,8 @@ def test_refusals(solver, llm, cli, tmp_path):
     run = "--output", tmp_path / "run"
     cli("train", tmp_path / "sorting.py", *run).refused("sorting.py, line 22", "sorted", "format.annotation")
     cli("train", tmp_path / "absent.py", *run).refused("Cannot read the system")
-    cli("train", solver, *run, *sets("method.name=grpo")).refused("max_minutes is a key of sft")
+    cli("train", solver, *run, *sets("method.name=grpo", "method.max_minutes=1")).refused("a key of sft")
+    cli("train", solver, *run, *sets("method.name=grpo", "trainer.max_steps=1")).refused("RL needs a prover")
     cli("train", solver, *run, *sets(f"model.name_or_path={llm}", "format.annotation=trace")).refused("new model")
     assert not (tmp_path / "run").exists()
     with pytest.raises(SelfProveError, match="above 0"):

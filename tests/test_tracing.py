@@ -82,6 +82,11 @@ def test_the_gallery(name, cli):
             "n: int = b**2 + 10**3\nassert {n}, f'{n}'\nif not xs:\n    raise Reject(f'{n}')\nyield Answer(answer=n)",
         ),
         ("list[int]", "old, new = xs, [0]\nfor _ in range(b):\n    old, new = new, old\nyield Answer(answer=old)"),
+        ("Colour", "yield Answer(answer=[colour for colour in Colour if colour.value > a + 150][0])"),
+        ("list[tuple[int, ...]]", "yield Answer(answer=[() if k > 0 else (k,) + STEPS[0] for k in xs])"),
+        ("int", "n = max(xs[3:], default=0) + sum(xs, start=10 ** (6 // 3)) + square(b)\nyield Answer(answer=n)"),
+        ("int", "while xs != []:\n    a += xs.pop(-1) + STEPS.index((1, 0)) + len(range(b))\nyield Answer(answer=a)"),
+        ("int", "for i, (k, _) in enumerate(zip(xs, xs, strict=True), start=b):\n    a += i\nyield Answer(answer=a)"),
         ("int", "n = 0\nfor dx, dy in STEPS:\n    n += dx * a + dy\nclaim = Answer(answer=n)\nyield claim"),
     ],
 )
@@ -141,11 +146,13 @@ def test_a_comparison_ends_at_the_first_digit_that_differs(a, b, digits):
         ("seen = set()", ["call of set", "Use a list"]),
         ("xs = sorted(xs)", ["call of sorted", "insertion sort"]),
         ("xs.sort()", ["call of sort", "insertion sort"]),
-        ("xs.pop(0)", ["pop with a position", "index of the next item"]),
-        ("a = max(xs, key=abs)", ["keyword", "loop"]),
+        ("xs.pop(0)", ["pop with a position", "an index of the next item"]),
+        ("a = max(xs, key=abs)", ["keyword key", "loop"]),
         ("a, *xs = xs", ["unpacking", "Index"]),
         ("xs[1:] = []", ["slice", "loop"]),
         ("a = 2 ** len(xs)", ["power", "loop"]),
+        ("a = NAMES[0]", ["NAMES (a dict)", "lists"]),
+        ("a = len('text')", ["items of a text", "in a list"]),
         ("a = int(xs == x.xs)", ["whole lists", "items"]),
         ("a = len('no' + 'yes')", ["other than integers", "number"]),
         ("a = a if a < 10**9 else a.bit_length()", ["call of bit_length", "helper"]),  # no run reaches it
@@ -215,6 +222,40 @@ def test_a_layout_from_elsewhere_cannot_ask_for_a_huge_vocabulary(kadane):
     saved["slots"][0][3] = [10**6, 10**6]
     with pytest.raises(ValueError, match="over 30,000 tokens"):
         Layout.model_validate(saved)
+
+
+def test_a_global_tuples_number_costs_what_a_constant_does(tmp_path):
+    systems = [program(tmp_path, f"yield Answer(answer=[a * {n} % {n}, a * {n}])") for n in ("997", "LARGE[0]")]
+    assert len({len(fitted(system, draws(system, 30, bound=99_999)).vocabulary()) for system in systems}) == 1
+
+
+def test_the_end_of_a_range_of_long_numbers_is_worked_out(tmp_path):
+    system = program(tmp_path, "for i in range(a + 494, a + 570, 76):\n    b = i\nyield Answer(answer=[b])")
+    x = draws(system, 1)[0].model_copy(update={"a": 0})
+    words = " ".join(word.partition(":")[2] for word in scratchpad(fitted(system, [x, *draws(system, 20)]), x))
+    assert ".0=0,1 .1=7,1 .2=5 .2== .1== .0=False .0=None" in words  # 494 + 76 is not below 570
+
+
+@pytest.mark.parametrize(
+    "swap", ["a, b = b, a", "a, b = (b, a) if xs else (a, b)", "t = a, b\nt = t[1], t[0]\na, b = t"]
+)
+def test_a_value_is_read_while_it_is_its_variables_latest(swap, tmp_path):
+    system, latest = program(tmp_path, f"{swap}\nyield Answer(answer=[a, b])"), {}
+    for event in trace(system, draws(system, 1)[0].model_copy(update={"a": 1, "b": 2}))[0]:
+        plain = [each for each in event.operands if each.name in latest and "[" not in each.name]
+        assert all(latest[each.name] == each.value for each in plain), event
+        latest[event.name] = event.value
+
+
+def test_the_digest_follows_nesting_and_globals_but_not_comments(tmp_path):
+    def digest(body, change=("", "")):
+        path = write_program(tmp_path, f"{body}\nyield Answer(answer=[a])")
+        path.write_text(path.read_text().replace(*change))
+        return check(get_system(path))
+
+    loop = "for k in TABLE:\n    b += k\n    a += 1"
+    assert digest(loop) == digest(loop, ("        for k in TABLE", "# print(a)\n        for k  in TABLE"))
+    assert len({digest(loop), digest(loop.replace("    a", "a")), digest(loop, ("[3, 1, 4", "[2, 1, 4"))}) == 3
 
 
 def test_a_changed_solver_is_noticed_and_a_comment_is_no_change(tmp_path):

@@ -58,7 +58,9 @@ def load_recipe(source: str, overrides: Sequence[str] = ()) -> Recipe | Chain:
     if "recipe" in data:
         raise SelfProveError(f"{source} is a sweep over a recipe. Run it with `selfprove sweep`.")
     if "stages" not in data:
-        return _recipe(data, overrides)
+        recipe = _recipe(data, overrides)
+        is_planned = is_file_name(source) and recipe.method.name == "sft"
+        return _recipe(read_file(source), [f"method.max_minutes={MINUTES}", *overrides]) if is_planned else recipe
     stages = []
     chain = validated(_ChainFile, data).stages
     prefixes = tuple(f"stages.{number}." for number in range(1, len(chain) + 1))
@@ -116,8 +118,8 @@ def assigned(data: dict[str, Any], settings: Sequence[str], option: str) -> dict
 
 def read_file(source: str) -> dict[str, Any]:
     path = Path(source)
-    if is_file_name(source):  # the trainer plans the rest
-        return {"system": {"name": str(path.expanduser().resolve())}, "method": {"max_minutes": MINUTES}}
+    if is_file_name(source):
+        return {"system": {"name": str(path.expanduser().resolve())}}
     if not path.is_file():
         if source not in recipe_names():
             raise unknown("recipe (neither a file nor a shipped one)", source, recipe_names())

@@ -3,6 +3,7 @@
 import linecache
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import groupby, islice
 from pathlib import Path
@@ -17,12 +18,12 @@ from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.tracing.digits import Token
 from hf_selfprove.tracing.layout import Layout, fit_layout
-from hf_selfprove.tracing.source import check
+from hf_selfprove.tracing.source import NotTraceable, check
 from hf_selfprove.tracing.values import CLAIMED, LENGTH, Event, Unsupported, given
 
 Line = tuple[str, int]
 START = "?"
-_SAMPLES, _SAMPLE_EVENTS = 2000, 500_000
+_SAMPLES, _SAMPLE_EVENTS, _READ_BACK = 2000, 500_000, 50
 _UNREADABLE = "the output does not end with a well-formed claim"
 _SYMBOLS = {"True": True, "False": False, "None": None}
 
@@ -34,19 +35,32 @@ class Trace(Annotation):
 
     @classmethod
     def fitted(cls, system: ProofSystem, inputs: Iterable[Any], finds_constants: bool = True) -> dict[str, Any]:
-        solver, runs, events = check(system), [], 0
+        solver, runs, events, first = check(system), [], 0, []
         for x in islice(inputs, _SAMPLES):
             try:
                 run = _checked_run(system, x)
             except Reject as rejection:
                 raise SelfProveError(
                     f"`prove` of {system.name!r} cannot be traced on {x.model_dump_json()[:300]}: {rejection}. It has "
-                    "to yield a well-formed claim that depends on its input alone."
+                    "to yield a well-formed claim that depends on its input alone, and not on an assert's "
+                    "side effect, a spent generator or a default that has changed."
                 ) from None
             runs.append([*given(x), *run])
+            first += [x] * (len(first) < _READ_BACK)
             if (events := events + len(run)) > _SAMPLE_EVENTS:
                 break
-        return {"layout": fit_layout(runs, solver, finds_constants)}
+        annotation = cls(system=system, layout=fit_layout(runs, solver, finds_constants))
+        for x in first:
+            annotation._require_readable(x)
+        return {"layout": annotation.layout}
+
+    def _require_readable(self, x: Message) -> None:
+        """Or the best of models would be rejected."""
+        lines, kind = self.lines(x), self.system.claim_type
+        with suppress(Reject):
+            if kind.parse(self.read(x, [word for _, words in lines for word in words], kind)) == _claim(self.system, x):
+                return
+        raise NotTraceable(lines[-1][0], "a claim of this shape", "Build it of integers, lists, tuples and Messages")
 
     @property
     def max_tokens(self) -> int:
@@ -153,12 +167,18 @@ def _data(node: Any) -> Any:
     return list(map(_data, node.values()))
 
 
+def _claim(system: ProofSystem, x: Message) -> Message:
+    (claim,) = HonestProver(system).replies(Dialogue(x, system.claim_type))
+    if isinstance(claim, Reject):
+        raise claim
+    return system.claim_type.parse(claim)
+
+
 def _checked_run(system: ProofSystem, x: Message, claim: object = None) -> list[Event]:
     """The traced claim has to be `claim`, which by default is the plain function's."""
     from hf_selfprove.tracing.interpreter import trace
 
-    if isinstance(claim := claim or HonestProver(system).replies(Dialogue(x, system.claim_type))[0], Reject):
-        raise claim
+    claim = claim or _claim(system, x)
     events, traced = trace(system, x)
     if system.claim_type.parse(traced) != system.claim_type.parse(claim):
         raise Reject("the claim is not the one that the traced solver gives")

@@ -54,8 +54,17 @@ class Speller:
         if operation == "compare" and type(operands[0].value) is type(operands[1].value) is int:
             a, b = operands
             yield from _compared(step, name, a.value, b.value, max(self.width(a), self.width(b)), 0, value)
-        elif type(value) is not int:
-            yield Token(step, name, 0, index, symbol(value))
+        elif isinstance(value := symbol(value), str):
+            yield Token(step, name, 0, index, value)
+        elif operation == "ahead" and width > 1:
+            # A range's next number is tested against its end. For a number of one token, that needs no tokens.
+            end, stride = operands[0].value, operands[1].value
+            yield from (
+                _sum(step, name, width, value - stride, 1, stride)
+                if operands[2:]
+                else _number(step, name, width, value)
+            )
+            yield from _compared(f"{step}c", "", value, end, width, 0, (end - value) * stride > 0)
         elif operation in ("add", "subtract"):
             sign = 1 if operation == "add" else -1
             yield from _sum(step, name, width, operands[0].value, sign, operands[1].value)

@@ -5,9 +5,9 @@ import operator
 from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from enum import Enum
+from enum import Enum, EnumType
 from functools import cache, reduce
-from itertools import chain, count
+from itertools import chain
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -15,10 +15,12 @@ from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.tracing import library
 from hf_selfprove.tracing.machine import ZERO, Machine, integer
-from hf_selfprove.tracing.source import NATIVE, Function, NotTraceable, assigned, is_message, parsed
+from hf_selfprove.tracing.natives import call_native
+from hf_selfprove.tracing.source import NATIVE, Function, NotTraceable, assigned, is_message, parsed, uncached
 from hf_selfprove.tracing.values import (
     CLAIMED,
     INPUT,
+    OUTSIDE,
     Array,
     Event,
     Lazy,
@@ -123,7 +125,7 @@ class Interpreter(Machine):
                 yield
                 self._reach(node, frame)
         else:
-            source = self.value(node.iter, frame)
+            source = self._members(self.value(node.iter, frame))
             for item in self.items(frame.path + node.iter.number + "i", source, _names(node.target, frame.path)):
                 yield self.bind(node.target, item, frame)
 
@@ -150,11 +152,7 @@ class Interpreter(Machine):
             self.store(step, *self._cell(target, frame), value)
         else:
             items = list(value if isinstance(value, tuple) else self.unmarked(step, value))
-            names = _names(target, frame.path)
-            for place, item in enumerate(items):
-                if isinstance(item, Scalar) and item.name and item.name in names[:place]:  # as in a swap
-                    items[place] = self.copy(f"{step}t{place}", item, None)
-            for inner, item in zip(target.elts, items, strict=True):
+            for inner, item in zip(target.elts, self.spared(step, items, _names(target, frame.path)), strict=True):
                 self.bind(inner, item, frame)
 
     def _cell(self, node: Any, frame: Frame) -> tuple[Array, int]:
@@ -231,6 +229,8 @@ class Interpreter(Machine):
     def _attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, Record) and name in owner.fields:
             return owner.fields[name]
+        if isinstance(owner, Scalar) and isinstance(owner.value, Enum) and name == "value":
+            return Scalar(owner.value.value, owner.name)
         if isinstance(owner, Record | Scalar | Lazy | tuple):
             raise Unsupported(f"the attribute {name}", "Read a message's fields, or call a helper function")
         return self._outside(getattr(owner, name), name)
@@ -243,7 +243,12 @@ class Interpreter(Machine):
             return data
         if isinstance(data, float):
             raise Unsupported(f"the float {name}", "Use integers, and for infinity one just above any other value")
-        return self._tables.setdefault(id(data), lifted(data, f"@{name}"))
+        return self._tables.setdefault(
+            id(data), lifted(list(data) if isinstance(data, range) else data, OUTSIDE + name)
+        )
+
+    def _members(self, value: Any) -> Any:
+        return tuple(map(Scalar, value)) if isinstance(value, EnumType) else value
 
     def _tuple(self, node: Any, frame: Frame, into: Names) -> tuple[Value, ...]:
         names = list(into) if isinstance(into, tuple) and len(into) == len(node.elts) else [None] * len(node.elts)
@@ -269,6 +274,8 @@ class Interpreter(Machine):
         return self.load(step, self.array(owner), place.value, into)
 
     def _binary(self, step: str, sign: ast.operator, a: Any, b: Any, into: Names) -> Any:
+        if isinstance(a, tuple) and isinstance(b, tuple):
+            return a + b
         if _is_list(a) and _is_list(b):
             return self.new_list(step, chain(self.unmarked(f"{step}a", a), self.unmarked(f"{step}b", b)), into)
         if _is_list(a) or _is_list(b):
@@ -278,6 +285,8 @@ class Interpreter(Machine):
             return self.arithmetic(step, _ARITHMETIC[type(sign)], a, b, into)
         if not isinstance(sign, ast.Pow):
             part = isinstance(sign, ast.Mod)
+            if not (integer(a).name or integer(b).name):
+                return Scalar(divmod(a.value, b.value)[part])
             return self.call(step, library.divmod_, [a, b], into=(None, into) if part else (into, None))[part]
         if integer(b).name or not 0 <= b.value <= (3 if integer(a).name else 64):
             raise Unsupported("a power other than a square, a cube or a constant", "Multiply in a loop")
@@ -286,7 +295,11 @@ class Interpreter(Machine):
     def _comparison(self, step: str, node: Any, frame: Frame, into: Names) -> Scalar:
         left, is_chain = self.value(node.left, frame), len(node.ops) > 1
         for place, (sign, other) in enumerate(zip(node.ops, node.comparators, strict=True)):
-            right, link = self.value(other, frame), f"{step}k{place}" if is_chain else step
+            link = f"{step}k{place}" if is_chain else step
+            if _is_list(left) and isinstance(other, ast.List) and not other.elts:  # as in `stack != []`
+                left, right = left.value.length, ZERO
+            else:
+                right = self._members(self.value(other, frame))
             if type(sign) in _TESTS:
                 result = self.compare(link, _TESTS[type(sign)], left, right, None if is_chain else into)
             elif (result := self.call(link, library.contains, [right, left])) and isinstance(sign, ast.NotIn):
@@ -308,7 +321,7 @@ class Interpreter(Machine):
     def _invoke(self, step: str, node: Any, frame: Frame, into: Names) -> Any:
         if is_method := isinstance(node.func, ast.Attribute):
             owner, name = self.value(node.func.value, frame), node.func.attr
-            callee = None if _is_list(owner) else self._attribute(owner, name)
+            callee = None if _is_list(owner) or isinstance(owner, tuple) else self._attribute(owner, name)
         else:
             callee = self.value(node.func, frame)
         arguments = [self.value(each, frame) for each in node.args]
@@ -317,10 +330,13 @@ class Interpreter(Machine):
             return self._method(step, name, owner, arguments, into)
         if is_message(callee):
             absent = {key: field for key, field in callee.model_fields.items() if key not in keywords}
-            defaults = {key: lifted(field.get_default(call_default_factory=True), "") for key, field in absent.items()}
+            defaults = {
+                key: lifted(field.get_default(call_default_factory=True), OUTSIDE) for key, field in absent.items()
+            }
             return Record({key: (defaults | keywords)[key] for key in callee.model_fields}, callee)
+        arguments = [self._members(each) for each in arguments]
         if callee in NATIVE:
-            return self._native(step, callee, arguments, into)
+            return call_native(self, step, callee, [*arguments, *filter(None, [keywords.get("start")])], into)
         if callee is divmod and frame.function.file == library.__file__:
             return self.divide(step, arguments[0], arguments[1], into)
         if callee in (min, max) and len(arguments) > 1:
@@ -328,53 +344,23 @@ class Interpreter(Machine):
             for left, other in zip(reversed(range(len(arguments) - 1)), arguments[1:], strict=True):
                 best = self.call(f"{step}m{left}", pick, [best, other], into=None if left else into)
             return best
-        callee = callee if isinstance(callee, Frame) else library.FUNCTIONS.get(callee, callee)
+        callee = callee if isinstance(callee, Frame) else library.FUNCTIONS.get(callee) or uncached(callee)
         return self.call(step, callee, arguments, keywords, into)
 
-    def _method(self, step: str, name: str, owner: Scalar, arguments: list[Any], into: Names) -> Any:
+    def _method(self, step: str, name: str, owner: Any, arguments: list[Any], into: Names) -> Any:
         if name in library.METHODS and len(arguments) < 2:
             return self.call(step, library.METHODS[name], [owner, *arguments], into=into)
         if name == "append":
             self.append(step, owner.value, arguments[0])
             result: Value = _NONE
-        elif name == "pop" and not arguments:
+        elif name == "pop" and all(place.value == -1 and not place.name for place in arguments):
             result = self.load(step, owner.value, -1, into)
             owner.value.items.pop()
         else:
-            raise Unsupported(f"{name} with a position", "Keep an index of the next item, or use pop() for the last")
+            advice = "Keep an index of the next item, or pop the last" if name == "pop" else "Search in a loop"
+            raise Unsupported(f"{name} with a position", advice)
         self.resized(step, owner.value)
         return result
-
-    def _native(self, step: str, function: Any, arguments: list[Any], into: Names) -> Value:
-        first = arguments[0] if arguments else ()
-        if function is len:
-            return Scalar(len(first)) if isinstance(first, tuple) else self.array(first).length
-        if function is list:
-            return self.new_list(step, self.unmarked(f"{step}l", first), into)
-        if function is bool:
-            return self.write(step, "copy", into, self.truth(step, first))
-        if function is int:
-            return self.write(step, "copy", into, int(integer(first).value), first)
-        if function is range:
-            return self._range(range(*(integer(each).value for each in arguments)))
-        if function is reversed and isinstance(first, Lazy) and first.numbers is not None:
-            return self._range(first.numbers[::-1])
-        if function is reversed:
-            array = self.array(first)
-            return Lazy(lambda at, names: (self.load(at, array, i, names) for i in reversed(range(len(array)))))
-        if function is zip:
-            return Lazy(lambda at, names: self._zipped(at, arguments, names))
-        start = integer(arguments[1]).value if arguments[1:] else 0
-        numbers = Lazy(lambda at, names: self.count(at, count(start), _ONE, names))
-        # The item comes first, or the count would be written once too often.
-        return Lazy(lambda at, names: (two[::-1] for two in self._zipped(at, [first, numbers], _reversed(names))))
-
-    def _range(self, numbers: range) -> Lazy:
-        return Lazy(lambda at, names: self.count(at, numbers, Scalar(numbers.step), names), numbers)
-
-    def _zipped(self, step: str, sources: list[Value], into: Names) -> Iterator[tuple[Value, ...]]:
-        names = into if isinstance(into, tuple) and len(into) == len(sources) else [None] * len(sources)
-        return zip(*(self.unmarked(f"{step}z{i}", each, names[i]) for i, each in enumerate(sources)), strict=False)
 
     def call(
         self, step: str, callee: Any, arguments: list[Any], keywords: dict[str, Any] | None = None, into: Names = None

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.messages import Unfit
 from hf_selfprove.tracing.digits import Speller, Token, width_of
+from hf_selfprove.tracing.source import NotTraceable
 from hf_selfprove.tracing.values import CLAIMED, GIVEN, Event, symbol
 
 MAX_VOCABULARY, MAX_TOKENS, MAX_WIDTH = 30_000, 15_000, 24
@@ -89,7 +90,8 @@ def word_of(token: Token) -> str:
 
 
 def _tokens(speller: Speller, constants: dict[str, Any], event: Event) -> Iterable[Token]:
-    if event.name not in constants or event.step in (GIVEN, CLAIMED):
+    gives_remainder = event.operation == "divide" and event.operands[2].name not in constants
+    if event.name not in constants or event.step in (GIVEN, CLAIMED) or gives_remainder:
         return speller.tokens(event)
     if symbol(event.value) != constants[event.name]:
         raise Unfit(event.name)
@@ -102,20 +104,27 @@ def fit_layout(runs: Sequence[Sequence[Event]], solver: str, finds_constants: bo
     divisions: set[tuple[Any, ...]] = set()
     longer_left: Counter[str] = Counter()
     always: set[str] = set()
-    for step, _, operation, name, _, value, operands in (event for run in runs for event in run):
+    lines: dict[str, tuple[str, int]] = {}
+    for step, line, operation, name, _, value, operands in (event for run in runs for event in run):
         values[name].add(symbol(value))
-        if operation in ("mark", "divide", "remainder") or step == GIVEN or not finds_constants:
+        lines[name] = line
+        if operation in ("mark", "ahead") or step == GIVEN or not finds_constants:
             always.add(name)
         if operation == "divide":
             sources[name].add(operands[0].name)
             divisions.add((name, operands[1].name or operands[1].value, operands[2].name))
-            values[name].add(operands[0].value)  # so that no digit counts more subtractions than a top digit holds
+            if not operands[0].name:  # as wide as the dividend, or its top digit could count very many subtractions
+                values[name].add(operands[0].value)
         elif operation not in ("compare", "remainder"):
             sources[name].update(operand.name for operand in operands)
+        if operation == "ahead":
+            values[name].add(operands[0].value)
         if operation == "multiply":
             longer_left[step] += abs(operands[0].value).bit_length() - abs(operands[1].value).bit_length()
 
     speller = Speller(_widths(values, sources, divisions), frozenset(+longer_left))
+    for name in (name for name, width in speller.widths.items() if width > MAX_WIDTH):
+        raise NotTraceable(lines[name], f"a value of over {MAX_WIDTH} digits", "Lower `bound=`, or the constants")
     constants = {name: min(seen) for name, seen in values.items() if len(seen) == 1 and name not in always}
     seen: set[Token] = set()
     lengths = []
@@ -129,10 +138,9 @@ def fit_layout(runs: Sequence[Sequence[Event]], solver: str, finds_constants: bo
             f"A traced run takes {max(lengths):,} tokens, and the limit is {MAX_TOKENS / _SPARE:,.0f}. Lower `bound=`."
         )
     if (size := sum(slot.size for slot in slots)) > MAX_VOCABULARY:
-        raise SelfProveError(
-            f"The scratchpad needs {size:,} different tokens, and the limit is {MAX_VOCABULARY:,}. The most are for "
-            f"{max(slots, key=lambda slot: slot.size).name}. Lower `bound=`, or make fewer and shorter lists."
-        )
+        what = f"a program of {size:,} different tokens, where the limit is {MAX_VOCABULARY:,}. This line needs most"
+        line = lines[max((slot for slot in slots if slot.name), key=lambda slot: slot.size).name]
+        raise NotTraceable(line, what, "Lower `bound=`, or make fewer and shorter lists")
     return Layout(
         solver=solver,
         widths=dict(speller.widths),
@@ -157,9 +165,6 @@ def _widths(values: dict[str, set[Any]], sources: dict[str, set[Any]], divisions
         if wider == widths:
             break
         widths = wider
-    if max(widths.values(), default=1) > MAX_WIDTH:
-        name = max(widths, key=widths.__getitem__)
-        raise SelfProveError(f"{name} takes over {MAX_WIDTH} digits, the limit of a traced value. Lower `bound=`.")
     return {name: width for name, width in widths.items() if width > 1}
 
 

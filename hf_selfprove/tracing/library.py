@@ -32,23 +32,24 @@ def larger(a: int, b: int) -> int:
     return b if b > a else a
 
 
-def min_(items: Any) -> Any:
+def min_(items: Any, default: Any = None) -> Any:
     least = None
     for item in items:
         if least is None or item < least:
             least = item
-    return least
+    return default if least is None else least
 
 
-def max_(items: Any) -> Any:
+def max_(items: Any, default: Any = None) -> Any:
     most = None
     for item in items:
         if most is None or item > most:
             most = item
-    return most
+    return default if most is None else most
 
 
-def sum_(items: Any, total: int = 0) -> int:
+def sum_(items: Any, start: int = 0) -> int:
+    total = start
     for item in items:
         total += item
     return total

@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from hf_selfprove.tracing.values import (
@@ -48,12 +48,21 @@ class Machine:
             return self.write(step, "copy", into, value.value, value, index=index)
         if isinstance(value, Lazy) and not index:
             return value
-        copies = {}
-        for key, part in parts(value):
-            is_unpacked = isinstance(into, tuple) and isinstance(value, tuple) and len(into) == len(value)
-            name = into[key] if into and is_unpacked else f"{into}.{key}" if isinstance(into, str) else None
-            copies[key] = self.copy(f"{step}.{key}", part, name, index)
+        keys, items = zip(*parts(value), strict=True) if value != () else ((), ())
+        if isinstance(into, tuple) and isinstance(value, tuple) and len(into) == len(value):
+            names = list(into)
+        else:
+            names = [f"{into}.{key}" if isinstance(into, str) else None for key in keys]
+        named = zip(keys, items if index else self.spared(step, items, names), names, strict=True)
+        copies = {key: self.copy(f"{step}.{key}", item, name, index) for key, item, name in named}
         return Record(copies, value.kind) if isinstance(value, Record) else tuple(copies.values())
+
+    def spared(self, step: str, items: Sequence[Value], names: Sequence[Names]) -> list[Value]:
+        """Before `items` are assigned in turn, sets aside those that an earlier one would overwrite, as in a swap."""
+        return [
+            self.copy(f"{step}t{place}", item, None) if (getattr(item, "name", None) or "") in names[:place] else item
+            for place, item in enumerate(items)
+        ]
 
     def arithmetic(self, step: str, operation: str, a: Value, b: Value, into: Names = None) -> Scalar:
         a, b = integer(a), integer(b)
@@ -138,19 +147,14 @@ class Machine:
         array = self.array(source)
         return (self.load(step, array, place, into) for place, _ in enumerate(array.items))
 
-    def count(self, step: str, numbers: Iterable[int], stride: Scalar, into: Names) -> Iterator[Scalar]:
-        previous = None
-        for number in numbers:
-            operands = (previous, stride) if previous else ()
-            previous = self.write(step, "add" if previous else "copy", into, number, *operands)
-            yield previous
-
     def array(self, value: Value) -> Array:
         """A tuple is read as a list is."""
         if isinstance(value, tuple):
             return Array("tuple", (), list(value))
         if not (isinstance(value, Scalar) and isinstance(value.value, Array)):
-            raise Unsupported("a value that is used as a list, and is none", "Keep the items in a list")
+            raise Unsupported(
+                "the items of a text, a range or a generator", "Keep them in a list, with text as integers"
+            )
         return value.value
 
 

@@ -6,7 +6,6 @@ import hashlib
 import inspect
 import linecache
 import sys
-import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -22,6 +21,8 @@ from hf_selfprove.tracing import library
 NATIVE = (len, range, enumerate, zip, reversed, list, int, bool)
 """The built-in functions that the interpreter does itself. The others are in `library`."""
 
+_KEYWORDS = {enumerate: "start", sum: "start", zip: "strict", min: "default", max: "default"}
+_BLOCKS = "body", "orelse", "elts", "args", "values"
 _BY_INDEX = "Use a list, indexed by a small integer"
 _HELPER = "Write it as a helper function that returns its result"
 _SYNTAX: dict[Any, tuple[str, str]] = {
@@ -83,12 +84,15 @@ def parsed(function: FunctionType) -> Function:
     line = function.__code__.co_filename, function.__code__.co_firstlineno
     try:
         lines, first = inspect.getsourcelines(function)
-        (tree,) = ast.parse(textwrap.dedent("".join(lines))).body
+        # Under an `if`, since a method cannot be dedented past a comment or a text at the margin.
+        is_indented = lines[0][0].isspace()
+        tree: Any = ast.parse("if 1:\n" * is_indented + "".join(lines)).body[0]
+        tree = tree.body[0] if is_indented else tree
     except (OSError, SyntaxError, ValueError):
         raise NotTraceable(line, f"{function.__name__}, whose source cannot be read", "Put it in a file") from None
     if not isinstance(tree, ast.FunctionDef) or hasattr(function, "__wrapped__"):
         raise NotTraceable(line, "a lambda or a decorated function", "Write it as a plain def")
-    ast.increment_lineno(tree, first - 1)
+    ast.increment_lineno(tree, first - 1 - is_indented)
     for number, node in enumerate(each for each in executed(tree) if isinstance(each, ast.expr | ast.stmt)):
         node.number = str(number)  # type: ignore[union-attr]
     return Function(tree, function)
@@ -96,13 +100,17 @@ def parsed(function: FunctionType) -> Function:
 
 def executed(node: ast.AST) -> Iterator[ast.AST]:
     """A node and those below it, less what has no effect on a right run: annotations, docstrings and assertions."""
-    if isinstance(node, ast.Assert) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
+    if not _has_effect(node):
         return
     yield node
     for name, value in () if isinstance(node, ast.Raise) else ast.iter_fields(node):
         for child in () if name in ("annotation", "returns", "decorator_list", "type_params") else _as_list(value):
             if isinstance(child, ast.AST):
                 yield from executed(child)
+
+
+def _has_effect(node: ast.AST) -> bool:
+    return not (isinstance(node, ast.Assert) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)))
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -124,13 +132,27 @@ def check(system: ProofSystem) -> str:
         )
     found: dict[FunctionType, Function] = {}
     _check(system, type(system).prove, found)  # type: ignore[arg-type]
-    nodes = (node for function in found.values() for node in executed(function.tree))
-    text = " ".join(f"{type(node).__name__}{getattr(node, 'id', '')}{_constant(node)}" for node in nodes)
+    text = " ".join(_described(node, function) for function in found.values() for node in executed(function.tree))
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _constant(node: ast.AST) -> str:
-    return repr(node.value) if isinstance(node, ast.Constant) else getattr(node, "attr", "")
+def _described(node: ast.AST, function: Function) -> str:
+    """With the sizes of its parts, which fix the nesting, and the value of any global that it names."""
+    parts = [
+        len(list(filter(_has_effect, getattr(node, name))))
+        for name in _BLOCKS
+        if isinstance(getattr(node, name, 0), list)
+    ]
+    names = [getattr(node, name, "") for name in ("id", "attr", "arg")]
+    is_global = isinstance(node, ast.Name) and node.id not in assigned(function.tree)
+    value = function.lookup(names[0]) if is_global and names[0] not in function.original.__code__.co_varnames else None
+    value = node.value if isinstance(node, ast.Constant) else value
+    return f"{type(node).__name__}{parts}{names}{value if isinstance(value, int | str | tuple | list) else ''}"
+
+
+def uncached(callee: Any) -> Any:
+    """A cache changes no result."""
+    return callee.__wrapped__ if hasattr(callee, "cache_info") else callee
 
 
 def _check(system: ProofSystem, original: FunctionType, found: dict[FunctionType, Function]) -> None:
@@ -154,8 +176,9 @@ def _check(system: ProofSystem, original: FunctionType, found: dict[FunctionType
                 continue
             elif not (is_message(callee) or any(callee is known for known in (*NATIVE, *library.FUNCTIONS))):
                 raise NotTraceable(line, f"a call of {name}", _CALLS.get(name, _HELPER))
-            elif node.keywords and not is_message(callee):
-                raise NotTraceable(line, f"{name} with keyword arguments", "Give them by position, or write the loop")
+            for keyword in () if is_message(callee) or isinstance(callee, FunctionType) else node.keywords:
+                if keyword.arg != _KEYWORDS.get(callee):
+                    raise NotTraceable(line, f"{name} with the keyword {keyword.arg}", "Write its loop")
 
 
 def _fault(node: ast.AST, claims: set[ast.expr]) -> tuple[str, str] | None:
@@ -177,7 +200,7 @@ def _fault(node: ast.AST, claims: set[ast.expr]) -> tuple[str, str] | None:
 def _callee(node: ast.expr, function: Function, system: ProofSystem, local: frozenset[str]) -> tuple[str, Any]:
     """None for a method of a value."""
     if isinstance(node, ast.Name):
-        return node.id, None if node.id in local else function.lookup(node.id)
+        return node.id, None if node.id in local else uncached(function.lookup(node.id))
     if not isinstance(node, ast.Attribute):
         return "a computed function", None
     owner = system if getattr(node.value, "id", None) == "self" else _callee(node.value, function, system, local)[1]

@@ -10,7 +10,8 @@ from hf_selfprove.proofs.messages import Message
 
 GIVEN, CLAIMED = "in", "out"
 """The steps of the input's events, and of the claim's."""
-INPUT, LENGTH = "x", "#"
+INPUT, OUTSIDE, LENGTH = "x", "@", "#"
+"""The first two begin the names of the input's fields and of globals, and the last ends that of a list's length."""
 
 
 class Scalar:
@@ -35,7 +36,7 @@ class Array:
 
     @property
     def length(self) -> Scalar:
-        return Scalar(len(self.items), self.name + LENGTH)
+        return Scalar(len(self.items), None if self.name.startswith(OUTSIDE) else self.name + LENGTH)
 
 
 @dataclass
@@ -106,8 +107,10 @@ def lifted(data: Any, name: str, address: tuple[int, ...] = (), annotation: Any 
         }
         return Record(fields, type(data))
     if data is None or isinstance(data, int | str | Enum):
-        return Scalar(data, name)
-    raise Unsupported(f"{name} is a {type(data).__name__}", "Use integers, booleans, lists, tuples and Messages")
+        return Scalar(data, None if name.startswith(OUTSIDE) else name)
+    raise Unsupported(
+        f"{name.lstrip(OUTSIDE)} (a {type(data).__name__})", "Use integers, booleans, lists, tuples and Messages"
+    )
 
 
 def lowered(value: Value) -> Any:
@@ -125,7 +128,9 @@ def spelled(
     value: Value, step: str, line: tuple[str, int] = ("", 0), name: str = "", index: tuple[int, ...] = ()
 ) -> Iterator[Event]:
     """A whole message, each list after its length."""
-    if not isinstance(value, Scalar):
+    if value == ():
+        yield Event(step, line, "copy", name + LENGTH, index, 0)
+    elif not isinstance(value, Scalar):
         for key, part in parts(value):
             yield from spelled(part, step, line, f"{name}.{key}".lstrip("."), index)
     elif isinstance(value.value, Array):

@@ -40,6 +40,12 @@ class BaseConfig:
     report_to: str | list[str] | None = "none"
     hub_strategy: str = "end"
 
+    def __new__(cls, *_: Any, **settings: Any) -> Any:
+        config = super().__new__(cls)
+        # Not even one that equals its default may give way to a trainer's own choice.
+        vars(config)["named"] = [name for name, value in settings.items() if value is not None]
+        return config
+
     def __post_init__(self: Any) -> None:
         self.given = {f.name: getattr(self, f.name) for f in fields(self) if f.init and _is_given(self, f)}
         """As the caller wrote them, for the record of the training."""
@@ -70,6 +76,9 @@ class BaseConfig:
         if self.n_gpu > 1:  # TRL refuses DataParallel
             logger.info("Using one of %d GPUs. `accelerate launch` would use them all.", self.n_gpu)
             compat.use_one_gpu(self)
+
+    def is_unset(self: Any, name: str) -> bool:
+        return name not in self.named and not _is_given(self, self.__dataclass_fields__[name])
 
     def choose_precision(self: Any, hidden_size: int) -> None:
         """Whether bf16 pays on a CPU depends on the model, so a trainer asks again when it knows that."""

@@ -21,6 +21,7 @@ FIRST_CYCLE = 1000  # steps
 _MOST_STEPS_A_MINUTE = 12_000
 _TOKENS_A_STEP = 800
 _WARM_UP, _MEASURED = 20, 40  # steps
+_GOING_ON = {"muon_learning_rate": 0.005, "learning_rate": 0.003}
 _MODEL = {
     "hidden_size": 96,
     "intermediate_size": 192,
@@ -42,30 +43,32 @@ def set_budget(args: Any) -> None:
         args.stop_at = TARGET
 
 
-def choose_settings(args: Any, annotation: Annotation) -> None:
-    """For a new model. Whatever the caller has given stays."""
-    chosen: dict[str, Any] = {"embedding_std": 0.5, "adam_beta2": 0.95, "weight_decay": 0.01, "warmup_steps": _WARM_UP}
-    config: dict[str, Any] = dict(_MODEL)
-    if args.architecture == "qwen3":
-        # A slow rotation leaves most of a head for finding a variable by its name, however far back it is.
-        config["rope_parameters"] = {"rope_type": "default", "rope_theta": 100.0 if annotation.window else 1e5}
-        config |= {} if args.model_config.keys() & _MODEL.keys() else {"head_dim": 32}
-        chosen["attention_gain"] = 2.0
-    elif args.architecture == "gpt2":
-        config = {"n_embd": 96, "n_layer": 3, "n_head": 4, "n_positions": 2 * annotation.max_tokens}
-    if not is_sharded():
-        chosen |= {"muon_learning_rate": 0.015, "learning_rate": 0.01}
-    if isinstance(annotation, Trace):
-        rows = max(1, round(_TOKENS_A_STEP / annotation.layout.usual_tokens))
-        chosen |= {"embedding_std": 0.2, "per_device_train_batch_size": rows}
-    else:
-        chosen |= {"per_device_train_batch_size": 16} | ({"crop": 4} if annotation.window else {})
-    if args.global_batch_size:
-        del chosen["per_device_train_batch_size"]
+def choose_settings(args: Any, annotation: Annotation, is_new: bool) -> None:
+    """For a new model, or a traced one that goes on. Whatever the caller has set stays."""
+    chosen: dict[str, Any] = {"adam_beta2": 0.95, "weight_decay": 0.01, "warmup_steps": _WARM_UP}
+    if args.is_unset("optim") and not is_sharded():
+        chosen |= {"muon_learning_rate": 0.015, "learning_rate": 0.01} if is_new else _GOING_ON
+    is_traced = isinstance(annotation, Trace)
+    if not args.global_batch_size:
+        rows = round(_TOKENS_A_STEP / annotation.layout.usual_tokens) if isinstance(annotation, Trace) else 16
+        chosen["per_device_train_batch_size"] = max(1, rows)
+    if is_new:
+        chosen |= {"embedding_std": 0.2 if is_traced else 0.5, "crop": 4 if annotation.window else None}
+        chosen |= {"attention_gain": 2.0} if args.architecture == "qwen3" else {}
+        args.model_config = _sizes(args, annotation) | args.model_config
     for name, value in chosen.items():
-        if name not in args.given:
+        if args.is_unset(name):
             setattr(args, name, value)
-    args.model_config = config | args.model_config
+
+
+def _sizes(args: Any, annotation: Annotation) -> dict[str, Any]:
+    if args.architecture == "gpt2":
+        return {"n_embd": 96, "n_layer": 3, "n_head": 4, "n_positions": 2 * annotation.max_tokens}
+    if args.architecture != "qwen3":
+        return _MODEL
+    # A slow rotation leaves most of a head for finding a variable by its name, however far back it is.
+    rotation = {"rope_parameters": {"rope_type": "default", "rope_theta": 100.0 if annotation.window else 1e5}}
+    return _MODEL | rotation | ({} if args.model_config.keys() & _MODEL.keys() else {"head_dim": 32})
 
 
 class Budget(TrainerCallback):

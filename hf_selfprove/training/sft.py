@@ -14,11 +14,11 @@ from hf_selfprove.data.rows import Rows
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.systems import Source
 from hf_selfprove.tracing.annotation import Trace
+from hf_selfprove.training import plan
 from hf_selfprove.training.base_trainer import BaseTrainer
 from hf_selfprove.training.configs import TranscriptConfig
 from hf_selfprove.training.drills import Drills
 from hf_selfprove.training.mistakes import Mistakes, RowsWithMistakes, sampler_of
-from hf_selfprove.training.plan import Budget
 from hf_selfprove.training.task import Data, Model, Task
 
 _INSPECTED = 2048
@@ -64,7 +64,7 @@ class TranscriptTrainer(BaseTrainer, SFTTrainer):
         given = train_dataset, eval_dataset, processing_class, peft_config
         self.task = Task(self.method, model, system, self.checked(args), *given)
         rows = self.dataset(self.task)
-        self.budget = Budget(self.task.args, self.task.codec.annotation) if self.task.is_timed else None
+        self.budget = plan.Budget(self.task.args, self.task.codec.annotation) if self.task.is_timed else None
         callbacks = [*(callbacks or ()), *filter(None, [self.budget])]
         super().__init__(**self.task.trainer_arguments((1e-3, 2e-5)), train_dataset=rows, callbacks=callbacks, **kwargs)
 
@@ -104,6 +104,10 @@ class TranscriptTrainer(BaseTrainer, SFTTrainer):
             rows = RowsWithMistakes(rows, mistakes, length, args.seed)
         elif isinstance(task.codec.annotation, Trace) and args.train_sampling_strategy == "sequential":
             rows = task.drills = Drills(rows, args.train_batch_size, length, args.seed)
+            if task.is_timed and not (task.user_rows or data.samples):  # any other run has to resume exactly
+                task.drills.spare = indexed_rows(
+                    metadata, task.tokenizer, "transcripts", task.inputs("train", ~args.seed)
+                )
         return lazy_dataset(rows, length)
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
@@ -119,7 +123,7 @@ class TranscriptTrainer(BaseTrainer, SFTTrainer):
     def is_enough(self, logs: dict[str, float]) -> bool:
         return super().is_enough(logs) or bool(self.budget and logs.get("minutes", 0) >= self.args.max_minutes)
 
-    def compute_loss(self, model: torch.nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> torch.Tensor:
+    def compute_loss(self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, **kwargs: Any) -> Any:
         longest = int(inputs["position_ids"].max()) + 1 if self.padding_free else inputs["input_ids"].shape[1]
         if longest > self.task.shape.positions:
             raise SelfProveError(
@@ -128,4 +132,12 @@ class TranscriptTrainer(BaseTrainer, SFTTrainer):
             )
         if not (self.compute_loss_func or self.label_smoother):
             model = compat.plain_head(model, self.model.config.get_text_config().vocab_size)
-        return super().compute_loss(model, inputs, *args, **kwargs)
+        tokens, drills = inputs["input_ids"][:, 1:], self.task.drills
+        loss, outputs = super().compute_loss(model, inputs, return_outputs=True, **kwargs)
+        # In the first cycle every step still fails, and tracing spare rows would be time lost.
+        if drills and drills.spare and self.state.global_step >= plan.FIRST_CYCLE and hasattr(outputs, "log_probs"):
+            losses = -outputs.log_probs.detach()[outputs.label_mask].float()
+            tally = losses.new_zeros(2, len(self.task.tokenizer))
+            tally.index_add_(1, tokens[outputs.label_mask], torch.stack([losses, torch.ones_like(losses)]))
+            drills.observe(self.accelerator.reduce(tally).cpu())
+        return (loss, outputs) if return_outputs else loss

@@ -30,6 +30,7 @@ from hf_selfprove.settings import validated
 from hf_selfprove.systems import Source
 from hf_selfprove.tracing.annotation import Trace
 from hf_selfprove.training import plan
+from hf_selfprove.training.drills import Drills
 
 Model: TypeAlias = str | os.PathLike[str] | PreTrainedModel
 Data = str | os.PathLike[str] | Iterable[Any]
@@ -74,14 +75,18 @@ class Task:
         self.metadata, self.tokenizer, self.shape = self.start
         self.codec = self.metadata.codec(self.tokenizer)
         self.codec.system.total_soundness_error(attempts=1)  # or a lie would be rewarded
-        if self.model.is_new and method == "sft" and (self.is_timed or isinstance(self.codec.annotation, Trace)):
-            plan.choose_settings(args, self.codec.annotation)
+        is_traced = isinstance(self.codec.annotation, Trace)
+        if method == "sft" and self.model.is_new and (self.is_timed or is_traced):
+            plan.choose_settings(args, self.codec.annotation, is_new=True)
             self.data = _section(DataSection, "data", args, name_or_path=_name(train_dataset))
             self.model = replace(self.model, section=_section(ModelSection, "model", args))
             self.shape = self.model.shape()
+        elif self.is_timed and is_traced:
+            plan.choose_settings(args, self.codec.annotation, is_new=False)
         args.choose_precision(self.shape.hidden_size)
         self.user_rows = None if train_dataset is None else UserRows(self.codec.system, train_dataset, self.data)
         self._eval_dataset = eval_dataset
+        self.drills: Drills | None = None
         self.results: list[dict[str, Any]] = []
         """Of the latest validation."""
 
