@@ -1,5 +1,6 @@
 """Transcript learning: cross-entropy on the prover's tokens of accepted transcripts."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -130,14 +131,24 @@ class TranscriptTrainer(BaseTrainer, SFTTrainer):
                 f"A transcript has {longest:,} tokens, and the model's context holds {self.task.shape.positions:,}. "
                 "Lower `bound=`, or use a longer context: for a new model, max_position_embeddings in `model_config=`."
             )
-        if not (self.compute_loss_func or self.label_smoother):
-            model = compat.plain_head(model, self.model.config.get_text_config().vocab_size)
-        tokens, drills = inputs["input_ids"][:, 1:], self.task.drills
-        loss, outputs = super().compute_loss(model, inputs, return_outputs=True, **kwargs)
+        if not (return_outputs or self.compute_loss_func or self.label_smoother):
+            model = self._observed(compat.plain_head(model, self.model.config.get_text_config().vocab_size))
+        return super().compute_loss(model, inputs, return_outputs, **kwargs)
+
+    def _observed(self, head: Callable[..., Any]) -> Callable[..., Any]:
+        """The same forward pass, which also tells the drills each token's loss."""
+        drills = self.task.drills
         # In the first cycle every step still fails, and tracing spare rows would be time lost.
-        if drills and drills.spare and self.state.global_step >= plan.FIRST_CYCLE and hasattr(outputs, "log_probs"):
+        if not (drills and drills.spare and self.state.global_step >= plan.FIRST_CYCLE):
+            return head
+
+        def forward(**inputs: Any) -> Any:
+            outputs = head(**inputs)
             losses = -outputs.log_probs.detach()[outputs.label_mask].float()
+            tokens = inputs["input_ids"][:, 1:][outputs.label_mask]
             tally = losses.new_zeros(2, len(self.task.tokenizer))
-            tally.index_add_(1, tokens[outputs.label_mask], torch.stack([losses, torch.ones_like(losses)]))
+            tally.index_add_(1, tokens, torch.stack([losses, torch.ones_like(losses)]))
             drills.observe(self.accelerator.reduce(tally).cpu())
-        return (loss, outputs) if return_outputs else loss
+            return outputs
+
+        return forward
