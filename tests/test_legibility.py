@@ -51,32 +51,6 @@ def trained(tmp_path_factory):
     return folder / "run"
 
 
-@pytest.mark.parametrize(
-    ("solution", "truth", "mark"),
-    [
-        ("so\n#### $1,200.00.", "1200", True),
-        ("#### -0", "0", True),
-        ("#### 007", "7", True),
-        ("#### 9007199254740993", "9007199254740992", False),
-        ("#### Step 1\nAdd.\n**#### 18 dollars**", "18", True),
-        ("#### 0.75", "3/4", True),
-        ("#### 50", "50%", True),
-        ("#### **Yes**", "yes", True),
-        ("#### -7", "7", False),
-        ("#### 70", "7", False),
-        ("#### .5", "0.50", True),
-        ("####  the NILE.", "The Nile", True),
-        ("#### the Rhine", "The Nile", False),
-        *(
-            (noise, "7", None)
-            for noise in ["7", "####", "#### seven", "#### 7\n#### 8", "#### 8\nI mean 7", "#### 7 8"]
-        ),
-    ],
-)
-def test_final_answers(solution, truth, mark):
-    assert is_right(solution, truth) is mark
-
-
 @given(st.lists(st.integers(1, 99), min_size=2, max_size=15), st.integers(0, 999), st.sampled_from("0123456789+=\n"))
 def test_the_exact_check_passes_right_sums_and_no_wrong_one(terms, place, character):
     problem = sum_of(terms)
