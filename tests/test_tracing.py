@@ -22,7 +22,7 @@ from hf_selfprove.tracing.source import check
 from hf_selfprove.tracing.values import Scalar
 
 pytestmark = pytest.mark.usefixtures("own_systems")
-GALLERY = ["max_subarray", "euclid", "bellman_ford", "increasing_subsequence"]
+GALLERY = ["max_subarray", "euclid", "bellman_ford", "increasing_subsequence", "sorting", "matching"]
 
 
 def fitted(system, inputs):
