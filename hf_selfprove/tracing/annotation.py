@@ -35,7 +35,8 @@ class Trace(Annotation):
 
     @classmethod
     def fitted(cls, system: ProofSystem, inputs: Iterable[Any], finds_constants: bool = True) -> dict[str, Any]:
-        solver, runs, events, first = check(system), [], 0, []
+        solver, runs, events = check(system), [], 0
+        first: list[Any] = []
         for x in islice(inputs, _SAMPLES):
             try:
                 run = _checked_run(system, x)
@@ -138,10 +139,10 @@ class Trace(Annotation):
 
     def _cells(self, tokens: Iterable[Token]) -> Iterator[tuple[list[str], Any]]:
         """Each value of a claim, with the keys that lead to it."""
-        for (name, index), group in groupby(tokens, lambda token: (token.name, token.index)):
+        for (name, index), group in groupby(tokens, lambda token: (token.name, token.indices)):
             places, digits = zip(*((token.place, token.digit) for token in group), strict=True)
             if isinstance(digits[0], str) and len(digits) == 1:
-                value = _SYMBOLS.get(digits[0], unquote(digits[0][1:]))
+                value: Any = _SYMBOLS.get(digits[0], unquote(digits[0][1:]))
             elif places == tuple(range(self.layout.widths.get(name, 1))) and str not in map(type, digits):
                 value = sum(digit * 10**place for place, digit in enumerate(digits))
             else:

@@ -19,7 +19,7 @@ class Token(NamedTuple):
     step: str
     name: str
     place: int
-    index: tuple[int, ...]
+    indices: tuple[int, ...]
     digit: int | str
     carry: int | None = None
 

@@ -127,7 +127,8 @@ class Interpreter(Machine):
         else:
             source = self._members(self.value(node.iter, frame))
             for item in self.items(frame.path + node.iter.number + "i", source, _names(node.target, frame.path)):
-                yield self.bind(node.target, item, frame)
+                self.bind(node.target, item, frame)
+                yield
 
     def _update(self, node: Any, frame: Frame) -> None:
         step, target = frame.path + node.number, node.target
@@ -192,11 +193,7 @@ class Interpreter(Machine):
             case ast.IfExp():
                 return self._result(node.body if self.test(node.test, frame) else node.orelse, frame, into)
             case ast.BoolOp():
-                for part in node.values[:-1]:
-                    value = self.value(part, frame)
-                    if self.truth(frame.path + part.number, value) == isinstance(node.op, ast.Or):
-                        return self.copy(f"{frame.path}{part.number}c", value, into)
-                return self._result(node.values[-1], frame, into)
+                return self._short_circuit(node, frame, into)
             case ast.List():
                 return self.new_list(step, (self.value(item, frame) for item in node.elts), into)
             case ast.ListComp() | ast.GeneratorExp():
@@ -261,11 +258,18 @@ class Interpreter(Machine):
             items.append(self.copy(f"{frame.path}{item.number}c", value, names[place]) if names[place] else value)
         return tuple(items)
 
+    def _short_circuit(self, node: Any, frame: Frame, into: Names) -> Any:
+        for part in node.values[:-1]:
+            step, value = frame.path + part.number, self.value(part, frame)
+            if self.truth(step, value) == isinstance(node.op, ast.Or):
+                return self.copy(f"{step}c", value, into)
+        return self._result(node.values[-1], frame, into)
+
     def _subscript(self, step: str, node: Any, frame: Frame, into: Names) -> Value:
         owner = self.value(node.value, frame)
         if isinstance(node.slice, ast.Slice):
             ends = node.slice.lower, node.slice.upper, node.slice.step
-            array, part = self.array(owner), slice(*(end and self.value(end, frame).value for end in ends))
+            array, part = self.array(owner), slice(*(self.value(end, frame).value if end else None for end in ends))
             items = (self.load(f"{step}l", array, place) for place in range(len(array))[part])
             return tuple(items) if isinstance(owner, tuple) else self.new_list(step, items, into)
         place = integer(self.value(node.slice, frame))
@@ -319,6 +323,7 @@ class Interpreter(Machine):
                 yield self.value(node.elt, frame, into)
 
     def _invoke(self, step: str, node: Any, frame: Frame, into: Names) -> Any:
+        callee: Any
         if is_method := isinstance(node.func, ast.Attribute):
             owner, name = self.value(node.func.value, frame), node.func.attr
             callee = None if _is_list(owner) or isinstance(owner, tuple) else self._attribute(owner, name)

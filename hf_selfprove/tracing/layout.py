@@ -82,10 +82,10 @@ class Layout(BaseModel):
 def word_of(token: Token) -> str:
     """Such as `31:total.0=7,1`: step 31 gives the units of `total` the digit 7, and carries 1."""
     name = "" if token.name.startswith("$") else token.name.rpartition("/")[2]
-    if name.count("[]") == len(token.index) and token.index:
-        name = name.replace("[]", "[{}]").format(*token.index)
-    elif token.index:
-        name += "".join(f"[{number}]" for number in token.index)
+    if name.count("[]") == len(token.indices) and token.indices:
+        name = name.replace("[]", "[{}]").format(*token.indices)
+    elif token.indices:
+        name += "".join(f"[{number}]" for number in token.indices)
     return f"{token.step}:{name}.{token.place}={token.digit}" + ("" if token.carry is None else f",{token.carry}")
 
 
@@ -172,9 +172,9 @@ def _slots(tokens: set[Token], speller: Speller) -> Iterator[Slot]:
     """Each takes all values between those that were seen, and a computed top digit one more on each side."""
     groups: dict[tuple[str, str, int, int], list[Token]] = defaultdict(list)
     for token in tokens:
-        groups[token.step, token.name, token.place, len(token.index)].append(token)
+        groups[token.step, token.name, token.place, len(token.indices)].append(token)
     for (step, name, place, _), group in sorted(groups.items()):
-        sizes = tuple(max(numbers) + 1 for numbers in zip(*(token.index for token in group), strict=True))
+        sizes = tuple(max(numbers) + 1 for numbers in zip(*(token.indices for token in group), strict=True))
         digits = [token.digit for token in group if isinstance(token.digit, int)]
         width = speller.widths.get(name, 1)
         if len(set(digits)) > 1 and place < width - 1:

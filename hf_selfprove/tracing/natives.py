@@ -8,7 +8,7 @@ from hf_selfprove.tracing.values import INPUT, Lazy, Names, Scalar, Value
 
 
 def call_native(machine: Machine, step: str, function: Any, arguments: list[Any], into: Names) -> Value:
-    first = arguments[0] if arguments else ()
+    first: Any = arguments[0] if arguments else ()
     numbers = first.numbers if isinstance(first, Lazy) else None
     if function is len and numbers is not None:
         return machine.write(step, "copy", into, len(numbers))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.messages import Message
@@ -208,5 +208,5 @@ def _callee(node: ast.expr, function: Function, system: ProofSystem, local: froz
     return node.attr, callee.__func__ if isinstance(callee, MethodType) else callee
 
 
-def is_message(kind: Any) -> bool:
+def is_message(kind: Any) -> TypeGuard[type[Message]]:
     return isinstance(kind, type) and issubclass(kind, Message)

@@ -70,8 +70,8 @@ class Event(NamedTuple):
     line: tuple[str, int]
     operation: str
     name: str
-    """With a [] for each number of `index`. An intermediate result is named $ and its step."""
-    index: tuple[int, ...]
+    """With a [] for each of `indices`. An intermediate result is named $ and its step."""
+    indices: tuple[int, ...]
     value: Any
     operands: tuple[Scalar, ...] = ()
 
