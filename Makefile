@@ -32,7 +32,7 @@ lint: install
 	$(BIN)/lint-imports
 
 # make release NAMESPACE=you [PUSH_FLAGS=--dry-run] [ADAPTER=folder] [SAMPLES=N]
-ADAPTER ?= $(RUNS)/lora_grpo
+ADAPTER ?= $(RUNS)/lora_sft
 SAMPLES ?= 100000
 BUILTINS := $(notdir $(wildcard hf_selfprove/pretrained/*))
 ANNOTATIONS := plain paper steps
@@ -66,8 +66,7 @@ push-transcripts-%: $(RUNS)/transcripts-%/selfprove.json
 	$(PUSH) $(<D) $(NAMESPACE)/gcd-transcripts-$* --license mit
 
 $(ADAPTER)/training.json: | install
-	$(BIN)/selfprove train gcd/lora_sft --output $(RUNS)/lora_sft
-	$(BIN)/selfprove train gcd/lora_grpo --output $(ADAPTER) --set model.name_or_path=$(abspath $(RUNS)/lora_sft)
+	$(BIN)/selfprove train gcd/lora_sft --output $(ADAPTER)
 
 .PRECIOUS: $(RUNS)/transcripts-%/selfprove.json
 $(RUNS)/transcripts-%/selfprove.json: | install

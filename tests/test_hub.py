@@ -264,10 +264,7 @@ def test_make_release_builds_what_is_missing_and_links_the_cards(cli, hub, tmp_p
         return [shlex.split(line)[1:] for line in made.stdout.splitlines() if "bin/selfprove" in line], made.stderr
 
     assert "NAMESPACE=you" in plan()[1]
-    shorter = {
-        "gcd/lora_sft": [*SHORT_LORA, *sets("model.name_or_path=me/llm")],
-        "gcd/lora_grpo": [*SHORT_LORA, *sets("trainer.max_completion_length=2", "trainer.eval_on_start=false")],
-    }
+    shorter = {"gcd/lora_sft": [*SHORT_LORA, *sets("model.name_or_path=me/llm")]}
     for args in plan("NAMESPACE=me")[0]:
         assert cli(*args, *shorter.get(args[1], [])).status == 0
     released = ["me/gcd-prover", "me/gcd-large-prover", "me/sumcheck-prover", "me/gcd-prover-lora"]
