@@ -106,15 +106,23 @@ def test_each_digit_follows_from_the_digits_and_the_carry_before_it(a, b, operat
     machine.arithmetic("1", operation, Scalar(a, "a"), Scalar(b, "b"), "c")
     tokens = list(Speller({"a": 4, "b": 4, "c": width}).tokens(*machine.events))
     assert latest(tokens, "c", width) == {"add": a + b, "subtract": a - b, "multiply": a * b}[operation]
-    factor, start, carry, so_far = {"add": 1, "subtract": -1}.get(operation), a, 0, 0
-    for place, token in enumerate(tokens):
-        if token.name != "c":
-            factor, start = token.digit, 10 * so_far
+    factor, carry = {"add": 1, "subtract": -1}.get(operation), 0
+    for count, token in enumerate(tokens):
+        before = tokens[:count]
+        if token.step == "1d":
+            factor = token.digit
+        elif token.step == "1s":
+            assert token.place == width - 1 or token.digit == 10 * latest(before, "c", width) // 10**token.place % 10
         elif token.carry is None:
-            carry, so_far = 0, latest(tokens[: place + 1], "c", width)
+            carry = 0
         else:
-            total = start // 10**token.place % 10 + factor * (b // 10**token.place % 10) + carry
-            assert (token.carry, token.digit) == divmod(total, 10)
+            if token.step == "1a":
+                digits = {each.name: each.digit for each in before if each.place == token.place}
+                total = digits["$1s"] + digits["c"]
+            else:
+                start = 0 if operation == "multiply" else a
+                total = start // 10**token.place % 10 + factor * (b // 10**token.place % 10)
+            assert (token.carry, token.digit) == divmod(total + carry, 10)
             carry = token.carry
 
 

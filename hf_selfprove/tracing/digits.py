@@ -76,14 +76,22 @@ class Speller:
             yield from _number(step, name, width, value, index)
 
     def _product(self, event: Event, multiplier: Scalar, other: Scalar) -> Iterator[Token]:
-        """By Horner's rule: for each digit of the multiplier, ten times the product so far, plus a multiple."""
+        """By Horner's rule: for each digit of the multiplier, ten times the product so far, plus a multiple.
+
+        Shifting, multiplying and adding each get a pass. One pass for all three is shorter, but is learned badly.
+        """
+        step, name, size = event.step, event.name, self.width(event)
         width, so_far = self.width(multiplier), 0
         first = max(place for place in range(width) if multiplier.value // 10**place or not place)
         for place in range(first, -1, -1):
             factor = digit(multiplier.value, place, width)
+            if place < first:
+                yield from _number(f"{step}s", f"${step}s", size, 10 * so_far)
             if width > 1:
-                yield Token(f"{event.step}d", "", place, (), factor, int(place < first))
-            yield from _sum(event.step, event.name, self.width(event), 10 * so_far, factor, other.value)
+                yield Token(f"{step}d", "", place, (), factor, int(place < first))
+            yield from _sum(step, name, size, 0, factor, other.value)
+            if place < first:
+                yield from _sum(f"{step}a", name, size, 10 * so_far, 1, factor * other.value)
             so_far = 10 * so_far + factor * other.value
 
     def _short_division(self, event: Event, a: Scalar, b: Scalar, remainder: Scalar) -> Iterator[Token]:
