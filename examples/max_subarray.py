@@ -23,7 +23,7 @@ class Answer(Claim):
 
 
 def random_numbers(rng: Random, length: int) -> Numbers:
-    return Numbers(values=[rng.randint(-99, 99) for _ in range(rng.randint(length - 4, length))])
+    return Numbers(values=[rng.randint(-999, 999) for _ in range(rng.randint(length - 4, length))])
 
 
 class MaxSubarray(ProofSystem[Numbers, Answer]):

@@ -61,7 +61,7 @@ def test_the_tutorial(cli, tmp_path, monkeypatch, own_systems):
     (tmp_path / "examples").mkdir()
     # Shorter lists of smaller numbers, so that the run takes seconds.
     easier = (
-        example.replace("5, 16, 64", "5, 6, 64").replace("(-99, 99)", "(-3, 3)").replace("length - 4", "length - 1")
+        example.replace("5, 16, 64", "5, 6, 64").replace("(-999, 999)", "(-3, 3)").replace("length - 4", "length - 1")
     )
     (tmp_path / "examples/max_subarray.py").write_text(easier)
     shorter = {
@@ -70,7 +70,7 @@ def test_the_tutorial(cli, tmp_path, monkeypatch, own_systems):
         "eval": ["--samples", 100, "--json"],
     }
     for line in "".join(blocks("sh", page)).splitlines():
-        args = shlex.split(re.sub(r"\[31,.*\]", "[1,-3,2,1,-1,2]", line))[1:]
+        args = shlex.split(re.sub(r"\[314,.*\]", "[1,-3,2,1,-1,2]", line))[1:]
         result = cli(*args, *shorter.get(args[0], []))
         assert result.status == 0, (line, result.out, result.err)
         assert args[0] != "prove" or "answer=4  verified" in result.out
