@@ -3,46 +3,37 @@
 import json
 import sys
 
+from meeting import Meeting
 from peft import LoraConfig
-from roster import Roster
 from transformers import AutoTokenizer
 from trl import GRPOConfig, GRPOTrainer
 
 from hf_selfprove import make_dataset, verifier_reward
 
 model = sys.argv[1] if len(sys.argv) > 1 else "HuggingFaceTB/SmolLM2-135M-Instruct"
-steps = int(sys.argv[2]) if len(sys.argv) > 2 else 30
-system, tokenizer = Roster(), AutoTokenizer.from_pretrained(model)
-(example,) = system.examples
+steps = int(sys.argv[2]) if len(sys.argv) > 2 else 50
+system, tokenizer = Meeting(), AutoTokenizer.from_pretrained(model)
+# A larger model can take the dataset's own prompt. One this small follows a solved example better than a schema.
+shown = [
+    {"role": "system", "content": system.statement},
+    {"role": "user", "content": '{"ann": ["March", "July"], "ben": ["May", "July"]}'},
+    {"role": "assistant", "content": '{"answer": "July"}'},
+]
 
 
 def prompts(split, samples):
-    """In place of the generic prompt, one solved example: a model this small follows that better than a schema."""
-    shown = [("system", system.statement), ("user", example["input"]), ("assistant", {"answer": example["answer"]})]
-
-    def asked(row):
-        turns = [*shown, ("user", row["input"])]
-        return {"prompt": [{"role": r, "content": c if r == "system" else json.dumps(c)} for r, c in turns]}
-
-    return make_dataset(system, "prompts", tokenizer=tokenizer, split=split, samples=samples).map(asked)
+    rows = make_dataset(system, "prompts", tokenizer=tokenizer, split=split, samples=samples)
+    return rows.map(lambda row: {"prompt": [*shown, {"role": "user", "content": json.dumps(row["input"])}]})
 
 
+for_a_cpu = {"bf16": False, "activation_checkpointing": False, "max_completion_length": 10, "num_generations_eval": 1}
 trainer = GRPOTrainer(
     model,
     reward_funcs=verifier_reward(system, tokenizer=tokenizer),
     train_dataset=prompts("train", 1000),
-    eval_dataset=prompts("test", 3 * steps),
-    peft_config=LoraConfig(r=8, target_modules="all-linear"),
-    args=GRPOConfig(
-        "runs/roster-grpo",
-        max_steps=steps,
-        learning_rate=3e-4,
-        max_completion_length=40,
-        num_generations_eval=1,
-        logging_steps=1,
-        bf16=False,  # these two are for a CPU
-        activation_checkpointing=False,
-    ),
+    eval_dataset=prompts("test", 4 * steps),
+    peft_config=LoraConfig(r=8, lora_alpha=16, target_modules="all-linear"),
+    args=GRPOConfig("runs/meeting", max_steps=steps, learning_rate=3e-4, **for_a_cpu),
 )
 before = trainer.evaluate()["eval_reward"]
 trainer.train()
