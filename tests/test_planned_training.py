@@ -164,6 +164,11 @@ def test_a_trainer_with_no_settings_plans_its_run(solver, tmp_path, monkeypatch)
     assert (own.metadata.annotation, own.data.crop) == ("steps", 4)
 
 
+def test_a_planned_run_can_be_evaluated_before_it_begins(solver, tmp_path):
+    args = TranscriptConfig(str(tmp_path), max_minutes=1, validation_samples=4)
+    assert TranscriptTrainer(system=get_system(solver), args=args).evaluate()["eval_verifiability"] == 0
+
+
 def test_training_draws_more_of_the_steps_that_fail(solver, tmp_path, monkeypatch):
     monkeypatch.setattr(plan, "FIRST_CYCLE", 0)
     args = TranscriptConfig(tmp_path, max_minutes=5, max_steps=64, model_config=SMALL, eval_strategy="no")

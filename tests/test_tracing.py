@@ -196,7 +196,7 @@ def kadane():
     return fitted(system, draws(system, 60, bound=6))
 
 
-@pytest.mark.parametrize("values", [[1] * 7, [1, 2, 3, 5000], [1, 2, 3, -101], []])
+@pytest.mark.parametrize("values", [[1] * 7, [1, 2, 3, 50_000], [1, 2, 3, -1001], []])
 def test_an_input_that_does_not_fit_is_rejected_by_its_field(kadane, values):
     with pytest.raises(Reject, match=r"^values is outside the range"):
         kadane.prompt(kadane.system.input_type(values=values))

@@ -125,7 +125,7 @@ def test_an_endless_dataset_is_read_as_far_as_the_run_needs():
 @pytest.mark.parametrize(
     ("build", "phrase"),
     [
-        (lambda: TranscriptTrainer(system="copy"), "`max_steps=`"),
+        (lambda: TranscriptTrainer(None, "copy", TranscriptConfig("out", max_steps=0)), "`max_steps=`"),
         (lambda: TranscriptTrainer(args=TranscriptConfig("out", max_steps=1)), "`system=`"),
         (lambda: TranscriptTrainer(None, "copy", SFTConfig("out", use_cpu=True)), "a TranscriptConfig"),
         (lambda: TranscriptTrainer(None, "copy", TranscriptConfig("out", max_steps=1, bound=0)), "`bound=`"),

@@ -297,10 +297,8 @@ class Progress(TrainerCallback):
 
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: Any, **_: Any) -> None:
         hidden = None if state.is_world_process_zero and not args.disable_tqdm else True
-        self._minutes = getattr(args, "max_minutes", None)
-        self._bar = tqdm(
-            total=None if self._minutes else state.max_steps, initial=state.global_step, desc="Training", disable=hidden
-        )
+        total = None if getattr(args, "max_minutes", None) else state.max_steps
+        self._bar = tqdm(total=total, initial=state.global_step, desc="Training", disable=hidden)
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: Any, **_: Any) -> None:
         self._bar.update()
@@ -311,8 +309,8 @@ class Progress(TrainerCallback):
         if not state.is_world_process_zero:
             return
         step = f"step {state.global_step}/{state.max_steps}"
-        if self._minutes:
-            step = f"step {state.global_step}, minute {logs['minutes']:.1f} of {self._minutes:g}"
+        if budget := getattr(args, "max_minutes", None):
+            step = f"step {state.global_step}, minute {logs['minutes']:.1f} of {budget:g}"
         if "eval_verifiability" in logs:
             tqdm.write(
                 f"{step}: validation verifiability {logs['eval_verifiability']:.1%} greedy, "
