@@ -47,8 +47,8 @@ def solution_of(working: str, answer: str) -> str:
 
 def parts_of(solution: str) -> tuple[str, str]:
     """The working, and what follows the last mark. Without a mark, the answer is in a box, or else it is all."""
-    if MARK not in solution and len(boxes := _boxes(solution)) == 1:
-        return solution.strip(), boxes.pop()
+    if MARK not in solution and (boxed := _unboxed(solution)) is not None:
+        return solution.strip(), boxed
     working, _, answer = solution.rpartition(MARK)
     return working.strip(), answer.strip()
 
