@@ -31,6 +31,13 @@ def pytest_collection_finish():
     gc.freeze()  # each training begins with a collection, which would go through all that has been imported
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    """No test's random weights depend on the tests that its worker has run before."""
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
+
+
 @dataclass
 class Result:
     status: int

@@ -62,6 +62,7 @@ def save_llm(folder):
     PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<end>", chat_template=template).save_pretrained(folder)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     config = LlamaConfig(vocab_size=len(alphabet), bos_token_id=None, eos_token_id=0, **sizes)
+    torch.manual_seed(0)  # or its weights would depend on which test first asks for it
     LlamaForCausalLM(config).bfloat16().save_pretrained(folder)
     return folder
 

@@ -296,9 +296,8 @@ class Assent(ProofSystem[Number, Vote]):
 
 def test_constrained_grpo_moves_an_untuned_models_adapter_towards_the_rewarded_reply(llm, tmp_path, own_systems):
     options = {"instructions": False, "reasoning_tokens": 0, "limit": 64}
-    args = VerifierGRPOConfig(
-        tmp_path, max_steps=12, learning_rate=0.03, annotation_options=options, eval_strategy="no"
-    )
+    pace = {"max_steps": 12, "learning_rate": 0.01, "per_device_train_batch_size": 32}  # smaller batches are erratic
+    args = VerifierGRPOConfig(tmp_path, annotation_options=options, eval_strategy="no", **pace)
     inputs, lora = [{"n": n} for n in range(100)], LoraConfig(r=4, target_modules="all-linear")
     trainer = VerifierGRPOTrainer(llm, Assent(), args, inputs, peft_config=lora)
     trainer.model.get_decoder().norm.weight.data *= 4  # or the frozen random head could not be sure of anything
