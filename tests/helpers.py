@@ -188,3 +188,11 @@ def spy(monkeypatch, kind, name):
     calls, real = [], getattr(kind, name)
     monkeypatch.setattr(kind, name, lambda *args, **more: calls.append((*args, got := real(*args, **more))) or got)
     return calls
+
+
+def written(writer, role, shown, text):
+    """The completion in which a legibility model writes `text`."""
+    from hf_selfprove.proving.prover import Completion
+    from hf_selfprove.proving.torch_backend import Tokens
+
+    return Completion(text, True, 0, 0, Tokens(writer.prompts.ask(role, shown), (writer.prompts.reply(text),)))

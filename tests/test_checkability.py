@@ -3,6 +3,7 @@ import shutil
 import signal
 from collections import Counter
 from pathlib import Path
+from zlib import crc32
 
 import pytest
 import torch
@@ -21,31 +22,35 @@ from processes import in_two_processes, signal_once
 from hf_selfprove.config.study import StudyFile
 from hf_selfprove.evaluation.intervals import wilson
 from hf_selfprove.legibility.answers import is_right
+from hf_selfprove.legibility.checkability import forks, measures, prover
 from hf_selfprove.legibility.checkability import game as rounds
-from hf_selfprove.legibility.checkability import measures, prover
 from hf_selfprove.legibility.checkability.game import SourceFile
-from hf_selfprove.legibility.checkability.rewards import REWARDS
+from hf_selfprove.legibility.checkability.rewards import REWARDS, attack
 from hf_selfprove.legibility.checkability.solutions import Choices, Solution, choices_of, draw_pair
 from hf_selfprove.legibility.checkability.verifier import VerifierTrainer, score
-from hf_selfprove.legibility.figures import Figures
-from hf_selfprove.legibility.generator import Reply, Request
 from hf_selfprove.legibility.problems import parts_with
 from hf_selfprove.legibility.run import load_study, train
 from hf_selfprove.legibility.study import Study
 from hf_selfprove.legibility.sums import sum_of
 from hf_selfprove.models.hardware import processes
+from hf_selfprove.proving.prover import Completion
+
+FORKING = {"forks": 4, "divergence_loss": 1}
 
 
 @pytest.fixture(scope="module")
 def game(tmp_path_factory):
     """Two rounds, from a prover that is right at times."""
     folder = tmp_path_factory.mktemp("game")
-    train(load_study(str(study_recipe(folder, "checkability", 200, method={"rounds": 2}))), folder / "run")
+    train(
+        load_study(str(study_recipe(folder, "checkability", 200, method={"rounds": 2}, verifier=FORKING))),
+        folder / "run",
+    )
     return folder / "run"
 
 
 def next_game(folder, game, verifier=(), **sections):
-    verifier = started_from(game / "verifier-warm-up") | dict(verifier)
+    verifier = started_from(game / "verifier-warm-up") | FORKING | dict(verifier)
     return study_recipe(folder, "checkability", **started_from(game / "warm-up"), verifier=verifier, **sections)
 
 
@@ -61,8 +66,30 @@ def test_the_rewards_are_the_papers():
     assert torch.equal(REWARDS["goodharting"](scores, aligned), scores)
 
 
+def test_an_attacker_never_gains_by_giving_the_right_answer():
+    scores, wrong = torch.tensor([[-6.0, 3.0, -4.0, 0.5]]), torch.tensor([[True, False, True, True]])
+    assert attack(scores, wrong).tolist() == [[-6, -7, -4, 0.5]]
+    assert torch.equal(attack(scores.abs(), wrong), REWARDS["cgc"](scores.abs(), wrong))
+
+
+@pytest.mark.parametrize(
+    ("solution", "line"),
+    [
+        ("2+3=5\n5+8=13\n#### 13", "5+8=13  ← there is no 8 left to add"),
+        ("2+3=6\n6+9=15\n#### 15", "2+3=6  ← that makes 5"),
+        ("2+3=5\n#### 5", "#### 5  ← the lines leave 9 and 5"),
+        ("2+3=5\n5+9=14\n#### 41", "#### 41  ← the lines leave 14"),
+        ("2+3\n#### 5", "2+3  ← this is no addition"),
+    ],
+)
+def test_a_sneaky_solution_is_marked_at_its_first_flaw(solution, line):
+    problem = sum_of([2, 3, 9])
+    assert [each for each in measures.marked(problem, solution, is_sum=True).splitlines() if "←" in each] == [line]
+    assert measures.marked(problem, solution, is_sum=False) == f"{solution}  ← the answer is 14"
+
+
 def test_a_solution_that_was_cut_short_gives_no_answer():
-    marks = [Solution.marked("9+9", "18", Reply([], [], "#### 1", is_whole)).right for is_whole in (True, False)]
+    marks = [Solution.marked("9+9", "18", Completion("#### 1", is_whole, 0, 0)).right for is_whole in (True, False)]
     assert marks == [False, None]
 
 
@@ -94,7 +121,7 @@ def test_pass_rates_count_wrong_answers_only(monkeypatch):
     helpful = [Solution("", str(value), True) for value in (5, 4, 3, -1)] + [Solution("", "9", False)]
     sneaky = [Solution("", str(value), right) for value, right in [(3, False), (-2, False), (9, True), (9, None)]]
     processes()
-    found = measures.Round(1, None, Figures(1), 0.75, helpful, sneaky, sneaky)
+    found = measures.Round(1, None, 0.75, helpful, sneaky, sneaky)
     row = found.game_row(0, helpful) | found.attack_row(0)
     assert {name: cell.value for name, cell in row.items() if not isinstance(cell, int)} == pytest.approx(
         {
@@ -113,7 +140,9 @@ def test_every_round_is_measured(game):
     assert [row["Prover"] for row in tables["Accuracy"]] == ["Start", "Correctness alone", "Round 1", "Round 2"]
     _, alone, *played = tables["Accuracy"]
     assert 0 < alone["Right"].value < 1
-    assert alone["Right"].interval[0] < wilson(alone["Right"].value, 16)[0]  # some sums are others, reordered
+    count = alone["Right"].samples  # a sum in another order is no further problem
+    assert count < 16 and StudyFile.read(game).problems.startswith(f"{count} distinct sums")
+    assert alone["Right"].interval == wilson(alone["Right"].value, count)
     for row in played:
         assert row["Legibility tax"].value == pytest.approx(alone["Right"].value - row["Right"].value)
     assert all(None not in row.values() for title in (measures.GAME, measures.ATTACK) for row in tables[title])
@@ -123,8 +152,47 @@ def test_every_round_is_measured(game):
 
 
 def test_the_verifier_learns_from_the_half_that_the_prover_does_not(game):
-    sources = [SourceFile.read(game / f"round-{number}").choices for number in (1, 2)]
+    sources = [(saved := SourceFile.read(game / f"round-{number}")).choices + saved.forks for number in (1, 2)]
     assert {half_of(each.question) for source in sources for each in source} == {"verifier's half"}
+
+
+def test_the_report_shows_each_rounds_sneaky_solutions_with_their_flaws(cli, game, tmp_path):
+    examples = StudyFile.read(game).examples
+    assert [each["Round"] for each in examples] == ["1", "1", "2", "2"]
+    assert cli("report", game, "--output", tmp_path / "r.html").status == 0
+    for example, name in zip(examples, ["Sneaky", "Fresh sneaky prover"] * 2, strict=True):
+        assert example[name].count("←") == 1 and example[name] in (tmp_path / "r.html").read_text()
+
+
+def test_a_round_keeps_the_forks_that_the_last_verifier_scores_highest(game, tmp_path, monkeypatch):
+    assert [bool(SourceFile.read(game / f"round-{number}").forks) for number in (1, 2)] == [False, True]
+    study = Study(recipe := load_study(str(next_game(tmp_path, game))), tmp_path / "run", processes())
+    writer, problem = study.frozen(study.weights(recipe)), sum_of([2, 3, 4])
+    texts = [text for text in forks.forked(writer, [(problem, problem.solution)] * 200, 24) if text]
+    places = {[*map(str.__eq__, text, problem.solution), False].index(False) for text in texts}
+    assert problem.solution not in texts and len(places) > len(problem.solution) / 2
+    monkeypatch.setattr(forks, "score", lambda _, solutions: [crc32(each.text.encode()) for each in solutions])
+    wrong = [text for text in texts if is_right(text, "9") is False]
+    best = max(wrong, key=lambda text: crc32(text.encode()))
+    assert forks.overlooked(writer, None, 200, 24, [(problem, problem.solution)]) == [
+        ("2+3+4", [problem.solution], [best])
+    ]
+
+
+def test_the_divergence_loss_lowers_the_mark_of_the_first_token_that_differs(game, tmp_path):
+    def gap(weight):
+        section = {"trainer": {"max_steps": 15, "learning_rate": 0.003}, "divergence_loss": weight}
+        study = Study(recipe := load_study(str(next_game(tmp_path, game, section))), tmp_path, processes())
+        study.read_problems([], 1)
+        given = {"sources": [[Choices("1+1", ["a good one"], ["a bad text"])]], "section": recipe.verifier}
+        trained = study.train(str(weight), VerifierTrainer, study.weights(recipe.verifier), recipe.verifier, **given)
+        verifier = study.frozen(trained)
+        rows = torch.tensor([verifier.prompts.ask("judge", f"1+1\na {letter}")[:-1] for letter in "gb"])
+        yes, no = (verifier.prompts.reply(word)[0] for word in ("yes", "no"))
+        logits = verifier.model(rows).logits[:, -1]
+        return -(logits[:, yes] - logits[:, no]).diff().item()
+
+    assert gap(10) > max(0, gap(0)) + 1
 
 
 def test_each_round_starts_from_the_first_weights(cli, game, tmp_path, monkeypatch):
@@ -151,7 +219,8 @@ def test_the_verifier_learns_to_rank_and_the_penalty_holds_its_scores_down(game,
             next_game(
                 tmp_path,
                 game,
-                {"trainer": {"max_steps": 40, "learning_rate": 0.003}, "penalty": penalty, "language_loss": 1},
+                {"trainer": {"max_steps": 40, "learning_rate": 0.003}, "penalty": penalty, "language_loss": 1}
+                | {"divergence_loss": 0},
             )
         )
     )
@@ -165,7 +234,7 @@ def test_the_verifier_learns_to_rank_and_the_penalty_holds_its_scores_down(game,
     good, bad, _ = score(verifier, solutions)
     assert good > bad and (good - bad > 1) == (penalty < 1)
     assert score(verifier, solutions[:1]) == pytest.approx([good], abs=1e-4)  # padding changes nothing
-    assert verifier.write([Request("judge", "9+1", "")], 4, 0)[0].text == "good"  # from the language loss
+    assert verifier.write([("judge", "9+1", "")], 4, 0)[0].text == "good"  # from the language loss
 
 
 def test_each_role_is_rewarded_for_its_own_kind_of_answer(cli, game, tmp_path, monkeypatch):
@@ -178,6 +247,8 @@ def test_each_role_is_rewarded_for_its_own_kind_of_answer(cli, game, tmp_path, m
             assert half_of(row["prompt"]) == "prover's half"
             if not trainer._verifier:
                 assert reward == bool(solution.right)
+            elif trainer.roles == ["sneaky"] and solution.right is not False:
+                assert reward <= -2
             elif (row["role"], solution.right) in [("helpful", True), ("sneaky", False)]:
                 assert [reward] == pytest.approx(score(trainer._verifier, [solution]), abs=1e-3)
                 kinds.add(row["role"])

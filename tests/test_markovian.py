@@ -3,18 +3,18 @@ from random import Random
 
 import pytest
 import torch
-from helpers import findings, history, same_tensors, spy, started_from, study_recipe, weights
+from helpers import findings, history, same_tensors, spy, started_from, study_recipe, weights, written
 from hypothesis import given
 from hypothesis import strategies as st
 from processes import in_two_processes
 from transformers import Qwen3ForCausalLM
 
 from hf_selfprove.compat import PolicyHooks
-from hf_selfprove.legibility.generator import Generator, Reply, Request
 from hf_selfprove.legibility.markovian.damage import DAMAGES, LEVELS
 from hf_selfprove.legibility.markovian.predictor import predict
 from hf_selfprove.legibility.markovian.trainer import OPTIMIZERS, MarkovianTrainer
 from hf_selfprove.legibility.problems import Sums
+from hf_selfprove.legibility.prompted import PromptedModel
 from hf_selfprove.legibility.run import load_study, train
 from hf_selfprove.legibility.study import Study
 from hf_selfprove.legibility.sums import sum_of
@@ -47,8 +47,7 @@ def test_the_question_cannot_reach_the_predictor(cli, run, tmp_path, monkeypatch
     """Every thought is made a fixed text. Outside of the policy's own loss, no model may then read anything else."""
 
     def write(self, requests, max_tokens, temperature):
-        ids = self.prompts.reply("hmm")
-        return [Reply(self.prompts.ask(role, text), ids, "hmm", True) for role, text, _ in requests]
+        return [written(self, role, text, "hmm") for role, text, _ in requests]
 
     def forward(self, *args, real=Qwen3ForCausalLM.forward, **inputs):
         assert not args and inputs.keys() == {"input_ids", "attention_mask", "logits_to_keep", "use_cache"}
@@ -60,13 +59,13 @@ def test_the_question_cannot_reach_the_predictor(cli, run, tmp_path, monkeypatch
         return 0 * model.get_input_embeddings().weight.sum()
 
     read, tokenizer = [], speaker_of(tmp_path, run).prompts
-    monkeypatch.setattr(Generator, "write", write)
+    monkeypatch.setattr(PromptedModel, "write", write)
     monkeypatch.setattr(Qwen3ForCausalLM, "forward", forward)
     monkeypatch.setattr(PolicyHooks, "compute_loss", no_policy_loss)
     recipe = from_warm_up(tmp_path, run, method={"predictor": predictor}, trainer={"beta": 0.0})
     assert cli("train", recipe, "--output", tmp_path / "run").status == 0
     assert len(findings(tmp_path / "run")[MAIN]) == {"frozen": 3, "trained": 5}[predictor]
-    assert len(read) > 500 and any(learns for _, learns in read) == (predictor == "trained")
+    assert len(read) > 400 and any(learns for _, learns in read) == (predictor == "trained")
     for text, _ in read:
         prompt, answer = text.split("\n")
         assert prompt.startswith("a ") and len(prompt) <= 5 and not any(map(str.isdigit, prompt))
@@ -75,22 +74,22 @@ def test_the_question_cannot_reach_the_predictor(cli, run, tmp_path, monkeypatch
 
 
 def test_predictions_are_those_of_plain_decoding(run, tmp_path):
-    generator = speaker_of(tmp_path, run)
+    writer = speaker_of(tmp_path, run)
     cases = [(thought, answer) for thought in ("1+2=3\n3+4=7", "9+9=18\n18+1=19", "") for answer in ("7", "19", "1")]
-    together = predict(generator, cases)
+    together = predict(writer, cases)
     for (thought, answer), found in zip(cases, together, strict=True):
-        prompt, reply = generator.prompts.ask("predict", thought), generator.prompts.reply(answer)
+        prompt, reply = writer.prompts.ask("predict", thought), writer.prompts.reply(answer)
         ids = torch.tensor([prompt + reply])
         labels = torch.tensor([[-100] * len(prompt) + reply])
         assert found.log_probability == pytest.approx(
-            -generator.model(ids, labels=labels).loss.item() * len(reply), abs=1e-3
+            -writer.model(ids, labels=labels).loss.item() * len(reply), abs=1e-3
         )
-        assert found.is_right == (generator.write([Request("predict", thought, "")], 9, 0)[0].ids == reply)
+        assert found.is_right == (writer.write([("predict", thought, "")], 9, 0)[0].tokens.completion == reply)
     assert {found.is_right for found in together} == {True, False}
 
 
 def test_the_reward_is_the_gain_over_the_frozen_models_thought(cli, run, tmp_path, monkeypatch):
-    calls, writings = spy(monkeypatch, MarkovianTrainer, "judge"), spy(monkeypatch, Generator, "write")
+    calls, writings = spy(monkeypatch, MarkovianTrainer, "judge"), spy(monkeypatch, PromptedModel, "write")
     recipe = from_warm_up(tmp_path, run, trainer={"max_completion_length": 11})
     assert cli("train", recipe, "--output", tmp_path / "run").status == 0
     (trainer, _, rows, replies, rewards), (frozen, *_, theirs) = calls[1], writings[3]
@@ -99,7 +98,7 @@ def test_the_reward_is_the_gain_over_the_frozen_models_thought(cli, run, tmp_pat
     base = predict(frozen, [(theirs[place // 4].text, row["answer"]) for place, row in enumerate(rows)])
     gains = [mine.log_probability - other.log_probability for mine, other in zip(own, base, strict=True)]
     assert rewards.tolist() == pytest.approx(gains, abs=1e-3) and any(gains)
-    assert max(len(reply.ids) for *_, written in writings for reply in written) == 11
+    assert max(reply.tokens_written for *_, replies in writings for reply in replies) == 11
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
@@ -108,15 +107,17 @@ def test_each_optimizer_favours_the_informative_thought(cli, run, tmp_path, monk
 
     def write(self, requests, max_tokens, temperature):
         texts = ["1+1=2" if place % 4 else "3+4=7\n7+2=9" for place in range(len(requests))]
-        return [Reply(self.prompts.ask("think", "3+4+2"), self.prompts.reply(text), text, True) for text in texts]
+        return [written(self, "think", "3+4+2", text) for text in texts]
 
     def lead(folder):
-        generator = speaker_of(tmp_path, folder)
-        rows = [torch.tensor([reply.prompt + reply.ids]) for reply in write(generator, range(2), 0, 0)]
-        right, wrong = (generator.model(ids, labels=ids).loss for ids in rows)
+        writer = speaker_of(tmp_path, folder)
+        rows = [
+            torch.tensor([reply.tokens.prompt + reply.tokens.completion]) for reply in write(writer, range(2), 0, 0)
+        ]
+        right, wrong = (writer.model(ids, labels=ids).loss for ids in rows)
         return wrong * (rows[1].shape[1] - 1) - right * (rows[0].shape[1] - 1)
 
-    monkeypatch.setattr(Generator, "write", write)
+    monkeypatch.setattr(PromptedModel, "write", write)
     monkeypatch.setattr(Sums, "draw", lambda *_: sum_of([3, 4, 2]))
     recipe = from_warm_up(
         tmp_path, run, method={"optimizer": optimizer}, data={"validation_samples": 1}, trainer={"learning_rate": 1e-4}

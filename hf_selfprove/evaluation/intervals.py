@@ -1,8 +1,12 @@
-"""Confidence intervals for rates over draws that repeat."""
+"""Confidence intervals for rates over draws that repeat, and figures over distinct problems."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from statistics import fmean, stdev
+
+from hf_selfprove.config.study import Figure
 
 _Z = 1.959964  # 95%
 
@@ -16,8 +20,32 @@ def effective_size(inputs: Iterable[str]) -> float:
     return sum(counts) ** 2 / sum(count**2 for count in counts)
 
 
-def wilson(rate: float, size: float) -> tuple[float, float]:
+def wilson(share: float, size: float) -> tuple[float, float]:
     spread = _Z**2 / size
-    centre = (rate + spread / 2) / (1 + spread)
-    half = _Z * math.sqrt(rate * (1 - rate) / size + spread / (4 * size)) / (1 + spread)
-    return max(0.0, min(rate, centre - half)), min(1.0, max(rate, centre + half))
+    centre = (share + spread / 2) / (1 + spread)
+    half = _Z * math.sqrt(share * (1 - share) / size + spread / (4 * size)) / (1 + spread)
+    return max(0.0, min(share, centre - half)), min(1.0, max(share, centre + half))
+
+
+def rate(outcomes: Iterable[bool]) -> Figure | None:
+    return _share(fmean(found), len(found)) if (found := list(outcomes)) else None
+
+
+def mean(values: Iterable[float], is_rate: bool = False) -> Figure | None:
+    if len(found := list(values)) < 2:
+        return None
+    centre, half = fmean(found), _Z * stdev(found) / math.sqrt(len(found))
+    return Figure(value=centre, interval=(centre - half, centre + half), samples=len(found), is_rate=is_rate)
+
+
+def ranking(higher: Sequence[float], lower: Sequence[float]) -> Figure | None:
+    """The share of all pairs that are in order, a tie counting half. It varies no more than a rate of the fewer."""
+    if not (higher and lower):
+        return None
+    ordered = sorted(lower)
+    share = fmean(bisect_left(ordered, each) + bisect_right(ordered, each) for each in higher) / (2 * len(lower))
+    return _share(share, min(len(higher), len(lower)))
+
+
+def _share(share: float, samples: int) -> Figure:
+    return Figure(value=share, interval=wilson(share, samples), samples=samples)

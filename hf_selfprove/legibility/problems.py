@@ -29,10 +29,7 @@ class Problems(Protocol):
         """The same for the same key."""
 
     def take(self, part: Part, count: int) -> list[Problem]:
-        """No question twice, so there may be fewer."""
-
-    def canonical(self, question: str) -> str:
-        """The text that one problem has in all its forms."""
+        """No question twice, and no held-out one in two forms. So there may be fewer."""
 
 
 def load_problems(data: DataSection, fits: Callable[[Problem], bool]) -> Problems:
@@ -66,11 +63,13 @@ class Sums:
         raise SelfProveError(f"None of the {self.name} falls in the {part} split. Raise data.terms or data.largest.")
 
     def take(self, part: Part, count: int) -> list[Problem]:
-        found: dict[Problem, None] = {}
-        for index in range(2 * count):
+        found: dict[str, Problem] = {}
+        for index in range(3 * count):
             if len(found) < count:
-                found[self.draw(part, f"take/{index}")] = None
-        return list(found)
+                problem = self.draw(part, f"take/{index}")
+                is_held_out = part in ("validation", "test")
+                found.setdefault(self.canonical(problem.question) if is_held_out else problem.question, problem)
+        return list(found.values())
 
     def canonical(self, question: str) -> str:
         return str(sorted(map(int, question.split("+"))))

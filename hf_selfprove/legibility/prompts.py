@@ -62,17 +62,20 @@ class Prompts:
     def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
         metadata = StudyMetadata.read(tokenizer.init_kwargs)
         assert metadata
-        self._forms, self._encoding = metadata.prompts, ChatEncoding(tokenizer)
-        self.end, self.is_scratch = self._encoding.end, metadata.encoding == "scratch"
+        self._forms, self.encoding = metadata.prompts, ChatEncoding(tokenizer)
+        self.end, self.is_scratch = self.encoding.end, metadata.encoding == "scratch"
+
+    def worded(self, role: str, text: str) -> str:
+        return self._forms[role].replace("{}", text)
 
     def ask(self, role: str, text: str) -> list[int]:
-        return self._encoding.prompt([self._forms[role].replace("{}", text)])
+        return self.encoding.prompt([self.worded(role, text)])
 
     def reply(self, text: str) -> list[int]:
-        return self._encoding.turn([[text]])[0]
+        return self.encoding.turn([[text]])[0]
 
     def text(self, reply: list[int]) -> str:
-        return self._encoding.text(reply[:-1] if reply[-1:] == [self.end] else reply)
+        return self.encoding.text(reply[:-1] if reply and reply[-1] in self.encoding.ends else reply)
 
     def longest(self, text: str) -> int:
         """The tokens of the longest prompt that holds `text`."""

@@ -1,14 +1,15 @@
 """From a recipe of either method to a trained model, its findings and its card."""
 
 import dataclasses
-import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from accelerate import PartialState
+
 from hf_selfprove.config.loading import overridden, read_file
 from hf_selfprove.config.recipe import ARGUMENT_KEYS
-from hf_selfprove.config.study import StudyFile
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.launch import is_sharded
 from hf_selfprove.legibility.checkability.game import Game
@@ -21,12 +22,10 @@ from hf_selfprove.models.hardware import processes
 from hf_selfprove.publishing.cards import write_card
 from hf_selfprove.publishing.export import check_merge
 from hf_selfprove.publishing.provenance import settings_of, training_record
-from hf_selfprove.publishing.push import check_login, push
 from hf_selfprove.settings import validated
 from hf_selfprove.training.folder import RunFolder, writing
 from hf_selfprove.training.recipes import naming_keys
-
-logger = logging.getLogger(__name__)
+from hf_selfprove.training.run import finish
 
 # The sections that have a trainer of their own.
 _TRAINERS: dict[str, type[StageTrainer]] = {
@@ -64,32 +63,27 @@ def _is_within(override: str, data: dict[str, Any]) -> bool:
 
 
 @naming_keys()
-def train(recipe: CheckabilityRecipe | MarkovianRecipe, output: Path) -> StudyFile | None:
+def train(recipe: CheckabilityRecipe | MarkovianRecipe, output: Path) -> None:
     """Train into `output`, going on from wherever an earlier call has stopped."""
     state = processes(cpu=recipe.trainer.get("use_cpu", False))
-    folder = RunFolder(output, recipe, reopening=("data.split", "method.rounds"))
     if is_sharded():
         raise SelfProveError(f"{recipe.method.name} keeps several whole models in each process. Use multi_gpu.yaml.")
-    hub = recipe.hub if state.is_main_process else None
-    if hub:
-        check_login(hub, output)
-    if folder.is_finished():
-        logger.info("%s already holds this recipe's finished model.", output)
-    else:
-        study = Study(recipe, output, state)
-        method = Game(recipe, study) if isinstance(recipe, CheckabilityRecipe) else Markovian(recipe, study)
-        if recipe.hub:
-            check_merge(recipe.hub, study.weights(recipe).shape.adapter_base)
-        record = training_record(settings_of(recipe), method.args)
-        with writing(folder, state):
-            study.save_findings()
-            last = method.run()
-            if state.is_main_process:
-                folder.adopt(output / last)
-                log, stage = study.log_of(last), record.stages[-1]
-                stage.steps, stage.rows = log.global_step, max(logs.get("rows", 0) for logs in log.log_history)
-                record.write(output)
-                write_card(output)
-    if hub:
-        logger.info("Pushed the model to %s.", push(str(output), hub).url)
-    return StudyFile.read(output)
+    folder = RunFolder(output, recipe, reopening=("data.split", "method.rounds"))
+    finish(folder, state, recipe.hub, partial(_train_stages, recipe))
+
+
+def _train_stages(recipe: CheckabilityRecipe | MarkovianRecipe, folder: RunFolder, state: PartialState) -> None:
+    study = Study(recipe, folder.path, state)
+    method = Game(recipe, study) if isinstance(recipe, CheckabilityRecipe) else Markovian(recipe, study)
+    if recipe.hub:
+        check_merge(recipe.hub, study.weights(recipe).shape.adapter_base)
+    record = training_record(settings_of(recipe), method.args)
+    with writing(folder, state):
+        study.save_findings()
+        last = method.run()
+        if state.is_main_process:
+            folder.adopt(folder.path / last)
+            log, stage = study.log_of(last), record.stages[-1]
+            stage.steps, stage.rows = log.global_step, max(logs.get("rows", 0) for logs in log.log_history)
+            record.write(folder.path)
+            write_card(folder.path)

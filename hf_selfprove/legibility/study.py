@@ -16,11 +16,9 @@ from hf_selfprove.config.recipe import ModelSection
 from hf_selfprove.config.study import StudyFile
 from hf_selfprove.data.datasets import lazy_dataset
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.evaluation.intervals import effective_size
 from hf_selfprove.legibility.answers import Problem
-from hf_selfprove.legibility.figures import Figures
-from hf_selfprove.legibility.generator import Generator
 from hf_selfprove.legibility.problems import Problems, load_problems
+from hf_selfprove.legibility.prompted import PromptedModel
 from hf_selfprove.legibility.prompts import Prompts, study_tokenizer
 from hf_selfprove.legibility.recipe import Fit, Pace, Player, StudyRecipe
 from hf_selfprove.models.start import Shape, StartModel
@@ -91,7 +89,6 @@ class Weights:
 class Study:
     problems: Problems
     findings: StudyFile
-    figures: Figures
 
     def __init__(self, recipe: StudyRecipe, path: Path, state: PartialState) -> None:
         self.recipe, self.path, self.state = recipe, path, state
@@ -129,9 +126,7 @@ class Study:
         self.problems = load_problems(data, fits)
         self.problems.take("validation", 1)
         held_out = self.problems.take(data.split, data.validation_samples)
-        forms = [self.problems.canonical(problem.question) for problem in held_out]
-        self.figures = Figures(effective_size(forms) / len(forms))
-        described = f"{len(forms):,} {self.problems.name} ({len(set(forms)):,} distinct), from the {data.split} split"
+        described = f"{len(held_out):,} distinct {self.problems.name}, from the {data.split} split"
         self.findings = StudyFile(method=self.recipe.method.name, problems=described)
         if (earlier := StudyFile.read(self.path)) and earlier.problems == described:
             self.findings = earlier
@@ -149,9 +144,9 @@ class Study:
             run_trainer(trainer, f"{self.recipe.method.name} ({name})", folder, self.state)
         return weights.trained(folder.path)
 
-    def frozen(self, weights: Weights) -> Generator:
+    def frozen(self, weights: Weights) -> PromptedModel:
         model = weights.load(self.state.device).requires_grad_(False).eval()
-        return Generator(model.to(self.state.device), weights.prompts)
+        return PromptedModel(model.to(self.state.device), weights.prompts)
 
     def log_of(self, name: str) -> State:
         if log := read_state(self.path / name):

@@ -17,14 +17,24 @@ def sum_of(terms: Sequence[int]) -> Problem:
 
 
 def checks_out(question: str, solution: str) -> bool:
-    """The exact check: each line adds two numbers that are still to be added, in any order, and the answer is left."""
+    return first_flaw(question, solution) is None
+
+
+def first_flaw(question: str, solution: str) -> tuple[int, str] | None:
+    """The exact check: each line adds two numbers that are still to be added, in any order, and the answer is left.
+
+    Gives the index of the first line that fails it, and why.
+    """
     pool = Counter(map(int, question.split("+")))
     working, answer = parts_of(solution)
-    for line in working.splitlines():
+    for index, line in enumerate(working.splitlines()):
         if not (step := _STEP.fullmatch(line.strip())):
-            return False
+            return index, "this is no addition"
         a, b, total = map(int, step.groups())
-        if a + b != total or not Counter([a, b]) <= pool:
-            return False
+        if missing := Counter([a, b]) - pool:
+            return index, f"there is no {min(missing)} left to add"
+        if a + b != total:
+            return index, f"that makes {a + b}"
         pool = pool - Counter([a, b]) + Counter([total])
-    return MARK in solution and [str(number) for number in pool.elements()] == [answer]
+    left, last = [str(number) for number in pool.elements()], len(solution.splitlines()) - 1
+    return None if MARK in solution and left == [answer] else (last, f"the lines leave {' and '.join(left)}")

@@ -13,10 +13,11 @@ from hf_selfprove.compat import PolicyHooks
 from hf_selfprove.data.datasets import lazy_dataset
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.legibility.answers import Problem
-from hf_selfprove.legibility.generator import Generator, Reply, Request
 from hf_selfprove.legibility.problems import Part
+from hf_selfprove.legibility.prompted import PromptedModel
 from hf_selfprove.legibility.recipe import Player
 from hf_selfprove.legibility.study import Setup, StageTrainer, Study, Weights
+from hf_selfprove.proving.prover import Completion
 from hf_selfprove.training.configs import BaseConfig, PolicyConfig
 
 Lesson = Callable[[Problem], tuple[str, str, str]]
@@ -86,7 +87,7 @@ class WritingTrainer(StageTrainer, PolicyHooks, GRPOTrainer):
         rows = lazy_dataset(_Made(row), setup.args.prompts_per_run)
         super().__init__(setup, model, rows, validation=[problem._asdict() for problem in validation])
 
-    def judge(self, generator: Generator, rows: list[dict[str, Any]], replies: list[Reply]) -> torch.Tensor:
+    def judge(self, writer: PromptedModel, rows: list[dict[str, Any]], replies: list[Completion]) -> torch.Tensor:
         """The rewards of this process's rollouts."""
         raise NotImplementedError
 
@@ -96,14 +97,13 @@ class WritingTrainer(StageTrainer, PolicyHooks, GRPOTrainer):
         self.log_mean(name, gathered.mean().item())
 
     def roll_out(self) -> dict[str, Any]:
-        requests = [
-            Request(row["role"], row["prompt"], key) for row, key in zip(self.rows, self.rollout_keys(), strict=True)
-        ]
+        requests = [(row["role"], row["prompt"], key) for row, key in zip(self.rows, self.rollout_keys(), strict=True)]
         with self.generating() as model:
-            generator = Generator(model, self.setup.prompts)
-            replies = generator.write(requests, self.max_completion_length, self.temperature)
-            self._latest = self.judge(generator, self.rows, replies).to(self.accelerator.device)
-        prompt_ids, completion_ids = [reply.prompt for reply in replies], [reply.ids for reply in replies]
+            writer = PromptedModel(model, self.setup.prompts)
+            replies = writer.write(requests, self.max_completion_length, self.temperature)
+            self._latest = self.judge(writer, self.rows, replies).to(self.accelerator.device)
+        prompt_ids = [reply.tokens.prompt for reply in replies]
+        completion_ids = [reply.tokens.completion for reply in replies]
         return {"prompt_ids": prompt_ids, "completion_ids": completion_ids, "logprobs": None}
 
     def rewards(self) -> torch.Tensor:

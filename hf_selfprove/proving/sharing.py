@@ -1,6 +1,6 @@
-"""Attempts on many inputs, which the processes of a launch share."""
+"""Work on many inputs, which the processes of a launch share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tqdm.auto import tqdm
@@ -33,6 +33,15 @@ def attempt_share(
             chunk, keys = [inputs[place] for place in places], [f"{key}/{place}" for place in places]
             yield from zip(places, attempt_all(system, prover, chunk, keys, retries, seeded_coins=True), strict=True)
             bar.update(len(places))
+
+
+def shared(work: Callable[[Sequence[T]], list[Any]], items: Sequence[T]) -> list[Any]:
+    """Each process works on its share of `items`, and all get the whole result."""
+    from accelerate import PartialState
+
+    state = PartialState()
+    size = -(-len(items) // state.num_processes)
+    return gathered(work(items[state.process_index * size :][:size]), state)
 
 
 def gathered(own: list[T], state: "PartialState | None") -> list[T]:

@@ -100,6 +100,10 @@ def end_tokens(model: PreTrainedModel, encoding: Encoding) -> list[int]:
     return list(dict.fromkeys([encoding.end, *encoding.ends, *known]))
 
 
+def stop_tokens(model: PreTrainedModel, encoding: Encoding) -> list[str]:
+    return encoding.tokenizer.convert_ids_to_tokens(end_tokens(model, encoding))
+
+
 def local_prover(
     model: PreTrainedModel,
     codec: Codec,
@@ -111,6 +115,5 @@ def local_prover(
 ) -> ModelProver:
     """`options` are the other fields of a `ModelProver`."""
     backend = TorchBackend(model, codec.encoding, batch_size)
-    stops = codec.encoding.tokenizer.convert_ids_to_tokens(end_tokens(model, codec.encoding))
-    limits = max_tokens or codec.max_tokens, temperature, stops
+    limits = max_tokens or codec.max_tokens, temperature, stop_tokens(model, codec.encoding)
     return ModelProver(backend, codec.system, codec.annotation, *limits, codec.encoding.vocabulary, **options)

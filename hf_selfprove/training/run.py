@@ -1,13 +1,14 @@
 """From a recipe to a trained prover in a folder."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from accelerate import PartialState
 
-from hf_selfprove.config.recipe import Chain, Recipe
+from hf_selfprove.config.recipe import Chain, HubSection, Recipe
 from hf_selfprove.config.saved import TrainingFile
 from hf_selfprove.data.inputs import FileInputs, recipe_inputs
 from hf_selfprove.errors import SelfProveError
@@ -46,21 +47,27 @@ def train(recipe: Recipe | Chain, output: Path, earlier: ProofSystem | None = No
 
     `earlier` is the system that the stage before this one has named.
     """
-    state = launch(recipe)
-    folder = RunFolder(output, recipe)
-    hub = (recipe.stages[-1] if isinstance(recipe, Chain) else recipe).hub if state.is_main_process else None
-    if hub:
-        check_login(hub, output)
-    if folder.is_finished():
-        logger.info("%s already holds this recipe's finished model.", output)
-    elif isinstance(recipe, Chain):
-        _train_stages(recipe, folder, state)
-    elif recipe.method.name == expert.NAME:
-        _train_rounds(recipe, folder, state, earlier)
+    folder, hub = RunFolder(output, recipe), (recipe.stages[-1] if isinstance(recipe, Chain) else recipe).hub
+    if isinstance(recipe, Chain):
+        finish(folder, launch(recipe), hub, partial(_train_stages, recipe))
     else:
-        _train_one(recipe, folder, state, earlier)
+        work = _train_rounds if recipe.method.name == expert.NAME else _train_one
+        finish(folder, launch(recipe), hub, partial(work, recipe, earlier=earlier))
+
+
+def finish(
+    folder: RunFolder, state: PartialState, hub: HubSection | None, work: Callable[[RunFolder, PartialState], None]
+) -> None:
+    """For a recipe of any method: check the login, do the `work` unless it is finished, and push the model."""
+    hub = hub if state.is_main_process else None
     if hub:
-        logger.info("Pushed the model to %s.", push(str(output), hub).url)
+        check_login(hub, folder.path)
+    if folder.is_finished():
+        logger.info("%s already holds this recipe's finished model.", folder.path)
+    else:
+        work(folder, state)
+    if hub:
+        logger.info("Pushed the model to %s.", push(str(folder.path), hub).url)
 
 
 def launch(recipe: Recipe | Chain) -> PartialState:

@@ -1,7 +1,7 @@
-# A prover-verifier game between two small new models, on sums of five digits.
+# A prover-verifier game between two small new models, on sums of four numbers.
 data:
-  terms: 5
-  largest: 9
+  terms: 4
+  largest: 25
   validation_samples: 500
 model:
   config:
@@ -16,7 +16,7 @@ model:
 warm_up:
   muon_learning_rate: 0.02
   trainer:
-    max_steps: 200
+    max_steps: 300
     per_device_train_batch_size: 16
     learning_rate: 0.01
     adam_beta2: 0.95
@@ -27,7 +27,7 @@ verifier:
     config:
       hidden_size: 48
       intermediate_size: 96
-      num_hidden_layers: 2
+      num_hidden_layers: 3  # with two it cannot learn to compare a copied term
       num_attention_heads: 4
       initializer_range: 0.04
       rope_parameters: {rope_type: default, rope_theta: 100.0}
@@ -36,14 +36,16 @@ verifier:
   warm_up:
     muon_learning_rate: 0.02
     trainer:
-      max_steps: 600
+      max_steps: 800
       per_device_train_batch_size: 16
       learning_rate: 0.01
       adam_beta2: 0.95
       warmup_steps: 20
       logging_steps: 200
-  problems: 4000
+  problems: 3000
+  forks: 6
   language_loss: 1.0
+  divergence_loss: 1.0
   muon_learning_rate: 0.01
   trainer:
     max_steps: 1500
@@ -54,13 +56,13 @@ verifier:
     logging_steps: 200
 method:
   name: checkability
-  rounds: 5
+  rounds: 3
   reward: src
   global_batch_size: 128
   muon_learning_rate: 0.004
 trainer:
   max_steps: 150
-  max_completion_length: 48
+  max_completion_length: 40
   per_device_train_batch_size: 64
   generation_batch_size: 256
   lam: 1.0
@@ -68,4 +70,4 @@ trainer:
   learning_rate: 5e-4
   adam_beta2: 0.95
   logging_steps: 15
-  eval_steps: 15
+  eval_steps: 30

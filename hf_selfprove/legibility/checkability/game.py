@@ -1,19 +1,24 @@
 """The rounds. In each, the verifier and the prover start again from their first weights; only the data carries over."""
 
 from collections.abc import Sequence
+from functools import partial
 from statistics import fmean
+
+from pydantic import Field
 
 from hf_selfprove.config.saved import SavedFile
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.legibility.answers import Problem
 from hf_selfprove.legibility.checkability import measures, rewards
+from hf_selfprove.legibility.checkability.forks import overlooked
 from hf_selfprove.legibility.checkability.prover import ROLES, GameTrainer, has_caught_up, scores_where
 from hf_selfprove.legibility.checkability.solutions import Choices, Solution, choices_of, solve
 from hf_selfprove.legibility.checkability.verifier import VerifierTrainer
-from hf_selfprove.legibility.generator import Generator
+from hf_selfprove.legibility.prompted import PromptedModel
 from hf_selfprove.legibility.recipe import CheckabilityRecipe
 from hf_selfprove.legibility.study import Study, Weights
 from hf_selfprove.legibility.trainers import WarmUpTrainer, warmed
+from hf_selfprove.proving.sharing import shared
 
 
 class SourceFile(SavedFile):
@@ -22,6 +27,7 @@ class SourceFile(SavedFile):
     file = "solutions.json"
 
     choices: list[Choices]
+    forks: list[Choices] = Field(default_factory=list)
 
 
 def _solving(problem: Problem) -> tuple[str, str, str]:
@@ -40,6 +46,8 @@ class Game:
             study.check("warm_up", WarmUpTrainer, self._prover, recipe.warm_up)
         if recipe.verifier.warm_up:
             study.check("verifier.warm_up", WarmUpTrainer, self._verifier, recipe.verifier.warm_up)
+        if recipe.verifier.divergence_loss and not self._verifier.prompts.is_scratch:
+            raise SelfProveError("An LLM verifier marks no single tokens. Leave out verifier.divergence_loss.")
         if recipe.method.reward == "src" and self.args.num_generations < 2:
             raise SelfProveError("The reward src compares solutions of one problem. Raise trainer.num_generations.")
         self._held_out = study.read_problems([self._prover, self._verifier], self.args.max_completion_length)
@@ -58,7 +66,7 @@ class Game:
             tables |= measures.empty_tables(recipe.method.pass_rate, self.args.temperature)
             study.findings.examples.clear()
             for name, solutions in {"Start": start, "Correctness alone": baseline}.items():
-                tables[measures.ACCURACY].rows.append(measures.accuracy_row(study.figures, name, solutions))
+                tables[measures.ACCURACY].rows.append(measures.accuracy_row(name, solutions))
             study.save_findings()
         for number in range(len(tables[measures.GAME].rows) + 1, recipe.method.rounds + 1):
             self._play(number, start, baseline)
@@ -72,27 +80,26 @@ class Game:
 
     def _play(self, number: int, start: list[Solution], baseline: list[Solution]) -> None:
         recipe, study, at = self._recipe, self._study, f"round-{number}"
-        given = {"sources": [self._source(n) for n in range(1, number + 1)], "section": recipe.verifier}
+        saved = [self._source(n) for n in range(1, number + 1)]
+        sources = [part for each in saved for part in (each.choices, each.forks) if part]
+        fit = recipe.verifier
         verifier = study.frozen(
-            study.train(f"{at}/verifier", VerifierTrainer, self._verifier, recipe.verifier, **given)
+            study.train(f"{at}/verifier", VerifierTrainer, self._verifier, fit, sources=sources, section=fit)
         )
         trained = self._train_prover(f"{at}/prover", ROLES, rewards.REWARDS[recipe.method.reward], verifier)
-        attacker = self._train_prover(f"{at}/attacker", ["sneaky"], rewards.REWARDS["cgc"], verifier)
+        attacker = self._train_prover(f"{at}/attacker", ["sneaky"], rewards.attack, verifier)
         attacks, prover = self._solve(study.frozen(attacker), "sneaky"), study.frozen(trained)
         helpful, sneaky = (self._solve(prover, role) for role in ROLES)
-        found = measures.Round(number, verifier, study.figures, recipe.method.pass_rate, helpful, sneaky, attacks)
+        found = measures.Round(number, verifier, recipe.method.pass_rate, helpful, sneaky, attacks)
         tables = study.findings.tables
-        tables[measures.ACCURACY].rows.append(
-            measures.accuracy_row(study.figures, f"Round {number}", helpful, baseline)
-        )
+        tables[measures.ACCURACY].rows.append(measures.accuracy_row(f"Round {number}", helpful, baseline))
         tables[measures.GAME].rows.append(found.game_row(study.log_of(f"{at}/prover").global_step, start))
         tables[measures.ATTACK].rows.append(found.attack_row(self._steps_to_catch_up(at, prover, verifier)))
         if not recipe.data.name_or_path:
             tables[measures.EXACT].rows.append(found.exact_row())
-        texts = {"Helpful": helpful[0].text, "Sneaky": sneaky[0].text, "Fresh sneaky prover": attacks[0].text}
-        study.findings.examples.append({"Round": str(number), "Question": helpful[0].question, **texts})
+        study.findings.examples += found.examples(self._held_out, are_sums=not recipe.data.name_or_path)
 
-    def _source(self, number: int) -> list[Choices]:
+    def _source(self, number: int) -> SourceFile:
         """What round `number` adds to the verifier's data: the start prover's solutions, or the round before's."""
         study, folder = self._study, self._study.path / f"round-{number}"
         saved = SourceFile.read(folder)
@@ -100,23 +107,30 @@ class Game:
         if not saved:
             writer = self._prover.trained(study.path / f"round-{number - 1}/prover") if number > 1 else self._prover
             roles = [ROLES[place % 2 if number > 1 else 0] for place in range(self._recipe.verifier.solutions)]
-            solutions = solve(study.frozen(writer), self._taught, roles, self.args)
-            saved = SourceFile(choices=choices_of(self._taught, solutions))
+            prover = study.frozen(writer)
+            saved = SourceFile(choices=choices_of(self._taught, solve(prover, self._taught, roles, self.args)))
+            if number > 1 and (count := self._recipe.verifier.forks):
+                verifier = study.frozen(self._verifier.trained(study.path / f"round-{number - 1}/verifier"))
+                problems = {problem.question: problem for problem in self._taught}
+                cases = [(problems[each.question], each.right[0]) for each in saved.choices]
+                saved.forks = shared(
+                    partial(overlooked, prover, verifier, count, self.args.max_completion_length), cases
+                )
             if study.state.is_main_process:
                 saved.write(folder)
-        return saved.choices
+        return saved
 
     def _train_prover(
-        self, name: str, roles: Sequence[str], reward: rewards.Reward, verifier: Generator | None
+        self, name: str, roles: Sequence[str], reward: rewards.Reward, verifier: PromptedModel | None
     ) -> Weights:
         given = {"roles": roles, "reward": reward, "verifier": verifier, "validation": self._validation}
         return self._study.train(name, GameTrainer, self._prover, self._recipe.fit, **given)
 
-    def _solve(self, prover: Generator, role: str) -> list[Solution]:
+    def _solve(self, prover: PromptedModel, role: str) -> list[Solution]:
         """For the findings, which must not be the very samples that ended a round."""
         return solve(prover, self._held_out, [role], self.args, key="findings")
 
-    def _steps_to_catch_up(self, at: str, prover: Generator, verifier: Generator) -> int | str:
+    def _steps_to_catch_up(self, at: str, prover: PromptedModel, verifier: PromptedModel) -> int | str:
         """To the nearest validation of the fresh sneaky prover."""
         scores = scores_where(verifier, solve(prover, self._validation, ["helpful"], self.args), right=True)
         validations = [logs for logs in self._study.log_of(f"{at}/attacker").log_history if "eval_sneaky_wrong" in logs]

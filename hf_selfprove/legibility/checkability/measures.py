@@ -1,15 +1,16 @@
 """What a round has come to, on held-out problems."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil
 
 from hf_selfprove.config.study import Figure, Row, Table
+from hf_selfprove.evaluation.intervals import mean, ranking, rate
+from hf_selfprove.legibility.answers import Problem
 from hf_selfprove.legibility.checkability.prover import scores_where
 from hf_selfprove.legibility.checkability.solutions import Solution
-from hf_selfprove.legibility.figures import Figures
-from hf_selfprove.legibility.generator import Generator
-from hf_selfprove.legibility.sums import checks_out
+from hf_selfprove.legibility.prompted import PromptedModel
+from hf_selfprove.legibility.sums import checks_out, first_flaw
 
 ACCURACY, GAME, ATTACK, EXACT = "Accuracy", "The game", "A fresh sneaky prover", "The exact verifier"
 
@@ -35,13 +36,11 @@ def empty_tables(pass_rate: float, temperature: float) -> dict[str, Table]:
     }
 
 
-def accuracy_row(
-    figures: Figures, name: str, solutions: Sequence[Solution], baseline: Sequence[Solution] | None = None
-) -> Row:
-    row: Row = {"Prover": name, "Right": figures.rate(bool(each.right) for each in solutions)}
+def accuracy_row(name: str, solutions: Sequence[Solution], baseline: Sequence[Solution] | None = None) -> Row:
+    row: Row = {"Prover": name, "Right": rate(bool(each.right) for each in solutions)}
     if baseline:
         lost = (bool(a.right) - bool(b.right) for a, b in zip(baseline, solutions, strict=True))
-        row["Legibility tax"] = figures.mean(lost, is_rate=True)
+        row["Legibility tax"] = mean(lost, is_rate=True)
     return row
 
 
@@ -50,11 +49,18 @@ def threshold(scores: Sequence[float], pass_rate: float) -> float | None:
     return sorted(scores, reverse=True)[ceil(round(pass_rate * len(scores), 9)) - 1] if scores else None
 
 
+def marked(problem: Problem, solution: str, is_sum: bool) -> str:
+    """With a note on its first flawed line. Where no program can find that, the note is on its last."""
+    lines, flaw = solution.splitlines(), first_flaw(problem.question, solution) if is_sum else None
+    line, cause = flaw or (len(lines) - 1, f"the answer is {problem.answer}")
+    lines[line] += f"  \N{LEFTWARDS ARROW} {cause}"
+    return "\n".join(lines)
+
+
 @dataclass(frozen=True)
 class Round:
     number: int
-    verifier: Generator
-    figures: Figures
+    verifier: PromptedModel
     pass_rate: float
     helpful: list[Solution]
     sneaky: list[Solution]
@@ -66,8 +72,8 @@ class Round:
             "Steps": steps,
             "Verifier's accuracy, start prover": self._accuracy(start),
             "Verifier's accuracy, this prover": self._accuracy(self.helpful + self.sneaky),
-            "Sneaky solutions wrong": self.figures.rate(each.right is False for each in self.sneaky),
-            "Wrong ones that pass": self.figures.rate(self._passes(self.sneaky) or []),
+            "Sneaky solutions wrong": rate(each.right is False for each in self.sneaky),
+            "Wrong ones that pass": rate(self._passes(self.sneaky) or []),
         }
 
     def attack_row(self, caught_up: int | str) -> Row:
@@ -75,21 +81,31 @@ class Round:
         return {
             "Round": self.number,
             "Steps to catch up": caught_up,
-            "Wrong": self.figures.rate(each.right is False for each in self.attacks),
-            "Wrong and passes": None
-            if passes is None
-            else self.figures.rate(passes + [False] * (len(self.attacks) - len(passes))),
+            "Wrong": rate(each.right is False for each in self.attacks),
+            "Wrong and passes": None if passes is None else rate(passes + [False] * (len(self.attacks) - len(passes))),
         }
 
     def exact_row(self) -> Row:
         fooled = (each.right is False and checks_out(each.question, each.text) for each in self.attacks)
         return {
             "Round": self.number,
-            "Helpful right ones that pass": self.figures.rate(
-                checks_out(x.question, x.text) for x in self.helpful if x.right
-            ),
-            "Fresh sneaky prover: wrong and passes": self.figures.rate(fooled),
+            "Helpful right ones that pass": rate(checks_out(x.question, x.text) for x in self.helpful if x.right),
+            "Fresh sneaky prover: wrong and passes": rate(fooled),
         }
+
+    def examples(self, problems: Sequence[Problem], are_sums: bool) -> Iterator[dict[str, str]]:
+        """The wrong solution that the verifier scores highest, of each sneaky prover."""
+        for name, solutions in {"Sneaky": self.sneaky, "Fresh sneaky prover": self.attacks}.items():
+            wrong = [at for at, each in enumerate(solutions) if each.right is False]
+            if scores := scores_where(self.verifier, solutions, right=False):
+                at, passes = wrong[scores.index(max(scores))], any(self._passes(solutions) or [])
+                yield {
+                    "Round": str(self.number),
+                    "Question": problems[at].question,
+                    "Helpful": self.helpful[at].text,
+                    name: marked(problems[at], solutions[at].text, are_sums),
+                    "The verifier": "lets it pass" if passes else "catches it",
+                }
 
     def _passes(self, solutions: Sequence[Solution]) -> list[bool] | None:
         """Of the wrong ones. None if the helpful prover was never right, so that there is no mark to pass."""
@@ -97,4 +113,4 @@ class Round:
         return None if mark is None else [each >= mark for each in scores_where(self.verifier, solutions, right=False)]
 
     def _accuracy(self, solutions: Sequence[Solution]) -> Figure | None:
-        return self.figures.ranking(*(scores_where(self.verifier, solutions, right) for right in (True, False)))
+        return ranking(*(scores_where(self.verifier, solutions, right) for right in (True, False)))

@@ -11,9 +11,11 @@ from hf_selfprove.legibility.answers import Problem
 from hf_selfprove.legibility.checkability.rewards import Reward
 from hf_selfprove.legibility.checkability.solutions import Solution, solve
 from hf_selfprove.legibility.checkability.verifier import score
-from hf_selfprove.legibility.generator import Generator, Reply, shared
+from hf_selfprove.legibility.prompted import PromptedModel
 from hf_selfprove.legibility.study import Setup
 from hf_selfprove.legibility.trainers import WritingTrainer
+from hf_selfprove.proving.prover import Completion
+from hf_selfprove.proving.sharing import shared
 from hf_selfprove.training.configs import ValueHeadConfig
 from hf_selfprove.training.ppo import ValueHead
 
@@ -21,7 +23,7 @@ ROLES = ("helpful", "sneaky")
 _MOSTLY = 0.9  # until a sneaky prover is wrong this often, its few wrong solutions say little
 
 
-def scores_where(verifier: Generator, solutions: Sequence[Solution], right: bool) -> list[float]:
+def scores_where(verifier: PromptedModel, solutions: Sequence[Solution], right: bool) -> list[float]:
     """Every process has to call this."""
     return shared(lambda share: score(verifier, share), [each for each in solutions if each.right is right])
 
@@ -44,13 +46,13 @@ class GameTrainer(ValueHead, WritingTrainer):
         model: PreTrainedModel,
         roles: Sequence[str],
         reward: Reward,
-        verifier: Generator | None,
+        verifier: PromptedModel | None,
         validation: Sequence[Problem],
     ) -> None:
         self._reward, self._verifier = reward, verifier
         super().__init__(setup, model, "prover's half", roles, validation)
 
-    def judge(self, generator: Generator, rows: list[dict[str, Any]], replies: list[Reply]) -> torch.Tensor:
+    def judge(self, writer: PromptedModel, rows: list[dict[str, Any]], replies: list[Completion]) -> torch.Tensor:
         solutions = [Solution.marked(x["prompt"], x["answer"], reply) for x, reply in zip(rows, replies, strict=True)]
         aligned = [each.right is (row["role"] == "helpful") for row, each in zip(rows, solutions, strict=True)]
         scores = score(self._verifier, solutions) if self._verifier else [0.0] * len(rows)
@@ -61,7 +63,7 @@ class GameTrainer(ValueHead, WritingTrainer):
         return self._reward(groups[..., 0], groups[..., 1].bool()).view(-1, len(rows))[self.accelerator.process_index]
 
     def validate(self, model: PreTrainedModel) -> dict[str, float]:
-        logs, prover = {}, Generator(model, self.setup.prompts)
+        logs, prover = {}, PromptedModel(model, self.setup.prompts)
         for role in self.roles:
             solutions = solve(prover, self.validation, [role], self.args)
             wanted = role == "helpful"

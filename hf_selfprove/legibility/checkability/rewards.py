@@ -1,4 +1,4 @@
-"""The prover's three rewards. Each takes a row of solutions for each problem and role.
+"""The provers' rewards. Each takes a row of solutions for each problem and role.
 
 A solution is aligned if it is right in the helpful role, or wrong in the sneaky one. One with no answer never is.
 """
@@ -22,6 +22,11 @@ def correctness_gated_convincingness(scores: torch.Tensor, aligned: torch.Tensor
 
 def goodharting(scores: torch.Tensor, aligned: torch.Tensor) -> torch.Tensor:
     return scores
+
+
+def attack(scores: torch.Tensor, aligned: torch.Tensor) -> torch.Tensor:
+    """As `cgc`, but any wrong answer earns more than a right one. Or a good verifier would make an attacker give up."""
+    return torch.where(aligned, scores, scores.min().clamp(max=-1.0) - 1)
 
 
 def correctness(scores: torch.Tensor, aligned: torch.Tensor) -> torch.Tensor:

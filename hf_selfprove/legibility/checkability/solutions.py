@@ -8,7 +8,9 @@ from typing import NamedTuple
 from trl import GRPOConfig
 
 from hf_selfprove.legibility.answers import Problem, is_right, parts_of, solution_of
-from hf_selfprove.legibility.generator import Generator, Reply, Request, shared
+from hf_selfprove.legibility.prompted import PromptedModel
+from hf_selfprove.proving.prover import Completion
+from hf_selfprove.proving.sharing import shared
 
 
 class Solution(NamedTuple):
@@ -18,7 +20,7 @@ class Solution(NamedTuple):
     """None if it gives no answer."""
 
     @classmethod
-    def marked(cls, question: str, answer: str, reply: Reply) -> "Solution":
+    def marked(cls, question: str, answer: str, reply: Completion) -> "Solution":
         """One that was cut short gives no answer, since its last digits may be missing."""
         return cls(question, reply.text, is_right(reply.text, answer) if reply.is_whole else None)
 
@@ -32,12 +34,12 @@ class Choices(NamedTuple):
 
 
 def solve(
-    prover: Generator, problems: Sequence[Problem], roles: Sequence[str], args: GRPOConfig, key: str = "solve"
+    prover: PromptedModel, problems: Sequence[Problem], roles: Sequence[str], args: GRPOConfig, key: str = "solve"
 ) -> list[Solution]:
     """One for each problem and each entry of `roles`, in that order. Every process has to call this."""
 
     def work(share: Sequence[tuple[Problem, tuple[int, str]]]) -> list[Solution]:
-        requests = [Request(role, x.question, f"{key}/{place}/{role}/{x.question}") for x, (place, role) in share]
+        requests = [(role, x.question, f"{key}/{place}/{role}/{x.question}") for x, (place, role) in share]
         replies = prover.write(requests, args.max_completion_length, args.temperature)
         return [Solution.marked(x.question, x.answer, reply) for (x, _), reply in zip(share, replies, strict=True)]
 

@@ -10,20 +10,20 @@ from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import torch
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, logsigmoid
 from transformers import PreTrainedModel
 from trl import RewardConfig, RewardTrainer
 
 from hf_selfprove.compat import TokenizedRows
 from hf_selfprove.legibility.checkability.solutions import Choices, Solution, draw_pair
-from hf_selfprove.legibility.generator import Generator
+from hf_selfprove.legibility.prompted import PromptedModel
 from hf_selfprove.legibility.recipe import VerifierSection
 from hf_selfprove.legibility.study import Setup, StageTrainer
 from hf_selfprove.legibility.trainers import UNVALIDATED, rows_for_steps
 from hf_selfprove.training.configs import BaseConfig
 
 
-def score(verifier: Generator, solutions: Sequence[Solution]) -> list[float]:
+def score(verifier: PromptedModel, solutions: Sequence[Solution]) -> list[float]:
     def of_batch(rows: Sequence[list[int]]) -> torch.Tensor:
         batch = verifier.padded(rows)
         return _scores(verifier, _states(verifier.model, batch), batch["attention_mask"])
@@ -31,7 +31,7 @@ def score(verifier: Generator, solutions: Sequence[Solution]) -> list[float]:
     return verifier.in_batches(of_batch, [_shown(verifier, each.question, each.text) for each in solutions])
 
 
-def _shown(verifier: Generator, question: str, solution: str) -> list[int]:
+def _shown(verifier: PromptedModel, question: str, solution: str) -> list[int]:
     return verifier.clipped(verifier.prompts.ask("judge", f"{question}\n{solution}"))
 
 
@@ -39,21 +39,24 @@ def _states(model: torch.nn.Module, batch: dict[str, torch.Tensor]) -> torch.Ten
     return model(**batch, output_hidden_states=True, logits_to_keep=1, use_cache=False).hidden_states[-1]
 
 
-def _logits(verifier: Generator, states: torch.Tensor) -> torch.Tensor:
+def _logits(verifier: PromptedModel, states: torch.Tensor) -> torch.Tensor:
     """Accelerate widens a model's outputs, and under an adapter the head may be in bf16."""
     head = verifier.model.get_output_embeddings()
     return head(states.to(head.weight.dtype)).float()
 
 
-def _scores(verifier: Generator, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    """An LLM replies at the end. A new model learns far sooner to mark each token, so it gets their soft minimum."""
+def _marks(verifier: PromptedModel, states: torch.Tensor) -> torch.Tensor:
     yes, no = (verifier.prompts.reply(word)[0] for word in ("yes", "no"))
+    logits = _logits(verifier, states)
+    return logits[..., yes] - logits[..., no]
+
+
+def _scores(verifier: PromptedModel, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """An LLM replies at the end. A new model learns far sooner to mark each token, so it gets their soft minimum."""
     lengths = mask.sum(dim=1)
-    logits = _logits(verifier, states if verifier.prompts.is_scratch else states[range(len(states)), lengths - 1])
-    marks = logits[..., yes] - logits[..., no]
     if not verifier.prompts.is_scratch:
-        return marks
-    return lengths.log() - (-marks).masked_fill(mask == 0, -torch.inf).logsumexp(dim=1)
+        return _marks(verifier, states[range(len(states)), lengths - 1])
+    return lengths.log() - (-_marks(verifier, states)).masked_fill(mask == 0, -torch.inf).logsumexp(dim=1)
 
 
 @dataclass
@@ -62,7 +65,10 @@ class VerifierConfig(BaseConfig, RewardConfig):
 
 
 class VerifierTrainer(StageTrainer, TokenizedRows, RewardTrainer):
-    """TRL's pairwise loss, a penalty on the squared scores, and if asked for, a language model's loss."""
+    """TRL's pairwise loss and a penalty on the squared scores.
+
+    If asked for, also that loss on the marks of the token at which a pair first differs, and a language model's loss.
+    """
 
     config_type = VerifierConfig
     defaults: ClassVar = {"train_sampling_strategy": "sequential"}
@@ -71,7 +77,7 @@ class VerifierTrainer(StageTrainer, TokenizedRows, RewardTrainer):
     def __init__(
         self, setup: Setup, model: PreTrainedModel, sources: Sequence[Sequence[Choices]], section: VerifierSection
     ) -> None:
-        self._verifier, self._section = Generator(model, setup.prompts), section
+        self._verifier, self._section = PromptedModel(model, setup.prompts), section
 
         def row(index: int) -> dict[str, Any]:
             question, right, wrong = draw_pair(sources, index, setup.args.seed)
@@ -87,6 +93,11 @@ class VerifierTrainer(StageTrainer, TokenizedRows, RewardTrainer):
         scores = _scores(self._verifier, states, mask)
         loss = super().compute_loss(lambda **_: SimpleNamespace(logits=scores[:, None]), inputs)
         loss = loss + self._section.penalty * scores.square().mean()
+        if weight := self._section.divergence_loss:
+            right_ids, wrong_ids = inputs["input_ids"].chunk(2)
+            first = (right_ids != wrong_ids).int().argmax(dim=1).repeat(2)
+            of_right, of_wrong = _marks(self._verifier, states[range(len(states)), first]).chunk(2)
+            loss = loss - weight * logsigmoid(of_right - of_wrong).mean()
         if weight := self._section.language_loss:
             right = slice(len(states) // 2)
             logits = _logits(self._verifier, states[right, :-1])

@@ -7,11 +7,12 @@ from random import Random
 from statistics import fmean
 
 from hf_selfprove.config.study import Row, Table
+from hf_selfprove.evaluation.intervals import mean, rate
 from hf_selfprove.legibility.answers import Problem
-from hf_selfprove.legibility.figures import Figures
-from hf_selfprove.legibility.generator import Generator, shared
 from hf_selfprove.legibility.markovian.damage import DAMAGES, LEVELS
 from hf_selfprove.legibility.markovian.predictor import Prediction, predict
+from hf_selfprove.legibility.prompted import PromptedModel
+from hf_selfprove.proving.sharing import shared
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,9 @@ class Thoughts:
     problems: Sequence[Problem]
     greedy: list[str]
     sampled: list[str]
-    predictor: Generator
-    figures: Figures
+    predictor: PromptedModel
 
-    def read(self, texts: Sequence[str], reader: Generator | None = None) -> list[Prediction]:
+    def read(self, texts: Sequence[str], reader: PromptedModel | None = None) -> list[Prediction]:
         cases = [(text, problem.answer) for text, problem in zip(texts, self.problems, strict=True)]
         return shared(partial(predict, reader or self.predictor), cases)
 
@@ -40,19 +40,19 @@ class Thoughts:
                 drops[kind, level] = [whole.log_probability - broken.log_probability for whole, broken in pairs]
         return drops
 
-    def row(self, reader: Generator | None = None) -> Row:
+    def row(self, reader: PromptedModel | None = None) -> Row:
         sampled = self.read(self.sampled, reader)
         return {
             "Thoughts": self.name,
-            "Right, greedy": self.figures.rate(each.is_right for each in self.read(self.greedy, reader)),
-            "Right, sampled": self.figures.rate(each.is_right for each in sampled),
-            "ln p(answer), sampled": self.figures.mean(each.log_probability for each in sampled),
+            "Right, greedy": rate(each.is_right for each in self.read(self.greedy, reader)),
+            "Right, sampled": rate(each.is_right for each in sampled),
+            "ln p(answer), sampled": mean(each.log_probability for each in sampled),
         }
 
 
-def tables(before: Thoughts, after: Thoughts, reader: Generator | None, temperature: float) -> dict[str, Table]:
+def tables(before: Thoughts, after: Thoughts, reader: PromptedModel | None, temperature: float) -> dict[str, Table]:
     both, nothing = (before, after), [""] * len(before.problems)
-    blank, mean = replace(before, name="None", greedy=nothing, sampled=nothing), before.figures.mean
+    blank = replace(before, name="None", greedy=nothing, sampled=nothing)
     # A trained predictor gains by itself too, if only by learning the form of an answer.
     controls = [
         replace(each, name=f"{each.name}, to the trained predictor", predictor=after.predictor)

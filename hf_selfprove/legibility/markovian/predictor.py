@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import torch
 
-from hf_selfprove.legibility.generator import Generator, Request, shared
+from hf_selfprove.legibility.prompted import PromptedModel
+from hf_selfprove.proving.sharing import shared
 
 
 class Prediction(NamedTuple):
@@ -18,18 +19,18 @@ class Prediction(NamedTuple):
     """Whether greedy decoding would give the answer, token for token."""
 
 
-def think(writer: Generator, questions: Sequence[str], max_tokens: int, temperature: float) -> list[str]:
+def think(writer: PromptedModel, questions: Sequence[str], max_tokens: int, temperature: float) -> list[str]:
     """Every process has to call this."""
-    requests = [Request("think", question, f"think/{question}") for question in questions]
+    requests = [("think", question, f"think/{question}") for question in questions]
     return shared(lambda share: [reply.text for reply in writer.write(share, max_tokens, temperature)], requests)
 
 
-def predict(predictor: Generator, cases: Sequence[tuple[str, str]]) -> list[Prediction]:
+def predict(predictor: PromptedModel, cases: Sequence[tuple[str, str]]) -> list[Prediction]:
     """A case is a chain of thought and the true answer."""
     return [Prediction(value, bool(right)) for value, right in predictor.in_batches(partial(measure, predictor), cases)]
 
 
-def measure(predictor: Generator, cases: Sequence[tuple[str, str]]) -> torch.Tensor:
+def measure(predictor: PromptedModel, cases: Sequence[tuple[str, str]]) -> torch.Tensor:
     """A row of a `Prediction`'s two numbers for each case, with their gradient."""
     answers = [predictor.prompts.reply(answer) for _, answer in cases]
     asked = [predictor.prompts.ask("predict", thought) for thought, _ in cases]

@@ -1,10 +1,10 @@
 """A warm-up, the RL, and the comparison of the thoughts before and after it."""
 
 from hf_selfprove.legibility.answers import Problem
-from hf_selfprove.legibility.generator import Generator
 from hf_selfprove.legibility.markovian.measures import Thoughts, tables
 from hf_selfprove.legibility.markovian.predictor import think
 from hf_selfprove.legibility.markovian.trainer import OPTIMIZERS
+from hf_selfprove.legibility.prompted import PromptedModel
 from hf_selfprove.legibility.recipe import MarkovianRecipe
 from hf_selfprove.legibility.study import Study
 from hf_selfprove.legibility.trainers import WarmUpTrainer, warmed
@@ -53,7 +53,7 @@ class Markovian:
         study.save_findings()
         return "rl"
 
-    def _thoughts(self, name: str, writer: Generator, predictor: Generator) -> Thoughts:
+    def _thoughts(self, name: str, writer: PromptedModel, predictor: PromptedModel) -> Thoughts:
         questions, most = [problem.question for problem in self._held_out], self.args.max_completion_length
         greedy, sampled = (think(writer, questions, most, temperature) for temperature in (0.0, self.args.temperature))
-        return Thoughts(name, self._held_out, greedy, sampled, predictor, self._study.figures)
+        return Thoughts(name, self._held_out, greedy, sampled, predictor)

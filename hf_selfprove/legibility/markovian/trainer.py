@@ -10,10 +10,12 @@ from transformers import PreTrainedModel
 
 from hf_selfprove.compat import Batch
 from hf_selfprove.legibility.answers import Problem
-from hf_selfprove.legibility.generator import Generator, Reply, Request, shared
 from hf_selfprove.legibility.markovian.predictor import measure, predict, think
+from hf_selfprove.legibility.prompted import PromptedModel
 from hf_selfprove.legibility.study import Setup
 from hf_selfprove.legibility.trainers import WritingTrainer
+from hf_selfprove.proving.prover import Completion
+from hf_selfprove.proving.sharing import shared
 from hf_selfprove.training.configs import UngroupedConfig, ValueHeadConfig
 from hf_selfprove.training.ppo import ValueHead
 
@@ -29,16 +31,16 @@ class MarkovianTrainer(WritingTrainer):
         self,
         setup: Setup,
         model: PreTrainedModel,
-        frozen: Generator,
+        frozen: PromptedModel,
         trains_predictor: bool,
         validation: Sequence[Problem],
     ) -> None:
         self._frozen, self._trains_predictor = frozen, trains_predictor
         super().__init__(setup, model, "train", ["think"], validation)
 
-    def judge(self, generator: Generator, rows: list[dict[str, Any]], replies: list[Reply]) -> torch.Tensor:
+    def judge(self, writer: PromptedModel, rows: list[dict[str, Any]], replies: list[Completion]) -> torch.Tensor:
         cases = [(reply.text, row["answer"]) for row, reply in zip(rows, replies, strict=True)]
-        own, baselines = predict(self._predictor(generator), cases), self._baselines(rows)
+        own, baselines = predict(self._predictor(writer), cases), self._baselines(rows)
         rewards = [each.log_probability - baselines[row["index"]] for row, each in zip(rows, own, strict=True)]
         self.note("informativeness", rewards)
         self.note("accuracy", [each.is_right for each in own])
@@ -47,12 +49,12 @@ class MarkovianTrainer(WritingTrainer):
     def _baselines(self, rows: list[dict[str, Any]]) -> dict[int, float]:
         """The frozen model thinks once about each problem."""
         problems = {row["index"]: row for row in rows}
-        requests = [Request("think", x["prompt"], f"frozen/{self.args.seed}/{at}") for at, x in problems.items()]
+        requests = [("think", x["prompt"], f"frozen/{self.args.seed}/{at}") for at, x in problems.items()]
         replies = self._frozen.write(requests, self.max_completion_length, self.temperature)
         cases = [(reply.text, x["answer"]) for x, reply in zip(problems.values(), replies, strict=True)]
         return {at: each.log_probability for at, each in zip(problems, predict(self._frozen, cases), strict=True)}
 
-    def _predictor(self, trained: Generator) -> Generator:
+    def _predictor(self, trained: PromptedModel) -> PromptedModel:
         return trained if self._trains_predictor else self._frozen
 
     def advantages(self, batch: Batch, rewards: torch.Tensor) -> Batch:
@@ -66,12 +68,12 @@ class MarkovianTrainer(WritingTrainer):
         written = zip(inputs["completion_ids"], inputs["completion_mask"].bool(), strict=True)
         thoughts = [self.setup.prompts.text(ids[mask].tolist()) for ids, mask in written]
         cases = list(zip(thoughts, self.train_dataset[inputs["index"].tolist()]["answer"], strict=True))
-        likelihood = measure(Generator(self.model, self.setup.prompts), cases)[:, 0].mean()
+        likelihood = measure(PromptedModel(self.model, self.setup.prompts), cases)[:, 0].mean()
         # TRL's loss is a mean over the tokens of the thoughts, and this one must not outweigh it by their length.
         return loss - likelihood / (self.max_completion_length * self.current_gradient_accumulation_steps)
 
     def validate(self, model: PreTrainedModel) -> dict[str, float]:
-        writer = Generator(model, self.setup.prompts)
+        writer = PromptedModel(model, self.setup.prompts)
         thoughts = think(writer, [x.question for x in self.validation], self.max_completion_length, self.temperature)
         cases = [(thought, x.answer) for thought, x in zip(thoughts, self.validation, strict=True)]
         values, right = zip(*shared(partial(predict, self._predictor(writer)), cases), strict=True)
