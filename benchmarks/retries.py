@@ -2,10 +2,12 @@
 
     python benchmarks/retries.py MODEL [--samples N] [--attempts K] [--strategy retry=context,critic=verdict ...]
 
-The draws are from the validation split. The first attempt is greedy, and the same for every strategy.
+The draws are held out. The first attempt is greedy, and the same for every strategy. A strategy
+may have its own `attempts`. With `critic=random` the verdict is the verifier's, and the critique that of another input.
 """
 
 import argparse
+from random import Random
 from typing import Any
 from unittest.mock import patch
 
@@ -15,11 +17,13 @@ import hf_selfprove
 from hf_selfprove.data.splits import InputSource
 from hf_selfprove.evaluation.metrics import evaluate
 from hf_selfprove.proving.attempts import Retries
+from hf_selfprove.proving.critics import criticise
 from hf_selfprove.proving.decoding import decode
 
-STRATEGIES = ["retry=reorder", "retry=resample", "retry=context", "retry=context,critic=verdict"]
+STRATEGIES = ["retry=reorder", "retry=resample", "retry=context"]
+STRATEGIES += ["retry=context,critic=verdict", "retry=context,critic=random"]
 STRATEGIES += [f"retry={retry},critic_noise={noise}" for retry in ("resample", "context") for noise in (0.1, 0.25, 0.5)]
-BUDGETS = (1.25, 1.5, 2, 3)  # times the tokens of one attempt, read and written
+BUDGETS = (1.5, 2, 3, 4)  # times the tokens of one attempt, read and written
 _DECODED: dict[Any, list[int]] = {}
 
 
@@ -38,12 +42,24 @@ def decode_once(model: Any, contexts: list[list[int]], seeds: list[int], **optio
     return [_DECODED[key] for key in keys]
 
 
+def criticise_at_random(*arguments: Any) -> list[str | None]:
+    critiques = criticise(*arguments)
+    others = [critique for critique in critiques if critique]
+    Random(0).shuffle(others)
+    return [critique and others.pop() for critique in critiques]
+
+
 def describe(result: dict[str, Any]) -> str:
     curve = result["by_attempt"]
     rates = [point["verifiability"] for point in curve]
     tokens = np.array([point["tokens_read"] + point["tokens_written"] for point in curve])
     costs = tokens / tokens[0]
-    within = (f"{budget}x {np.interp(budget, costs, rates):.1%}" for budget in BUDGETS if budget <= costs[-1])
+    columns = rates, *zip(*(point["interval"] for point in curve), strict=True)
+    within = (
+        "{}x {:.1%} [{:.1%}, {:.1%}]".format(budget, *(np.interp(budget, costs, column) for column in columns))
+        for budget in BUDGETS
+        if budget <= costs[-1]
+    )
     return (
         f"  by attempt: {', '.join(f'{rate:.1%}' for rate in rates)}; "
         f"the last in [{curve[-1]['interval'][0]:.1%}, {curve[-1]['interval'][1]:.1%}]\n"
@@ -59,16 +75,22 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("--samples", type=int, default=2000)
     parser.add_argument("--attempts", type=int, default=4)
+    parser.add_argument("--split", default="validation")
     parser.add_argument("--strategy", action="append")
     args = parser.parse_args()
     pipeline = hf_selfprove.load(args.model)
     metadata = pipeline.metadata
-    inputs = InputSource(pipeline.system, metadata.distribution, metadata.bound, "validation").take(args.samples)
+    inputs = InputSource(pipeline.system, metadata.distribution, metadata.bound, args.split).take(args.samples)
     print(f"{args.samples} draws, {len(set(map(pipeline.system.canonical, inputs)))} distinct")
     for strategy in args.strategy or STRATEGIES:
-        retries = Retries(attempts=args.attempts, **dict(pair.split("=") for pair in strategy.split(",")))
+        options = dict(pair.split("=") for pair in strategy.replace("critic=random", "critic=reason").split(","))
+        retries = Retries(**{"attempts": args.attempts} | options)
         retries.check(metadata)
-        with patch("hf_selfprove.proving.decoding.decode", decode_once):
+        critic = criticise_at_random if "critic=random" in strategy else criticise
+        with (
+            patch("hf_selfprove.proving.decoding.decode", decode_once),
+            patch("hf_selfprove.proving.attempts.criticise", critic),
+        ):
             print(f"{strategy}\n{describe(evaluate(pipeline.prover(), inputs, None, retries=retries))}", flush=True)
 
 

@@ -36,7 +36,7 @@ def random_graph(rng: Random, vertices: int) -> Graph:
 
 class BellmanFord(ProofSystem[Graph, Answer]):
     guarantee = "An accepted answer lists the least weight of a path from vertex 0 to each vertex."
-    bounds = 3, 7, 10  # the least, the usual and the most vertices
+    bounds = 3, 9, 10  # the least, the usual and the most vertices
 
     def admit(self, x: Graph) -> None:
         if x.vertices < 1 or not all(0 <= end < x.vertices for u, v, _ in x.edges for end in (u, v)):

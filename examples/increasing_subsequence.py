@@ -24,12 +24,12 @@ class Answer(Claim):
 
 
 def random_numbers(rng: Random, length: int) -> Numbers:
-    return Numbers(values=[rng.randint(0, 99) for _ in range(rng.randint(length - 4, length))])
+    return Numbers(values=[rng.randint(0, 999) for _ in range(rng.randint(length - 4, length))])
 
 
 class IncreasingSubsequence(ProofSystem[Numbers, Answer]):
     guarantee = "An accepted answer is the length of a longest strictly increasing subsequence of the values."
-    bounds = 5, 16, 64  # the least, the usual and the greatest length
+    bounds = 5, 24, 64  # the least, the usual and the greatest length
 
     def verify(self, x: Numbers, claim: Answer, coins: Random) -> None:
         values, chain, piles = x.values, claim.proof.chain, claim.proof.piles

@@ -12,9 +12,11 @@ from hypothesis import strategies as st
 
 import hf_selfprove
 from hf_selfprove.data.rows import crop_rows
+from hf_selfprove.data.splits import InputSource
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.messages import Reject
 from hf_selfprove.proofs.provers import HonestProver
+from hf_selfprove.systems.graph_isomorphism.swaps import Swaps
 from hf_selfprove.systems.graph_isomorphism.system import DenyingCheater, GraphIsomorphism, Graphs, relabelled, shuffled
 from hf_selfprove.systems.shortest_path.system import Route, ShortestPath
 
@@ -129,6 +131,40 @@ def test_a_crop_holds_the_keys_and_every_match_is_a_copy():
             assert (match == "none") == (ties == len(known))
             matches[vertex[0], match == "none"] += 1
     assert len(matches) == 4
+
+
+def swaps_for(x, width=8):
+    """The words of the scratchpad, and the verifier's reason for rejecting the claim that they end with."""
+    annotation = Swaps(system=ISOMORPHISM, width=width)
+    words = [word for block in annotation.write(x, [next(ISOMORPHISM.prove(x))]) for word in block]
+    assert set(words) <= set(annotation.vocabulary()) and len(words) <= annotation.max_tokens
+    return words, verdict(ISOMORPHISM, x, annotation.read(x, words, ISOMORPHISM.claim_type))
+
+
+@pytest.mark.parametrize("width", [8, 10])
+def test_swaps_mend_the_matches_that_a_symmetry_spoils(width):
+    explained, swapped = 0, 0
+    for x in InputSource(ISOMORPHISM, {"mirrored": 1}, 8, "train").take(200):
+        words, reason = swaps_for(x, width)
+        assert reason is None and nx.is_isomorphic(graph(8, x.first), graph(8, x.second))
+        end = words.index("so")
+        latest, stated = (dict(w.split(">") for w in part if ">" in w) for part in (words[:end], words[end:]))
+        explained, swapped = explained + (latest == stated), swapped + ("swap" in words)
+    assert explained >= 190 and swapped > 100
+
+
+@pytest.mark.parametrize("shape", [nx.cycle_graph(8), nx.cubical_graph(), nx.complete_graph(8), nx.empty_graph(3)])
+def test_a_graph_whose_vertices_all_tie_still_gets_a_right_transcript(shape):
+    assert swaps_for(pair(shape, shape))[1] is None
+
+
+def test_a_crop_of_swaps_holds_the_edges_that_its_check_needs():
+    codec = codec_for("swaps", 8, "graph-isomorphism")
+    x = InputSource(ISOMORPHISM, {"mirrored": 1}, 8, "train").take(1)[0]
+    (crop,) = crop_rows(codec, 48, x, "")
+    words, whole = codec.encoding.text(crop["input_ids"]).split(), swaps_for(x)[0]
+    assert words[: words.index("?") + 1] == codec.annotation.prompt(x) and "colour" not in words
+    assert words[words.index("check") :] == whole[whole.index("check") : -1]
 
 
 def test_relabelling_keeps_an_input_in_its_split():

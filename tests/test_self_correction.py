@@ -3,22 +3,27 @@
 import json
 import math
 import shutil
+from random import Random
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import edit_json, format_of, history, same_tensors, sets, weights
+from helpers import codec_for, edit_json, format_of, history, same_tensors, sets, spy, weights
 from served import bezout, completion, mock_server
 from toy import Copy, Number
 
 import hf_selfprove
 from hf_selfprove import Reject, SelfProveError
 from hf_selfprove.config.loading import load_recipe
-from hf_selfprove.data.rows import NO_LOSS
+from hf_selfprove.data.rows import NO_LOSS, dialogue_row, judged
 from hf_selfprove.data.user_datasets import UserRows
-from hf_selfprove.proofs.dialogue import REJECTED, Dialogue
+from hf_selfprove.proofs.dialogue import REJECTED, Attempt, Dialogue, critique_of
+from hf_selfprove.proofs.provers import RecordedProver
 from hf_selfprove.proving.critics import REFINE
 from hf_selfprove.proving.decoding import decode
 from hf_selfprove.systems.gcd.system import Gcd, Pair
+from hf_selfprove.systems.sat.system import Formula
+from hf_selfprove.training.mistakes import Mistakes
+from hf_selfprove.training.repairs import RepairSearch
 from hf_selfprove.training.run import build_trainer
 
 WRONG = '{"answer": 1, "proof": {"u": 1, "v": 1}}'
@@ -233,6 +238,64 @@ def test_mistakes_carry_no_loss_and_the_correction_does(recipe, tmp_path):
         assert row["labels"] == [NO_LOSS] * (len(row["input_ids"]) - 2) + codec.turn(digit)
         assert row["input_ids"][: len(prompt)] == prompt and row["input_ids"][-len(prompt) - 2 : -2] == prompt
         assert digit not in row["mistakes"] and (len(row["input_ids"]) > len(prompt) + 2) == bool(row["mistakes"])
+
+
+FORMULA = Formula(variables=4, clauses=[[1, 2], [-1, -3], [4, -4]])
+
+
+def attempt_at(codec, answer):
+    dialogue = judged(codec.system, RecordedProver([{"answer": answer}]), FORMULA)
+    return dialogue, Attempt(FORMULA, [codec.annotation.write(FORMULA, dialogue.messages)], critique_of(dialogue))
+
+
+@pytest.mark.parametrize("repeats", [True, False])
+def test_a_scratch_model_reads_the_numbers_in_feedback(repeats):
+    codec = codec_for("fields", 4, "sat", repeats_input=repeats)
+    first, second = (
+        codec.encoding.text(codec.prompt(FORMULA, [attempt_at(codec, answer)[1]])).partition("<eos>")[2].split()
+        for answer in ([1, 2, 3, 4], [-1, -2, 3, 4])
+    )
+    again = codec.annotation.prompt(FORMULA) if repeats else ["?"]
+    assert first[:2] == second[:2] and first[4:] == second[4:] == again
+    assert len({*first[2:4], *second[2:4]}) == 4  # the literals -1 and -3, and 1 and 2
+
+
+def test_each_number_in_feedback_gets_one_word_of_its_own():
+    codec = codec_for("fields", 4, "sat")
+    prompts = {tuple(codec.prompt(FORMULA, [Attempt(FORMULA, [[[]]], f"Line {n}.")])) for n in range(-20, 20)}
+    assert len(prompts) == 40 and len(set(map(len, prompts))) == 1
+
+
+def test_a_repair_is_the_mistake_with_one_word_changed_and_a_mistake_with_none_is_dropped():
+    codec = codec_for("fields", 4, "sat")
+    rows = [dialogue_row(codec, attempt_at(codec, answer)[0]) for answer in ([-1, 2, -3, -4], [1, 2, -3, -4])]
+    search = RepairSearch.among(codec, [FORMULA] * 2, rows)
+    near, far = (attempt_at(codec, answer)[1] for answer in ([1, -2, 3, 4], [4, 4, 4, 4]))
+    repair = dialogue_row(codec, attempt_at(codec, [1, -2, -3, 4])[0])
+    assert search.repaired(rows[0], [far, near, far], Random(0)) == (repair, [far, near])
+    assert search.repaired(rows[0], [far], Random(0)) == (rows[0], [])
+
+
+@pytest.mark.parametrize(
+    ("annotation", "system", "phrase"), [("paper", "gcd", "'fields'"), ("fields", "graph-isomorphism", "randomized")]
+)
+def test_repairs_that_the_verifier_could_not_vouch_for_are_refused(annotation, system, phrase):
+    with pytest.raises(SelfProveError, match=phrase):
+        Mistakes(None, codec_for(annotation, 8, system), 1.0, 100, repairs=True)
+
+
+def test_expert_iteration_learns_from_each_rounds_mistakes(cli, tmp_path, monkeypatch):
+    calls = spy(monkeypatch, Mistakes, "added")
+    tiny = "trainer.max_steps=30", "data.samples=60", "data.validation_samples=4", "stages.2.method.rounds=2"
+    tiny += (
+        "stages.2.method.attempts=16",
+        "stages.1.method.rounds=1",
+        "stages.1.method.curriculum.bound=4",
+        "stages.2.trainer.max_steps=1",
+    )
+    result = cli("train", "sat/self_correction", "--output", tmp_path / "run", *sets(*tiny))
+    assert result.status == 0
+    assert len(calls) == 2 and all(any(row["mistakes"] for row in rows) for *_, rows in calls)
 
 
 def test_the_oldest_mistakes_make_way_when_a_row_is_too_long(recipe, tmp_path):

@@ -113,8 +113,12 @@ def _check_against(lender: Metadata, wanted: FormatSection, data: DataSection, n
 
 
 def _check_agreement(start: Metadata, dataset: Metadata) -> None:
-    for key in "system", "annotation", "options":
-        if (ours := getattr(start, key)) != (theirs := getattr(dataset, key)):
+    # By way of the annotation, which fills in an option that is newer than either record.
+    both = [
+        (each.system, each.annotation, each.build_annotation().model_dump(mode="json")) for each in (start, dataset)
+    ]
+    for key, ours, theirs in zip(("system", "annotation", "options"), *both, strict=True):
+        if ours != theirs:
             raise SelfProveError(
                 f"The start model has the {key} {ours!r}, and the dataset {theirs!r}. "
                 "Make a dataset in the model's format: `selfprove data` takes --set model.name_or_path=M."

@@ -1,5 +1,6 @@
 """An annotation and an encoding together: dialogues to tokens and back."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,7 @@ TRUNCATED = "the output reached the length limit"
 TOO_LONG = "the transcript is longer than the format lets a model write"
 THINK, THOUGHT_ENDS = "<think>", "</think>"
 Chat = list[dict[str, str]]
+_NUMBER = re.compile(r"(?<![0-9])-?[0-9]{1,99}")
 
 
 class Encoding(Protocol):
@@ -141,12 +143,20 @@ def conversation(annotation: Annotation, x: Message, earlier: Sequence[Attempt],
     first, *further = *(attempt.input for attempt in earlier), x
     texts = [" ".join(annotation.prompt(first))]
     for attempt, following in zip(earlier, further, strict=True):
-        critique = attempt.critique
-        if vocabulary:  # the model reads no English, so a hash picks two words, and training gives them their meaning
-            code, size = crc32(critique.encode(errors="replace")), len(vocabulary)
-            critique = f"{vocabulary[code % size]} {vocabulary[code // size % size]}"
+        critique = _in_words(attempt.critique, vocabulary) if vocabulary else attempt.critique
         texts += [*map(as_text, attempt.turns), f"{critique}\n{' '.join(annotation.restate(following))}"]
     return texts
+
+
+def _in_words(critique: str, vocabulary: Words) -> str:
+    """For a model that reads no English: two words that a hash of the wording picks, and then a word for each number.
+
+    Training on mistakes gives them their meaning. Only feedback has numbers, since a reason's are blanked.
+    """
+    code, size = crc32(_NUMBER.sub("?", critique).encode(errors="replace")), len(vocabulary)
+    # Not the number's own word, which a model could hardly tell from the same one in the input or in an attempt.
+    places = [code, code // size, *(code + size // 2 + int(number) for number in _NUMBER.findall(critique))]
+    return " ".join(vocabulary[place % size] for place in places)
 
 
 def tokens_of(encoding: Encoding, texts: Sequence[str]) -> list[int]:

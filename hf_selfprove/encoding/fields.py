@@ -29,6 +29,8 @@ class Fields(Annotation):
     """Of a number in one word. A longer one takes several words, all but the last ending in `_`."""
     limit: int = Field(512, ge=1, le=100_000)
     """The most words in an input, and in a turn."""
+    repeats_input: bool = True
+    """Whether a retry in context reads the input again after each critique. Without that it costs few tokens more."""
 
     @classmethod
     def defaults(cls, bound: int, options: dict[str, Any]) -> dict[str, Any]:
@@ -57,6 +59,9 @@ class Fields(Annotation):
         if len(words) > self.limit:
             raise Reject(f"the input is too large for this model, which reads up to {self.limit} words")
         return words
+
+    def restate(self, x: Message) -> Words:
+        return self.prompt(x) if self.repeats_input else ["?"]
 
     def challenge(self, message: Message, expects: type[Message]) -> Words:
         return [*self._record(message.model_dump()), "?"]

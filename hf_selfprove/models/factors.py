@@ -1,6 +1,6 @@
 """Embeddings as sums of shared vectors, in the plain matrices of a stock model.
 
-A traced token says several things at once, such as a variable, an index and a digit. Most such tokens are rare, so each
+A token may say several things at once, such as a variable, an index and a digit. Most such tokens are rare, so each
 would be learned slowly by itself. Here the matrices start as sums, and the optimizer keeps them so.
 """
 
@@ -12,7 +12,6 @@ from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_selfprove.proofs.annotation import Annotation
-from hf_selfprove.tracing.annotation import Trace
 
 _HEAD_STD = 0.02
 
@@ -25,7 +24,7 @@ class Factors:
 
     @classmethod
     def of(cls, annotation: Annotation | None, tokenizer: PreTrainedTokenizerBase) -> Self | None:
-        if not isinstance(annotation, Trace):
+        if not annotation or type(annotation).factors is Annotation.factors:
             return None
         numbers: dict[object, int] = {}
         pairs = [

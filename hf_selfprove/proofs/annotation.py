@@ -72,6 +72,10 @@ class Annotation(BaseModel):
         """Every word that can occur, or None for free text, which only the chat encoding can carry."""
         return None
 
+    def factors(self, word: str) -> Sequence[object]:
+        """What a word is made of. In a new model, words with a factor in common share a part of their embeddings."""
+        return [word]
+
     @property
     def window(self) -> int | None:
         """How many words back the next word can depend, if a block follows from the block before it alone.

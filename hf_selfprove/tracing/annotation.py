@@ -71,7 +71,6 @@ class Trace(Annotation):
         return [START, *self.layout.tokens]
 
     def factors(self, word: str) -> Sequence[object]:
-        """What a word is made of. Words that share a factor share a part of their embeddings, and learn it together."""
         if not (token := self.layout.tokens.get(word)):
             return [word]
         step, name, place, index, digit, carry = token

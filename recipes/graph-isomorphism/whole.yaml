@@ -1,5 +1,6 @@
 # The second stage of graph-isomorphism/best. Whole transcripts teach the colouring.
 data:
+  distribution: {same-degrees: 0.6, mirrored: 0.4}
   validation_samples: 32  # a "no" takes ten dialogues
 model:
   name_or_path: ./runs/graph-isomorphism/crops

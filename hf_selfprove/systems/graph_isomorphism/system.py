@@ -50,6 +50,19 @@ def same_degrees(rng: Random, bound: int) -> Graphs:
             return Graphs(vertices=bound, first=shuffled(first, bound, rng), second=shuffled(other, bound, rng))
 
 
+def mirrored(rng: Random, bound: int) -> Graphs:
+    """Isomorphic pairs with a symmetry that moves several vertices, which `same_degrees` seldom gives."""
+    moved = 2 * rng.randint(2, bound // 2)
+    mirror = [v ^ 1 if v < moved else v for v in range(bound)]
+    edges: set[frozenset[int]] = set()
+    count = rng.randint(5 * bound // 4, 7 * bound // 4)
+    while len(edges) < count:
+        u, v = rng.sample(range(bound), 2)
+        edges |= {frozenset((u, v)), frozenset((mirror[u], mirror[v]))}
+    graph = sorted(map(sorted, edges))
+    return Graphs(vertices=bound, first=shuffled(graph, bound, rng), second=shuffled(graph, bound, rng))
+
+
 class GraphIsomorphism(RepeatedSystem[Graphs, IsomorphismClaim]):
     guarantee = "An accepted answer says rightly whether the two graphs are isomorphic."
     statement = (
@@ -103,7 +116,7 @@ class GraphIsomorphism(RepeatedSystem[Graphs, IsomorphismClaim]):
         return {"the order of the edges": DenyingCheater()}
 
     def samplers(self) -> Mapping[str, Sampler]:
-        return {"same-degrees": same_degrees}
+        return {"same-degrees": same_degrees, "mirrored": mirrored}
 
     @property
     def bounds(self) -> tuple[int, int, int]:
@@ -111,8 +124,9 @@ class GraphIsomorphism(RepeatedSystem[Graphs, IsomorphismClaim]):
 
     def annotations(self) -> "Mapping[str, type[Annotation]]":
         from hf_selfprove.systems.graph_isomorphism.steps import Steps
+        from hf_selfprove.systems.graph_isomorphism.swaps import Swaps
 
-        return {"steps": Steps}
+        return {"steps": Steps, "swaps": Swaps}
 
     def canonical(self, x: Graphs) -> str:
         graphs = ([[(0, u) for u in row] for row in neighbours(x.vertices, edges)] for edges in (x.first, x.second))

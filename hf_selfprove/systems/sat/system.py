@@ -53,8 +53,8 @@ class Sat(ProofSystem[Formula, Assignment]):
             raise Reject("a literal of the answer names no variable")
         if len(set(map(abs, true))) < len(true):
             raise Reject("the answer gives a variable twice")
-        if any(map(set(true).isdisjoint, x.clauses)):
-            raise Reject("a clause is not satisfied")
+        if (false := next(filter(set(true).isdisjoint, x.clauses), None)) is not None:
+            raise Reject("a clause is not satisfied", feedback=f"No literal of the clause {false} is true.")
 
     def is_right(self, x: Formula, answer: list[int]) -> bool:
         assigned = sum(v in answer or -v in answer for v in range(1, x.variables + 1))

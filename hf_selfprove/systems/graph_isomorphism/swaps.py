@@ -1,0 +1,94 @@
+"""The colour refinement of `steps`, and then a pass over the edges that mends the order of tied vertices.
+
+Refinement cannot tell apart two vertices that a symmetry exchanges. Either match will do for the first such pair, but
+it decides the others. docs/annotations.md walks through an example.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, product
+from typing import Any
+
+from hf_selfprove.proofs.annotation import Words
+from hf_selfprove.proofs.messages import Message
+from hf_selfprove.systems._graphs import neighbours
+from hf_selfprove.systems.graph_isomorphism.messages import Graphs
+from hf_selfprove.systems.graph_isomorphism.steps import Key, Steps
+
+_PARTS = (
+    re.compile(r"(?P<graph>[abce])(?P<vertex>\d+)(?P<kind>-)(?P<neighbour>\d+)"),
+    re.compile(r"(?P<graph>[abc])(?P<vertex>\d+)(?P<kind>\.)"),
+    re.compile(r"(?P<kind>[stk])(?P<colour>\d+)"),
+    re.compile(r"(?P<colour>\d+)(?P<kind>=)(?P<image>\d+)"),
+    re.compile(r"(?P<vertex>\d+)(?P<kind>>)(?P<image>\d+)"),
+)
+
+
+class Swaps(Steps):
+    def vocabulary(self) -> Words:
+        pairs = list(product(range(self.width), repeat=2))
+        images, edges = (f"{v}>{w}" for v, w in pairs), (f"e{v}-{w}" for v, w in pairs if v != w)
+        return [*super().vocabulary(), "check", "swap", "so", *images, *edges]
+
+    def factors(self, word: str) -> Sequence[object]:
+        match = next(filter(None, (pattern.fullmatch(word) for pattern in _PARTS)), None)
+        return list(match.groupdict().items()) if match else [word]
+
+    @property
+    def max_tokens(self) -> int:
+        return super().max_tokens + 9 * self.width * (self.width - 1) + 3 * self.width + 2
+
+    def excerpt(self, block: Words) -> slice:
+        """Also the check, and the prompt whose edges it needs."""
+        return slice(None) if block[0] in ("b:", "check") or ">" in block[0] else super().excerpt(block)
+
+    def write(self, x: Graphs, messages: Sequence[Any]) -> list[Words]:
+        if len(messages) > 1:
+            return super().write(x, messages)
+        first, second = (
+            list(self._coloured(g, neighbours(self.width, e))) for g, e in (("a", x.first), ("b", x.second))
+        )
+        table = {key: w for w, key in enumerate(key for _, key in second if key)}
+        blocks, claim = [block for block, _ in second], messages[0]
+        images: list[int] = []
+        for block, key in first:
+            if key and key not in table:
+                return [*blocks, [*block, "none"], [claim.answer]]
+            blocks.append([*block, f"{key[1]}={table[key]}"] if key else block)
+            if key:
+                blocks.append([f"{len(images)}>{table[key]}"])
+                images.append(table[key])
+        if not claim.proof:
+            return [*blocks, [claim.answer]]
+        checks = list(self._checked(x, images, [key for _, key in first if key]))
+        if not _carries(x, images):  # one pass mends nearly all; for the rest, the permutation is given unexplained
+            images = [*claim.proof.permutation, *range(x.vertices, self.width)]
+        return [*blocks, ["check", *checks, "so", *(f"{v}>{w}" for v, w in enumerate(images))], [claim.answer]]
+
+    def read(self, x: Graphs, words: Words, expects: type[Message]) -> dict[str, Any]:
+        message = super().read(x, words, expects)
+        if message.get("proof"):
+            images = [word.partition(">")[2] for word in words if ">" in word][-self.width :]
+            message["proof"] = {"permutation": images[: x.vertices]}
+        return message
+
+    def _checked(self, x: Graphs, images: list[int], keys: list[Key]) -> Iterator[str]:
+        """Where an edge's image is no edge, its far end swaps images with the next vertex of the same colours."""
+        following = dict(pairwise(self._listed("b", x.second)))
+        for v, row in enumerate(neighbours(self.width, x.first)):
+            for u in row:
+                yield from (f"a{v}-{u}", f"e{images[v]}-{images[u]}")
+                # A bare "yes" would be right so often that a model never learns to look the edge up.
+                if word := following.get(f"b{images[v]}-{images[u]}"):
+                    yield word
+                    continue
+                colour, total, _ = keys[u]
+                twin = next(t for t in [*range(u + 1, self.width), *range(u + 1)] if keys[t][:2] == (colour, total))
+                images[u], images[twin] = images[twin], images[u]
+                yield from ("swap", f"a{u}.", f"s{colour}", f"k{total}", f"a{twin}.")
+                yield from (f"{u}>{images[u]}", f"{twin}>{images[twin]}")
+            yield f"a{v}."
+
+
+def _carries(x: Graphs, images: Sequence[int]) -> bool:
+    return {frozenset((images[u], images[v])) for u, v in x.first} == set(map(frozenset, x.second))
