@@ -7,14 +7,14 @@ from random import Random
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import codec_for, edit_json, format_of, history, same_tensors, sets, spy, weights
+from helpers import codec_for, edit_json, format_of, history, same_tensors, sets, weights
 from served import bezout, completion, mock_server
 from toy import Copy, Number
 
 import hf_selfprove
 from hf_selfprove import Reject, SelfProveError
 from hf_selfprove.config.loading import load_recipe
-from hf_selfprove.data.rows import NO_LOSS, dialogue_row, judged
+from hf_selfprove.data.rows import NO_LOSS, judged
 from hf_selfprove.data.user_datasets import UserRows
 from hf_selfprove.proofs.dialogue import REJECTED, Attempt, Dialogue, critique_of
 from hf_selfprove.proofs.provers import RecordedProver
@@ -22,8 +22,7 @@ from hf_selfprove.proving.critics import REFINE
 from hf_selfprove.proving.decoding import decode
 from hf_selfprove.systems.gcd.system import Gcd, Pair
 from hf_selfprove.systems.sat.system import Formula
-from hf_selfprove.training.mistakes import Mistakes
-from hf_selfprove.training.repairs import RepairSearch
+from hf_selfprove.training.repairs import check_repairable, choices_in, repair
 from hf_selfprove.training.run import build_trainer
 
 WRONG = '{"answer": 1, "proof": {"u": 1, "v": 1}}'
@@ -256,24 +255,20 @@ def test_a_scratch_model_reads_the_numbers_in_feedback(repeats):
         for answer in ([1, 2, 3, 4], [-1, -2, 3, 4])
     )
     again = codec.annotation.prompt(FORMULA) if repeats else ["?"]
-    assert first[:2] == second[:2] and first[4:] == second[4:] == again
-    assert len({*first[2:4], *second[2:4]}) == 4  # the literals -1 and -3, and 1 and 2
+    assert first[:2] == second[:2] and (first[2:], second[2:]) == (["-1", "-3", *again], ["1", "2", *again])
 
 
-def test_each_number_in_feedback_gets_one_word_of_its_own():
+def test_a_number_that_the_vocabulary_lacks_still_gets_one_word_of_its_own():
     codec = codec_for("fields", 4, "sat")
-    prompts = {tuple(codec.prompt(FORMULA, [Attempt(FORMULA, [[[]]], f"Line {n}.")])) for n in range(-20, 20)}
+    prompts = {tuple(codec.prompt(FORMULA, [Attempt(FORMULA, [[[]]], f"Line {n}.")])) for n in range(100, 140)}
     assert len(prompts) == 40 and len(set(map(len, prompts))) == 1
 
 
-def test_a_repair_is_the_mistake_with_one_word_changed_and_a_mistake_with_none_is_dropped():
+def test_a_repair_is_an_accepted_claim_that_differs_in_one_word():
     codec = codec_for("fields", 4, "sat")
-    rows = [dialogue_row(codec, attempt_at(codec, answer)[0]) for answer in ([-1, 2, -3, -4], [1, 2, -3, -4])]
-    search = RepairSearch.among(codec, [FORMULA] * 2, rows)
-    near, far = (attempt_at(codec, answer)[1] for answer in ([1, -2, 3, 4], [4, 4, 4, 4]))
-    repair = dialogue_row(codec, attempt_at(codec, [1, -2, -3, 4])[0])
-    assert search.repaired(rows[0], [far, near, far], Random(0)) == (repair, [far, near])
-    assert search.repaired(rows[0], [far], Random(0)) == (rows[0], [])
+    near, far, *right = (f"answer: [ {text} ]".split() for text in ("1 -2 3 4", "4 4 4 4", "-1 2 -3 -4", "1 2 -3 -4"))
+    assert repair(codec, FORMULA, near, choices_in(right), Random(0)).claim.answer == [1, -2, -3, 4]
+    assert repair(codec, FORMULA, far, choices_in(right), Random(0)) is None
 
 
 @pytest.mark.parametrize(
@@ -281,21 +276,31 @@ def test_a_repair_is_the_mistake_with_one_word_changed_and_a_mistake_with_none_i
 )
 def test_repairs_that_the_verifier_could_not_vouch_for_are_refused(annotation, system, phrase):
     with pytest.raises(SelfProveError, match=phrase):
-        Mistakes(None, codec_for(annotation, 8, system), 1.0, 100, repairs=True)
+        check_repairable(codec_for(annotation, 8, system))
 
 
-def test_expert_iteration_learns_from_each_rounds_mistakes(cli, tmp_path, monkeypatch):
-    calls = spy(monkeypatch, Mistakes, "added")
-    tiny = "trainer.max_steps=30", "data.samples=60", "data.validation_samples=4", "stages.2.method.rounds=2"
-    tiny += (
-        "stages.2.method.attempts=16",
-        "stages.1.method.rounds=1",
-        "stages.1.method.curriculum.bound=4",
-        "stages.2.trainer.max_steps=1",
+def test_expert_iteration_trains_on_repairs_of_the_clause_that_feedback_names(cli, tmp_path):
+    tiny = (
+        "method.repairs=true",
+        "method.rounds=1",
+        "data.samples=60",
+        "data.validation_samples=2",
+        "trainer.max_steps=1",
     )
-    result = cli("train", "sat/self_correction", "--output", tmp_path / "run", *sets(*tiny))
-    assert result.status == 0
-    assert len(calls) == 2 and all(any(row["mistakes"] for row in rows) for *_, rows in calls)
+    assert cli("train", "sat/expert_iteration", "--output", tmp_path / "run", *sets(*tiny)).status == 0
+    saved = pq.read_table(tmp_path / "run/kept-1/data/train-00000-of-00001.parquet").to_pylist()
+    assert {len(row["mistakes"]) for row in saved} >= {0, 1, 2}
+    codec = hf_selfprove.load(tmp_path / "run").codec
+    for row in (row for row in saved if row["mistakes"]):
+        (changed,) = set(row["completion"].split()) - set(row["mistakes"][-1].split())
+        critique = codec.encoding.text(row["input_ids"]).split("<eos>")[-2].split()
+        assert (
+            changed in critique[2:5]
+            and hf_selfprove.verify("sat", {key: row[key] for key in ("input", "answer")})["verified"]
+        )
+    data = load_recipe("gcd/tl", [f"data.name_or_path={tmp_path / 'run/kept-1'}"]).data
+    trained_on = UserRows(codec.system, None, data).transcripts(codec, 0, 1000).rows
+    assert [row["labels"].tolist() for row in trained_on] == [row["labels"] for row in saved]
 
 
 def test_the_oldest_mistakes_make_way_when_a_row_is_too_long(recipe, tmp_path):

@@ -21,7 +21,7 @@ ARGUMENT_KEYS = {
     "dataset_revision": "data.revision",
     **{
         name: f"data.{name}"
-        for name in ("inputs", "bound", "distribution", "samples", "crop", "mistakes", "repairs", "validation_samples")
+        for name in ("inputs", "bound", "distribution", "samples", "crop", "mistakes", "validation_samples")
     },
     "model_revision": "model.revision",
     "model_config": "model.config",
@@ -55,15 +55,12 @@ class DataSection(Section):
     samples: PositiveInt | None = None
     crop: Annotated[int, Field(ge=2)] | None = None
     mistakes: float = Field(default=0.0, ge=0, le=1)
-    repairs: bool = False
     validation_samples: PositiveInt = 200
 
     @model_validator(mode="after")
     def _mistakes_can_be_shown(self) -> Self:
         if self.mistakes and self.crop:
             raise ValueError("mistakes need whole transcripts. Leave out crop")
-        if self.repairs and not self.mistakes:
-            raise ValueError("repairs are of the start model's mistakes. Set mistakes to their share of the rows")
         return self
 
 
@@ -99,11 +96,12 @@ class MethodSection(Section):
     attempts: PositiveInt = 4
     temperature: PositiveFloat = 1.0
     curriculum: Curriculum | None = None
+    repairs: bool = False
 
     @model_validator(mode="after")
     def _keys_have_an_effect(self) -> Self:
-        for key in ("rounds", "attempts", "temperature", "curriculum") if self.name != "expert-iteration" else ():
-            if getattr(self, key) != type(self).model_fields[key].default:
+        for key in "rounds", "attempts", "temperature", "curriculum", "repairs":
+            if self.name != "expert-iteration" and getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"{key} is a key of expert-iteration, and not of {self.name}")
         if self.stop_at and self.name == "expert-iteration":
             raise ValueError("stop_at is no key of expert-iteration, which runs all its rounds")
@@ -137,8 +135,8 @@ class Recipe(Section):
 
     @model_validator(mode="after")
     def _mistakes_are_for_sft(self) -> Self:
-        if self.data.mistakes and self.method.name not in ("sft", "expert-iteration"):
-            raise ValueError(f"data.mistakes is a key of sft and expert-iteration, and not of {self.method.name}")
+        if self.data.mistakes and self.method.name != "sft":
+            raise ValueError(f"data.mistakes is a key of sft, and not of {self.method.name}")
         return self
 
     def idle_keys(self) -> list[str]:

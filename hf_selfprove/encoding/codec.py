@@ -154,9 +154,8 @@ def _in_words(critique: str, vocabulary: Words) -> str:
     Training on mistakes gives them their meaning. Only feedback has numbers, since a reason's are blanked.
     """
     code, size = crc32(_NUMBER.sub("?", critique).encode(errors="replace")), len(vocabulary)
-    # Not the number's own word, which a model could hardly tell from the same one in the input or in an attempt.
-    places = [code, code // size, *(code + size // 2 + int(number) for number in _NUMBER.findall(critique))]
-    return " ".join(vocabulary[place % size] for place in places)
+    numbers = (n if n in vocabulary else vocabulary[int(n) % size] for n in _NUMBER.findall(critique))
+    return " ".join([vocabulary[code % size], vocabulary[code // size % size], *numbers])
 
 
 def tokens_of(encoding: Encoding, texts: Sequence[str]) -> list[int]:

@@ -228,7 +228,6 @@ class TranscriptConfig(TaskFields, BaseConfig, SFTConfig):
             it chooses what is not given of the annotation, a new model and the optimiser, and stops at 99%.
         crop: Trains on windows of this many scratchpad lines, in place of whole transcripts.
         mistakes: The share of rows in which the start model's rejected attempts come before the right one.
-        repairs: Whether that right one is the last mistake with one word changed, which the verifier is asked to find.
         architecture: Of a new model: `qwen3`, `llama`, `gpt2` or `gpt_neox`.
         model_config: Keys of a new model's transformers config. By default 2 layers of width 64.
         embedding_std: The spread of a new model's first embeddings.
@@ -241,7 +240,6 @@ class TranscriptConfig(TaskFields, BaseConfig, SFTConfig):
     max_minutes: float | None = None
     crop: int | None = None
     mistakes: float = 0.0
-    repairs: bool = False
     architecture: str = "qwen3"
     model_config: dict[str, Any] = field(default_factory=dict)
     embedding_std: float | None = None

@@ -22,6 +22,7 @@ from hf_selfprove.proofs.provers import Guesser
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.torch_backend import local_prover
 from hf_selfprove.training.recipes import resolve_start
+from hf_selfprove.training.repairs import check_repairable, keep_repaired
 from hf_selfprove.training.sampling import GUESS, keep_accepted
 from hf_selfprove.writing import whole_folder
 
@@ -42,6 +43,8 @@ def check(recipe: Recipe, start: Start) -> None:
             f"Expert iteration needs a first prover that is accepted at times. Name one with model.name_or_path, or "
             f"give the system {system.name!r} a `guess`."
         )
+    if method.repairs:
+        check_repairable(metadata.codec(start.tokenizer))
     recipe_inputs(metadata, recipe.data, "train").take(1)
     if method.curriculum:
         if recipe.data.inputs:
@@ -82,13 +85,14 @@ def _sample(recipe: Recipe, stage: Recipe, start: Start, number: int, output: Pa
         model = StartModel(stage.model).load(state.device, start.tokenizer).eval()
         prover = local_prover(model if stage.model.load_in_4bit else model.to(state.device), codec, method.temperature)
     inputs = recipe_inputs(start.metadata, stage.data, "train", seed).take(recipe.data.samples or INPUTS)
-    kept = keep_accepted(codec, prover, inputs, method.attempts, f"expert/{seed}", state)
+    keep = keep_repaired if method.repairs else keep_accepted
+    kept = keep(codec, prover, inputs, method.attempts, f"expert/{seed}", state)
     size = f" up to {start.metadata.bound}" if start.metadata.distribution else ""
     logger.info("Round %d of %d, on inputs%s: %s.", number, method.rounds, size, kept)
     rows, earlier = kept.rows, DatasetFile.read(output / f"kept-{number - 1}")
     if earlier and earlier.format.bound < start.metadata.bound and kept.missed and codec.system.defines("guess"):
         # A model may be right on none of the larger inputs, since they bring words that it has never written.
-        guessed = keep_accepted(codec, Guesser(codec.system), kept.missed, method.attempts, f"guess/{seed}", state)
+        guessed = keep(codec, Guesser(codec.system), kept.missed, method.attempts, f"guess/{seed}", state)
         logger.info("The bound is new, so the other inputs got guesses: %s.", guessed)
         rows = rows + guessed.rows
     if stage.data.inputs and number > 1:

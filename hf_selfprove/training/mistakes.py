@@ -23,7 +23,6 @@ from hf_selfprove.proofs.dialogue import REJECTED, Attempt, critique_of
 from hf_selfprove.proving.attempts import Retries, as_attempt, attempt_all
 from hf_selfprove.proving.prover import ModelProver
 from hf_selfprove.proving.torch_backend import local_prover
-from hf_selfprove.training.repairs import RepairSearch, check_repairable
 
 _CHUNK = 256
 _MOST = 3  # mistakes in a row
@@ -50,11 +49,6 @@ class Mistakes:
     share: float
     room: int
     """Tokens in a row."""
-    repairs: bool = False
-
-    def __post_init__(self) -> None:
-        if self.repairs:
-            check_repairable(self.codec)
 
     @cached_property
     def _prover(self) -> ModelProver:
@@ -66,7 +60,6 @@ class Mistakes:
         inputs = [system.input_type.parse(row["input"]) for row in rows]
         allowed = [rng.randint(1, _MOST) * (rng.random() < self.share) for _ in rows]
         made: list[Sequence[Attempt]] = [[] for _ in rows]
-        rows, search = list(rows), RepairSearch.among(self.codec, inputs, rows) if self.repairs else None
         for attempts in tqdm(sorted(set(allowed) - {0}), desc="Sampling mistakes", leave=False, disable=None):
             picked = [index for index, count in enumerate(allowed) if count == attempts]
             asked, keys = [inputs[index] for index in picked], [f"{key}/{index}" for index in picked]
@@ -75,8 +68,6 @@ class Mistakes:
             for index, tries in zip(picked, outcomes, strict=True):
                 is_bare, rejected = rng.random() < _BARE, [each for each in tries.judged.dialogues if not each.accepted]
                 shown = [as_attempt(self._prover, d, REJECTED if is_bare else critique_of(d)) for d in rejected]
-                if search:
-                    rows[index], shown = search.repaired(rows[index], shown, rng)
                 made[index] = fitting(self.codec, inputs[index], rows[index], shown, self.room)
         return [
             row | after_mistakes(self.codec, x, row, attempts) | {"mistakes": [as_text(a.turns[0]) for a in attempts]}

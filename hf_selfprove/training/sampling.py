@@ -175,8 +175,8 @@ def write_dataset(
         raise SelfProveError(
             "Mistakes in an interactive proof cannot be saved. `selfprove train` makes them as it goes."
         )
-    asked = recipe.data.mistakes, shape.positions, recipe.data.repairs
-    mistakes = Mistakes(sampler_of(StartModel(recipe.model)), codec, *asked) if recipe.data.mistakes else None
+    share = recipe.data.mistakes
+    mistakes = Mistakes(sampler_of(StartModel(recipe.model)), codec, share, shape.positions) if share else None
     if metadata.distribution and not (prover or mistakes):
         with whole_folder(output) as draft:
             save_transcripts(draft, metadata, tokenizer, samples, seed, workers)

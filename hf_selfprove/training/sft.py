@@ -101,7 +101,7 @@ class TranscriptTrainer(BaseTrainer, SFTTrainer):
         if data.mistakes:
             if args.dataloader_num_workers:
                 raise SelfProveError("`mistakes=` runs a model, so set `dataloader_num_workers=` to 0.")
-            mistakes = Mistakes(sampler_of(task.model, args.device), task.codec, data.mistakes, room, data.repairs)
+            mistakes = Mistakes(sampler_of(task.model, args.device), task.codec, data.mistakes, room)
             rows = RowsWithMistakes(rows, mistakes, length, args.seed)
         elif isinstance(task.codec.annotation, Trace) and args.train_sampling_strategy == "sequential":
             rows = task.drills = Drills(rows, args.train_batch_size, length, args.seed)

@@ -16,7 +16,7 @@ model:
 warm_up:
   muon_learning_rate: 0.02
   trainer:
-    max_steps: 300
+    max_steps: 500
     per_device_train_batch_size: 16
     learning_rate: 0.01
     adam_beta2: 0.95

@@ -6,4 +6,4 @@ stages:
       data.samples: 3000
       method.rounds: 6
       method.curriculum: {bound: 12, step: 4, threshold: 0.1}
-  - recipe: sat/mistakes
+  - recipe: sat/repairs
