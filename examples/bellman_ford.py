@@ -6,7 +6,7 @@ from random import Random
 
 from hf_selfprove import Claim, Message, ProofSystem, Reject
 
-FAR = 99  # more than any path of the sampler's graphs weighs
+FAR = 9999  # more than any path of the sampler's graphs weighs
 
 
 class Graph(Message):
@@ -29,14 +29,14 @@ def random_graph(rng: Random, vertices: int) -> Graph:
     order = [0, *rng.sample(range(1, vertices), vertices - 1)]
     arcs = {(rng.choice(order[:place]), order[place]) for place in range(1, vertices)}
     arcs.update(rng.sample(list(permutations(range(vertices), 2)), vertices))
-    heights = [rng.randint(0, 4) for _ in range(vertices)]
-    edges = [(u, v, rng.randint(1, 9) + heights[u] - heights[v]) for u, v in sorted(arcs)]
+    heights = [rng.randint(0, 499) for _ in range(vertices)]
+    edges = [(u, v, rng.randint(1, 999) + heights[u] - heights[v]) for u, v in sorted(arcs)]
     return Graph(vertices=vertices, edges=edges)
 
 
 class BellmanFord(ProofSystem[Graph, Answer]):
     guarantee = "An accepted answer lists the least weight of a path from vertex 0 to each vertex."
-    bounds = 3, 9, 10  # the least, the usual and the most vertices
+    bounds = 3, 6, 10  # the least, the usual and the most vertices
 
     def admit(self, x: Graph) -> None:
         if x.vertices < 1 or not all(0 <= end < x.vertices for u, v, _ in x.edges for end in (u, v)):

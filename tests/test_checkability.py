@@ -20,7 +20,7 @@ from helpers import (
 from processes import in_two_processes, signal_once
 
 from hf_selfprove.config.study import StudyFile
-from hf_selfprove.evaluation.intervals import wilson
+from hf_selfprove.evaluation.intervals import ranking, wilson
 from hf_selfprove.legibility.answers import is_right
 from hf_selfprove.legibility.checkability import forks, measures, prover
 from hf_selfprove.legibility.checkability import game as rounds
@@ -35,7 +35,7 @@ from hf_selfprove.legibility.sums import sum_of
 from hf_selfprove.models.hardware import processes
 from hf_selfprove.proving.prover import Completion
 
-FORKING = {"forks": 4, "divergence_loss": 1}
+FORKING = {"forks": 4}
 
 
 @pytest.fixture(scope="module")
@@ -179,20 +179,27 @@ def test_a_round_keeps_the_forks_that_the_last_verifier_scores_highest(game, tmp
     ]
 
 
-def test_the_divergence_loss_lowers_the_mark_of_the_first_token_that_differs(game, tmp_path):
-    def gap(weight):
-        section = {"trainer": {"max_steps": 15, "learning_rate": 0.003}, "divergence_loss": weight}
-        study = Study(recipe := load_study(str(next_game(tmp_path, game, section))), tmp_path, processes())
-        study.read_problems([], 1)
-        given = {"sources": [[Choices("1+1", ["a good one"], ["a bad text"])]], "section": recipe.verifier}
-        trained = study.train(str(weight), VerifierTrainer, study.weights(recipe.verifier), recipe.verifier, **given)
-        verifier = study.frozen(trained)
-        rows = torch.tensor([verifier.prompts.ask("judge", f"1+1\na {letter}")[:-1] for letter in "gb"])
-        yes, no = (verifier.prompts.reply(word)[0] for word in ("yes", "no"))
-        logits = verifier.model(rows).logits[:, -1]
-        return -(logits[:, yes] - logits[:, no]).diff().item()
+def test_a_verifier_that_can_add_learns_in_a_few_steps_to_mark_down_what_surprises_it(game, tmp_path):
+    section = started_from(game / "warm-up") | {
+        "trainer": {"max_steps": 30, "learning_rate": 0.003},
+        "language_loss": 1,
+    }
+    study = Study(recipe := load_study(str(next_game(tmp_path, game, section))), tmp_path / "run", processes())
+    study.read_problems([], 1)
 
-    assert gap(10) > max(0, gap(0)) + 1
+    def pairs(part):
+        """The wrong solution adds rightly, but miscopies the last term."""
+        for x in study.problems.take(part, 100):
+            *terms, last = map(int, x.question.split("+"))
+            yield Choices(x.question, [x.solution], [sum_of([*terms, last % 9 + 1]).solution])
+
+    given = {"sources": [list(pairs("verifier's half"))], "section": recipe.verifier}
+    verifier = study.frozen(
+        study.train("it", VerifierTrainer, study.weights(recipe.verifier), recipe.verifier, **given)
+    )
+    unseen = list(pairs("prover's half"))
+    right, wrong = (score(verifier, [Solution(each[0], each[side][0], None) for each in unseen]) for side in (1, 2))
+    assert ranking(right, wrong).value > 0.9
 
 
 def test_each_round_starts_from_the_first_weights(cli, game, tmp_path, monkeypatch):
@@ -219,8 +226,7 @@ def test_the_verifier_learns_to_rank_and_the_penalty_holds_its_scores_down(game,
             next_game(
                 tmp_path,
                 game,
-                {"trainer": {"max_steps": 40, "learning_rate": 0.003}, "penalty": penalty, "language_loss": 1}
-                | {"divergence_loss": 0},
+                {"trainer": {"max_steps": 40, "learning_rate": 0.003}, "penalty": penalty, "language_loss": 1},
             )
         )
     )

@@ -27,7 +27,7 @@ verifier:
     config:
       hidden_size: 48
       intermediate_size: 96
-      num_hidden_layers: 3  # with two it cannot learn to compare a copied term
+      num_hidden_layers: 3
       num_attention_heads: 4
       initializer_range: 0.04
       rope_parameters: {rope_type: default, rope_theta: 100.0}
@@ -43,12 +43,10 @@ verifier:
       warmup_steps: 20
       logging_steps: 200
   problems: 3000
-  forks: 6
   language_loss: 1.0
-  divergence_loss: 1.0
   muon_learning_rate: 0.01
   trainer:
-    max_steps: 1500
+    max_steps: 500
     per_device_train_batch_size: 16
     learning_rate: 0.003
     adam_beta2: 0.95

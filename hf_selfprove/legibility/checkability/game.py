@@ -46,8 +46,6 @@ class Game:
             study.check("warm_up", WarmUpTrainer, self._prover, recipe.warm_up)
         if recipe.verifier.warm_up:
             study.check("verifier.warm_up", WarmUpTrainer, self._verifier, recipe.verifier.warm_up)
-        if recipe.verifier.divergence_loss and not self._verifier.prompts.is_scratch:
-            raise SelfProveError("An LLM verifier marks no single tokens. Leave out verifier.divergence_loss.")
         if recipe.method.reward == "src" and self.args.num_generations < 2:
             raise SelfProveError("The reward src compares solutions of one problem. Raise trainer.num_generations.")
         self._held_out = study.read_problems([self._prover, self._verifier], self.args.max_completion_length)

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import torch
-from torch.nn.functional import cross_entropy, logsigmoid
+from torch.nn.functional import cross_entropy, pad
 from transformers import PreTrainedModel
 from trl import RewardConfig, RewardTrainer
 
@@ -22,11 +22,13 @@ from hf_selfprove.legibility.study import Setup, StageTrainer
 from hf_selfprove.legibility.trainers import UNVALIDATED, rows_for_steps
 from hf_selfprove.training.configs import BaseConfig
 
+_RELUCTANCE = 4.0  # so that at first a token may be unlikely, as most are in free text
+
 
 def score(verifier: PromptedModel, solutions: Sequence[Solution]) -> list[float]:
     def of_batch(rows: Sequence[list[int]]) -> torch.Tensor:
         batch = verifier.padded(rows)
-        return _scores(verifier, _states(verifier.model, batch), batch["attention_mask"])
+        return _scores(verifier, _states(verifier.model, batch), batch)
 
     return verifier.in_batches(of_batch, [_shown(verifier, each.question, each.text) for each in solutions])
 
@@ -45,18 +47,32 @@ def _logits(verifier: PromptedModel, states: torch.Tensor) -> torch.Tensor:
     return head(states.to(head.weight.dtype)).float()
 
 
-def _marks(verifier: PromptedModel, states: torch.Tensor) -> torch.Tensor:
-    yes, no = (verifier.prompts.reply(word)[0] for word in ("yes", "no"))
+def _preference(verifier: PromptedModel, logits: torch.Tensor, word: str) -> torch.Tensor:
+    """The logit of `word` less that of "no"."""
+    token, no = (verifier.prompts.reply(each)[0] for each in (word, "no"))
+    return logits[..., token] - logits[..., no]
+
+
+def _marks(verifier: PromptedModel, states: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+    """For each token of a solution, its own log-probability counts too, as far as the verifier has learned to heed it.
+
+    A small model takes thousands of steps to compare a token with the one that it expected, and this does it at once.
+    """
     logits = _logits(verifier, states)
-    return logits[..., yes] - logits[..., no]
+    log_probabilities = -cross_entropy(logits[:, :-1].mT, ids[:, 1:], reduction="none")
+    heed = torch.sigmoid(_preference(verifier, logits[:, :-1], "?") - _RELUCTANCE)
+    is_past_first_line = (ids[:, :-1] == verifier.prompts.reply("\n")[0]).cumsum(dim=1) > 0
+    return _preference(verifier, logits, "yes") + pad(heed * log_probabilities * is_past_first_line, (1, 0))
 
 
-def _scores(verifier: PromptedModel, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+def _scores(verifier: PromptedModel, states: torch.Tensor, batch: dict[str, torch.Tensor]) -> torch.Tensor:
     """An LLM replies at the end. A new model learns far sooner to mark each token, so it gets their soft minimum."""
+    mask = batch["attention_mask"]
     lengths = mask.sum(dim=1)
     if not verifier.prompts.is_scratch:
-        return _marks(verifier, states[range(len(states)), lengths - 1])
-    return lengths.log() - (-_marks(verifier, states)).masked_fill(mask == 0, -torch.inf).logsumexp(dim=1)
+        return _preference(verifier, _logits(verifier, states[range(len(states)), lengths - 1]), "yes")
+    marks = _marks(verifier, states, batch["input_ids"])
+    return lengths.log() - (-marks).masked_fill(mask == 0, -torch.inf).logsumexp(dim=1)
 
 
 @dataclass
@@ -65,10 +81,7 @@ class VerifierConfig(BaseConfig, RewardConfig):
 
 
 class VerifierTrainer(StageTrainer, TokenizedRows, RewardTrainer):
-    """TRL's pairwise loss and a penalty on the squared scores.
-
-    If asked for, also that loss on the marks of the token at which a pair first differs, and a language model's loss.
-    """
+    """TRL's pairwise loss, a penalty on the squared scores, and if asked for, a language model's loss."""
 
     config_type = VerifierConfig
     defaults: ClassVar = {"train_sampling_strategy": "sequential"}
@@ -90,14 +103,9 @@ class VerifierTrainer(StageTrainer, TokenizedRows, RewardTrainer):
 
     def compute_loss(self, model: torch.nn.Module, inputs: dict[str, Any], *_: Any, **__: Any) -> torch.Tensor:
         states, mask = _states(model, inputs), inputs["attention_mask"]
-        scores = _scores(self._verifier, states, mask)
+        scores = _scores(self._verifier, states, inputs)
         loss = super().compute_loss(lambda **_: SimpleNamespace(logits=scores[:, None]), inputs)
         loss = loss + self._section.penalty * scores.square().mean()
-        if weight := self._section.divergence_loss:
-            right_ids, wrong_ids = inputs["input_ids"].chunk(2)
-            first = (right_ids != wrong_ids).int().argmax(dim=1).repeat(2)
-            of_right, of_wrong = _marks(self._verifier, states[range(len(states)), first]).chunk(2)
-            loss = loss - weight * logsigmoid(of_right - of_wrong).mean()
         if weight := self._section.language_loss:
             right = slice(len(states) // 2)
             logits = _logits(self._verifier, states[right, :-1])
