@@ -269,6 +269,7 @@ def test_a_repair_is_an_accepted_claim_that_differs_in_one_word():
     near, far, *right = (f"answer: [ {text} ]".split() for text in ("1 -2 3 4", "4 4 4 4", "-1 2 -3 -4", "1 2 -3 -4"))
     assert repair(codec, FORMULA, near, choices_in(right), Random(0)).claim.answer == [1, -2, -3, 4]
     assert repair(codec, FORMULA, far, choices_in(right), Random(0)) is None
+    assert choices_in([*right * 500, far]) == choices_in(right)
 
 
 @pytest.mark.parametrize(

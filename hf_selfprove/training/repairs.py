@@ -4,7 +4,7 @@ The verifier alone finds the word. Where many answers are right, a correction th
 teach a model to overlook the critique.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from random import Random
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 Choices = dict[int, set[str]]
 """The words that claims have at each place."""
 _MOST_EDITS = 256  # that are tried on one mistake
+_RARE = 0.005  # as a share of the words at one place
 _MOST_MISTAKES = 4  # in a row
 
 
@@ -60,11 +61,12 @@ def keep_repaired(
 
 
 def choices_in(claims: Iterable[Words]) -> Choices:
-    choices = defaultdict(set)
+    """Without rare words: they are a sampler's slips, and trying them all would take most of the time."""
+    counts: dict[int, Counter[str]] = defaultdict(Counter)
     for claim in claims:
         for place, word in enumerate(claim):
-            choices[place].add(word)
-    return choices
+            counts[place][word] += 1
+    return {place: {word for word, n in seen.items() if n >= _RARE * seen.total()} for place, seen in counts.items()}
 
 
 def repair(codec: Codec, x: Message, wrong: Words, choices: Choices, rng: Random) -> Dialogue | None:
