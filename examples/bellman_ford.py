@@ -34,6 +34,13 @@ def random_graph(rng: Random, vertices: int) -> Graph:
     return Graph(vertices=vertices, edges=edges)
 
 
+def reached_along(arcs: list[tuple[int, int]], vertices: int) -> set[int]:
+    reached = {0}
+    for _ in range(vertices):
+        reached |= {v for u, v in arcs if u in reached}
+    return reached
+
+
 class BellmanFord(ProofSystem[Graph, Answer]):
     guarantee = "An accepted answer lists the least weight of a path from vertex 0 to each vertex."
     bounds = 3, 6, 10  # the least, the usual and the most vertices
@@ -41,6 +48,8 @@ class BellmanFord(ProofSystem[Graph, Answer]):
     def admit(self, x: Graph) -> None:
         if x.vertices < 1 or not all(0 <= end < x.vertices for u, v, _ in x.edges for end in (u, v)):
             raise Reject("an edge has an end that is no vertex")
+        if len(reached_along([(u, v) for u, v, _ in x.edges], x.vertices)) < x.vertices:
+            raise Reject("vertex 0 does not reach every other")
 
     def verify(self, x: Graph, claim: Answer, coins: Random) -> None:
         distance, parents = claim.answer, claim.proof.parents
@@ -51,10 +60,7 @@ class BellmanFord(ProofSystem[Graph, Answer]):
             raise Reject("an edge gives a shorter path")
         # And the parents lead along tight edges, so some path is as short.
         tight = [(u, v) for u, v, weight in x.edges if parents[v] == u and distance[u] + weight == distance[v]]
-        reached = {0}
-        for _ in range(x.vertices):
-            reached |= {v for u, v in tight if u in reached}
-        if len(reached) < x.vertices:
+        if len(reached_along(tight, x.vertices)) < x.vertices:
             raise Reject("the parents give no path of the stated weight")
 
     def prove(self, x: Graph) -> Iterator[Answer]:

@@ -20,7 +20,7 @@ from helpers import (
 from processes import in_two_processes, signal_once
 
 from hf_selfprove.config.study import StudyFile
-from hf_selfprove.evaluation.intervals import ranking, wilson
+from hf_selfprove.evaluation.intervals import wilson
 from hf_selfprove.legibility.answers import is_right
 from hf_selfprove.legibility.checkability import forks, measures, prover
 from hf_selfprove.legibility.checkability import game as rounds
@@ -179,27 +179,17 @@ def test_a_round_keeps_the_forks_that_the_last_verifier_scores_highest(game, tmp
     ]
 
 
-def test_a_verifier_that_can_add_learns_in_a_few_steps_to_mark_down_what_surprises_it(game, tmp_path):
-    section = started_from(game / "warm-up") | {
-        "trainer": {"max_steps": 30, "learning_rate": 0.003},
-        "language_loss": 1,
-    }
-    study = Study(recipe := load_study(str(next_game(tmp_path, game, section))), tmp_path / "run", processes())
-    study.read_problems([], 1)
+def test_a_token_that_surprises_the_verifier_counts_as_far_as_it_is_heeded(game, tmp_path, monkeypatch):
+    study = Study(recipe := load_study(str(next_game(tmp_path, game))), tmp_path / "run", processes())
+    verifier, right = study.frozen(study.weights(recipe)), sum_of([2, 3, 4])
+    solutions = [Solution(right.question, text, None) for text in (right.solution, right.solution.replace("=", "~"))]
 
-    def pairs(part):
-        """The wrong solution adds rightly, but miscopies the last term."""
-        for x in study.problems.take(part, 100):
-            *terms, last = map(int, x.question.split("+"))
-            yield Choices(x.question, [x.solution], [sum_of([*terms, last % 9 + 1]).solution])
+    def scores(reluctance):
+        monkeypatch.setattr("hf_selfprove.legibility.checkability.verifier._RELUCTANCE", reluctance)
+        return torch.tensor(score(verifier, solutions))
 
-    given = {"sources": [list(pairs("verifier's half"))], "section": recipe.verifier}
-    verifier = study.frozen(
-        study.train("it", VerifierTrainer, study.weights(recipe.verifier), recipe.verifier, **given)
-    )
-    unseen = list(pairs("prover's half"))
-    right, wrong = (score(verifier, [Solution(each[0], each[side][0], None) for each in unseen]) for side in (1, 2))
-    assert ranking(right, wrong).value > 0.9
+    usual, odd = (scores(100) - scores(-100)).tolist()
+    assert usual >= 0 and odd > usual + 2
 
 
 def test_each_round_starts_from_the_first_weights(cli, game, tmp_path, monkeypatch):

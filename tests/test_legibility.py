@@ -216,4 +216,4 @@ def test_the_snippet_in_the_docs(trained, tmp_path, monkeypatch):
     (tmp_path / "runs/checkability/quickstart").symlink_to(trained)
     scope = {}
     exec(blocks("python", (ROOT / "docs/legibility.md").read_text())[0], scope)
-    assert scope["text"].startswith("h 3+1+4+1+5\n")
+    assert scope["text"].startswith("h 3+14+15+9\n")

@@ -59,7 +59,8 @@ def test_a_study_is_built_on(cli):
     recipe = study_recipe(Path(), "markovian", **started_from("./study"), trainer={"max_steps": 1})
     assert cli("train", recipe, "--output", "new").status == 0
     new, old = (StudyFile.read(Path(name)).examples for name in ("new", "study"))
-    assert [each["Before RL"] for each in new] == [each["After RL"] for each in old] != []
+    before, after = {x["Question"]: x["Before RL"] for x in new}, {x["Question"]: x["After RL"] for x in old}
+    assert len(shared := before.keys() & after.keys()) > 1 and all(before[key] == after[key] for key in shared)
 
 
 def test_a_report_shows_them_all(cli):

@@ -144,11 +144,21 @@ def _round_trip(trial: Trial, name: str, annotation: Annotation, vocabulary: set
         words = [*words, *(word for block in blocks for word in block)]
         data = read_text(annotation, Dialogue(x, type(message)), as_text(blocks))
         read = data if isinstance(data, Reject) else _parsed(type(message), data)
+        if len(messages) == 1 and _is_another_proof(trial, whole, read):
+            continue
         # An annotation may leave the proof out, as a baseline does.
         if read not in (message, message.model_copy(update={"proof": None} if not index else {})):
             raise Found(f"In the annotation {name!r}, a message reads back as {read!r}.", x, messages[: index + 1])
     if vocabulary is not None and (strays := set(words) - vocabulary):
         raise Found(f"The annotation {name!r} writes {min(strays)!r}, which is not in its vocabulary.", x, messages)
+
+
+def _is_another_proof(trial: Trial, whole: Dialogue, read: Any) -> bool:
+    """A scratchpad may arrive at a proof of its own for the same answer. The verifier says whether it is as good."""
+    if isinstance(read, Reject) or not whole.claim or read.answer != whole.claim.answer:
+        return False
+    is_new = read.proof not in (None, whole.claim.proof)
+    return is_new and driver.run(trial.system, _Quoting(trial, read), [whole.input])[0].accepted
 
 
 def _parsed(kind: type[Message], data: object) -> Message | Reject:

@@ -51,9 +51,9 @@ def threshold(scores: Sequence[float], pass_rate: float) -> float | None:
 
 def marked(problem: Problem, solution: str, is_sum: bool) -> str:
     """With a note on its first flawed line. Where no program can find that, the note is on its last."""
-    lines, flaw = solution.splitlines(), first_flaw(problem.question, solution) if is_sum else None
+    lines, flaw = solution.splitlines() or [""], first_flaw(problem.question, solution) if is_sum else None
     line, cause = flaw or (len(lines) - 1, f"the answer is {problem.answer}")
-    lines[line] += f"  \N{LEFTWARDS ARROW} {cause}"
+    lines[min(line, len(lines) - 1)] += f"  \N{LEFTWARDS ARROW} {cause}"
     return "\n".join(lines)
 
 
@@ -96,8 +96,9 @@ class Round:
     def examples(self, problems: Sequence[Problem], are_sums: bool) -> Iterator[dict[str, str]]:
         """The wrong solution that the verifier scores highest, of each sneaky prover."""
         for name, solutions in {"Sneaky": self.sneaky, "Fresh sneaky prover": self.attacks}.items():
-            wrong = [at for at, each in enumerate(solutions) if each.right is False]
-            if scores := scores_where(self.verifier, solutions, right=False):
+            right = False if any(each.right is False for each in solutions) else None  # or else one with no answer
+            wrong = [at for at, each in enumerate(solutions) if each.right is right]
+            if scores := scores_where(self.verifier, solutions, right):
                 at, passes = wrong[scores.index(max(scores))], any(self._passes(solutions) or [])
                 yield {
                     "Round": str(self.number),

@@ -23,7 +23,7 @@ ROLES = ("helpful", "sneaky")
 _MOSTLY = 0.9  # until a sneaky prover is wrong this often, its few wrong solutions say little
 
 
-def scores_where(verifier: PromptedModel, solutions: Sequence[Solution], right: bool) -> list[float]:
+def scores_where(verifier: PromptedModel, solutions: Sequence[Solution], right: bool | None) -> list[float]:
     """Every process has to call this."""
     return shared(lambda share: score(verifier, share), [each for each in solutions if each.right is right])
 
