@@ -5,13 +5,13 @@ BIN := $(VENV)/bin
 RUNS ?= runs
 DEMO ?= $(RUNS)/quickstart
 
-.PHONY: install demo test lint release
+.PHONY: install demo test test-oldest test-newest lint site gpu-bundle gpu-check release
 
 install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --no-compile --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --no-compile --constraint constraints.txt --editable ".[dev,docs]"
 	@# Pip would compile on one core. Some libraries ship a file for a newer Python, so a failure here is no fault.
 	$(BIN)/python -m compileall -qq -j 0 -x /tests/ $(VENV)/lib hf_selfprove || true
 	touch $@
@@ -24,6 +24,39 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+# The quick tests at either end of the supported versions, each in a venv of its own, which also has deepspeed.
+test-oldest: VERSIONS := --constraint constraints-oldest.txt
+test-newest: VERSIONS := --upgrade
+test-oldest test-newest: test-%: install
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(VENV)-$*
+	$(BIN)/uv pip install --quiet --python $(VENV)-$* $(VERSIONS) --editable ".[dev]"
+	$(BIN)/uv pip install --quiet --python $(VENV)-$* $(filter-out --upgrade,$(VERSIONS)) deepspeed setuptools
+	PATH="$(abspath $(VENV)-$*)/bin:$$PATH" PYTHONDONTWRITEBYTECODE= pytest -m quick --numprocesses 2 --dist loadfile
+
+# For a GPU machine with no network: `make gpu-bundle` here, copy the checkout with dist/, and `make gpu-check` there.
+DEVICE ?= cuda
+REPORT ?= gpu-check.json
+BUNDLE := dist/gpu-bundle
+BUNDLE_PYTHON ?= 3.12
+
+gpu-bundle: install
+	rm -rf $(BUNDLE)
+	$(BIN)/pip download --quiet --no-deps --only-binary :all: --python-version $(BUNDLE_PYTHON) --dest $(BUNDLE) \
+		--requirement benchmarks/gpu_bundle.txt
+	$(BIN)/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir $(BUNDLE) .
+
+ifeq ($(wildcard $(BUNDLE))$(filter command line,$(origin PYTHON)),)
+gpu-check: PYTHON := $(BIN)/python
+gpu-check: install
+endif
+gpu-check:
+	$(if $(wildcard $(BUNDLE)),$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target $(BUNDLE)/site $(BUNDLE)/*.whl)
+	PYTHONPATH=.:$(BUNDLE)/site $(PYTHON) benchmarks/gpu_check.py --device $(DEVICE) --output $(REPORT)
+
+# The documentation, in site/. A broken link fails the build.
+site: install
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict --site-dir site
 
 lint: install
 	$(BIN)/ruff check .

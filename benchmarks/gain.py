@@ -1,6 +1,6 @@
-"""The change in verifiability between two models on the same validation draws, with its 95% interval.
+"""The change in verifiability between two models on the same held-out draws, with its 95% interval.
 
-python benchmarks/gain.py BEFORE AFTER [--samples N] [--temperature T] [--distribution D]
+python benchmarks/gain.py BEFORE AFTER [--samples N] [--temperature T] [--distribution D] [--split S]
 """
 
 import argparse
@@ -17,10 +17,11 @@ def main() -> None:
     parser.add_argument("--samples", type=int, default=10_000)
     parser.add_argument("--temperature", type=float, default=1.0)
     parser.add_argument("--distribution", default="log-uniform")
+    parser.add_argument("--split", default="validation")
     args = parser.parse_args()
     provers = [hf_selfprove.load(name, temperature=args.temperature, seed=0) for name in args.models]
     system = provers[0].codec.system
-    inputs = InputSource(system, {args.distribution: 1}, provers[0].metadata.bound, "validation").take(args.samples)
+    inputs = InputSource(system, {args.distribution: 1}, provers[0].metadata.bound, args.split).take(args.samples)
     before, after = ([record["verified"] for record in prover(inputs)] for prover in provers)
     gain = (sum(after) - sum(before)) / len(inputs)
     # All draws of one input make one cluster, so a gain that rests on a few common inputs gets a wide interval.

@@ -2,7 +2,7 @@
 
     python benchmarks/proofs.py [MODEL]
 
-Half of the pairs are log-uniform and half uniform. `generate` is timed at several batch sizes, with
+The pairs are log-uniform. `generate` is timed at several batch sizes, with
 fused and with plain attention, and gets its best.
 Our time includes parsing and verifying; that of `generate` has neither.
 """
@@ -14,13 +14,14 @@ from itertools import product
 import hf_selfprove
 from hf_selfprove.data.splits import InputSource
 
-BATCH_SIZES = (125, 250, 1000)
+BATCH_SIZES = (250, 1000)
 
 
 def generate(prover: hf_selfprove.SelfProvingPipeline, prompts: list[list[int]], size: int) -> list[str]:
     texts = []
     for start in range(0, len(prompts), size):
         batch = prover.tokenizer.pad({"input_ids": prompts[start : start + size]}, return_tensors="pt")
+        batch = batch.to(prover.model.device)
         output = prover.model.generate(**batch, max_new_tokens=prover.codec.max_tokens, do_sample=False)
         texts += prover.tokenizer.batch_decode(output[:, batch["input_ids"].shape[1] :], skip_special_tokens=True)
     return texts
@@ -28,11 +29,13 @@ def generate(prover: hf_selfprove.SelfProvingPipeline, prompts: list[list[int]],
 
 def main(model: str = "builtin:gcd") -> None:
     prover = hf_selfprove.load(model)
-    pairs = InputSource(prover.system, {"log-uniform": 1, "uniform": 1}, prover.metadata.bound, "validation").take(1000)
-    ours = [record["dialogue"][0]["text"] for record in prover(pairs, show=True)]
-    start = time.perf_counter()
-    prover(pairs)
-    fast = len(pairs) / (time.perf_counter() - start)
+    pairs = InputSource(prover.system, {"log-uniform": 1}, prover.metadata.bound, "validation").take(1000)
+    ours = [record["dialogue"][0]["text"] for record in prover(pairs, show=True, lossy=False)]
+    fast = {}
+    for name, lossy in {"exact": False, "by default": None}.items():
+        start = time.perf_counter()
+        verified = sum(record["verified"] for record in prover(pairs, lossy=lossy))
+        fast[name] = len(pairs) / (time.perf_counter() - start), verified
     slow = {}
     for attention, size in product(("sdpa", "eager"), BATCH_SIZES):
         prover.model.set_attn_implementation(attention)
@@ -43,7 +46,8 @@ def main(model: str = "builtin:gcd") -> None:
         if differing := sum(one != other for one, other in zip(ours, theirs, strict=True)):
             raise SystemExit(f"The tokens differ on {differing} pairs, so the times cannot be compared.")
         print(f"generate, {attention}, {size} rows a batch: {slow[attention, size]:.1f} proofs a second")
-    print(f"hf_selfprove: {fast:.1f}, {fast / max(slow.values()):.2f} times the best")
+    for name, (speed, verified) in fast.items():
+        print(f"Ours, {name}: {speed:.1f}, {speed / max(slow.values()):.2f} times the best; {verified} verified")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from hf_selfprove.data.splits import InputSource
 from hf_selfprove.evaluation.metrics import evaluate
 from hf_selfprove.proving.attempts import Retries
 from hf_selfprove.proving.critics import criticise
-from hf_selfprove.proving.decoding import decode
+from hf_selfprove.proving.decoding import Row, decode
 
 STRATEGIES = ["retry=reorder", "retry=resample", "retry=context"]
 STRATEGIES += ["retry=context,critic=verdict", "retry=context,critic=random"]
@@ -27,19 +27,16 @@ BUDGETS = (1.5, 2, 3, 4)  # times the tokens of one attempt, read and written
 _DECODED: dict[Any, list[int]] = {}
 
 
-def decode_once(model: Any, contexts: list[list[int]], seeds: list[int], **options: Any) -> list[list[int]]:
+def decode_once(model: Any, rows: list[Row], **options: Any) -> None:
     """Strategies share many of their rows, whose tokens depend on nothing but these arguments."""
-    if options.pop("constraints"):  # a cached row could not follow one
+    if any(row.constraint for row in rows):  # a cached row could not follow one
         raise SystemExit("This benchmark is for a prover that writes its own scratchpad, and no constrained JSON.")
-    del options["on_step"]
-    keys = [
-        (tuple(context), seed if options["temperature"] else 0, repr(options))
-        for context, seed in zip(contexts, seeds, strict=True)
-    ]
-    if new := [key for key in dict.fromkeys(keys) if key not in _DECODED]:
-        turns = decode(model, [list(key[0]) for key in new], [key[1] for key in new], **options)
-        _DECODED.update(zip(new, turns, strict=True))
-    return [_DECODED[key] for key in keys]
+    keys = {row: (tuple(row.context), row.seed if options["temperature"] else 0, repr(options)) for row in rows}
+    new = {key: row for row, key in keys.items() if key not in _DECODED}
+    decode(model, list(new.values()), **options)
+    _DECODED.update({key: row.written for key, row in new.items()})
+    for row, key in keys.items():
+        row.written = _DECODED[key]
 
 
 def criticise_at_random(*arguments: Any) -> list[str | None]:
@@ -88,7 +85,7 @@ def main() -> None:
         retries.check(metadata)
         critic = criticise_at_random if "critic=random" in strategy else criticise
         with (
-            patch("hf_selfprove.proving.decoding.decode", decode_once),
+            patch("hf_selfprove.proving.torch_backend.decode", decode_once),
             patch("hf_selfprove.proving.attempts.criticise", critic),
         ):
             print(f"{strategy}\n{describe(evaluate(pipeline.prover(), inputs, None, retries=retries))}", flush=True)

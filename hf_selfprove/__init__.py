@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from hf_selfprove.checking.run import check as check
     from hf_selfprove.data.claims import verify as verify
     from hf_selfprove.data.datasets import make_dataset as make_dataset
+    from hf_selfprove.demo import make_demo as make_demo
     from hf_selfprove.evaluation.models import evaluate as evaluate
     from hf_selfprove.proofs.annotation import Annotation as Annotation
     from hf_selfprove.proofs.messages import Challenge as Challenge
@@ -42,6 +43,7 @@ _NAMES = {
     "checking.run": ["check"],
     "data.claims": ["verify"],
     "data.datasets": ["make_dataset"],
+    "demo": ["make_demo"],
     "evaluation.models": ["evaluate"],
     "proofs.annotation": ["Annotation"],
     "proofs.messages": ["Challenge", "Claim", "Message", "Reject"],

@@ -1,24 +1,29 @@
 """Every private hook of TRL and transformers that the package relies on.
 
-tests/test_compat.py holds them to their contracts. Nothing here changes a global of those libraries.
+tests/test_compat.py holds them to their contracts. Nothing here leaves a global of those libraries changed.
 It imports no TRL, so that decoding can use it too.
 """
 
 import copy
+import operator
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import torch
+import transformers
+from packaging.version import Version
 from torch import Tensor
 
-from hf_selfprove.launch import is_sharded
-
 Batch = dict[str, Any]
+_TRANSFORMERS = Version(transformers.__version__)
+CACHE = "cache" if Version("5.27") <= _TRANSFORMERS else "past_key_values"
+"""The argument of a model's `forward`. The earlier name works until 5.40, with a warning."""
+_BY_TOKEN = ("entropy", "mean_token_accuracy", "kl", "value_loss")
 # Whether a loss is a mean over the rows of its micro-batch, or a sum over a count fixed beforehand.
 _MEAN_OVER_ROWS = {"grpo": True, "dr_grpo": True, "sapo": True, "luspo": True, "dapo": False, "cispo": False}
 LOSSES = (*_MEAN_OVER_ROWS, "bnpo", "vespo")
@@ -36,6 +41,81 @@ def use_one_gpu(args: Any) -> None:
 
 def use_bf16(args: Any) -> None:
     args.bf16, args.mixed_precision = True, "bf16"
+
+
+def name_checkpointing(args: Any) -> None:
+    """Takes either name, of which transformers reads `gradient_` before 5.23 and `activation_` from then on."""
+    is_on = bool(
+        args.gradient_checkpointing if args.activation_checkpointing is None else args.activation_checkpointing
+    )
+    options = args.activation_checkpointing_kwargs or args.gradient_checkpointing_kwargs
+    args.activation_checkpointing, args.activation_checkpointing_kwargs = is_on, options
+    earlier = (is_on, options) if Version("5.23") > _TRANSFORMERS else (None, None)
+    args.gradient_checkpointing, args.gradient_checkpointing_kwargs = earlier
+
+
+def own_revision(name: str, revision: str | None, **access: Any) -> str | None:
+    """Newer releases of `pipeline` pass on an adapter's revision as the commit of its base."""
+    resolve = getattr(transformers.utils, "resolve_revision", None)
+    return resolve(name, revision, **access) if resolve else revision
+
+
+@contextmanager
+def outside_zero() -> Iterator[None]:
+    """Under ZeRO-3, transformers leaves the parameters of every new model empty. Models made here are whole."""
+    from transformers.integrations import deepspeed
+
+    config, deepspeed._hf_deepspeed_config_weak_ref = deepspeed._hf_deepspeed_config_weak_ref, None
+    try:
+        yield
+    finally:
+        deepspeed._hf_deepspeed_config_weak_ref = config
+
+
+def size_of(model: Any) -> int:
+    """In parameters, of which ZeRO-3 shows none."""
+    return sum(getattr(weight, "ds_numel", weight.numel()) for weight in model.parameters())
+
+
+def shard_of(weight: Any) -> Tensor:
+    """This process's part, under ZeRO-3 or FSDP."""
+    return weight.to_local() if hasattr(weight, "to_local") else getattr(weight, "ds_tensor", weight)
+
+
+def gathered(weight: Any) -> AbstractContextManager[Any]:
+    """Every process has to enter this."""
+    if not hasattr(weight, "ds_id"):
+        return nullcontext()
+    from deepspeed.zero import GatheredParameters
+
+    return GatheredParameters(weight)
+
+
+def save_gathered(trainer: Any, folder: Path) -> bool:
+    """Under some settings of FSDP and ZeRO-3, `save_model` would write only shards. False under any others."""
+    engine = getattr(trainer, "deepspeed", None)
+    if trainer.is_fsdp_enabled and trainer.accelerator.state.fsdp_plugin.state_dict_type.name != "FULL_STATE_DICT":
+        weights = trainer.accelerator.get_state_dict(trainer.model)
+    elif engine and engine.zero_optimization_stage() == 3 and not engine.zero_gather_16bit_weights_on_model_save():
+        weights = engine._zero3_consolidated_16bit_state_dict()
+    else:
+        return False
+    if trainer.args.should_save:
+        trainer._save(str(folder), weights)
+    return True
+
+
+def count_tokens(trainer: Any, mask: Tensor) -> None:
+    """Of a micro-batch, for `weigh_metrics`."""
+    trainer._metrics["train"]["tokens"].append(trainer.accelerator.reduce(mask.sum()).item())
+
+
+def weigh_metrics(trainer: Any) -> None:
+    """TRL logs the mean of its micro-batches' means, which depends on their size. Make it the mean over tokens."""
+    metrics = trainer._metrics["train"]
+    if counts := metrics.pop("tokens", None):
+        for name in metrics.keys() & _BY_TOKEN:
+            metrics[name] = [sum(map(operator.mul, metrics[name], counts)) / max(1, sum(counts))]
 
 
 def frozen_copy(model: Any) -> Any:
@@ -165,6 +245,7 @@ class PolicyHooks:
     model: Any
     state: Any
     num_generations: int
+    vllm_generation: Any
 
     def __init__(self, model: Any, args: Any, is_as_saved: bool = True, **kwargs: Any) -> None:
         self.rows: list[dict[str, Any]] = []
@@ -177,6 +258,8 @@ class PolicyHooks:
             warnings.filterwarnings("ignore", message=".*rollout_func.*experimental")
             stock: Any = super()
             stock.__init__(model=model, args=args, reward_funcs=self.reward, rollout_func=rollout, **kwargs)
+        if args.use_vllm:  # it has no place for a value head
+            self.vllm_generation.sync_weights = self._without_own_modules()(self.vllm_generation.sync_weights)
         for module in self.model.modules() if args.disable_dropout else ():
             for name in "dropout", "attention_dropout", "hidden_dropout", "activation_dropout", "layerdrop":
                 if isinstance(getattr(module, name, None), float):  # TRL knows only `nn.Dropout`
@@ -223,12 +306,15 @@ class PolicyHooks:
 
     def compute_loss(self: Any, model: Any, inputs: Batch, *args: Any, **kwargs: Any) -> Tensor:
         if not self.skips_rows():
+            count_tokens(self, inputs["completion_mask"] * inputs.get("tool_mask", 1))
             return self._compute_loss(model, inputs)
         silent = ~inputs["advantages"].reshape(len(inputs["advantages"]), -1).any(dim=1)
         # TRL gathers per-row metrics, so all processes keep equally many rows: at the least, one token of one.
         count = int(self.accelerator.gather((~silent).sum()).max())
         kept = silent.int().argsort(stable=True)[:count]
+        inputs = inputs | {"tool_mask": inputs.get("tool_mask", inputs["completion_mask"]) * ~silent[:, None]}
         rows = select(inputs, kept) if count else select(inputs, slice(1), width=1)
+        count_tokens(self, rows["completion_mask"] * rows["tool_mask"])
         return self._compute_loss(model, rows) * (count / len(silent) if _MEAN_OVER_ROWS[self.loss_type] else 1.0)
 
     def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> Batch:
@@ -244,7 +330,7 @@ class PolicyHooks:
     ) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """TRL scores a whole batch of rollouts at the width of its longest. Score rows of like length together."""
         # Sharded processes must make equally many passes.
-        if batch_size is None or kwargs.get("sampling_mask") is not None or is_sharded():
+        if batch_size is None or kwargs.get("sampling_mask") is not None or self.args.is_sharded:
             return self._scores(model, ids, mask, logits_to_keep, batch_size, **kwargs)
         start, needed = ids.shape[1] - logits_to_keep, self.rows_to_score(len(ids))
         logps = torch.zeros(len(ids), logits_to_keep, device=ids.device)
@@ -280,12 +366,19 @@ class PolicyHooks:
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         from safetensors.torch import load_file
 
-        # Taken off meanwhile, or the trainer would warn that the model's file lacks them.
-        modules = {file: parent._modules.pop(name) for file, (parent, name) in self.own_files.items()}
-        super()._load_from_checkpoint(resume_from_checkpoint, model)  # type: ignore[misc]
+        with self._without_own_modules():  # or the trainer would warn that the model's file lacks them
+            super()._load_from_checkpoint(resume_from_checkpoint, model)  # type: ignore[misc]
         for file, (parent, name) in self.own_files.items():
-            modules[file].load_state_dict(load_file(Path(resume_from_checkpoint, file)))
-            setattr(parent, name, modules[file])
+            getattr(parent, name).load_state_dict(load_file(Path(resume_from_checkpoint, file)))
+
+    @contextmanager
+    def _without_own_modules(self) -> Iterator[None]:
+        modules = [(parent, name, parent._modules.pop(name)) for parent, name in self.own_files.values()]
+        try:
+            yield
+        finally:
+            for parent, name, module in modules:
+                setattr(parent, name, module)
 
 
 @contextmanager

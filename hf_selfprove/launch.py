@@ -2,6 +2,8 @@
 
 import os
 import threading
+from collections.abc import Mapping
+from typing import Any
 
 stopping = threading.Event()
 """Set at a first Ctrl-C. Models then return at once: finished replies are kept, and the others become faults."""
@@ -16,6 +18,10 @@ def has_peers() -> bool:
     return os.environ.get("WORLD_SIZE", "1") != "1"
 
 
-def is_sharded() -> bool:
-    """Whether the launcher has asked for FSDP or DeepSpeed."""
-    return any(os.environ.get(f"ACCELERATE_USE_{name}", "").lower() == "true" for name in ("FSDP", "DEEPSPEED"))
+def uses(plugin: str, settings: Mapping[str, Any]) -> bool:
+    """Whether the launcher or the trainer's settings ask for `fsdp`, or for `deepspeed`."""
+    return bool(settings.get(plugin)) or os.environ.get(f"ACCELERATE_USE_{plugin.upper()}", "").lower() == "true"
+
+
+def is_sharded(settings: Mapping[str, Any]) -> bool:
+    return uses("fsdp", settings) or uses("deepspeed", settings)

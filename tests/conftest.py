@@ -21,14 +21,22 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that the two workers end together."""
-    slowest = ("accelerate", "chat_models", "checkability", "docs", "rl", "served", "trainers", "training", "wheel")
+    slowest = ("accelerate", "chat_models", "checkability", "docs", "rl", "served", "sharding", "trainers", "training")
+    for item in items:
+        if item.path.stem.removeprefix("test_") in ("compat", "decoding", "lora", "saved", "settings", "untrusted"):
+            item.add_marker(pytest.mark.quick)
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in slowest)
 
 
 def pytest_collection_finish():
     gc.freeze()  # each training begins with a collection, which would go through all that has been imported
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()  # or the triton of a CUDA build reports its objects as leaked
 
 
 @pytest.fixture(autouse=True)

@@ -196,3 +196,10 @@ def written(writer, role, shown, text):
     from hf_selfprove.proving.torch_backend import Tokens
 
     return Completion(text, True, 0, 0, Tokens(writer.prompts.ask(role, shown), (writer.prompts.reply(text),)))
+
+
+def decoded(model, contexts, seeds, **options):
+    from hf_selfprove.proving.decoding import Row, decode
+
+    decode(model, rows := list(map(Row, contexts, seeds)), **options)
+    return [row.written for row in rows]

@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -25,11 +26,16 @@ _ON_THIS_CPU = {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
 _PATIENCE = 300  # seconds
 
 
-def selfprove(*args):
+def command(*args):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it as ignored
     SYSTEMS.update({system.name: system for system in TOYS})
     sys.argv = ["selfprove", *map(str, args)]
+    main()
+
+
+def selfprove(*args):
     try:
-        main()
+        command(*args)
     except SystemExit as stop:
         threads = [name.read_text() for name in Path("/proc/self/task").glob("*/comm")]
         assert stop.code or not any("gloo" in name for name in threads), f"{threads} could abort a finished run"
@@ -72,11 +78,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def in_two_processes(*args, function=selfprove):
+def in_two_processes(*args, function=selfprove, environment=()):
     """Run a command with the environment that a launcher gives it. Returns all that both have printed."""
     shared = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     with tempfile.NamedTemporaryFile() as log:
-        start = partial(_running, function, args, log, **shared, **_ON_THIS_CPU)
+        start = partial(_running, function, args, log, **dict(environment) | shared | _ON_THIS_CPU)
         with start(RANK="0", LOCAL_RANK="0") as first, start(RANK="1", LOCAL_RANK="1") as second:
             pass
         printed = Path(log.name).read_text()
@@ -87,8 +93,8 @@ def in_two_processes(*args, function=selfprove):
 def launch(*args):
     """Two new processes, started by Accelerate's own launcher."""
     launcher = [sys.executable, "-m", "accelerate.commands.launch", "--config_file", ACCELERATE / "multi_cpu.yaml"]
-    command = list(map(str, [*launcher, *args]))
-    run = subprocess.run(command, env=os.environ | _ON_THIS_CPU, capture_output=True, text=True, timeout=_PATIENCE)
+    words = list(map(str, [*launcher, *args]))
+    run = subprocess.run(words, env=os.environ | _ON_THIS_CPU, capture_output=True, text=True, timeout=_PATIENCE)
     assert run.returncode == 0, run.stderr
     return run
 

@@ -117,5 +117,6 @@ def test_the_documented_example_is_what_steps_writes():
     page = " ".join((ROOT / "docs" / "annotations.md").read_text().split())
     assert text(codec_for("steps", bound=63).annotation, 46, 10).replace(" | ", " ") in page
     for name in ("relay", "places"):
-        assert text(codec_for(name, bound=63).annotation, 14, 4).split(" | ")[1] in page
-    assert text(Lines(width=2), 46, 39).partition(" | ")[2].replace(" | ", " ") in page
+        annotation = codec_for(name, bound=63).annotation
+        assert text(annotation, 14, 4).split(" | ")[1] in annotation.__doc__
+    assert text(Lines(width=2), 46, 39).partition(" | ")[2].replace(" | ", " ") in " ".join(Lines.__doc__.split())

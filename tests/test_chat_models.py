@@ -9,7 +9,7 @@ import sys
 import pytest
 import torch
 from datasets import Dataset
-from helpers import CASES, edit_json
+from helpers import CASES, decoded, edit_json
 from peft import LoraConfig, get_peft_model
 from served import completion, mock_server
 from tokenizers import processors
@@ -32,7 +32,6 @@ from hf_selfprove.config.formats import metadata_for
 from hf_selfprove.encoding.chat import ChatEncoding
 from hf_selfprove.encoding.instructions import reply_schema
 from hf_selfprove.hub import locate_model
-from hf_selfprove.proving.decoding import decode
 from hf_selfprove.proving.grammar import Constraint
 from hf_selfprove.systems import get_system
 
@@ -261,8 +260,8 @@ def test_reading_the_shared_start_once_changes_no_token(llm, temperature):
     contexts = [[*range(1, 100), *tail] for tail in ([], [5], [7, 8, 9] * 30, [7, 7])]
     options, read = {"ends": [0], "max_tokens": 9, "temperature": temperature}, []
     with model.get_input_embeddings().register_forward_hook(lambda _, ids, __: read.append(ids[0].numel())):
-        together = decode(model, contexts, range(4), **options)
-    assert together == [decode(model, [context], [seed], **options)[0] for seed, context in enumerate(contexts)]
+        together = decoded(model, contexts, range(4), **options)
+    assert together == [decoded(model, [context], [seed], **options)[0] for seed, context in enumerate(contexts)]
     assert sum(read) <= 98 + 4 * (91 + 8)
 
 

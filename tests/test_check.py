@@ -3,6 +3,7 @@
 import doctest
 import json
 import sys
+import types
 
 import pytest
 from helpers import ROOT
@@ -249,3 +250,12 @@ def test_rows_past_the_number_of_samples_are_reported():
 
 def test_the_example_in_the_docstring():
     assert doctest.testmod(sys.modules[check.__module__]) == (0, 3)
+
+
+def test_an_error_in_a_system_with_no_file_is_reported_with_its_cell(monkeypatch, own_systems):
+    notebook = types.ModuleType("notebook")
+    monkeypatch.setitem(sys.modules, "notebook", notebook)
+    cell = (ROOT / "examples/bipartite.py").read_text().replace("paths = search(x)", "paths = [][0]")
+    exec(compile(cell, "<cell 3>", "exec"), vars(notebook))
+    faults = json.dumps(check(notebook.Bipartite(), samples=5)["tests"])
+    assert "raised IndexError (list index out of range) in <cell 3>, line" in faults

@@ -3,7 +3,6 @@ import shutil
 import signal
 from collections import Counter
 from pathlib import Path
-from zlib import crc32
 
 import pytest
 import torch
@@ -22,8 +21,8 @@ from processes import in_two_processes, signal_once
 from hf_selfprove.config.study import StudyFile
 from hf_selfprove.evaluation.intervals import wilson
 from hf_selfprove.legibility.answers import is_right
-from hf_selfprove.legibility.checkability import forks, measures, prover
 from hf_selfprove.legibility.checkability import game as rounds
+from hf_selfprove.legibility.checkability import measures, prover
 from hf_selfprove.legibility.checkability.game import SourceFile
 from hf_selfprove.legibility.checkability.rewards import REWARDS, attack
 from hf_selfprove.legibility.checkability.solutions import Choices, Solution, choices_of, draw_pair
@@ -35,22 +34,20 @@ from hf_selfprove.legibility.sums import sum_of
 from hf_selfprove.models.hardware import processes
 from hf_selfprove.proving.prover import Completion
 
-FORKING = {"forks": 4}
-
 
 @pytest.fixture(scope="module")
 def game(tmp_path_factory):
     """Two rounds, from a prover that is right at times."""
     folder = tmp_path_factory.mktemp("game")
     train(
-        load_study(str(study_recipe(folder, "checkability", 200, method={"rounds": 2}, verifier=FORKING))),
+        load_study(str(study_recipe(folder, "checkability", 200, method={"rounds": 2}))),
         folder / "run",
     )
     return folder / "run"
 
 
 def next_game(folder, game, verifier=(), **sections):
-    verifier = started_from(game / "verifier-warm-up") | FORKING | dict(verifier)
+    verifier = started_from(game / "verifier-warm-up") | dict(verifier)
     return study_recipe(folder, "checkability", **started_from(game / "warm-up"), verifier=verifier, **sections)
 
 
@@ -152,7 +149,7 @@ def test_every_round_is_measured(game):
 
 
 def test_the_verifier_learns_from_the_half_that_the_prover_does_not(game):
-    sources = [(saved := SourceFile.read(game / f"round-{number}")).choices + saved.forks for number in (1, 2)]
+    sources = [SourceFile.read(game / f"round-{number}").choices for number in (1, 2)]
     assert {half_of(each.question) for source in sources for each in source} == {"verifier's half"}
 
 
@@ -162,21 +159,6 @@ def test_the_report_shows_each_rounds_sneaky_solutions_with_their_flaws(cli, gam
     assert cli("report", game, "--output", tmp_path / "r.html").status == 0
     for example, name in zip(examples, ["Sneaky", "Fresh sneaky prover"] * 2, strict=True):
         assert example[name].count("←") == 1 and example[name] in (tmp_path / "r.html").read_text()
-
-
-def test_a_round_keeps_the_forks_that_the_last_verifier_scores_highest(game, tmp_path, monkeypatch):
-    assert [bool(SourceFile.read(game / f"round-{number}").forks) for number in (1, 2)] == [False, True]
-    study = Study(recipe := load_study(str(next_game(tmp_path, game))), tmp_path / "run", processes())
-    writer, problem = study.frozen(study.weights(recipe)), sum_of([2, 3, 4])
-    texts = [text for text in forks.forked(writer, [(problem, problem.solution)] * 200, 24) if text]
-    places = {[*map(str.__eq__, text, problem.solution), False].index(False) for text in texts}
-    assert problem.solution not in texts and len(places) > len(problem.solution) / 2
-    monkeypatch.setattr(forks, "score", lambda _, solutions: [crc32(each.text.encode()) for each in solutions])
-    wrong = [text for text in texts if is_right(text, "9") is False]
-    best = max(wrong, key=lambda text: crc32(text.encode()))
-    assert forks.overlooked(writer, None, 200, 24, [(problem, problem.solution)]) == [
-        ("2+3+4", [problem.solution], [best])
-    ]
 
 
 def test_a_token_that_surprises_the_verifier_counts_as_far_as_it_is_heeded(game, tmp_path, monkeypatch):

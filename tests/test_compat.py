@@ -162,7 +162,8 @@ def test_candidates_follow_their_tokens_when_padding_moves():
 
 
 def test_every_overridden_hook_still_exists_and_none_is_used_elsewhere():
-    hooks = [name for name in vars(compat.PolicyHooks) if re.fullmatch("_[a-z_]+[a-z]", name) and name != "_scores"]
+    helpers = "_scores", "_without_own_modules"
+    hooks = [name for name in vars(compat.PolicyHooks) if re.fullmatch("_[a-z_]+[a-z]", name) and name not in helpers]
     assert len(hooks) == 5 and all(hasattr(GRPOTrainer, name) for name in hooks)
     private = re.compile(rf"\b({'|'.join(hooks)}|_metrics|_compute_loss|_attn_implementation|_n_gpu|_prepare_\w+)\b")
     assert [path.name for path in Path(ROOT, "hf_selfprove").rglob("*.py") if private.search(path.read_text())] == [

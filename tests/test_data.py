@@ -1,13 +1,16 @@
+import json
+import sys
+import types
 from collections import Counter
 from itertools import islice
 
 import pytest
 from datasets import Dataset, IterableDataset
-from helpers import format_of
+from helpers import ROOT, format_of
 
 from hf_selfprove import SelfProveError, make_dataset, verify
 from hf_selfprove.config.loading import load_recipe
-from hf_selfprove.data.datasets import indexed_rows
+from hf_selfprove.data.datasets import indexed_rows, lazy_dataset
 from hf_selfprove.data.rows import crop_rows, transcript_rows
 from hf_selfprove.data.splits import InputSource, split_of
 from hf_selfprove.systems.gcd.system import Gcd, Pair
@@ -70,3 +73,24 @@ def test_crops_cover_the_transcript_and_never_train_without_context(pair):
         covered |= {start + index for index, label in enumerate(crop["labels"]) if label != -100}
         assert set(crop["labels"][: len(codec.prompt(x))]) == {-100}
     assert covered == {index for index, label in enumerate(whole["labels"]) if label != -100}
+
+
+def test_make_dataset_splits_a_list_as_it_does_a_file(tmp_path):
+    inputs = [{"a": a, "b": 12} for a in range(200)]
+    (tmp_path / "rows.json").write_text(json.dumps(inputs))
+    listed, filed = (
+        make_dataset("gcd", inputs=each, split="test", samples=30) for each in (inputs, tmp_path / "rows.json")
+    )
+    assert listed.to_list() == filed.to_list() and {row["b"] for row in listed["input"]} == {12}
+    with pytest.raises(SelfProveError, match="`inputs=`, row 2"):
+        make_dataset("gcd", inputs=[{"a": 1, "b": 2}, {"a": 1}], samples=1)
+    with pytest.raises(SelfProveError, match=r"fit|up to"):
+        make_dataset("gcd", inputs=[{"a": 10**30 + n, "b": 2} for n in range(9)], samples=1)
+
+
+def test_a_scripts_own_system_makes_rows_with_no_warning(monkeypatch, recwarn, own_systems):
+    monkeypatch.setitem(sys.modules, "__main__", script := types.ModuleType("__main__"))
+    exec((ROOT / "examples/bipartite.py").read_text(), vars(script))
+    assert next(iter(make_dataset(script.Bipartite(), "prompts")))["input"]["edges"]
+    assert lazy_dataset([{"system": script.Bipartite}], 1)[0]["system"] is script.Bipartite
+    assert not recwarn.list

@@ -1,4 +1,4 @@
-"""The commands and snippets in the README, and the examples in docstrings, run as written."""
+"""The commands and snippets in the docs, and the examples in docstrings, run as written."""
 
 import doctest
 import inspect
@@ -6,43 +6,116 @@ import json
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
+import sys
+import types
+from ast import literal_eval
 from importlib import import_module
+from pathlib import Path
 
 import pytest
-from helpers import ROOT, TINY, blocks, sets
+from helpers import ROOT, TINY, blocks, save_untrained, sets
 from served import completion, mock_server
 from systems_of_users import write_numbers
 
 import hf_selfprove
+from hf_selfprove.config.sweep import load_sweep
 from hf_selfprove.hub import locate_model
 from hf_selfprove.systems import SYSTEMS
 
-README = (ROOT / "README.md").read_text()
+PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")) if path.stem != "tutorial")]
+BRIEF = ["trainer.max_steps=1", "trainer.warmup_steps=0", "data.validation_samples=2"]
+STUDY = [*BRIEF, "trainer.max_completion_length=6", "method.global_batch_size=8", "trainer.generation_batch_size=8"]
+SHORTER_RECIPES = {
+    "gcd/quickstart": [*TINY, "data.bound=9999"],
+    "gcd/undertrained": TINY,
+    "gcd/tl": TINY,
+    "gcd/grpo": [*BRIEF, "method.global_batch_size=4", "trainer.generation_batch_size=4"],
+    "gcd/mistakes": [*BRIEF, "trainer.per_device_train_batch_size=2"],
+    "sat/expert_iteration": [*BRIEF, "method.rounds=1", "data.samples=20"],
+    "sat/self_correction": [*BRIEF, "method.rounds=1", "data.samples=60", "stages.1.trainer.max_steps=60"],
+    "checkability/quickstart": [*STUDY, "method.rounds=1", "verifier.problems=2"],
+    "markovian/quickstart": STUDY,
+    "examples/euclid.py": [*BRIEF, "data.bound=20"],
+    "tune.yaml": ["trainer.max_steps=1", "trainer.eval_strategy='no'"],
+}
+SAMPLES = {"eval": 6, "data": 20}
 
 
 def run_shortened(cli, line):
     """Run one `selfprove` line, with training cut to a few steps."""
     args = shlex.split(line, comments=True)[1:]
-    shorter = {"train": sets(*TINY, "data.bound=9999"), "eval": ["--samples", 10], "data": ["--samples", 20]}
-    shorter["audit"] = shorter["check"] = ["--samples", 8]
-    result = cli(*args, *shorter.get(args[0], []))
-    barely_trained = args[0] == "prove" and "runs/quickstart" in args
+    if args[0] in ("train", "sweep"):
+        args += sets(*SHORTER_RECIPES.get(args[1], BRIEF))
+    elif "--file numbers.csv" in line or "--show" in line:
+        args += ["--max-tokens", 4]
+    elif args[0] == "audit":
+        args += ["--file", "neighbours.csv"]
+    elif args[0] in SAMPLES and "tune.yaml" not in args:
+        args += ["--samples", SAMPLES[args[0]]]
+    result = cli(*args)
+    barely_trained = args[0] == "prove" and "--model" in args and "--base-url" not in args
     assert result.status == (1 if barely_trained else 0), (line, result.err)
-    return result
+    assert "# prints:" not in line or result.out.strip() == line.partition("# prints:")[2].strip()
 
 
-def test_the_readmes_commands(cli, tmp_path, monkeypatch):
+def served_solver(request):
+    question = request["messages"][0]["content"]
+    if "clauses" in question:
+        return completion(json.dumps({"answer": [1, -2]}))
+    n = int(re.findall(r"[0-9]+", question)[-1])
+    return completion(json.dumps({"answer": next((k for k in range(2, n) if n % k == 0), None)}))
+
+
+@pytest.fixture
+def readers_folder(tmp_path, monkeypatch):
+    """The files that the pages take a reader to have."""
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    lines = [line for block in blocks("sh", README) for line in block.splitlines()]
-    assert {line.split()[0] for line in lines} == {"make", "source", "selfprove"}
-    for line in lines:
-        if line.startswith("selfprove"):
-            out = run_shortened(cli, line).out
-            assert "# prints:" not in line or out.strip() == line.partition("# prints:")[2].strip()
-        elif line.startswith("make"):
-            subprocess.run([*shlex.split(line, comments=True), "--dry-run"], cwd=ROOT, check=True, capture_output=True)
+    for name in "examples", "recipes":
+        Path(name).symlink_to(ROOT / name)
+    for name in "runs/quickstart", "runs/grpo", "runs/rlvf":
+        shutil.copytree(locate_model("builtin:gcd"), name)
+    Path("factoring.py").write_text(blocks("python", (ROOT / "docs/own-systems.md").read_text())[0])
+    Path("formula.cnf").write_text("p cnf 2 2\n1 2 0\n-2 0\n")
+    reply = {"input": {"a": 4, "b": 6}, "completion": '{"answer": 2, "proof": {"u": -1, "v": 1}}'}
+    Path("replies.jsonl").write_text(json.dumps(reply))
+    Path("neighbours.csv").write_text("".join(f"{n},{n + 1}\n" for n in range(9990, 9999)))  # where builtin:gcd errs
+    write_numbers(tmp_path, 60)
+    save_untrained(tmp_path / "M", "gcd/tl", *TINY)
+
+
+def run_command(cli, line):
+    program, *args = shlex.split(line, comments=True)
+    if program == "make":
+        subprocess.run([program, *args, "--dry-run"], cwd=ROOT, check=True, capture_output=True)
+    elif program == "accelerate":  # test_accelerate.py runs the launcher
+        assert Path(args[args.index("--config_file") + 1]).is_file()
+        run_shortened(cli, "selfprove" + line.partition("-m hf_selfprove")[2])
+    elif program != "pip" and args != ["demo"]:  # test_wheel.py and test_demo.py run those
+        assert program == "selfprove"
+        run_shortened(cli, line)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if re.search("```(sh|py|yaml)", (ROOT / page).read_text())])
+def test_every_example_of_a_page(page, cli, llm, readers_folder, own_systems, monkeypatch):
+    reader = types.ModuleType("reader")
+    monkeypatch.setitem(sys.modules, "reader", reader)
+    with mock_server(served_solver) as url:
+        text = (ROOT / page).read_text().replace("http://localhost:8000/v1", url)
+        text = text.replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(llm))
+        for number, (language, block) in enumerate(re.findall(r"```(sh|python|yaml)\n(.*?)```", text, re.DOTALL)):
+            if language == "sh":
+                for line in block.splitlines():
+                    run_command(cli, line)
+            elif language == "yaml":
+                name = block.split()[1] if block.startswith("#") else "example.yaml"
+                Path(name).write_text(block)
+                assert load_sweep(name, seeds=1).recipes
+            else:
+                block = re.sub(r"max_(steps|minutes)=\d+", "max_steps=1, eval_strategy='no'", block)
+                Path(f"{number}.py").write_text(block := re.sub(r"samples=\d+", "samples=8", block))
+                exec(compile(block, f"{number}.py", "exec"), vars(reader))
 
 
 def test_the_demo(cli, tmp_path, monkeypatch):
@@ -87,26 +160,6 @@ def test_the_example_with_no_scratchpad(cli, tmp_path, own_systems):
     assert result["verifiability"] > 0.1
 
 
-def test_from_a_checker_and_a_served_model_to_a_tuned_one(cli, llm, tmp_path, monkeypatch, own_systems):
-    def smallest_factor(request):
-        n = int(re.findall(r"[0-9]+", request["messages"][0]["content"])[-1])
-        return completion(json.dumps({"answer": next((k for k in range(2, n) if n % k == 0), None)}))
-
-    monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs/llms.md").read_text()
-    (tmp_path / "factoring.py").write_text(blocks("python", (ROOT / "docs/own-systems.md").read_text())[0])
-    (tmp_path / "tune.yaml").write_text(
-        blocks("yaml", page)[0].replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(llm))
-    )
-    write_numbers(tmp_path, 60)
-    shorter = {"train": sets("trainer.max_steps=1", "trainer.eval_strategy='no'"), "eval": ["--max-tokens", 4]}
-    with mock_server(smallest_factor) as url:
-        for line in blocks("sh", page)[-1].replace("http://localhost:8000/v1", url).splitlines():
-            args = shlex.split(line)[1:]
-            result = cli(*args, *shorter.get(args[0], []))
-            assert result.status == 0 and (args[0] != "data" or "the prover abstained" in result.err), result.err
-
-
 def test_an_annotation_of_ones_own(cli, tmp_path, own_systems):
     system, annotation = (
         blocks("python", (ROOT / f"docs/{p}.md").read_text())[0] for p in ("own-systems", "annotations")
@@ -130,17 +183,11 @@ def test_an_annotation_of_ones_own(cli, tmp_path, own_systems):
         SYSTEMS.pop("factoring", None)
 
 
-def test_the_python_snippets(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "runs").mkdir()
-    (tmp_path / "runs/quickstart").symlink_to(locate_model("builtin:gcd"))
-    for page in (README, *((ROOT / f"model_cards/{name}.md").read_text() for name in ("gcd", "sumcheck"))):
-        scope = {}
-        exec(blocks("python", page)[0], scope)
-        assert scope["record"]["verified"]
-    for page in README, (ROOT / "docs/training.md").read_text():
-        exec(re.sub(r"(max_steps|samples)=\d+", r"\1=2", blocks("python", page)[-1]), {})
-    assert (tmp_path / "out/README.md").is_file()
+@pytest.mark.parametrize("name", ["gcd", "sumcheck", "graph-isomorphism"])
+def test_the_snippet_of_a_card(name):
+    scope = {}
+    exec(blocks("python", (ROOT / f"model_cards/{name}.md").read_text())[0], scope)
+    assert scope["record"]["verified"]
 
 
 @pytest.mark.parametrize(
@@ -162,7 +209,7 @@ def test_links_between_pages_lead_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for target, anchor in re.findall(r"\]\((?!https:)([^)#]+)#?([^)]*)\)", page.read_text()):
             assert (page.parent / target).is_file(), (page, target)
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), flags=re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(errors="ignore"), flags=re.MULTILINE)
             assert anchor in ["", *(re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings)], (
                 page,
                 anchor,
@@ -178,5 +225,24 @@ def test_each_public_name_has_an_example_that_runs(name, tmp_path, monkeypatch, 
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed
     if inspect.isfunction(value):
-        described = {*re.findall(r"^ +\**(\w+)(?: \(.*\))?:", value.__doc__, re.MULTILINE)}
+        described = {*re.findall(r"^ +\**(\w+):", value.__doc__, re.MULTILINE)}
         assert {"Args", "Returns", *inspect.signature(value).parameters} <= described
+
+
+def test_the_notebook(tmp_path):
+    """In a kernel of its own. Its install is only resolved, since the package is here already."""
+    nbclient, nbformat = (pytest.importorskip(name) for name in ("nbclient", "nbformat"))
+    notebook = nbformat.read(ROOT / "examples/quickstart.ipynb", 4)
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    cells[0].source = (
+        cells[0].source.replace("--quiet ..", f"--dry-run --no-deps --no-build-isolation {ROOT}").split("#")[0]
+    )
+    nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    assert "Would install hf_selfprove" in "".join(output.get("text", "") for output in cells[0].outputs)
+    faults, rate, record, reason = (
+        literal_eval(output.data["text/plain"])
+        for cell in cells
+        for output in cell.outputs
+        if output.output_type == "execute_result"
+    )
+    assert not faults and rate > 0.9 and (record, reason) == ((True, 3, {"place": 3}), "a value is below the answer")

@@ -63,7 +63,7 @@ def test_saved_results_reach_the_model_index(cli, tmp_path):
     cli("eval", "--save").refused("local folder")
 
 
-@pytest.mark.parametrize("name", ["gcd", "sumcheck"])
+@pytest.mark.parametrize("name", ["gcd", "sumcheck", "graph-isomorphism"])
 def test_a_built_in_models_card_is_the_generated_one(cli, tmp_path, name):
     """To renew it, copy the README.md of this export."""
     assert cli("export", f"builtin:{name}", tmp_path, "--license", "mit").status == 0

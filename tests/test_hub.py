@@ -267,7 +267,13 @@ def test_make_release_builds_what_is_missing_and_links_the_cards(cli, hub, tmp_p
     shorter = {"gcd/lora_sft": [*SHORT_LORA, *sets("model.name_or_path=me/llm")]}
     for args in plan("NAMESPACE=me")[0]:
         assert cli(*args, *shorter.get(args[1], [])).status == 0
-    released = ["me/gcd-prover", "me/gcd-large-prover", "me/sumcheck-prover", "me/gcd-prover-lora"]
+    released = [
+        "me/gcd-prover",
+        "me/gcd-large-prover",
+        "me/sumcheck-prover",
+        "me/graph-isomorphism-prover",
+        "me/gcd-prover-lora",
+    ]
     released += [f"datasets/me/gcd-transcripts-{annotation}" for annotation in ("plain", "paper", "steps")]
     for repo in released:
         text = hub.files(repo)["README.md"].decode()

@@ -6,7 +6,7 @@ import json
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import ROOT, blocks, findings, sets, started_from, study_recipe
+from helpers import ROOT, findings, sets, started_from, study_recipe
 from huggingface_hub import ModelCard
 from hypothesis import given
 from hypothesis import strategies as st
@@ -208,12 +208,3 @@ def test_a_finished_run_is_left_alone_and_can_be_built_on(cli, trained, tmp_path
     assert cli("train", recipe, "--output", tmp_path / "run", *sets(*SHORT)).status == 0
     stages = json.loads((tmp_path / "run/training.json").read_text())["stages"]
     assert [stage["recipe"]["method"]["name"] for stage in stages] == ["checkability", "markovian"]
-
-
-def test_the_snippet_in_the_docs(trained, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "runs/checkability").mkdir(parents=True)
-    (tmp_path / "runs/checkability/quickstart").symlink_to(trained)
-    scope = {}
-    exec(blocks("python", (ROOT / "docs/legibility.md").read_text())[0], scope)
-    assert scope["text"].startswith("h 3+14+15+9\n")

@@ -4,7 +4,6 @@ import pytest
 import torch
 from datasets import Dataset
 from helpers import save_untrained
-from peft import LoraConfig
 from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
 from transformers.pipelines.pt_utils import KeyDataset
 
@@ -12,8 +11,7 @@ import hf_selfprove
 from hf_selfprove import SelfProveError, SelfProvingPipeline
 from hf_selfprove.data.splits import InputSource
 from hf_selfprove.hub import locate_model
-from hf_selfprove.proving.decoding import StockBatch, decode
-from hf_selfprove.proving.qwen3_step import NarrowBatch
+from hf_selfprove.proving.decoding import decode
 from hf_selfprove.systems.gcd import system as gcd
 from hf_selfprove.systems.gcd.steps import Steps
 
@@ -63,90 +61,6 @@ def test_batched_and_single_inference_agree(prover, temperature):
     assert prover(ROWS[:8], **options) == prover(ROWS[:8], batch_size=1, **options)
 
 
-@pytest.mark.parametrize("architecture", ["qwen3", "llama", "gpt2", "gpt_neox"])
-def test_decoding_equals_stock_generate_on_uneven_prompts(architecture, tmp_path):
-    overrides = [f"model.architecture={architecture}", "model.config={initializer_range: 0.3}"]
-    prover = hf_selfprove.load(save_untrained(tmp_path, "gcd/tl", "data.bound=99999", *overrides))
-    contexts = [prover.codec.prompt(gcd.Pair(a=a, b=7)) for a in (1, 300, 99999)]
-    end = prover.codec.encoding.end
-    finished = []
-    ours = decode(prover.model, contexts, [0] * 3, ends=[end], max_tokens=12, temperature=0, on_step=finished.append)
-    assert finished == [[len(ids) for ids in ours].count(step + 1) for step in range(max(map(len, ours)))]
-    for context, ids in zip(contexts, ours, strict=True):
-        assert prover.model.generate(torch.tensor([context]), max_new_tokens=12)[0].tolist() == context + ids
-
-
-@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
-def test_a_row_that_fills_the_context_costs_its_neighbours_nothing(architecture, tmp_path):
-    overrides = f"model.architecture={architecture}", "model.config={max_position_embeddings: 16}"
-    model = hf_selfprove.load(save_untrained(tmp_path, "gcd/tl", *overrides)).model
-    contexts = [[5] * length for length in (14, 16, 40, *[2] * 30)]
-    options = {"ends": [1], "max_tokens": 10, "temperature": 1.0}
-    together = decode(model, contexts, range(33), **options)
-    assert [len(ids) for ids in together[:4]] == [2, 0, 0, 10]
-    assert together[:4] == [decode(model, [contexts[row]], [row], **options)[0] for row in range(4)]
-
-
-@pytest.mark.parametrize("lengths", [(3, 3), (22, 22), (40, 40), (22, 5)])
-def test_decoding_equals_stock_generate_past_a_sliding_window(lengths, tmp_path):
-    prover = hf_selfprove.load(save_untrained(tmp_path, "gcd/quickstart", "model.config.initializer_range=0.3"))
-    contexts = [list(range(10 * row + 3, 10 * row + 3 + length)) for row, length in enumerate(lengths)]
-    ours = decode(prover.model, contexts, [0, 0], ends=[2], max_tokens=70, temperature=0)
-    assert max(map(len, ours)) > prover.model.config.sliding_window
-    for context, ids in zip(contexts, ours, strict=True):
-        assert (
-            prover.model.generate(torch.tensor([context]), max_new_tokens=70, eos_token_id=2)[0].tolist()
-            == context + ids
-        )
-
-
-def test_sampling_follows_the_models_distribution(prover):
-    context = prover.codec.prompt(gcd.Pair(a=46, b=39))
-    expected = (prover.model(torch.tensor([context])).logits[0, -1] / 6).softmax(-1)
-    drawn = decode(prover.model, [context] * 2000, range(2000), ends=[1], max_tokens=1, temperature=6)
-    observed = torch.tensor(drawn).flatten().bincount(minlength=len(expected)) / 2000
-    assert expected.max() < 0.9 and (observed - expected).abs().max() < 0.03
-
-
-@torch.no_grad()
-@pytest.mark.parametrize("kind", [NarrowBatch, StockBatch])
-def test_a_batch_gives_the_logits_of_a_plain_forward_pass(prover, kind):
-    assert NarrowBatch.suits(prover.model)
-    tokens = torch.randint(3, 200, (3, 100), generator=torch.Generator().manual_seed(0))
-    pads, rows = torch.tensor([0, 7, 30]), [0, 1, 2]
-    batch = kind(prover.model, pads)
-    batch.feed(tokens[:, :35])
-    for step in range(35, 100):
-        if step == 45:
-            batch.keep(torch.tensor(rows := [0, 2]))
-        for row, logits in zip(rows, batch.feed(tokens[rows, step, None]), strict=True):
-            expected = prover.model(tokens[None, row, pads[row] : step + 1]).logits[0, -1]
-            torch.testing.assert_close(logits, expected, atol=2e-3, rtol=0)
-
-
-@pytest.mark.parametrize(
-    "change", ["num_key_value_heads=2", "attention_bias=true", "hidden_act=gelu", "max_window_layers=1"]
-)
-def test_any_other_qwen3_takes_its_own_forward_pass(change, tmp_path):
-    assert not NarrowBatch.suits(
-        hf_selfprove.load(save_untrained(tmp_path, "gcd/quickstart", f"model.config.{change}")).model
-    )
-
-
-@pytest.mark.parametrize("module", ["lm_head", "embed_tokens", "q_proj"])
-def test_an_adapter_on_any_module_takes_the_models_own_forward_pass(module):
-    model = hf_selfprove.load("builtin:gcd").model
-    model.add_adapter(LoraConfig(target_modules=[module]))
-    assert not NarrowBatch.suits(model)
-
-
-def test_finished_rows_leave_the_batch(prover, monkeypatch):
-    sizes, feed = [], NarrowBatch.feed
-    monkeypatch.setattr(NarrowBatch, "feed", lambda batch, tokens: sizes.append(len(tokens)) or feed(batch, tokens))
-    prover([{"a": 4, "b": 2}, {"a": 6765, "b": 4181}, {"a": 9, "b": 3}])
-    assert sizes[0] == 3 and sizes.count(1) > 0.7 * len(sizes)
-
-
 def test_attempts_go_to_the_rejected_rows_only(prover):
     once = prover(ROWS[:40], temperature=HOT, seed=0)
     again = prover(ROWS[:40], temperature=HOT, seed=0, attempts=3)
@@ -163,7 +77,7 @@ def test_a_retry_after_greedy_decoding_samples(untrained, monkeypatch):
         temperatures.append(temperature)
         return decode(*args, temperature=temperature, **options)
 
-    monkeypatch.setattr("hf_selfprove.proving.decoding.decode", spy)
+    monkeypatch.setattr("hf_selfprove.proving.torch_backend.decode", spy)
     prover = hf_selfprove.load(untrained, attempts=3)
     prover({"a": 4, "b": 6}, retry="resample"), prover({"a": 4, "b": 4}), prover({"a": 4, "b": 6})
     assert temperatures == [0, 1, 1, 0, 1, 1, 0, 0, 1]

@@ -53,10 +53,10 @@ def contexts(monkeypatch):
     seen = []
 
     def spy(model, batch, *args, **options):
-        seen.extend(batch)
+        seen.extend(row.context for row in batch)
         return decode(model, batch, *args, **options)
 
-    monkeypatch.setattr("hf_selfprove.proving.decoding.decode", spy)
+    monkeypatch.setattr("hf_selfprove.proving.torch_backend.decode", spy)
     return seen
 
 

@@ -243,6 +243,15 @@ def test_settings_that_a_server_refuses_are_left_out_from_then_on(cli):
     assert result.err.count("refuses temperature") == result.err.count("refuses response_format") == 1
 
 
+def test_an_evaluation_claims_no_temperature_that_the_server_refused(cli):
+    refusal = 400, {"error": {"message": "Unsupported value: 'temperature' does not support 0 with this model."}}
+    with mock_server(lambda request: refusal if "temperature" in request else bezout(request)) as url:
+        [result] = cli("eval", *served(url), "--samples", 3, "--json").records
+        shown = cli("eval", *served(url), "--samples", 3).out
+    assert (result["verifiability"], result["temperature"]) == (1, None) and "greedy" not in result["decoding"]
+    assert "the server's own temperature" in shown and "greedy" not in shown
+
+
 def test_a_long_wait_that_the_server_asks_for_is_kept(monkeypatch):
     waits, busy = [], iter([(429, {}, {"Retry-After": 600})])
     monkeypatch.setattr(stopping, "wait", waits.append)

@@ -2,11 +2,11 @@ import re
 from itertools import product
 
 import pytest
-from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_selfprove.proofs.messages import Reject
+from hf_selfprove.systems.gcd import subtractions
 from hf_selfprove.systems.gcd.messages import GcdClaim, Pair
 from hf_selfprove.systems.gcd.subtractions import Subtractions
 from hf_selfprove.systems.gcd.system import Gcd
@@ -54,4 +54,4 @@ def test_a_malformed_claim_is_rejected(text):
 
 def test_the_documented_example_is_what_is_written():
     assert Subtractions(width=2).prompt(Pair(a=46, b=39)) == ["64,93"]
-    assert " ".join(reply(46, 39)) in " ".join((ROOT / "docs" / "annotations.md").read_text().split())
+    assert " ".join(reply(46, 39)) in " ".join(subtractions.__doc__.split())

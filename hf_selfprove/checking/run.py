@@ -34,18 +34,12 @@ def check(
     """Look for faults in a verifier, before anyone trains on it.
 
     Args:
-        system (`str`, path, or a `ProofSystem` class or instance):
-            The system's name, its Python file, its class, or your own object.
-        file (path or `list[dict]`, *optional*):
-            Inputs of your own, with right answers if you have them.
-        claims (path or `list[dict]`, *optional*):
-            Claims, each with `expect`: whether the verifier should accept it. Any other verdict is a fault.
-        samples (`int`, *optional*, defaults to `100`):
-            How many inputs to draw from the system's samplers, and from `file`. All `claims` are tried.
-        seed (`int`, *optional*, defaults to `0`):
-            Seeds the inputs, the wrong claims and the verifier's coins.
-        parameters (`dict`, *optional*):
-            The system's parameters, unless `system` is an instance.
+        system: The system's name, its Python file, its class, or your own object.
+        file: Inputs of your own, with right answers if you have them.
+        claims: Claims, each with `expect`: whether the verifier should accept it. Any other verdict is a fault.
+        samples: How many inputs to draw from the system's samplers, and from `file`. All `claims` are tried.
+        seed: Seeds the inputs, the wrong claims and the verifier's coins.
+        parameters: The system's parameters, unless `system` is an instance.
 
     Returns:
         `dict`: What `selfprove check --json` prints. The verifier has passed only if `faults` is 0 and

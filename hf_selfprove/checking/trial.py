@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
-from hf_selfprove.proofs.faults import SystemFault, blame, file_of, place_of, source_files
+from hf_selfprove.proofs.faults import SystemFault, blame, files_of, place_of, source_files
 from hf_selfprove.proofs.fields import plain
 from hf_selfprove.proofs.messages import ABSTAINED, Claim, Message
 from hf_selfprove.proofs.system import ProofSystem
@@ -74,7 +74,8 @@ class Trial:
         """An error that did not come through the system's code is raised again."""
         if isinstance(error, SystemFault):
             return str(error)
-        files = [*source_files(type(self.system)), *map(file_of, self.system.annotations().values())]
+        files = source_files(type(self.system))
+        files += [file for annotation in self.system.annotations().values() for file in files_of(annotation)]
         if not place_of(error, files):
             raise error
         return str(blame(error, files, f"The system {self.system.name!r}"))

@@ -1,6 +1,5 @@
 """The `selfprove` command."""
 
-import atexit
 import gc
 import logging
 import os
@@ -10,7 +9,7 @@ from typing import NoReturn
 import typer
 
 from hf_selfprove.cli import proving, publishing, training
-from hf_selfprove.cli.options import as_flags
+from hf_selfprove.cli.options import Sectioned, as_flags
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.launch import has_peers, speaks
 
@@ -33,13 +32,14 @@ app = typer.Typer(
 )
 _NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 
-app.command(context_settings=_NEGATIVE_NUMBERS)(proving.prove)
+app.command(cls=Sectioned, context_settings=_NEGATIVE_NUMBERS)(proving.prove)
+app.command(cls=Sectioned)(proving.demo)
 app.command(context_settings=_NEGATIVE_NUMBERS)(proving.verify)
-app.command()(proving.data)
+app.command(cls=Sectioned)(proving.data)
 app.command()(training.train)
 app.command()(training.sweep)
-app.command("eval")(proving.evaluate)
-app.command()(proving.audit)
+app.command("eval", cls=Sectioned)(proving.evaluate)
+app.command(cls=Sectioned)(proving.audit)
 app.command()(publishing.report)
 app.command()(publishing.export)
 app.command()(publishing.push)
@@ -49,9 +49,8 @@ app.command(context_settings=_NEGATIVE_NUMBERS)(training.trace)
 
 
 def main() -> None:
-    # A short command is mostly imports. Spare it the collections during them and at exit, and a search for plugins.
+    # A short command is mostly imports. Spare it the collections during them, and a search for plugins.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # reasons quote the user's text
     logger = logging.getLogger("hf_selfprove")

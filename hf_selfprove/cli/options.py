@@ -10,12 +10,17 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from hf_selfprove.errors import SelfProveError, with_flags
 
 Command = Callable[..., None]
 
 Model = Annotated[str, Option(help="A folder, a Hub id, or a built-in model.")]
+AnyModel = Annotated[
+    str | None,
+    Option(help="A folder, a Hub id, or a built-in model.  [default: the smallest built-in one for each input]"),
+]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit on the Hub.")]
 File = Annotated[str | None, Option(help="A CSV, TSV, JSON, JSON lines or Parquet file; - is standard input.")]
 RecordsFile = Annotated[Path | None, Option(help="Write the records to this .csv or .jsonl file, with your columns.")]
@@ -52,6 +57,9 @@ RETRIES = {
 }
 NOISE = {"critic_noise": _flag(float, "The chance that the critic's verdict is turned round.", min=0, max=1)}
 SAMPLING = {"temperature": _flag(float, "0 is greedy.  [default: 0]", min=0)}
+LOSSY = {
+    "lossy": _flag(bool, "Try each row in bf16 first.  [default: where that is faster]", "--lossy/--no-lossy"),
+}
 VERIFIER = {
     "system": _flag(str, "A system's name or Python file: what a prover must prove, or any chat model is asked to."),
     "parameters": Parameters,
@@ -92,6 +100,29 @@ def loading(flags: dict[str, Any]) -> Callable[[Command], Command]:
         return run
 
     return add
+
+
+_SECTIONS = {
+    "Retries": (*RETRIES, *NOISE),
+    "The guarantee": ("parameters", "max_soundness_error", "repetitions"),
+    "Decoding": (*SAMPLING, "max_tokens", "constrain", "reasoning_tokens", *LOSSY),
+    "A served model": ("base_url", "api_key_env", "concurrency", "timeout"),
+}
+
+
+class Sectioned(TyperCommand):
+    """Its help has the usual options first, and the others by purpose."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[Any]] = {title: [] for title in ("Arguments", "Options", *_SECTIONS)}
+        for parameter in self.get_params(ctx):
+            usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
+            title = next((title for title, names in _SECTIONS.items() if parameter.name in names), usual)
+            sections[title].append(parameter.get_help_record(ctx))
+        for title, lines in sections.items():
+            if lines:
+                with formatter.section(title):
+                    formatter.write_dl(lines)
 
 
 def _checked(options: dict[str, Any]) -> dict[str, Any]:

@@ -10,11 +10,13 @@ import typer
 from typer import Argument, Option
 
 from hf_selfprove.cli.options import (
+    LOSSY,
     MODEL,
     NOISE,
     RETRIES,
     SAMPLING,
     VERIFIER,
+    AnyModel,
     Bound,
     File,
     Json,
@@ -33,14 +35,11 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.launch import speaks
 
 
-@loading(RETRIES | SAMPLING | VERIFIER | MODEL)
+@loading(RETRIES | SAMPLING | VERIFIER | MODEL | LOSSY)
 def prove(
     options: dict[str, Any],
     values: Annotated[list[str] | None, Argument(help="The fields of one or more inputs, such as 212 159.")] = None,
-    model: Annotated[
-        str | None,
-        Option(help="A folder, a Hub id, or a built-in model.  [default: the smallest built-in one for each input]"),
-    ] = None,
+    model: AnyModel = None,
     file: File = None,
     as_json: Json = False,
     output: RecordsFile = None,
@@ -58,6 +57,26 @@ def prove(
         os.environ.setdefault("OMP_NUM_THREADS", "1")
     _prepare(options)
     job.prove(model, options | {"seed": seed, "show": show})
+
+
+@loading(RETRIES | SAMPLING | VERIFIER | MODEL)
+def demo(
+    options: dict[str, Any],
+    model: AnyModel = None,
+    port: Annotated[int | None, Option(min=1, max=65535, help="[default: the first free one from 7860]")] = None,
+) -> None:
+    """Serve a page, on this machine only, on which to ask a model and to test its verifier."""
+    _prepare(options)
+    from hf_selfprove.demo import make_demo
+
+    page = make_demo(model, **options)
+    try:
+        private = {"server_name": "127.0.0.1", "share": False, "ssr_mode": False, "footer_links": []}
+        address = page.launch(server_port=port, quiet=True, prevent_thread_lock=True, **private)[1]
+    except OSError:
+        raise SelfProveError(f"Port {port or 7860} is in use. Choose another with --port.") from None
+    typer.echo(f"Open {address} in a browser. Ctrl-C stops it.", err=True)
+    page.block_thread()
 
 
 def verify(

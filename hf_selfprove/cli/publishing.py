@@ -49,14 +49,20 @@ def export(
     license: License = None,
     revision: Revision = None,
     system: SystemFile = None,
+    space: Annotated[bool, Option("--space", help="Write a Hugging Face Space with the page of `demo`.")] = False,
 ) -> None:
     """Copy a model or a dataset into a clean folder, with its card."""
     register_file(system)
     quiet_libraries()
     from hf_selfprove.publishing.cards import Listing
     from hf_selfprove.publishing.export import export
+    from hf_selfprove.publishing.space import export_space
 
-    export(source, output, Listing(source if source.startswith("builtin:") else None, license=license), merge, revision)
+    listing = Listing(source if source.startswith("builtin:") else None, license=license)
+    if space:
+        export_space(source, output, listing, merge, revision, system)
+    else:
+        export(source, output, listing, merge, revision)
     typer.echo(f"Exported to {output}.", err=True)
 
 

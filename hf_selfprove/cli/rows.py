@@ -24,6 +24,7 @@ from hf_selfprove.data.files.row import FileRow
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.launch import stopping
 from hf_selfprove.proofs.dialogue import Record
+from hf_selfprove.proofs.display import dialogue_lines, verdict_line
 from hf_selfprove.proofs.provers import require_replayable
 from hf_selfprove.proofs.system import ProofSystem
 
@@ -90,7 +91,7 @@ class Job:
     ) -> tuple[bool, Counter[str]]:
         """Give out the record of each row. Returns whether all are verified, and the faults."""
         rows, ahead = tee(rows)
-        show = _json if self.as_json else _dialogue if self.shows_dialogues else None if self.output else _line
+        show = _json if self.as_json else _dialogue if self.shows_dialogues else None if self.output else verdict_line
         total = verified = 0
         faults: Counter[str] = Counter()
         with record_writer(self.output, system, of_claims, self.overwrite) if self.output else nullcontext() as write:
@@ -159,32 +160,5 @@ def _json(record: Record) -> str:
     return to_json(record, ensure_ascii=True).decode()
 
 
-def _line(record: Record) -> str:
-    asked = f"{_fields(record['input'])}  " if record["input"] else ""
-    if record["verified"]:
-        error, proof = record["soundness_error"], record["proof"]
-        notes = [_fields(proof)] * (proof is not None) + [f"soundness error {error:.2g}"] * (error > 0)
-        return f"{asked}answer={_fields(record['answer'])}  verified" + (f"  ({'; '.join(notes)})" if notes else "")
-    return f"{asked}{'FAULT' if 'fault' in record else 'NOT VERIFIED'}: {record['reason']}"
-
-
 def _dialogue(record: Record) -> str:
-    lines, latest = [], None
-    repeated = any((entry["repetition"] or 0) > 1 for entry in record["dialogue"])
-    for entry in record["dialogue"]:
-        if repeated and entry["repetition"] != latest:
-            lines.append(f"repetition {(latest := entry['repetition'])}")
-        said = _fields(entry["message"])
-        if entry["message"] is None:  # quoted, so that a model's text cannot steer the terminal
-            said = f"(no readable message) {entry['text']!r}" if entry["text"] else "(no readable message)"
-        lines.append(f"  {entry['speaker'] + ':':<9} {said}")
-    return "\n".join([*lines, _line(record)])
-
-
-def _fields(data: object) -> str:
-    """Lists are written without spaces, as they can be typed in an argument."""
-    if isinstance(data, dict):
-        shown = {key: value for key, value in data.items() if value is not None and value != []}
-        return " ".join([_fields(v) if isinstance(v, dict) else f"{key}={_fields(v)}" for key, v in shown.items()])
-    is_word = isinstance(data, str) and data.isprintable() and " " not in data and data
-    return str(data) if is_word else to_json(data).decode()
+    return "\n".join([*dialogue_lines(record), verdict_line(record)])

@@ -32,7 +32,7 @@ def print_evaluation(result: dict[str, Any], as_json: bool) -> None:
     console = Console(markup=False, highlight=False)
     size = f" up to {result['bound']}" if result.get("bound") else ""
     source = result.get("file") or f"{result['split']} split, {result['distribution']}{size}"
-    decoding = f"temperature {result['temperature']:g}" if result["temperature"] else "greedy"
+    decoding = f"temperature {result['temperature']:g}" if result["temperature"] else result["decoding"]
     if result["attempts"] > 1:
         decoding += f", up to {result['attempts']} attempts by {result['retry']}"
     counts = f"{result['samples']} samples, {result['distinct_inputs']} distinct"

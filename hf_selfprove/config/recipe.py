@@ -25,7 +25,10 @@ ARGUMENT_KEYS = {
     },
     "model_revision": "model.revision",
     "model_config": "model.config",
-    **{name: f"model.{name}" for name in ("load_in_4bit", "architecture", "embedding_std", "attention_gain")},
+    **{
+        name: f"model.{name}"
+        for name in ("load_in_4bit", "architecture", "embedding_std", "attention_gain", "factored")
+    },
     **{name: f"method.{name}" for name in ("global_batch_size", "muon_learning_rate", "stop_at", "max_minutes")},
 }
 """The key of each field that a trainer's config adds to TRL's. The other fields are keys under `trainer`."""
@@ -67,11 +70,12 @@ class DataSection(Section):
 class ModelSection(Section):
     name_or_path: str | None = None
     revision: str | None = None
-    load_in_4bit: bool = False
+    load_in_4bit: bool | None = None
     architecture: Literal["qwen3", "llama", "gpt2", "gpt_neox"] = "qwen3"
     config: dict[str, Any] = {}
     embedding_std: PositiveFloat | None = None
     attention_gain: PositiveFloat | None = None
+    factored: bool | None = None
 
 
 class Curriculum(Section):
@@ -141,7 +145,8 @@ class Recipe(Section):
 
     def idle_keys(self) -> list[str]:
         """They are no error, since a recipe may be given another start or method with --set."""
-        new = self.model.model_dump(exclude_defaults=True, exclude={"name_or_path", "revision", "load_in_4bit"})
+        for_any = {"name_or_path", "revision", "load_in_4bit", "factored"}
+        new = self.model.model_dump(exclude_defaults=True, exclude=for_any)
         idle = [f"model.{key}, which is for a new model" for key in new if self.model.name_or_path]
         is_rl = self.method.name in ("rlvf", "grpo", "ppo")
         return idle + ["data.crop, which is for transcripts"] * bool(self.data.crop and is_rl)

@@ -1,7 +1,8 @@
 """Rows as `datasets` objects: streamed, materialised, or made on demand."""
 
 import os
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -14,8 +15,9 @@ from hf_selfprove.config.formats import metadata_for
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.recipe import DataSection
 from hf_selfprove.data.columns import fitting_tables
-from hf_selfprove.data.inputs import Inputs, recipe_inputs
+from hf_selfprove.data.inputs import FileInputs, Inputs, recipe_inputs
 from hf_selfprove.data.rows import IndexedRows, Row, Rows, crop_rows, prompt_rows, transcript_rows
+from hf_selfprove.data.user_datasets import given_inputs
 from hf_selfprove.encoding.chat import PLAIN_TEMPLATE
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.systems import Source
@@ -35,7 +37,7 @@ def make_dataset(
     samples: int | None = None,
     bound: int | None = None,
     distribution: str | Mapping[str, float] | None = None,
-    inputs: str | os.PathLike[str] | None = None,
+    inputs: str | os.PathLike[str] | Iterable[Any] | None = None,
     seed: int = 0,
 ) -> Dataset | IterableDataset:
     """Honest transcripts for a stock `SFTTrainer`, or prompts for a stock `GRPOTrainer`, from one hash split.
@@ -49,7 +51,7 @@ def make_dataset(
         samples: How many rows. Without it there is no end to them.
         bound: The size of the largest input.
         distribution: A sampler of the system, or samplers with their weights.
-        inputs: A file, a folder or a Hub dataset to draw from, in place of a sampler.
+        inputs: A list, a `Dataset`, a file, a folder or a Hub dataset to draw from, in place of a sampler.
         seed: Of the draws.
 
     Returns:
@@ -61,10 +63,15 @@ def make_dataset(
     metadata = metadata_for(system, tokenizer, bound=bound, distribution=distribution, samples=samples)
     if tokenizer is not None and not (tokenizer.chat_template or metadata.encoding == "scratch"):
         tokenizer.chat_template = PLAIN_TEMPLATE  # a trainer could not render the rows of a base model without one
-    source = recipe_inputs(metadata, DataSection(inputs=None if inputs is None else os.fspath(inputs)), split, seed)
+    if inputs is None or isinstance(inputs, str | os.PathLike):
+        source = recipe_inputs(metadata, DataSection(inputs=os.fspath(inputs) if inputs else None), split, seed)
+    else:
+        built = metadata.build_annotation().system
+        source = FileInputs.among(built, "`inputs=`", given_inputs(built, inputs, "inputs"), split, seed)
     rows = indexed_rows(metadata, metadata.new_tokenizer() if tokenizer is None else tokenizer, kind, source)
     if samples is None:
-        return IterableDataset.from_generator(_endless, gen_kwargs={"rows": rows})
+        with _quiet_fingerprint():
+            return IterableDataset.from_generator(_endless, gen_kwargs={"rows": rows})
     return Dataset(fitting_tables(source.system, [[rows[index] for index in range(samples)]])[0][0])
 
 
@@ -91,8 +98,14 @@ def lazy_dataset(rows: Rows, length: int) -> Dataset:
     indices = pa.table({"index": np.arange(length)})
     # Without a fingerprint, `datasets` would hash the whole table and the generator to make one.
     dataset = Dataset(indices, fingerprint="selfprove")
-    dataset.set_transform(partial(_columns, rows))
+    with _quiet_fingerprint():
+        dataset.set_transform(partial(_columns, rows))
     return dataset
+
+
+def _quiet_fingerprint() -> warnings.catch_warnings:
+    """`datasets` pickles the system for a cache key that goes unused, and warns at each class of a script."""
+    return warnings.catch_warnings(action="ignore")
 
 
 def _endless(rows: IndexedRows) -> Iterator[Row]:

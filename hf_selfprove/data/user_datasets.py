@@ -135,18 +135,18 @@ def typical_inputs(
     return Random(0).sample(inputs, len(inputs))
 
 
-def given_inputs(system: ProofSystem, source: Any) -> list[Message]:
+def given_inputs(system: ProofSystem, source: Any, argument: str) -> list[Message]:
     """All inputs of a file or of the caller's rows. None is passed over, or a rate would be of the easier ones."""
     is_file, inputs = isinstance(source, str | os.PathLike), []
     if not (is_file or isinstance(source, Sized)):
-        raise SelfProveError("`eval_dataset=` has no length, and may have no end. Give a Dataset or a list.")
+        raise SelfProveError(f"`{argument}=` has no length, and may have no end. Give a Dataset or a list.")
     for row in (
         read_rows(os.fspath(source), list(system.input_type.model_fields), system) if is_file else _numbered(source)
     ):
         try:
             inputs.append(parse_input(system, row.data))
         except Reject as rejection:
-            raise SelfProveError(f"`eval_dataset=`, {row.locate(rejection)}. Mend that row, or leave it out.") from None
+            raise SelfProveError(f"`{argument}=`, {row.locate(rejection)}. Mend that row, or leave it out.") from None
     return inputs
 
 

@@ -14,7 +14,7 @@ from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.attempts import Retries, Tries
-from hf_selfprove.proving.prover import WritingProver
+from hf_selfprove.proving.prover import ModelProver, WritingProver
 from hf_selfprove.proving.sharing import attempt_share, gathered
 from hf_selfprove.tracing.annotation import Trace, quoted
 
@@ -83,8 +83,7 @@ def evaluate(
         **_by_attempt(tallies, outcomes),
         "faults": dict(Counter(filter(None, causes))),
         "malformed": list(malformed),
-        "decoding": "sampled" if prover.temperature else "greedy" if retries.attempts == 1 else "greedy, then sampled",
-        "temperature": prover.temperature,
+        **_decoding(prover, retries),
         "seed": seed,
         "rounds": system.rounds,
         "repetitions": system.runs,
@@ -92,6 +91,13 @@ def evaluate(
         "processes": state.num_processes if state else 1,
         "examples": [_example(prover, dialogue) for _, dialogue in shown],
     }
+
+
+def _decoding(prover: WritingProver, retries: Retries) -> dict[str, Any]:
+    if isinstance(prover, ModelProver) and not prover.backend.takes_temperature():
+        return {"decoding": "the server's own temperature", "temperature": None}
+    greedy = "greedy" if retries.attempts == 1 else "greedy, then sampled"
+    return {"decoding": "sampled" if prover.temperature else greedy, "temperature": prover.temperature}
 
 
 def _wrong_line(prover: WritingProver, dialogue: Dialogue) -> str | None:

@@ -37,22 +37,15 @@ def evaluate(
     """Measure how often the verifier accepts a model's answers, on held-out inputs.
 
     Args:
-        model (`str`, path or pipeline, *optional*, defaults to `"builtin:gcd"`):
-            A folder, a Hub id, a built-in model, or what `load` has returned.
-        samples (`int`, *optional*):
-            How many inputs to draw: by default 1000, or with `inputs` all of them.
-        inputs (path, `list[dict]` or `Dataset`, *optional*):
-            Inputs of your own, in place of draws from the system's sampler.
-        split (`str`, *optional*):
-            `"validation"`, which is the default for draws, `"test"` or `"train"`. A hash of an input decides its split.
-        distribution (`str`, *optional*):
-            One of the system's samplers, by default its first.
-        bound (`int`, *optional*):
-            The size of the largest input to draw, by default as the model was trained.
-        seed (`int`, *optional*, defaults to `0`):
-            Seeds the draws, the model's sampling and the verifier's coins.
-        **options:
-            Those of `load`, such as `system`, `temperature`, `attempts` and `base_url`.
+        model: A folder, a Hub id, a built-in model, or what `load` has returned.
+        samples: How many inputs to draw: by default 1000, or with `inputs` all of them.
+        inputs: Inputs of your own, in place of draws from the system's sampler.
+        split: `"validation"`, which is the default for draws, `"test"` or `"train"`. A hash of an input decides its
+            split.
+        distribution: One of the system's samplers, by default its first.
+        bound: The size of the largest input to draw, by default as the model was trained.
+        seed: Seeds the draws, the model's sampling and the verifier's coins.
+        options: Those of `load`, such as `system`, `temperature`, `attempts` and `base_url`.
 
     Returns:
         `dict`: What `selfprove eval --json` prints: the rates `verifiability`, `correctness` and `agreement`, their

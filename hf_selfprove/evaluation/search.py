@@ -1,4 +1,9 @@
-"""An audit's search: spending a budget of time or of inputs on finding those on which a prover fails."""
+"""An audit's search: spending a budget of time or of inputs on finding those on which a prover fails.
+
+Up to a quarter of a batch is near failures: one number moved, one value changed or one item dropped, half of them from
+wrong answers. Up to an eighth is edge cases: the system's own and its examples, its smallest sizes, fields at their
+extremes, and empty, repeated and reversed lists. Up to an eighth is from rare strata. The samplers fill it in turn.
+"""
 
 import math
 import time

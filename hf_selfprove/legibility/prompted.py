@@ -9,8 +9,9 @@ from transformers import PreTrainedModel
 from trl.trainer.utils import pad
 
 from hf_selfprove.legibility.prompts import Prompts
-from hf_selfprove.proving.decoding import SMALL_MODEL, context_length
+from hf_selfprove.proving.decoding import SMALL_MODEL
 from hf_selfprove.proving.prover import Completion, Request
+from hf_selfprove.proving.stock_step import context_length
 from hf_selfprove.proving.torch_backend import TorchBackend, stop_tokens
 
 T = TypeVar("T")

@@ -55,7 +55,6 @@ class VerifierSection(Player, Fit):
     solutions: int = Field(default=4, ge=2, le=1024)
     penalty: NonNegativeFloat = 0.005
     language_loss: NonNegativeFloat = 0.0
-    forks: int = Field(default=0, ge=0, le=1024)
 
 
 class CheckabilityMethod(Pace):

@@ -65,8 +65,8 @@ def _is_within(override: str, data: dict[str, Any]) -> bool:
 @naming_keys()
 def train(recipe: CheckabilityRecipe | MarkovianRecipe, output: Path) -> None:
     """Train into `output`, going on from wherever an earlier call has stopped."""
-    state = processes(cpu=recipe.trainer.get("use_cpu", False))
-    if is_sharded():
+    state = processes(recipe.trainer)
+    if is_sharded(recipe.trainer):
         raise SelfProveError(f"{recipe.method.name} keeps several whole models in each process. Use multi_gpu.yaml.")
     folder = RunFolder(output, recipe, reopening=("data.split", "method.rounds"))
     finish(folder, state, recipe.hub, partial(_train_stages, recipe))

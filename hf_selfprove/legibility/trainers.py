@@ -19,6 +19,7 @@ from hf_selfprove.legibility.recipe import Player
 from hf_selfprove.legibility.study import Setup, StageTrainer, Study, Weights
 from hf_selfprove.proving.prover import Completion
 from hf_selfprove.training.configs import BaseConfig, PolicyConfig
+from hf_selfprove.training.generating import generating
 
 Lesson = Callable[[Problem], tuple[str, str, str]]
 """A role, what the model is shown in it, and what it should reply."""
@@ -98,7 +99,7 @@ class WritingTrainer(StageTrainer, PolicyHooks, GRPOTrainer):
 
     def roll_out(self) -> dict[str, Any]:
         requests = [(row["role"], row["prompt"], key) for row, key in zip(self.rows, self.rollout_keys(), strict=True)]
-        with self.generating() as model:
+        with generating(self) as model:
             writer = PromptedModel(model, self.setup.prompts)
             replies = writer.write(requests, self.max_completion_length, self.temperature)
             self._latest = self.judge(writer, self.rows, replies).to(self.accelerator.device)

@@ -7,6 +7,7 @@ import torch
 from huggingface_hub.errors import StrictDataclassError
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerBase
 
+from hf_selfprove import compat
 from hf_selfprove.config.recipe import ModelSection
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.models.factors import Factors
@@ -16,6 +17,7 @@ from hf_selfprove.proofs.annotation import Annotation
 SMALL = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
 
 
+@compat.outside_zero()
 def build_model(
     section: ModelSection, tokenizer: PreTrainedTokenizerBase, annotation: Annotation | None = None
 ) -> PreTrainedModel:
@@ -39,7 +41,7 @@ def build_model(
     except (ValueError, TypeError, ArithmeticError, RuntimeError, StrictDataclassError) as error:
         raise SelfProveError(f"`model_config=` does not describe a {section.architecture} model: {error}") from None
     _initialise(model, section)
-    if factors := Factors.of(annotation, tokenizer):
+    if factors := Factors.of(annotation, tokenizer, section.factored):
         factors.initialise(model, section.embedding_std)
     return model
 

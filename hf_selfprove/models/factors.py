@@ -23,8 +23,12 @@ class Factors:
     transposed: Tensor
 
     @classmethod
-    def of(cls, annotation: Annotation | None, tokenizer: PreTrainedTokenizerBase) -> Self | None:
+    def of(
+        cls, annotation: Annotation | None, tokenizer: PreTrainedTokenizerBase, wanted: bool | None = None
+    ) -> Self | None:
         if not annotation or type(annotation).factors is Annotation.factors:
+            return None
+        if not (annotation.is_factored if wanted is None else wanted):
             return None
         numbers: dict[object, int] = {}
         pairs = [

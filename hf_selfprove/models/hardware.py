@@ -4,25 +4,45 @@ import ctypes
 import gc
 import logging
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
 
 import torch
 from accelerate import PartialState
 
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.launch import uses
+
 logger = logging.getLogger(__name__)
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
-_WIDE = 256  # in a narrower model, matrix products are too small a part of a CPU step to repay the casts
+WIDE = 256  # in a narrower model, matrix products are too small a part of a CPU step to repay the casts
 
 
 def default_device() -> torch.device:
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 
 
-def processes(cpu: bool = False) -> PartialState:
-    """This process's place in the launch. Without `cpu=True`, each rank on a CPU would think that it is alone."""
-    return PartialState(cpu=cpu or default_device().type == "cpu")
+def processes(settings: Mapping[str, Any] | None = None) -> PartialState:
+    """This process's place in the launch. The first call joins the others, so it needs the trainer's `settings`."""
+    chosen = launch_settings(settings or {})
+    options: dict[str, Any] = {"cpu": chosen["use_cpu"], "backend": chosen["ddp_backend"]}
+    if isinstance(seconds := (settings or {}).get("ddp_timeout"), int):
+        options["timeout"] = timedelta(seconds=seconds)
+    try:
+        return PartialState(**options)
+    except (ValueError, ImportError) as error:
+        raise SelfProveError(f"The processes cannot be joined: {error}") from None
+
+
+def launch_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A rank on a CPU thinks that it is alone without a backend or `use_cpu`, which would turn DeepSpeed off."""
+    use_cpu, backend = bool(given.get("use_cpu")) or default_device().type == "cpu", given.get("ddp_backend")
+    if default_device().type == "cpu" and uses("deepspeed", given):
+        return {"use_cpu": False, "ddp_backend": backend or "gloo"}
+    return {"use_cpu": use_cpu, "ddp_backend": backend}
 
 
 def leave_launch() -> None:
@@ -41,7 +61,7 @@ def has_fast_bf16(device: torch.device) -> bool:
 
 def trains_in_bf16(device: torch.device, hidden_size: int, compiled: bool = False) -> bool:
     """Compiling fuses the casts into their neighbours, so it pays at any width."""
-    return has_fast_bf16(device) and (device.type != "cpu" or hidden_size >= _WIDE or compiled)
+    return has_fast_bf16(device) and (device.type != "cpu" or hidden_size >= WIDE or compiled)
 
 
 def weight_dtype(device: torch.device) -> torch.dtype | str:

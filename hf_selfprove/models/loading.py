@@ -1,7 +1,7 @@
 """Loading a model: weights from safetensors only, and never any code."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,8 @@ from transformers import (
     PreTrainedModel,
     PreTrainedTokenizerBase,
 )
-from transformers.utils import resolve_revision
 
+from hf_selfprove import compat
 from hf_selfprove.config.metadata import KEY
 from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.hub import is_hub_id, locate_model
@@ -27,6 +27,7 @@ from hf_selfprove.models.vetting import CODE_KEYS, embedding_rows, vet_ranks, ve
 from hf_selfprove.settings import read_settings
 
 GENERATION_CONFIG = "generation_config.json"
+_OF_PIPELINE = ("code_revision", "_from_pipeline", "_commit_hash")
 # What the libraries raise on a file of the wrong shape.
 _MALFORMED = (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError, ImportError)
 
@@ -75,10 +76,15 @@ def vet(folder: Path) -> None:
             vet_sizes(folder, load_config(folder))
 
 
-def load_model(folder: Path, dtype: torch.dtype | str, *, trainable: bool = False, **options: Any) -> PreTrainedModel:
-    """A full model, or an adapter on the very files of its base that were vetted. `options` go to `from_pretrained`."""
+def load_model(
+    folder: Path, dtype: torch.dtype | str, *, trainable: bool = False, shards: bool = False, **options: Any
+) -> PreTrainedModel:
+    """A full model, or an adapter on the very files of its base that were vetted. `options` go to `from_pretrained`.
+
+    `shards` lets ZeRO-3 split the weights as they are loaded, after which only its own engine can run them.
+    """
     vet(folder)
-    with _readable(folder):
+    with _readable(folder), nullcontext() if shards else compat.outside_zero():
         if not is_adapter(folder):
             # None overrides the config's own choice, which could need a package or a kernel that is not installed.
             options = {"config": load_config(folder), "attn_implementation": None} | options
@@ -87,7 +93,7 @@ def load_model(folder: Path, dtype: torch.dtype | str, *, trainable: bool = Fals
         from peft import PeftModel
 
         source = _base_folder(folder, weights=True)
-        base, name = load_model(source, dtype, **options), base_of(folder)[0]
+        base, name = load_model(source, dtype, shards=shards, **options), base_of(folder)[0]
         base.name_or_path = base.config.name_or_path = name
         if (rows := embedding_rows(folder)) and rows != base.get_input_embeddings().num_embeddings:
             base.resize_token_embeddings(rows, mean_resizing=False)  # the adapter came with added tokens
@@ -107,16 +113,21 @@ def tokenizer_for(model: Any, given: Any) -> Any:
 
 def has_weights_of(model: PreTrainedModel, folder: Path) -> bool:
     """By the first row of each tensor that both hold under one name, at the model's precision."""
-    weights = {name: weight for name, weight in model.state_dict().items() if weight.is_floating_point()}
-    for path in folder.glob("model*.safetensors"):
+    weights = {name: weight for name, weight in model.state_dict(keep_vars=True).items() if weight.is_floating_point()}
+    for path in sorted(folder.glob("model*.safetensors")):
         with safe_open(path, "pt") as file:
-            for name in weights.keys() & file.keys():
-                saved, weight = file.get_slice(name), weights[name]
-                if weight.ndim and not weight.is_meta and saved.get_shape() == list(weight.shape):
-                    rounded = (saved[:1].to(kind).to(weight) for kind in (weight.dtype, torch.bfloat16, torch.float16))
-                    if not any(map(weight[:1].equal, rounded)):
+            for name in sorted(weights.keys() & file.keys()):
+                with compat.gathered(weight := weights[name]):
+                    if _differs(weight, file.get_slice(name)):
                         return False
     return True
+
+
+def _differs(weight: torch.Tensor, saved: Any) -> bool:
+    if not weight.ndim or weight.is_meta or saved.get_shape() != list(weight.shape):
+        return False
+    rounded = (saved[:1].to(kind).to(weight) for kind in (weight.dtype, torch.bfloat16, torch.float16))
+    return not any(map(weight[:1].equal, rounded))
 
 
 def commit_of(name: str, folder: Path) -> str | None:
@@ -131,9 +142,8 @@ class VettedAutoModel:
     def from_pretrained(name: str, dtype: Any = "auto", **options: Any) -> PreTrainedModel:
         access: dict[str, Any] = {key: options.pop(key, None) for key in ("token", "cache_dir", "local_files_only")}
         with _readable(Path(name)):  # any other error than ours would have `pipeline` try again, with no checks
-            # For an adapter, `pipeline` passes the commit of its base's newest revision.
-            folder = locate_model(name, resolve_revision(name, options.pop("revision", None), **access), **access)
-            options = {key: value for key, value in options.items() if key not in ("code_revision", "_from_pipeline")}
+            folder = locate_model(name, compat.own_revision(name, options.pop("revision", None), **access), **access)
+            options = {key: value for key, value in options.items() if key not in _OF_PIPELINE}
             return load_model(folder, weight_dtype(default_device()) if dtype == "auto" else dtype, **options)
 
 

@@ -2,8 +2,9 @@
 
 import copy
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from transformers import AutoConfig, BitsAndBytesConfig, PreTrainedModel, PreTra
 from hf_selfprove.config.formats import choose_format
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.recipe import DataSection, FormatSection, ModelSection
+from hf_selfprove.config.saved import TrainingFile
 from hf_selfprove.data.user_datasets import dataset_record, typical_inputs
 from hf_selfprove.encoding.chat import with_template_options
 from hf_selfprove.errors import SelfProveError
@@ -61,6 +63,18 @@ class StartModel:
     @property
     def is_new(self) -> bool:
         return self.given is None and not self.section.name_or_path
+
+    @cached_property
+    def is_4bit(self) -> bool:
+        """Unless it is set, as in the adapter's training so far: an adapter makes up for its base's rounding."""
+        if getattr(self.given, "is_loaded_in_4bit", False) or self.section.load_in_4bit is not None:
+            return self.section.load_in_4bit is not False
+        name, record = self.section.name_or_path, None
+        with suppress(SelfProveError):  # an earlier stage may have yet to train it
+            if name and is_adapter(folder := locate_model(name, self.section.revision, weights=False)):
+                record = TrainingFile.read(folder)
+        settings = [stage.recipe.get("model", {}).get("load_in_4bit") for stage in record.stages] if record else []
+        return bool(next((each for each in reversed(settings) if each is not None), False))
 
     def resolve(
         self,
@@ -135,15 +149,17 @@ class StartModel:
 
     def check(self, device: torch.device, use_cpu: bool | None = None, use_vllm: bool = False) -> None:
         """Refuse what this machine cannot run, or could not load again, before anything is downloaded."""
+        if use_cpu is False and device.type == "cpu":  # first, since `is_4bit` may ask the Hub
+            raise SelfProveError("This training needs a GPU (`use_cpu=` is false), and none was found.")
+        inherited = "" if self.section.load_in_4bit else ", which is true for a QLoRA adapter unless you set it"
         needs = {
-            "`use_cpu=` is false": (use_cpu is False, None),
             "`use_vllm=`": (use_vllm, "vllm"),
-            "`load_in_4bit=`": (self.section.load_in_4bit, "bitsandbytes"),
+            "`load_in_4bit=`" + inherited: (self.is_4bit and self.given is None, "bitsandbytes"),
         }
         for setting, (wanted, package) in needs.items():
             if wanted and device.type == "cpu":
                 raise SelfProveError(f"This training needs a GPU ({setting}), and none was found.")
-            if wanted and package and not find_spec(package):
+            if wanted and not find_spec(package):
                 raise SelfProveError(f"{setting} needs the package {package}. Install it with `pip install {package}`.")
         if adapter := self.peft_config or getattr(self.given, "active_peft_config", None):
             if adapter.peft_type != "LORA":
@@ -155,7 +171,11 @@ class StartModel:
                 )
 
     def load(
-        self, device: torch.device, tokenizer: PreTrainedTokenizerBase, annotation: Annotation | None = None
+        self,
+        device: torch.device,
+        tokenizer: PreTrainedTokenizerBase,
+        annotation: Annotation | None = None,
+        shards: bool = False,
     ) -> PreTrainedModel:
         if self.is_new:
             return build_model(self.section, tokenizer, annotation)
@@ -173,7 +193,8 @@ class StartModel:
             folder = locate_model(name, self.section.revision)
             is_frozen = self.peft_config is not None or is_adapter(folder)
             options = {"dtype": weight_dtype(device) if is_frozen else torch.float32, **self._quantized(device)}
-            model, revision = load_model(folder, trainable=True, **options | self.options), commit_of(name, folder)
+            model = load_model(folder, trainable=True, shards=shards, **options | self.options)
+            revision = commit_of(name, folder)
             name = name if revision else str(folder)
         return model if self.peft_config is None else self._with_adapter(model, name, revision)
 
@@ -188,7 +209,7 @@ class StartModel:
         return commit_of(name, folder)
 
     def _quantized(self, device: torch.device) -> dict[str, Any]:
-        if not self.section.load_in_4bit:
+        if not self.is_4bit:
             return {}
         compute = torch.bfloat16 if has_fast_bf16(device) else torch.float16
         quantization = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=compute)

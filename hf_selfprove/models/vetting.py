@@ -10,6 +10,7 @@ import torch
 from safetensors import safe_open
 from transformers import AutoModelForCausalLM, PreTrainedConfig
 
+from hf_selfprove import compat
 from hf_selfprove.config.metadata import KEY
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.settings import read_settings
@@ -74,7 +75,7 @@ def stored_numbers(folder: Path, stem: str) -> int:
 def vet_sizes(folder: Path, config: PreTrainedConfig) -> None:
     """Loading allocates what the config describes, and fills what the files lack with noise."""
     stored = stored_numbers(folder, "model")
-    with torch.device("meta"):
+    with compat.outside_zero(), torch.device("meta"):
         model = AutoModelForCausalLM.from_config(config, trust_remote_code=False, attn_implementation=None)
     wanted, buffers = model.num_parameters(), sum(buffer.numel() for buffer in model.buffers())
     packing = 16 if getattr(config, "quantization_config", None) else 1

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -33,6 +33,8 @@ class Annotation(BaseModel):
 
     system: Any = Field(None, exclude=True, repr=False)
     """The system, for its parameters. It is no option."""
+    is_factored: ClassVar[bool] = True
+    """Whether `factors` are used unless a trainer says otherwise."""
 
     @classmethod
     def defaults(cls, bound: int, options: dict[str, Any]) -> dict[str, Any]:

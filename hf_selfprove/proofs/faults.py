@@ -20,19 +20,22 @@ class Breach(BaseException):
     """A verifier has broken a rule. No `except Exception` in the verifier can hide that."""
 
 
-def file_of(kind: type) -> str:
-    return str(getattr(sys.modules.get(kind.__module__), "__file__", kind.__module__))
+def files_of(kind: type) -> list[str]:
+    """Where a class is written. The module of a notebook has no file, so there its methods name their cells."""
+    if file := getattr(sys.modules.get(kind.__module__), "__file__", None):
+        return [file]
+    methods = [inspect.unwrap(each) for each in vars(kind).values() if inspect.isfunction(each)]
+    return [each.__code__.co_filename for each in methods if each.__module__ == kind.__module__] or [kind.__module__]
 
 
 def file_of_verifier(system: ProofSystem) -> str:
-    """From its code, since the module of a notebook has no file."""
     code = getattr(inspect.unwrap(system.verify), "__code__", None)
-    return code.co_filename if code else file_of(type(system))
+    return code.co_filename if code else files_of(type(system))[0]
 
 
 def source_files(system: type) -> list[str]:
     """Where a system and those that it extends are written."""
-    files = (file_of(kind) for kind in system.__mro__ if hasattr(kind, "verify"))
+    files = (file for kind in system.__mro__ if hasattr(kind, "verify") for file in files_of(kind))
     return [file for file in files if Path(file).parent != Path(__file__).parent]
 
 
@@ -58,5 +61,5 @@ def blame(error: BaseException, files: list[str], culprit: str) -> SystemFault:
 def fault_of(system: ProofSystem, error: BaseException, culprit: str | None = None) -> NoReply:
     """What one row gets for an error in the system's `verify` or `admit`, or in a validator of its messages."""
     files = [file_of_verifier(system), *source_files(type(system))]
-    files += map(file_of, (system.input_type, system.claim_type))
+    files += files_of(system.input_type) + files_of(system.claim_type)
     return NoReply(str(blame(error, files, culprit or f"The system {system.name!r}")))

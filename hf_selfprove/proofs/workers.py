@@ -1,6 +1,11 @@
 """Worker processes with a time limit, for a verifier that may hang or crash. They are no sandbox.
 
 Each worker is a loky executor of its own, so that killing one costs only the call that it was running.
+
+A worker is killed with the processes that it started. Workers are reused, and end with the program, however that ends.
+Each call gets the system as it is at that moment, private attributes included, and what `verify` changes stays in the
+worker. `admit` and the validators stay in the caller's process. A verifier that asks another question when it is run
+again with the same coins and replies is at fault.
 """
 
 import hashlib

@@ -15,6 +15,7 @@ from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.critics import REFINE, CriticName, criticise, solved_examples
 
 _KEPT = 16  # attempts in a context, however much room it has
+_OPEN = 256  # dialogues that wait for a challenge at a time, so that a local model can keep all their caches
 
 
 class Retries(BaseModel):
@@ -67,6 +68,12 @@ def attempt_all(
     seeded_coins: bool = False,
 ) -> list[Tries]:
     """An input is tried until the critic lets an attempt stand, a fault occurs, or the attempts run out."""
+    size = max(1, _OPEN // (system.runs if system.rounds > 2 else 1))  # repetitions share their first turn
+    if system.rounds > 1 and len(inputs) > size:
+        parts = (slice(start, start + size) for start in range(0, len(inputs), size))
+        return [
+            each for at in parts for each in attempt_all(system, prover, inputs[at], keys[at], retries, seeded_coins)
+        ]
     tries = [Tries() for _ in inputs]
     solved = solved_examples(prover.annotation) if retries.examples else []
     # An example on the input itself would give its answer away.

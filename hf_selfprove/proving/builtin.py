@@ -15,6 +15,7 @@ from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proving.decoding import is_lossy_faster
 from hf_selfprove.proving.pipeline import load_local
 from hf_selfprove.proving.prover import WritingProver
 from hf_selfprove.proving.verified import Options, Verifying
@@ -46,9 +47,13 @@ class BuiltinModels(Verifying):
         size = self.system.size(x)
         return next((name for bound, name in self._bounds if size is not None and size <= bound), self._bounds[-1][1])
 
-    def _prover(self, system: ProofSystem, options: Options) -> "_Router":
-        prover = cache(lambda name: self._load(name)._prover(system, options))
+    def _prover(self, system: ProofSystem, options: Options, lossy: bool = False) -> "_Router":
+        prover = cache(lambda name: self._load(name)._prover(system, options, lossy))
         return _Router(system, self.metadata.build_annotation(), self.name_for, prover, options.temperature)
+
+    def _lossy_prover(self, system: ProofSystem, options: Options) -> "_Router | None":
+        is_wanted = options.lossy or is_lossy_faster(self._load(self._bounds[0][1]).model)
+        return self._prover(system, options, lossy=True) if is_wanted else None
 
 
 @dataclass

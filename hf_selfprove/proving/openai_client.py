@@ -117,6 +117,9 @@ class OpenAIBackend(Backend):
         finally:
             pool.shutdown(wait=False, cancel_futures=True)  # a Ctrl-C must not wait for the queue
 
+    def takes_temperature(self) -> bool:
+        return "temperature" not in self._unsupported
+
     def _complete(self, request: Request) -> Completion | NoReply:
         waits = 0
         while not (stopping.is_set() or self._given_up):

@@ -14,6 +14,7 @@ from hf_selfprove.models.hardware import default_device, warn_of_slow_weights, w
 from hf_selfprove.models.loading import VettedAutoModel, load_model, load_tokenizer, tokenizer_for
 from hf_selfprove.proofs.dialogue import Record
 from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proving.decoding import is_lossy_faster
 from hf_selfprove.proving.prover import ModelProver
 from hf_selfprove.proving.torch_backend import local_prover
 from hf_selfprove.proving.verified import Options, Verifying
@@ -32,8 +33,7 @@ class SelfProvingPipeline(Verifying, Pipeline):
         system: What the model must prove: a name, a Python file, a class or an object.
         kwargs: `parameters` of that system, `device`, and the options of `load`, which a call takes too.
 
-    Returns:
-        When called, a record for one input, a list for a list or a dataset, and an iterator for any other stream.
+    A call returns a record for one input, a list for a list or a dataset, and an iterator for any other stream.
 
     >>> from transformers import pipeline
     >>> from hf_selfprove import SelfProvingPipeline, load
@@ -59,10 +59,13 @@ class SelfProvingPipeline(Verifying, Pipeline):
         self._options({})
         warn_of_slow_weights(self.model)
 
-    def _prover(self, system: ProofSystem, options: Options) -> ModelProver:
+    def _prover(self, system: ProofSystem, options: Options, lossy: bool = False) -> ModelProver:
         settings = options.model_dump(include={"batch_size", "max_tokens", "reasoning_tokens"})
         codec, constrain = replace(self.codec, system=system), options.constrain is not False
-        return local_prover(self.model, codec, options.temperature, constrain=constrain, **settings)
+        return local_prover(self.model, codec, options.temperature, constrain=constrain, lossy=lossy, **settings)
+
+    def _lossy_prover(self, system: ProofSystem, options: Options) -> ModelProver | None:
+        return self._prover(system, options, lossy=True) if options.lossy or is_lossy_faster(self.model) else None
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         options.pop("local_files_only", None)  # `pipeline` passes its own argument on

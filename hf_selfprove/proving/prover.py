@@ -28,6 +28,8 @@ class Request(NamedTuple):
     """With a schema, the most that may be spent before the message."""
     tokens: Any = None
     """Those of the completion that the last message answers."""
+    goes_on: bool = False
+    """Whether the verifier may answer the reply with a challenge."""
 
 
 class Completion(NamedTuple):
@@ -49,6 +51,10 @@ class Backend:
     def complete(self, requests: Sequence[Request]) -> Sequence[Completion | Reject]:
         """One for each request, in order, or the reason why there is none."""
         raise NotImplementedError
+
+    def takes_temperature(self) -> bool:
+        """Whether every request so far has had the temperature that it asked for."""
+        return True
 
     def has_room(self, messages: Sequence[str], tokens: int) -> bool:
         """Whether so many tokens could follow. A server shows that only by refusing the request."""
@@ -160,7 +166,8 @@ class ModelProver:
                 self.annotation.reasoning_tokens if budget is None else budget,
             )
         limits = self.max_tokens, self.temperature, self.stops, schema, budget
-        return Request([*chat.opening, *chat.turns], _key(dialogue), *limits, chat.tokens)
+        goes_on = len(dialogue.messages) // 2 + 1 < self.system.rounds
+        return Request([*chat.opening, *chat.turns], _key(dialogue), *limits, chat.tokens, goes_on)
 
     def _complete(self, requests: dict[Dialogue, Request]) -> Sequence[Completion | Reject]:
         results = self.backend.complete(list(requests.values()))

@@ -1,22 +1,32 @@
-"""The decoding step of a small Qwen3 with a narrow window, on a CPU.
+"""The decoding step of a small Qwen3 on a CPU, which is what a prover trained from scratch is by default.
 
 The weights and the function are the model's own. At this size the stock step spends most of its time on temporaries
 and on thousands of tiny matrix products, and not on arithmetic. A test holds the two to the same logits.
 """
 
-from typing import Any
+import sys
+from collections.abc import Sequence
+from copy import copy
+from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag, silu
+from torch.nn.functional import embedding_bag, pad, silu
 from transformers import PreTrainedModel
 
-_WIDEST = 256  # tokens in the window, which is held whole from the first step
-_HIDDEN = torch.finfo(torch.float32).min
+_ROOM = 32  # slots by which a ring grows; a softmax in bf16 is several times slower on other sizes
+_HIDDEN = torch.finfo(torch.bfloat16).min
 
 
-class NarrowBatch:
-    """Rows that are decoded together. Each layer's keys and values lie in a ring, one slot a token."""
+class Qwen3Batch:
+    """Each layer's keys and values lie in a ring, one slot a token. A ring grows until it holds the layer's window.
+
+    Rotary attention depends only on differences of position, so all rows share one, and shorter rows begin later.
+    """
+
+    takes_padding = can_join = True
+    takes_gaps = False
+    refills = False  # a step costs by the row, and a new row would pay for the length of the old ones
 
     @staticmethod
     def suits(model: PreTrainedModel) -> bool:
@@ -25,8 +35,6 @@ class NarrowBatch:
             type(model).__name__ == "Qwen3ForCausalLM"
             and (model.device.type, model.dtype) == ("cpu", torch.float32)
             and not torch.is_autocast_enabled("cpu")
-            and set(config.layer_types) == {"sliding_attention"}
-            and config.sliding_window <= _WIDEST
             and config.num_key_value_heads == config.num_attention_heads
             and (config.hidden_act, config.rope_parameters["rope_type"]) == ("silu", "default")
             and not config.attention_bias
@@ -34,57 +42,101 @@ class NarrowBatch:
             and (type(model.model.embed_tokens), type(model.lm_head)) == (torch.nn.Embedding, torch.nn.Linear)
         )
 
-    def __init__(self, model: PreTrainedModel, pads: Tensor) -> None:
+    def __init__(self, model: PreTrainedModel, count: int, dtype: torch.dtype = torch.float32) -> None:
         config, body = model.config, model.model
-        self._pads, self._padding, self._position = pads, int(pads.max()), 0
-        self._epsilon, self._window = config.rms_norm_eps, config.sliding_window
-        self._frequencies, self._embeddings = body.rotary_emb.inv_freq, body.embed_tokens.weight
-        self._layers = [_Layer(layer, len(pads), config) for layer in body.layers]
-        self._head = _folded(body.norm, model.lm_head)
+        self._epsilon, self._frequencies = config.rms_norm_eps, body.rotary_emb.inv_freq.double()
+        self._embeddings, self._head = body.embed_tokens.weight.to(dtype), _folded(body.norm, model.lm_head, dtype)
+        self._layers = [_Layer(layer, dtype) for layer in body.layers]
+        self.reach = sum(layer.window for layer in self._layers)
         self._first = [self._normed(self._embeddings) @ weight for weight in self._layers[0].attending]
-        self._mask = torch.full((len(pads), 1, self._window), _HIDDEN)
-        self._range = torch.arange(
-            len(pads) * config.num_attention_heads * max(self._window, config.head_dim), dtype=torch.int32
-        )
+        self._starts, self._position = torch.zeros(count, dtype=torch.long), 0
+        heads, size = config.num_attention_heads, config.head_dim
+        self._keys = [torch.zeros(count, heads, size, 0, dtype=dtype)] * len(self._layers)
+        self._values = [torch.zeros(count, heads, 0, size, dtype=dtype)] * len(self._layers)
+        self._range = torch.arange(0, dtype=torch.int32)
 
-    def feed(self, tokens: Tensor) -> Tensor:
-        """The logits that follow each row's last token."""
-        for column in tokens.unbind(1):
-            state = self._step(column)
-        return self._normed(state) @ self._head
+    @property
+    def nbytes(self) -> int:
+        return 2 * sum(keys.nbytes for keys in self._keys)
 
-    def keep(self, rows: Tensor) -> None:
-        self._pads, self._mask = self._pads[rows], self._mask[rows]
-        for layer in self._layers:
-            layer.keys, layer.values = layer.keys.index_select(0, rows), layer.values.index_select(0, rows)
+    def feed(self, tokens: Tensor, pads: Tensor | None = None) -> Tensor:
+        if pads is not None:
+            self._starts = self._starts + pads
+        *earlier, last = tokens.unbind(1)
+        for column in earlier:
+            self._step(column, only_caches=True)
+        return self._normed(self._step(last)) @ self._head
 
-    def _step(self, tokens: Tensor) -> Tensor:
-        count, slot = len(tokens), self._position % self._window
-        if masked := self._position < self._padding + self._window:
-            self._mask[:, 0, slot] = (self._pads > self._position) * _HIDDEN
-        # Only differences of position matter, so padded rows can share one.
-        angles = self._position * self._frequencies
-        cos, sin = angles.cos().diag(), angles.sin().diag()
-        rotation = torch.cat([torch.cat([cos, sin], 1), torch.cat([-sin, cos], 1)])
-        size = len(rotation)
-        state = self._embeddings.index_select(0, tokens)
-        for layer in self._layers:
-            if layer is self._layers[0]:  # its projections depend on the token alone
-                queries, keys, values = (table.index_select(0, tokens) for table in self._first)
-            else:
+    def select(self, rows: Tensor) -> Self:
+        twin = copy(self)
+        twin._starts = self._starts[rows]
+        twin._keys, twin._values = ([x.index_select(0, rows) for x in kind] for kind in (self._keys, self._values))
+        return twin
+
+    def shrink(self, count: int, targets: Tensor, sources: Tensor) -> None:
+        for tensor in self._starts, *self._keys, *self._values:
+            tensor.index_copy_(0, targets, tensor.index_select(0, sources))
+        self._starts = self._starts[:count]
+        self._keys, self._values = ([x[:count] for x in kind] for kind in (self._keys, self._values))
+
+    def join(self, others: Sequence[Self]) -> Self:
+        batches, twin = [self, *others], copy(self)
+        twin._position = max(each._position - int(each._starts.min()) for each in batches)
+        twin._starts = torch.cat([each._starts + twin._position - each._position for each in batches])
+        rings = [[each._moved(index, twin._position) for each in batches] for index in range(len(self._layers))]
+        twin._keys, twin._values = ([torch.cat([pair[kind] for pair in ring]) for ring in rings] for kind in (0, 1))
+        return twin
+
+    def _moved(self, index: int, position: int) -> tuple[Tensor, Tensor]:
+        """A layer's ring as it would be if these rows had got to `position`."""
+        keys, values, shift = self._keys[index], self._values[index], position - self._position
+        if not shift:
+            return keys, values
+        slots = (_positions(self._layers[index].slots(position), position - 1) - shift) % values.shape[2]
+        return self._rotation(shift).T.to(keys) @ keys[..., slots], values[:, :, slots]
+
+    def _step(self, tokens: Tensor, only_caches: bool = False) -> Tensor:
+        count, rotation, masks = len(tokens), self._rotation(self._position), dict[int, Tensor]()
+        state, size = self._embeddings.index_select(0, tokens), len(rotation)
+        for index, layer in enumerate(self._layers):
+            if index:
                 queries, keys, values = map(self._normed(state).mm, layer.attending)
-            queries = self._normed(queries.view(-1, size)) @ (layer.query_gain * rotation)
-            keys = self._normed(keys.view(-1, size)) @ (layer.key_gain * rotation)
-            layer.keys[:, :, slot], layer.values[:, :, slot] = keys.view(count, -1), values.view(count, -1, size)
-            scores = self._combine(layer.keys.view(-1, self._window), queries)
-            if masked:
-                scores.view(count, -1, self._window).add_(self._mask)
-            attended = self._combine(layer.values.view(-1, size), scores.softmax(-1))
-            state.addmm_(attended.view(count, -1), layer.output)
+            else:  # these projections depend on the token alone
+                queries, keys, values = (table.index_select(0, tokens) for table in self._first)
+            keys = self._normed(keys.view(-1, size)) @ (layer.key_gain * rotation).to(keys)
+            keys, values = self._cached(index, keys.view(count, -1, size), values.view(count, -1, size))
+            if only_caches and layer is self._layers[-1]:
+                break
+            slots = keys.shape[-1]
+            if layer.window not in masks:
+                masks[layer.window] = self._mask(slots, layer.window).to(keys)
+            queries = self._normed(queries.view(-1, size)) @ (layer.query_gain * rotation).to(queries)
+            scores = self._combine(keys.view(-1, slots), queries)
+            scores.view(count, -1, slots).add_(masks[layer.window])
+            state.addmm_(self._combine(values.view(-1, size), scores.softmax(-1)).view(count, -1), layer.output)
             normed = self._normed(state)
             state.addmm_(silu(normed.mm(layer.gate), inplace=True).mul_(normed.mm(layer.up)), layer.down)
         self._position += 1
         return state
+
+    def _cached(self, index: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        slots = self._layers[index].slots(self._position + 1)
+        if more := slots - self._keys[index].shape[-1]:
+            self._keys[index] = pad(self._keys[index], (0, more))
+            self._values[index] = pad(self._values[index], (0, 0, 0, more))
+        keys, values = self._keys[index], self._values[index]
+        keys[..., self._position % slots], values[:, :, self._position % slots] = key, value
+        return keys, values
+
+    def _mask(self, slots: int, window: int) -> Tensor:
+        earliest = self._starts.clamp(min=self._position - window + 1)
+        is_shared = earliest.min() == earliest.max()
+        return (_positions(slots, self._position) < earliest[: 1 if is_shared else None, None, None]) * _HIDDEN
+
+    def _rotation(self, position: int) -> Tensor:
+        angles = position * self._frequencies
+        cos, sin = angles.cos().diag(), angles.sin().diag()
+        return torch.cat([torch.cat([cos, sin], 1), torch.cat([-sin, cos], 1)])
 
     def _normed(self, rows: Tensor) -> Tensor:
         """RMS normalisation, less a constant factor that is folded into the weights with the gain."""
@@ -93,24 +145,34 @@ class NarrowBatch:
 
     def _combine(self, vectors: Tensor, weights: Tensor) -> Tensor:
         """Each row of `weights` times its own run of `vectors`. A batched product pays for a call on each row."""
+        if len(self._range) < len(vectors):
+            self._range = torch.arange(len(vectors), dtype=torch.int32)
         bags = self._range[: len(vectors)].view(weights.shape)
         return embedding_bag(bags, vectors, mode="sum", per_sample_weights=weights)
 
 
+def _positions(slots: int, latest: int) -> Tensor:
+    """Of the token in each slot of a ring. It is negative for a slot that is still empty."""
+    return latest - (latest - torch.arange(slots)) % slots
+
+
 class _Layer:
-    def __init__(self, layer: Any, count: int, config: Any) -> None:
-        attention, mlp, size = layer.self_attn, layer.mlp, config.head_dim
-        self.attending = [
-            _folded(layer.input_layernorm, part) for part in (attention.q_proj, attention.k_proj, attention.v_proj)
-        ]
+    def __init__(self, layer: Any, dtype: torch.dtype) -> None:
+        attention, mlp, norm = layer.self_attn, layer.mlp, layer.post_attention_layernorm
+        self.window: int = attention.sliding_window or sys.maxsize
+        parts = attention.q_proj, attention.k_proj, attention.v_proj
+        self.attending = [_folded(layer.input_layernorm, part, dtype) for part in parts]
         self.query_gain = attention.q_norm.weight[:, None]  # attention's scaling cancels the constant factor
-        self.key_gain = attention.k_norm.weight[:, None] * size**0.5
-        self.gate, self.up = (_folded(layer.post_attention_layernorm, part) for part in (mlp.gate_proj, mlp.up_proj))
-        self.output, self.down = (part.weight.T.contiguous() for part in (attention.o_proj, mlp.down_proj))
-        self.keys = torch.zeros(count, config.num_attention_heads * size, config.sliding_window)
-        self.values = torch.zeros(count, config.num_attention_heads, config.sliding_window, size)
+        self.key_gain = attention.k_norm.weight[:, None] * attention.head_dim**0.5
+        self.gate, self.up = (_folded(norm, part, dtype) for part in (mlp.gate_proj, mlp.up_proj))
+        self.output, self.down = (part.weight.T.contiguous().to(dtype) for part in (attention.o_proj, mlp.down_proj))
+
+    def slots(self, tokens: int) -> int:
+        """The size of the ring when so many tokens have been read."""
+        size = -(-min(tokens, self.window) // _ROOM) * _ROOM
+        return size if self.output.dtype == torch.bfloat16 else min(size, self.window)
 
 
-def _folded(norm: Any, linear: Any) -> Tensor:
+def _folded(norm: Any, linear: Any, dtype: torch.dtype) -> Tensor:
     weight: Tensor = linear.weight * norm.weight * len(norm.weight) ** 0.5
-    return weight.T.contiguous()
+    return weight.T.contiguous().to(dtype)

@@ -180,14 +180,15 @@ def model_settings(model: str | None, pipeline: Verifying, options: Mapping[str,
         folder = locate_model(model, options.get("revision"), weights=False)
         files = {path for pattern in _MODEL_FILES for path in folder.glob(pattern)}
         settings["weights"] = folder.name if is_hub_id(model) else _digest(files)[:12]  # on the Hub, the commit
-    settings |= pipeline.retries().model_dump(exclude={"max_soundness_error"})
+    settings |= pipeline.retries().model_dump(exclude={"max_soundness_error", "lossy"})
+    settings |= {"lossy": True} if pipeline.retries().lossy else {}  # it enters a record's soundness error
     return settings | pipeline.metadata.model_dump(include={"annotation", "options"})
 
 
 def resumed_records(pipeline: Verifying, journal: Journal, rows: Iterable[object]) -> Iterator[Record]:
     """One record a row, as `pipeline(rows)` gives them. It is asked only for the rows that are not kept."""
     system, pipeline.recall = pipeline.prover().system, journal.replies.recall
-    terms, kept = Terms.of(system, pipeline.retries().attempts), dict[int, Record]()
+    terms, kept = Terms.of(system, pipeline.retries().chances), dict[int, Record]()
     key = _sealing_key() + json.dumps(journal.job, sort_keys=True).encode() if system.is_interactive else None
 
     def to_ask() -> Iterator[tuple[int, object]]:

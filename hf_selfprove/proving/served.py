@@ -44,6 +44,10 @@ class ServedPipeline(Verifying):
         self._options({})
 
     def _prover(self, system: ProofSystem, options: Options) -> ModelProver:
+        if options.lossy:
+            raise SelfProveError(
+                "`lossy=` is for a local model, since a server chooses its own precision. Leave it out."
+            )
         return ModelProver(
             OpenAIBackend(self._client, self._model, self._traffic.concurrency, self._preamble, self.recall),
             system,

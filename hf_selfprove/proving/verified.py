@@ -1,15 +1,16 @@
 """Verified inference, whoever runs the model: rows go in, and records come out."""
 
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.data.claims import items_of, parse_input
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue, Record, Terms, refusal
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.system import (
@@ -19,9 +20,12 @@ from hf_selfprove.proofs.system import (
     RepeatedSystem,
     with_repetitions,
 )
-from hf_selfprove.proving.attempts import Retries, attempt_all
+from hf_selfprove.proving.attempts import Retries, Tries, attempt_all
 from hf_selfprove.proving.prover import WritingProver, dialogue_entries
 from hf_selfprove.settings import validated
+
+_MANY = 128  # rows; the step of a smaller batch is mostly overhead, which less precision does not cut
+_WORTHWHILE = 0.6  # the share that a lossy pass has to prove, for it to save more than it costs
 
 
 class Options(Retries):
@@ -34,6 +38,7 @@ class Options(Retries):
     show: bool = False
     constrain: bool | None = None
     reasoning_tokens: NonNegativeInt | None = None
+    lossy: bool | None = None
 
     def applied(self, system: ProofSystem) -> tuple[ProofSystem, float]:
         """The system as these options have it run, and the soundness error that they allow."""
@@ -41,7 +46,12 @@ class Options(Retries):
             if not isinstance(system, RepeatedSystem):
                 raise SelfProveError(f"The verifier of {system.name!r} is run only once. Leave out repetitions.")
             system = with_repetitions(system, self.repetitions)
-        return system, system.total_soundness_error(self.attempts, self.max_soundness_error)
+        return system, system.total_soundness_error(self.chances, self.max_soundness_error)
+
+    @property
+    def chances(self) -> int:
+        """That a wrong answer has with a randomized verifier, which gets a lossy pass only if that is asked for."""
+        return self.attempts + bool(self.lossy)
 
 
 class Verifying:
@@ -67,6 +77,19 @@ class Verifying:
         records = self._stream(enumerate(items_of(inputs)), chosen)
         return list(records) if hasattr(inputs, "__len__") else records
 
+    def verify(self, claim: Mapping[str, Any]) -> Record:
+        """Judge a claim of your own: `input`, `answer` and `proof`. The model answers any challenges to it."""
+        prover = self.prover()
+        terms = Terms.of(prover.system)
+        try:
+            x = parse_input(prover.system, claim)
+            if prover.system.rounds > 1:
+                prover.annotation.prompt(x)
+        except Reject as rejection:
+            return refusal(rejection, terms) | {"dialogue": []}
+        (dialogue,) = driver.run(prover.system, _Defending(claim, prover), [x])
+        return dialogue.record(1, terms) | {"dialogue": dialogue_entries(prover, dialogue)}
+
     def numbered(self, rows: Iterable[tuple[int, object]]) -> Iterator[Record]:
         """The records of rows that come with their places in a job, from which their samples follow."""
         return self._stream(rows, self._options({}))
@@ -76,11 +99,15 @@ class Verifying:
         options = self._options(given)
         return self._prover(options.applied(self.system)[0], options)
 
-    def retries(self, **given: Any) -> Retries:
+    def retries(self, **given: Any) -> Options:
         return self._options(given)
 
     def _prover(self, system: ProofSystem, options: Options) -> WritingProver:
         raise NotImplementedError
+
+    def _lossy_prover(self, system: ProofSystem, options: Options) -> WritingProver | None:
+        """The model in less precision, if that is asked for or faster."""
+        return None
 
     def _options(self, given: dict[str, Any]) -> Options:
         options = validated(Options, self._defaults | given)
@@ -90,16 +117,45 @@ class Verifying:
 
     def _stream(self, rows: Iterable[tuple[int, object]], options: Options) -> Iterator[Record]:
         seed = secrets.randbits(64) if options.seed is None else options.seed
-        prover, numbered = self._prover(options.applied(self.system)[0], options), iter(rows)
+        system, numbered = options.applied(self.system)[0], iter(rows)
+        prover = self._prover(system, options)
+        # By itself only where it changes no guarantee, and no distribution of samples.
+        is_free = options.lossy is None and not (system.soundness_error or options.temperature)
         while chunk := list(islice(numbered, max(self.chunk, options.batch_size or 0))):
-            yield from _records(prover, chunk, seed, options)
+            is_lossy = options.lossy or (is_free and len(chunk) >= _MANY)
+            records, share = _records(
+                prover, self._lossy_prover(system, options) if is_lossy else None, chunk, seed, options
+            )
+            is_free &= share >= _WORTHWHILE
+            yield from records
 
 
-def _records(prover: WritingProver, rows: Sequence[tuple[int, object]], seed: int, options: Options) -> list[Record]:
-    """One record a row, in order. A row that the model cannot be asked is refused with no attempt."""
+class _Defending(NamedTuple):
+    claim: object
+    model: WritingProver
+
+    def reply(self, dialogues: Sequence[Dialogue]) -> Sequence[object]:
+        if dialogues[0].messages:
+            return self.model.reply(dialogues)
+        if self.model.system.rounds > 1:
+            self.model.reply(dialogues)  # its later turns build on the scratchpad of its first
+        return [self.claim]
+
+
+def _records(
+    prover: WritingProver,
+    lossy: WritingProver | None,
+    rows: Sequence[tuple[int, object]],
+    seed: int,
+    options: Options,
+) -> tuple[list[Record], float]:
+    """One record a row, in order, and the share of its rows that the `lossy` prover has settled.
+
+    The others start again with the exact prover. A row that the model cannot be asked is refused with no attempt.
+    """
     records: dict[int, Record] = {}
     asked: dict[int, Message] = {}
-    terms = Terms.of(prover.system, options.attempts)
+    terms = Terms.of(prover.system, options.chances)
     for index, row in rows:
         x = None
         try:
@@ -108,13 +164,20 @@ def _records(prover: WritingProver, rows: Sequence[tuple[int, object]], seed: in
             asked[index] = x
         except Reject as rejection:
             records[index] = refusal(rejection, terms, x) | _tokens([]) | ({"dialogue": []} if options.show else {})
-    keys = [f"{seed}/{index}" for index in asked]
-    outcomes = attempt_all(prover.system, prover, list(asked.values()), keys, options)
-    for index, tries in zip(asked, outcomes, strict=True):
-        records[index] = tries.best.record(len(tries.dialogues), terms) | _tokens(tries.dialogues)
+
+    def attempted(writer: WritingProver, indices: Collection[int], retries: Retries) -> dict[int, Tries]:
+        inputs, keys = [asked[index] for index in indices], [f"{seed}/{index}" for index in indices]
+        return dict(zip(indices, attempt_all(prover.system, writer, inputs, keys, retries), strict=True))
+
+    drafts = attempted(lossy, asked, Retries(examples=options.examples)) if lossy else {}
+    settled = {index: tries for index, tries in drafts.items() if tries.best.accepted or tries.best.fault}
+    redone = attempted(prover, [index for index in asked if index not in settled], options)
+    for index, tries in (settled | redone).items():
+        wasted = drafts[index].dialogues if index in drafts and index in redone else []
+        records[index] = tries.best.record(len(tries.dialogues), terms) | _tokens([*wasted, *tries.dialogues])
         if options.show:
             records[index]["dialogue"] = dialogue_entries(prover, tries.best)
-    return [records[index] for index, _ in rows]
+    return [records[index] for index, _ in rows], len(settled) / len(drafts) if drafts else 1.0
 
 
 def _tokens(attempts: Sequence[Dialogue]) -> dict[str, int]:

@@ -42,22 +42,14 @@ def audit(
     Each distinct input gets one greedy attempt. A Ctrl-C ends the search, and the findings so far are returned.
 
     Args:
-        model (`str`, path or pipeline, *optional*, defaults to `"builtin:gcd"`):
-            A folder, a Hub id, a built-in model, or what `load` has returned.
-        output (path, *optional*):
-            A new or empty folder for `audit.json`, `report.html` and the failures that may be trained on.
-        seconds (`int`, *optional*):
-            How long to search, by default 90.
-        samples (`int`, *optional*):
-            How many inputs to try, in place of `seconds`. Such an audit can be repeated exactly.
-        bound (`int`, *optional*):
-            The size of the largest input, by default as the model was trained.
-        inputs (path, `list[dict]` or `Dataset`, *optional*):
-            Inputs of your own, which are then the only ones tried.
-        seed (`int`, *optional*, defaults to `0`):
-            Seeds the search and the verifier's coins.
-        **options:
-            Those of `load`, such as `system` and `base_url`, but none for sampling or retries.
+        model: A folder, a Hub id, a built-in model, or what `load` has returned.
+        output: A new or empty folder for `audit.json`, `report.html` and the failures that may be trained on.
+        seconds: How long to search, by default 90.
+        samples: How many inputs to try, in place of `seconds`. Such an audit can be repeated exactly.
+        bound: The size of the largest input, by default as the model was trained.
+        inputs: Inputs of your own, which are then the only ones tried.
+        seed: Seeds the search and the verifier's coins.
+        options: Those of `load`, such as `system` and `base_url`, but none for sampling or retries.
 
     Returns:
         `dict`: What `selfprove audit --json` prints: the counts of `inputs`, `failures` and `wrong_answers`, whether

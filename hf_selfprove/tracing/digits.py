@@ -2,6 +2,13 @@
 
 A number has a fixed width, and its least significant digit first. The top digit takes the sign and whatever the others
 leave, so at width 2 the number -3 is 7 and -1, and 215 is 5 and 21. A small number is thus one token.
+
+A comparison goes from the top digit down, until two differ. A product is a pass over one operand for the first digit of
+the other, and three for each further digit: shift, multiply, add. A quotient is one pass for a divisor of one token
+(from 0 to 23, or from -11 to 12), and otherwise long division by repeated subtraction. A cell's tokens hold its index.
+
+Most tokens are rare, but their parts are not. So a token's embedding is a sum of vectors for its step, variable, place,
+index, digit and carry, and training with Muon keeps it so. The sums are stored as the model's ordinary matrices.
 """
 
 from collections.abc import Iterator, Mapping

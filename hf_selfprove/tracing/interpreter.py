@@ -403,10 +403,6 @@ def _names(target: Any, path: str) -> Any:
     return path + target.id if isinstance(target, ast.Name) else None
 
 
-def _reversed(names: Names) -> Names:
-    return names[::-1] if isinstance(names, tuple) else None
-
-
 @cache
 def _read(node: ast.AST) -> list[str]:
     return [each.id for each in ast.walk(node) if isinstance(each, ast.Name)]

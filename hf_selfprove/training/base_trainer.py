@@ -4,30 +4,28 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 from huggingface_hub import whoami
 from safetensors import SafetensorError
-from torch.distributed.fsdp import FSDPModule
 from tqdm.auto import tqdm
 from transformers import PreTrainedModel, Trainer, TrainerCallback, TrainerState, TrainingArguments
 from transformers.trainer_utils import TrainOutput
-from trl.models import unwrap_model_for_generation
 
 from hf_selfprove import compat
 from hf_selfprove.config.recipe import HubSection
 from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.evaluation.metrics import RATES
 from hf_selfprove.hub import explained
-from hf_selfprove.launch import is_sharded
 from hf_selfprove.models.factors import Factors
 from hf_selfprove.models.loading import base_of, is_adapter
 from hf_selfprove.proving import pipeline  # noqa: F401  so that a script which trains can call pipeline("self-proving")
 from hf_selfprove.publishing.push import check_login, push
 from hf_selfprove.training.folder import drop_torn_checkpoints, last_checkpoint
+from hf_selfprove.training.generating import generating
 from hf_selfprove.training.muon import MuonAdamW
 from hf_selfprove.training.task import Data, Task
 
@@ -79,7 +77,7 @@ class BaseTrainer(Trainer):
             saved = TrainerState.load_from_json(checkpoint / "trainer_state.json")
             steps = self.args.max_steps
             is_over = saved.global_step >= steps if steps > 0 else saved.epoch >= self.args.num_train_epochs
-            if (is_over or any(map(self.is_enough, saved.log_history))) and not is_sharded():
+            if (is_over or any(map(self.is_enough, saved.log_history))) and not self.args.is_sharded:
                 self.state: Any = saved  # only the final save is missing; `train` would take another step
                 compat.load_weights(self, Path(self._best_checkpoint() or checkpoint))
                 return TrainOutput(saved.global_step, 0.0, {})
@@ -103,7 +101,8 @@ class BaseTrainer(Trainer):
     def create_optimizer(self, model: torch.nn.Module | None = None) -> torch.optim.Optimizer:
         try:
             if rate := self.args.muon_learning_rate:
-                factors = Factors.of(self.task.codec.annotation, self.task.tokenizer) if hasattr(self, "task") else None
+                task = getattr(self, "task", None)
+                factors = task and Factors.of(task.codec.annotation, task.tokenizer, task.model.section.factored)
                 self.optimizer: Any = self.optimizer or MuonAdamW(self.model, rate, self.args, factors)
             return super().create_optimizer(model)
         except (ValueError, TypeError, ImportError) as error:
@@ -128,24 +127,9 @@ class BaseTrainer(Trainer):
                 f"{self.args.output_dir} is from before that. Lower the learning rate, and train into a new folder."
             )
 
-    @contextmanager
-    def generating(self) -> Iterator[PreTrainedModel]:
-        """The model, fit for decoding on each process by itself."""
-        was_training = self.model.training
-        reshards = self.is_fsdp_enabled and bool(self.accelerator.state.fsdp_plugin.reshard_after_forward)
-        self.model.eval()
-        with (
-            unwrap_model_for_generation(self.model_wrapped, self.accelerator) as model,
-            unsharded(model, reshards),
-            # Decoding meets new shapes all the time, and each would be compiled.
-            torch.compiler.set_stance("force_eager") if self.args.torch_compile else nullcontext(),
-        ):
-            yield model
-        self.model.train(was_training)
-
     def evaluate(self, eval_dataset: Data | None = None, *_: Any, **__: Any) -> dict[str, float]:
         """The verifier's rates on the validation inputs, or on those of `eval_dataset`, in place of a loss."""
-        with self.generating() as model:
+        with generating(self) as model:
             metrics = self.validate(model) if eval_dataset is None else _rates(self.task.validate(model, eval_dataset))
         if (wanted := self.args.metric_for_best_model) and f"eval_{wanted.removeprefix('eval_')}" not in metrics:
             raise SelfProveError(f"Set `metric_for_best_model=` to one of: {', '.join(metrics)}.")
@@ -166,6 +150,7 @@ class BaseTrainer(Trainer):
         return goal is not None and logs.get("eval_verifiability_sampled", 0) >= goal
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        compat.weigh_metrics(self)
         super().log(logs | self.progress(), start_time)
 
     def progress(self) -> dict[str, Any]:
@@ -182,13 +167,14 @@ class BaseTrainer(Trainer):
         if self.args.push_to_hub:
             self._push(folder)
 
-    def _save_weights(self, folder: Path) -> None:
-        self._require_finite([p for p in self.model.parameters() if p.requires_grad], "weights are")
+    def _save_weights(self, folder: Path, is_final: bool = False) -> None:
+        self._require_finite([compat.shard_of(p) for p in self.model.parameters() if p.requires_grad], "weights are")
         # The trainer turns the cache off, and `generate` from a config saved that way is very slow.
         self.model.config.use_cache = self.model.generation_config.use_cache = True
         card = folder / "README.md"
         text = card.read_bytes() if card.exists() else None
-        super().save_model(str(folder), _internal_call=True)
+        if not (is_final and compat.save_gathered(self, folder)):
+            super().save_model(str(folder), _internal_call=True)
         if self.args.should_save and is_adapter(folder):
             self.model.generation_config.save_pretrained(folder)  # PEFT saves none, and it names the turn's end
             card.unlink(missing_ok=True)  # PEFT has written its empty form there
@@ -205,7 +191,7 @@ class BaseTrainer(Trainer):
                 self.evaluate()
         finally:  # a verifier that fails must not cost the weights
             with self._naming_a_full_disk(folder):
-                self._save_weights(folder)
+                self._save_weights(folder, is_final=True)
                 if self.args.should_save:
                     self.state.save_to_json(str(folder / "trainer_state.json"))
                 if self.args.should_save and task:
@@ -277,19 +263,6 @@ def _rates(results: list[dict[str, Any]]) -> dict[str, float]:
     greedy, sampled = results
     metrics = {f"eval_{name}": greedy[name] for name in RATES if greedy[name] is not None}
     return metrics | {"eval_verifiability_sampled": sampled["verifiability"]}
-
-
-@contextmanager
-def unsharded(model: torch.nn.Module, reshard_after_forward: bool) -> Iterator[None]:
-    """Hold FSDP's weights whole. Processes decode different numbers of tokens, so they cannot gather in step."""
-    shards = [module for module in model.modules() if isinstance(module, FSDPModule)]
-    for module in shards:
-        module.set_reshard_after_forward(False, recurse=False)
-        module.unshard()
-    yield
-    for module in shards:
-        module.set_reshard_after_forward(reshard_after_forward, recurse=False)
-        module.reshard()
 
 
 class Progress(TrainerCallback):

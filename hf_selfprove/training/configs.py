@@ -11,11 +11,17 @@ from trl import GRPOConfig, SFTConfig
 from hf_selfprove import compat
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.launch import is_sharded
-from hf_selfprove.models.hardware import has_fast_bf16, processes, trains_in_bf16
+from hf_selfprove.models.hardware import has_fast_bf16, launch_settings, processes, trains_in_bf16
 
 logger = logging.getLogger(__name__)
 
 _UNFILTERED = {"top_k": 0, "top_p": 1.0, "min_p": None, "repetition_penalty": 1.0, "generation_kwargs": None}
+_WHOLE_RATIO = {
+    "vllm_importance_sampling_correction": True,
+    "vllm_importance_sampling_mode": "sequence_mask",
+    "vllm_importance_sampling_clip_min": None,
+    "vllm_importance_sampling_clip_max": None,
+}
 
 
 @dataclass
@@ -27,7 +33,8 @@ class BaseConfig:
 
     use_cpu: bool | None = None
     bf16: bool | None = None
-    activation_checkpointing: bool | None = False
+    activation_checkpointing: bool | None = None
+    activation_checkpointing_kwargs: dict[str, Any] | str | None = None
     ddp_find_unused_parameters: bool | None = False  # the search costs time, warns, and misses PPO's value head
     pad_to_multiple_of: int | None = None
     remove_unused_columns: bool = False
@@ -49,11 +56,12 @@ class BaseConfig:
     def __post_init__(self: Any) -> None:
         self.given = {f.name: getattr(self, f.name) for f in fields(self) if f.init and _is_given(self, f)}
         """As the caller wrote them, for the record of the training."""
-        state = processes(cpu=bool(self.use_cpu))
-        self.use_cpu = state.device.type == "cpu" if self.use_cpu is None else self.use_cpu
+        state = processes(vars(self))
+        vars(self).update(launch_settings(vars(self)))
+        compat.name_checkpointing(self)
         self.dataloader_pin_memory &= state.device.type == "cuda"
         if self.bf16 is None:
-            self.bf16 = not (self.fp16 or self.use_cpu) and has_fast_bf16(state.device)
+            self.bf16 = not (self.fp16 or state.device.type == "cpu") and has_fast_bf16(state.device)
         if self.torch_compile and not shutil.which(os.environ.get("CXX", "g++")):
             logger.warning("No C++ compiler was found, so the model is not compiled.")
             self.torch_compile = False
@@ -63,7 +71,7 @@ class BaseConfig:
             raise SelfProveError("The batch size and the accumulation steps must be 1 or more.")
         if not 0 <= self.seed < 2**32:
             raise SelfProveError(f"`seed=` must be from 0 to {2**32 - 1}.")
-        if self.muon_learning_rate and is_sharded():
+        if self.muon_learning_rate and self.is_sharded:
             raise SelfProveError(
                 "Muon needs whole weight matrices, and FSDP and DeepSpeed split them. Leave out `muon_learning_rate=`, "
                 "or launch with multi_gpu.yaml."
@@ -76,6 +84,10 @@ class BaseConfig:
         if self.n_gpu > 1:  # TRL refuses DataParallel
             logger.info("Using one of %d GPUs. `accelerate launch` would use them all.", self.n_gpu)
             compat.use_one_gpu(self)
+
+    @property
+    def is_sharded(self: Any) -> bool:
+        return is_sharded(vars(self))
 
     def is_unset(self: Any, name: str) -> bool:
         return name not in self.named and not _is_given(self, self.__dataclass_fields__[name])
@@ -156,7 +168,7 @@ class UngroupedConfig(PolicyConfig):
         if self.num_generations != 1:
             return super().__post_init__()
         if self.global_batch_size:
-            self._share_batch(processes(cpu=bool(self.use_cpu)).num_processes)
+            self._share_batch(processes(vars(self)).num_processes)
         # GRPOConfig refuses 1, although its trainer handles it.
         self.num_generations = self.global_batch_size or max(2, self.per_device_train_batch_size)
         super().__post_init__()
@@ -177,7 +189,7 @@ class ValueHeadConfig(UngroupedConfig):
     def __post_init__(self) -> None:
         if not (0 <= self.gamma <= 1 and 0 <= self.lam <= 1):
             raise SelfProveError("`gamma=` and `lam=` must be from 0 to 1.")
-        if is_sharded():
+        if self.is_sharded:
             raise SelfProveError("PPO's value head is not sharded. Launch it with multi_gpu.yaml, or use GRPO or RLVF.")
         super().__post_init__()
 
@@ -197,7 +209,7 @@ class TaskFields:
     validation_samples: int = 200
     stop_at: float | None = None
     model_revision: str | None = None
-    load_in_4bit: bool = False
+    load_in_4bit: bool | None = None
     learning_rate: float | None = None
 
 
@@ -221,7 +233,7 @@ class TranscriptConfig(TaskFields, BaseConfig, SFTConfig):
         validation_samples: How many held-out inputs are validated on, if there is no `eval_dataset`.
         stop_at: Ends the training at the first validation with this verifiability at temperature 1.
         model_revision: Of a `model` that is a Hub id.
-        load_in_4bit: QLoRA, which needs a GPU and bitsandbytes.
+        load_in_4bit: QLoRA, which needs a GPU and bitsandbytes. By default as the start adapter was trained.
         muon_learning_rate: Trains the hidden matrices with Muon at this rate, and the rest with AdamW.
         global_batch_size: Rows a step over all processes. It sets the gradient accumulation.
         max_minutes: A time budget, by default 30 where nothing else ends the run. The trainer then plans the run:
@@ -232,6 +244,8 @@ class TranscriptConfig(TaskFields, BaseConfig, SFTConfig):
         model_config: Keys of a new model's transformers config. By default 2 layers of width 64.
         embedding_std: The spread of a new model's first embeddings.
         attention_gain: The first scale of a new Qwen3's queries.
+        factored: Whether tokens share a part of their embeddings, by the annotation's `factors`. By default they do,
+            except in GCD's annotations. Training keeps that up only with Muon.
 
     >>> TranscriptConfig("out", max_steps=500, bound=999).eval_steps
     0.25
@@ -244,6 +258,7 @@ class TranscriptConfig(TaskFields, BaseConfig, SFTConfig):
     model_config: dict[str, Any] = field(default_factory=dict)
     embedding_std: float | None = None
     attention_gain: float | None = None
+    factored: bool | None = None
 
     max_length: int | None = None
     train_sampling_strategy: str = "sequential"  # the rows are random draws already
@@ -289,10 +304,15 @@ class RLVFConfig(RolloutFields, UngroupedConfig):
 
     loss_type: str = "dr_grpo"  # it divides by a constant; any other would weigh a transcript by its length
 
+    # vLLM's numbers differ a little from the trainer's. A rollout's importance ratio undoes that, unless clipped.
+    vllm_importance_sampling_clip_max: float | None = None
+
     def __post_init__(self) -> None:
         super().__post_init__()
         exact = {"loss_type": "dr_grpo", "beta": 0.0, "num_iterations": 1, "temperature": 1.0, "entropy_coef": 0.0}
         exact |= {"steps_per_generation": self.gradient_accumulation_steps, "top_entropy_quantile": 1.0}
+        if self.use_vllm:
+            exact |= _UNFILTERED | _WHOLE_RATIO | {"vllm_structured_outputs_regex": None}
         require(self, exact, "RLVF follows the gradient of the acceptance rate exactly")
 
 

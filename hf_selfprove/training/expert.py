@@ -70,7 +70,7 @@ def train_rounds(
         if not DatasetFile.is_in(kept):
             _sample(recipe, stage, resolve_start(stage, system), number, output, state)
         train(_with(stage, data={"name_or_path": str(kept.resolve())}), model)
-        trained = ModelSection(name_or_path=str(model.resolve()), load_in_4bit=stage.model.load_in_4bit)
+        trained = ModelSection(name_or_path=str(model.resolve()))
         stage, record = stage.model_copy(update={"model": trained, "lora": None}), DatasetFile.read(kept)
         if curriculum and record and (record.acceptance or 0) >= curriculum.threshold:
             bound = curriculum.after(bound)
@@ -83,7 +83,7 @@ def _sample(recipe: Recipe, stage: Recipe, start: Start, number: int, output: Pa
     prover: Any = Guesser(codec.system)
     if stage.model.name_or_path:
         model = StartModel(stage.model).load(state.device, start.tokenizer).eval()
-        prover = local_prover(model if stage.model.load_in_4bit else model.to(state.device), codec, method.temperature)
+        prover = local_prover(model.to(state.device), codec, method.temperature)
     inputs = recipe_inputs(start.metadata, stage.data, "train", seed).take(recipe.data.samples or INPUTS)
     keep = keep_repaired if method.repairs else keep_accepted
     kept = keep(codec, prover, inputs, method.attempts, f"expert/{seed}", state)

@@ -49,6 +49,8 @@ class RunFolder:
         saved, finished = record.recipe, record.finished
         before, now = _flatten(_complete(saved, type(self.recipe))), _flatten(self.recipe.model_dump(mode="json"))
         for key in sorted(before.keys() | now.keys()):
+            if key.endswith("load_in_4bit") and not (before.get(key) or now.get(key)):
+                continue  # 0.1.0 recorded false where the recipe was silent
             if before.get(key) != now.get(key) and key in self.reopening:
                 finished = False
             elif before.get(key) != now.get(key) and not _INCIDENTAL.match(key):

@@ -11,7 +11,6 @@ from transformers import TrainerCallback, TrainerControl, TrainerState
 
 from hf_selfprove.config.recipe import MINUTES
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.launch import is_sharded
 from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.tracing.annotation import Trace
 from hf_selfprove.training.configs import require
@@ -46,7 +45,7 @@ def set_budget(args: Any) -> None:
 def choose_settings(args: Any, annotation: Annotation, is_new: bool) -> None:
     """For a new model, or a traced one that goes on. Whatever the caller has set stays."""
     chosen: dict[str, Any] = {"adam_beta2": 0.95, "weight_decay": 0.01, "warmup_steps": _WARM_UP}
-    if args.is_unset("optim") and not is_sharded():
+    if args.is_unset("optim") and not args.is_sharded:
         chosen |= {"muon_learning_rate": 0.015, "learning_rate": 0.01} if is_new else _GOING_ON
     is_traced = isinstance(annotation, Trace)
     if not args.global_batch_size:

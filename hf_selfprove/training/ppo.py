@@ -65,7 +65,8 @@ class ValueHead(_Policy):
             policy_loss = super().compute_loss(model, inputs)
         mask = inputs["value_mask"]
         errors = value_errors(found[0], inputs["old_values"], inputs["returns"], self.args.cliprange_value) * mask
-        self.log_mean("value_loss", (errors.sum() / mask.sum().clamp(min=1)).item())
+        total, count = self.accelerator.reduce(torch.stack([errors.sum().detach(), mask.sum()])).tolist()
+        self.log_mean("value_loss", total / max(count, 1))
         # The mean over the tokens of the whole step, however they fall across processes and micro-batches.
         share = self.current_gradient_accumulation_steps / self.args.steps_per_generation
         tokens = inputs["num_items_in_batch"].clamp(min=1) * share / self.accelerator.num_processes

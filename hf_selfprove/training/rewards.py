@@ -104,7 +104,12 @@ def verifier_reward(
         codec = codec_of(trainer := compat.trainer_of(columns))
         _require_same_tokenizer(codec, trainer, columns)
         lengths = {len(codec.encoding.tokenizer.tokenize(str(prompt))) for prompt in columns.get("prompts", ())}
-        if hasattr(trainer, "model") and len(lengths) > 1 and not is_sharded() and counts_padding(trainer.model):
+        if (
+            hasattr(trainer, "model")
+            and len(lengths) > 1
+            and not is_sharded(vars(trainer.args))
+            and counts_padding(trainer.model)
+        ):
             raise SelfProveError(
                 "A stock GRPOTrainer pads prompts on the left, which moves this model's absolute positions, so it "
                 "would learn from other text than it wrote. Use VerifierGRPOTrainer."
@@ -193,10 +198,9 @@ def verifier_rollout(
     >>> verifier_rollout("gcd") is None, callable(verifier_rollout("sumcheck"))
     (True, True)
     """
-    from trl.models import unwrap_model_for_generation
-
     from hf_selfprove.proving.torch_backend import local_prover
     from hf_selfprove.training.configs import check_sampling
+    from hf_selfprove.training.generating import generating
 
     codec_of, calls = _codecs(system, tokenizer), count()
 
@@ -212,7 +216,7 @@ def verifier_rollout(
                 f'A prompt is not an input of {codec.system.name!r} in JSON. Use make_dataset(..., kind="prompts").'
             ) from None
         name = f"{trainer.args.seed}/{trainer.accelerator.process_index}/{trainer.state.global_step}/{next(calls)}"
-        with unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator) as model:
+        with generating(trainer) as model:
             # Not constrained, since a stock trainer would score the tokens as if they had been free.
             limit = trainer.max_completion_length
             prover = local_prover(model, codec, trainer.temperature, max_tokens=limit, constrain=False)

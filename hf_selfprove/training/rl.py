@@ -22,6 +22,7 @@ from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.systems import Source
 from hf_selfprove.training.base_trainer import BaseTrainer
 from hf_selfprove.training.configs import RLVFConfig, VerifierGRPOConfig, VerifierPPOConfig
+from hf_selfprove.training.generating import generating
 from hf_selfprove.training.ppo import ValueHead
 from hf_selfprove.training.rewards import FAULT, FaultWatch, Verdict, judge_completions, rollout_tokens
 from hf_selfprove.training.task import Data, Model, Task
@@ -112,7 +113,7 @@ class VerifierGRPOTrainer(BaseTrainer, PolicyHooks, GRPOTrainer):
     def roll_out(self) -> dict[str, Any]:
         system = self.task.codec.system
         inputs = [system.input_type.parse(row["input"]) for row in self.rows]
-        with self.generating() as model:
+        with generating(self) as model:
             prover = self.task.prover(model, self.args.temperature, self.args.max_completion_length)
             self.dialogues = driver.run(system, prover, inputs, self.rollout_keys(), seeded_coins=True)
         self.grammar_steps = {

@@ -72,7 +72,7 @@ def finish(
 
 def launch(recipe: Recipe | Chain) -> PartialState:
     first = recipe.stages[0] if isinstance(recipe, Chain) else recipe
-    return processes(cpu=first.trainer.get("use_cpu", False))
+    return processes(first.trainer)
 
 
 @naming_keys()

@@ -44,7 +44,7 @@ GUESS = "guess"
 
 @dataclass
 class Kept:
-    """`rows` and `missed`, the inputs that got no row, are filled only by `keep_accepted`."""
+    """`rows` and `missed`, the inputs that got no row, stay empty where rows are streamed to a file."""
 
     rows: list[Row] = field(default_factory=list)
     missed: list[Message] = field(default_factory=list)

@@ -131,6 +131,7 @@ class TranscriptTrainer(BaseTrainer, SFTTrainer):
                 f"A transcript has {longest:,} tokens, and the model's context holds {self.task.shape.positions:,}. "
                 "Lower `bound=`, or use a longer context: for a new model, max_position_embeddings in `model_config=`."
             )
+        compat.count_tokens(self, inputs["labels"][:, 1:] != -100)
         if not (return_outputs or self.compute_loss_func or self.label_smoother):
             model = self._observed(compat.plain_head(model, self.model.config.get_text_config().vocab_size))
         return super().compute_loss(model, inputs, return_outputs, **kwargs)

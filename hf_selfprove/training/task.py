@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from accelerate import PartialState
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, set_seed
 
+from hf_selfprove import compat
 from hf_selfprove.config.recipe import ARGUMENT_KEYS, DataSection, FormatSection, ModelSection
 from hf_selfprove.config.saved import EvaluationFile
 from hf_selfprove.data.datasets import lazy_dataset
@@ -18,7 +19,6 @@ from hf_selfprove.data.inputs import Inputs, recipe_inputs
 from hf_selfprove.data.user_datasets import UserRows, given_inputs
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.metrics import evaluate
-from hf_selfprove.launch import is_sharded
 from hf_selfprove.models.loading import is_adapter
 from hf_selfprove.models.start import Start, StartModel
 from hf_selfprove.proving.decoding import SMALL_MODEL
@@ -125,7 +125,7 @@ class Task:
         args, validation = self.args, []
         self.check_folder(Path(args.output_dir))
         if self._eval_dataset is not None:
-            validation = given_inputs(self.codec.system, self._eval_dataset)
+            validation = given_inputs(self.codec.system, self._eval_dataset, "eval_dataset")
             self._description: dict[str, Any] = {"split": "own", "distribution": "rows of eval_dataset", "bound": None}
         elif args.eval_strategy != "no" or args.eval_on_start:
             source = self.inputs("validation")
@@ -133,20 +133,20 @@ class Task:
         self.validation = validation
         self.record = training_record(self._settings(), args)  # now, since the start model may be gone by the end
         set_seed(args.seed)
-        model = self.model.load(args.device, self.tokenizer, self.codec.annotation)
-        if len(self.tokenizer) > model.get_input_embeddings().weight.shape[0] > 0:
+        model = self.model.load(args.device, self.tokenizer, self.codec.annotation, shards=True)
+        if len(self.tokenizer) > model.get_input_embeddings().num_embeddings:
             raise SelfProveError(
                 "The tokenizer has more tokens than the model. Give the model's own as `processing_class=`."
             )
-        if args.bf16 and args.use_cpu and self.model.given is None:
+        if args.bf16 and args.device.type == "cpu" and self.model.given is None:
             model.set_attn_implementation("eager")  # in bf16, a CPU's fused attention is several times slower
         ends = end_tokens(model, self.codec.encoding)
         if len(ends) > 1 or model.generation_config.eos_token_id not in (ends, *ends):
             model.generation_config.eos_token_id = ends  # or stock `generate` would run on past the turn
         if args.learning_rate is None:
-            is_whole_llm = not self.shape.adapter_base and model.num_parameters() > SMALL_MODEL
+            is_whole_llm = not self.shape.adapter_base and compat.size_of(model) > SMALL_MODEL
             args.learning_rate = learning_rates[is_whole_llm]
-            if is_whole_llm and model.dtype.itemsize == 2 and not is_sharded():
+            if is_whole_llm and model.dtype.itemsize == 2 and not args.is_sharded:
                 raise SelfProveError(
                     f"Weights in {model.dtype} would round away most updates at a rate of {args.learning_rate}. Load "
                     "the model with dtype=torch.float32, add `peft_config=`, or set `learning_rate=` yourself."
@@ -167,7 +167,7 @@ class Task:
 
     def validate(self, model: PreTrainedModel, rows: Data | None = None) -> list[dict[str, Any]]:
         """Greedy, and at temperature 1. Every process has to call this."""
-        inputs = self.validation if rows is None else given_inputs(self.codec.system, rows)
+        inputs = self.validation if rows is None else given_inputs(self.codec.system, rows, "eval_dataset")
         if not inputs:
             raise SelfProveError("There is nothing to validate on. Give `eval_dataset=`, or an `eval_strategy=`.")
         return [evaluate(self.prover(model, temperature), inputs, PartialState()) for temperature in (0.0, 1.0)]
@@ -188,6 +188,7 @@ class Task:
             "model": name,
             "train_dataset": self.data.name_or_path or (self.user_rows and "./rows"),
         }
+        given |= {"load_in_4bit": True} if self.model.is_4bit else {}
         return described(self.metadata, self.method, given, self.model.peft_config)
 
 

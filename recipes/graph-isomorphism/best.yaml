@@ -2,3 +2,4 @@
 stages:
   - recipe: graph-isomorphism/crops
   - recipe: graph-isomorphism/whole
+  - recipe: graph-isomorphism/polish

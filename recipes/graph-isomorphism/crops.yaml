@@ -24,7 +24,7 @@ method:
   name: sft
   muon_learning_rate: 0.015
 trainer:
-  max_steps: 1600
+  max_steps: 2400
   per_device_train_batch_size: 8
   learning_rate: 0.01
   adam_beta2: 0.95

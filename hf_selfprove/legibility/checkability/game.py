@@ -1,16 +1,12 @@
 """The rounds. In each, the verifier and the prover start again from their first weights; only the data carries over."""
 
 from collections.abc import Sequence
-from functools import partial
 from statistics import fmean
-
-from pydantic import Field
 
 from hf_selfprove.config.saved import SavedFile
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.legibility.answers import Problem
 from hf_selfprove.legibility.checkability import measures, rewards
-from hf_selfprove.legibility.checkability.forks import overlooked
 from hf_selfprove.legibility.checkability.prover import ROLES, GameTrainer, has_caught_up, scores_where
 from hf_selfprove.legibility.checkability.solutions import Choices, Solution, choices_of, solve
 from hf_selfprove.legibility.checkability.verifier import VerifierTrainer
@@ -18,7 +14,6 @@ from hf_selfprove.legibility.prompted import PromptedModel
 from hf_selfprove.legibility.recipe import CheckabilityRecipe
 from hf_selfprove.legibility.study import Study, Weights
 from hf_selfprove.legibility.trainers import WarmUpTrainer, warmed
-from hf_selfprove.proving.sharing import shared
 
 
 class SourceFile(SavedFile):
@@ -27,7 +22,6 @@ class SourceFile(SavedFile):
     file = "solutions.json"
 
     choices: list[Choices]
-    forks: list[Choices] = Field(default_factory=list)
 
 
 def _solving(problem: Problem) -> tuple[str, str, str]:
@@ -78,8 +72,7 @@ class Game:
 
     def _play(self, number: int, start: list[Solution], baseline: list[Solution]) -> None:
         recipe, study, at = self._recipe, self._study, f"round-{number}"
-        saved = [self._source(n) for n in range(1, number + 1)]
-        sources = [part for each in saved for part in (each.choices, each.forks) if part]
+        sources = [choices for n in range(1, number + 1) if (choices := self._source(n).choices)]
         fit = recipe.verifier
         verifier = study.frozen(
             study.train(f"{at}/verifier", VerifierTrainer, self._verifier, fit, sources=sources, section=fit)
@@ -107,13 +100,6 @@ class Game:
             roles = [ROLES[place % 2 if number > 1 else 0] for place in range(self._recipe.verifier.solutions)]
             prover = study.frozen(writer)
             saved = SourceFile(choices=choices_of(self._taught, solve(prover, self._taught, roles, self.args)))
-            if number > 1 and (count := self._recipe.verifier.forks):
-                verifier = study.frozen(self._verifier.trained(study.path / f"round-{number - 1}/verifier"))
-                problems = {problem.question: problem for problem in self._taught}
-                cases = [(problems[each.question], each.right[0]) for each in saved.choices]
-                saved.forks = shared(
-                    partial(overlooked, prover, verifier, count, self.args.max_completion_length), cases
-                )
             if study.state.is_main_process:
                 saved.write(folder)
         return saved

@@ -156,8 +156,13 @@ class Annotated(Plain):
 class Lines(DigitAnnotation):
     """Each line takes a multiple of the smaller number from the larger, and adds up the sizes of its coefficients.
 
-    (46, 39) begins `a:46-39=7;1+0=1;0+1=1` and ends `g=1,u=-11,v=13`. The letter names the number that shrinks,
-    which gives the signs: u is positive in a's lines, and v in b's.
+    The letter names the number that shrinks, which gives the signs: u is positive in a's lines, and v in b's. (46, 39):
+
+        a:46-39=7;1+0=1;0+1=1
+        b:39-5*7=4;0+5*1=5;1+5*1=6
+        a:7-4=3;1+5=6;1+6=7
+        b:4-3=1;5+6=11;6+7=13
+        g=1,u=-11,v=13
     """
 
     base: int = Field(10, ge=10, le=10)

@@ -6,11 +6,12 @@ quotient of several digits, the divisor's row is scaled up by the base and back 
 docs/annotations.md walks through an example.
 """
 
+import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise, product
-from typing import Any
+from typing import Any, ClassVar
 from zlib import crc32
 
 from pydantic import Field
@@ -24,6 +25,12 @@ Row = list[int]
 HEADER = 4  # words before the columns of a step
 _SUBTRACTIONS = ("x-{}y", "y-{}x")
 _SCALES = {1: "<", 0: "", -1: ">"}
+_PARTS = (
+    re.compile(r"(?P<x>\d)(?P<y>\d)(?P<kind>[cb])(?P<carry>\d)(?P<order>[<=>]?)"),
+    re.compile(r"(?P<kind>[_^])(?P<x>\d)(?P<y>\d)"),
+    re.compile(r"(?P<row>[xy])-(?P<quotient>\d)[xy](?P<scale>[<>]?)"),
+    re.compile(r"(?P<row>[xy])\*?"),
+)
 _MODES = ("x", "y", "x*", "y*")  # the row to reduce, starred while the other is scaled
 
 
@@ -32,6 +39,12 @@ class Division(DigitAnnotation):
 
     # A small base makes for a small multiplication table, which is learned much sooner.
     base: int = Field(4, ge=3, le=10)
+
+    is_factored: ClassVar[bool] = False  # the runs of 0.1.0 had no factors, and have to resume
+
+    def factors(self, word: str) -> Sequence[object]:
+        match = next(filter(None, (pattern.fullmatch(word) for pattern in _PARTS)), None)
+        return [word, *(match.groupdict().items() if match else ())]
 
     @abstractmethod
     def places(self, x: Pair) -> int:
@@ -168,7 +181,9 @@ class Relay(Steps):
     """A fourth row hands the leading columns of r up to the top place.
 
     `Steps` has to look for them, and a model looks only where it has seen them. Here every word is read from a fixed
-    distance, so what is learned in the low places holds in the high ones.
+    distance, so what is learned in the low places holds in the high ones. A step of (14, 4):
+
+        ^3120 x x-2y 10c0 00c0 00c0 21c0 00c0 00c0 20b0 11b0> 00b0> ~2000 ~1120 ~1120
     """
 
     def lead_words(self, x: int, y: int) -> Words:
@@ -196,6 +211,7 @@ class Places(Division):
     """Nothing is padded, and a place is found by its label. `width` only sets how many labels there are.
 
     The labels run round a circle from a start that the input's hash picks, so short inputs teach them all.
+    A step of (14, 4): ^31 _20 x x-2y p3 10c0 21c0 20b0 p0 00c0 00c0 11b0> ;
     """
 
     def vocabulary(self) -> Words:

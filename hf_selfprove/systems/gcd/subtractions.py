@@ -1,4 +1,26 @@
-"""Euclid's algorithm for a pretrained LLM that knows no arithmetic, in few tokens and few facts."""
+"""Euclid's algorithm for a pretrained LLM that knows no arithmetic, in few tokens and few facts.
+
+Every number has `width` digits, the least significant first, so 46 is `64` and 7 is `70`. The reply to `64,93` is one
+line, broken here after the GCD:
+
+    A>o64u93=70 B<o93v70t12=81 C>t81v70=11 D>o11v70=40 E<o70u40=30 F<o40v30=10 g10v+10=10
+    F<o10+10=20 E<o10+20=30 D>o30+20=50 C>t50+20=60=11 B<o20+11=31 u11 v31
+
+- `B<o`: A step's heading: its letter; `<` if the two numbers change places, else `>`; and the multiple of the step
+  before.
+- `o`, `t`, `x`, `xx`: The multiples 1, 3, 10 and 100.
+- `64u93=70`: 46 - 39 = 7. The letter is `u` while a shrinks, and `v` while b does.
+- `93v70t12=81`: 3*7 = 21, and 39 - 21 = 18.
+- `g10v+10=10`: The GCD is 1, and v is the positive coefficient. The last step's two numbers have coefficients of sizes
+  1 and 1.
+- `C>t50+20=60=11`: On the way back, heading C again: 3*2 = 6, and 5 + 6 = 11.
+- `u11 v31`: The sizes of the coefficients. The claim is 1 = -11*46 + 13*39.
+
+- With fixed widths and the lowest digit first, a digit of a result follows from a few tokens at fixed distances.
+- The only multiplication table to learn is that of 3. The multiple aims low, so a poor estimate costs a step and not
+  the proof.
+- Going back takes one addition a step, where carrying both coefficients forward takes two.
+"""
 
 import re
 from collections.abc import Sequence

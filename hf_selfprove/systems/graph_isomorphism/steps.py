@@ -1,7 +1,21 @@
 """Three rounds of colour refinement, with sums in place of multisets, and then a match of vertices by colour.
 
 The second graph is coloured first. The first graph, and later a challenge, is coloured in the same way and matched
-against it. docs/annotations.md walks through an example.
+against it.
+
+A graph is its lists of neighbours: `b2-5 b2-6 b2.` joins vertex 2 of the second graph to 5 and 6. The model goes
+through them three times for the second graph, then for the first (`a`), and later for a challenge (`c`).
+
+- `degrees`: `b2-5 b2-6 b2. d2`: Its degree.
+- `colour`: `b2-5 d4 s19 b2-6 d4 s7 b2. d2 s9`: Its colour: a running sum of 3^degree over its neighbours, plus its own
+  degree.
+- `refine`: `b2-5 s16 t16 b2-6 s16 t1 b2. s9 k1 #0 1=2`: Its key: its own colour, the sum of its neighbours', and the
+  count of earlier vertices with the same two. Then one word for that sum and the vertex.
+
+In the other graphs a line ends with that word of the vertex with the same key, and these words are the permutation.
+Matching is then copying, which small models learn far sooner than naming a vertex; without the count they use a vertex
+twice. A vertex with no match gets `none`, which ends the turn with `no` or `first`; otherwise it ends with `yes` or
+`second`.
 """
 
 from collections import Counter

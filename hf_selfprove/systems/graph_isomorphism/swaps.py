@@ -1,7 +1,19 @@
 """The colour refinement of `steps`, and then a pass over the edges that mends the order of tied vertices.
 
 Refinement cannot tell apart two vertices that a symmetry exchanges. Either match will do for the first such pair, but
-it decides the others. docs/annotations.md walks through an example.
+it decides the others.
+
+`swaps` writes each match as `6>7`, and then goes once through the first graph's edges:
+
+- `a0-3 e0-4 b0-6`: The edge's image is an edge of the second graph, which the model shows by the word that follows it
+  in the prompt.
+- `a0-6 e0-7 swap a6. s19 k28 a5. 6>2 5>7`: It is not. Vertex 6 has the colours 19 and 28, the next vertex with those is
+  5, and the two swap images.
+- `so 0>0 1>3 ...`: The permutation.
+
+One pass mends nearly all pairs, and the permutation of the rest stays unexplained. Crops hold only the last five words
+of each `refine` line, and in `swaps` also the prompt and the check. They drill the matching, which whole transcripts
+alone do not teach, and have to be followed by a stage on those.
 """
 
 import re

@@ -1,6 +1,19 @@
 """Dijkstra's algorithm as a table: a line for each vertex that is settled, and in it a cell for every vertex.
 
 Lines are of one length, so a cell finds its former state at a fixed distance. docs/annotations.md has an example.
+
+Each line settles the nearest open vertex, and has a cell for every vertex: the edge, its weight, the offered distance,
+and the new state.
+
+    0>1 w2 0>2 w7 1>2 w3 to2 from0
+    =0 @0 0>0 none . x 0>1 w2 +2 2* 0>2 w7 +7 7* ...
+    =2 @1 1>0 none . x 1>1 none . x 1>2 w3 +5 5* ...
+    =5 @2
+    path =5 <2 <1 <0
+    p0 =0 p1 =2 p2 =5 ...
+
+A state is `-` (not reached), `x` (settled) or a distance, starred if it has just fallen. The path is written backwards,
+and the potentials follow. If no vertex is open, the turn ends with `stuck p0 in p1 out ...`.
 """
 
 import re

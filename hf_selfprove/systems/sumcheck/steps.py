@@ -2,7 +2,24 @@
 
 One is recall: a value is stored after its name, and read by writing the name again. The other is a table of the
 field: an operation's marker acts on the last one or two values. Every operation is commutative, since a model
-learns subtraction far later than negation and addition. docs/annotations.md walks through an example.
+learns subtraction far later than negation and addition.
+
+A straight-line program, for a modulus up to 1,024 and up to 8 variables. A value is stored after its name, and is read
+by writing the name again. `~` negates the last value; `*` and `+` act on the last two, and `+` stores its result. The
+first turn for two variables modulo 7, after its prompt:
+
+    a0 1 a1 2 a2 3 a3 4 b0 5 b1 6 b2 0 b3 1 zero 0 sum
+    a0 1 ~ 6 a1 2 + a'0 1 a1 2 + a0@2 3
+    b0 5 ~ 2 b1 6 + b'0 1 b1 6 + b0@2 0
+    a0 1 b0 5 * 5 zero 0 + s0@0 5
+    ...
+    a1@2 5 b1@2 2 * 3 s0@2 0 + g2 3
+    g0 5 g1 2 + answer 0
+
+`a'0` is the slope of the line through the first pair of entries, `a0@2` that line's value at 2, and `s0@2` the sum so
+far at 2. The message is `g0`, `g1` and `g2`. A challenge is `r1 4`, after which lines such as `a'0 1 r1 4 * 4 a0 1 + a4
+5` fold each pair into a new entry. A crop is preceded by the stored values that it reads, so short rows teach both
+arithmetic and recall.
 """
 
 from collections.abc import Sequence

@@ -1,0 +1,122 @@
+"""Settings that have to reach TRL, transformers and vLLM as the user has given them."""
+
+import inspect
+import shutil
+from datetime import timedelta
+
+import pytest
+import torch
+from helpers import edit_json, history, rl_recipe
+from processes import in_two_processes
+from trl.trainer import grpo_trainer
+
+import hf_selfprove
+from hf_selfprove import RLVFConfig, SelfProveError, TranscriptConfig, TranscriptTrainer
+from hf_selfprove.config.recipe import ModelSection
+from hf_selfprove.models import start
+from hf_selfprove.models.start import StartModel
+
+pytestmark = pytest.mark.usefixtures("toy_systems")
+
+
+@pytest.mark.parametrize("name", ["activation_checkpointing", "gradient_checkpointing"])
+def test_checkpointing_keeps_its_options_past_a_validation(name, tmp_path):
+    settings = {name: True, f"{name}_kwargs": {"use_reentrant": False, "preserve_rng_state": False}}
+    args = TranscriptConfig(tmp_path, max_steps=2, eval_steps=1, validation_samples=1, bound=999, **settings)
+    trainer = TranscriptTrainer(system="copy", args=args)
+    trainer.train()
+    attributes = vars(trainer.model.model.layers[0])
+    assert True in [value for key, value in attributes.items() if key.endswith("_checkpointing")]
+    (function, *_) = (value for key, value in attributes.items() if key.endswith("_checkpointing_func"))
+    assert function.keywords["preserve_rng_state"] is False
+
+
+def join_with_a_timeout():
+    TranscriptConfig("out", ddp_timeout=77)
+    assert torch.distributed.group.WORLD._get_backend(torch.device("cpu")).options._timeout == timedelta(seconds=77)
+    torch.distributed.destroy_process_group()
+    print("joined")
+
+
+def test_the_processes_are_joined_with_the_given_timeout():
+    assert in_two_processes(function=join_with_a_timeout).count("joined") == 2
+
+
+@pytest.mark.parametrize("method", ["sft", "rlvf", "grpo", "ppo"])
+def test_figures_by_token_do_not_depend_on_the_micro_batch(method, learner, tmp_path):
+    for size in 2, 32:
+        settings = {"max_steps": 1, "per_device_train_batch_size": size, "eval_strategy": "no"}
+        hf_selfprove.train(rl_recipe(tmp_path, method, learner, **settings), tmp_path / str(size))
+    for name in "entropy", *{"sft": ["mean_token_accuracy"], "ppo": ["value_loss"]}.get(method, ()):
+        assert [0] < history(tmp_path / "2", name) == pytest.approx(history(tmp_path / "32", name), rel=1e-4)
+
+
+@pytest.fixture
+def vllm(monkeypatch):
+    """Stands for TRL's link to vLLM. It notes the weights that it is sent, and samples with the model itself."""
+
+    class Generation:
+        return_sampling_mask, sent, shift = False, set(), 0.0
+
+        def __init__(self, model, **_):
+            self.model = model
+
+        def sync_weights(self):
+            self.sent.update(name for name, _ in self.model.named_parameters())
+
+        @torch.no_grad()
+        def generate(self, prompts, **_):
+            completions, log_probs = [], []
+            for prompt in prompts:
+                ids = self.model.generate(
+                    torch.tensor([prompt]), do_sample=True, top_k=0, max_new_tokens=8, use_cache=False
+                )
+                scores = self.model(ids).logits[0, :-1].log_softmax(dim=1).gather(1, ids[0, 1:, None])
+                completions.append(ids[0, len(prompt) :].tolist())
+                log_probs.append((scores[len(prompt) - 1 :] - self.shift / len(completions[-1])).tolist())
+            has_masks = "sampling_mask" in inspect.getsource(grpo_trainer)  # older releases return one value less
+            return prompts, completions, log_probs, None, *[None] * has_masks
+
+    monkeypatch.setattr("trl.trainer.grpo_trainer.VLLMGeneration", Generation)
+    monkeypatch.setattr(StartModel, "check", lambda *_: None)  # it would ask for a GPU
+    return Generation
+
+
+def test_vllm_is_sent_no_value_head(vllm, learner, tmp_path):
+    hf_selfprove.train(rl_recipe(tmp_path, "ppo", learner, use_vllm=True, eval_strategy="no"), tmp_path / "run")
+    assert "model.norm.weight" in vllm.sent and not any("value_head" in name for name in vllm.sent)
+    assert (tmp_path / "run/value_head.safetensors").is_file()
+
+
+def test_rlvf_weighs_a_rollout_of_vllms_by_its_whole_importance_ratio(vllm, learner, tmp_path):
+    recipe = rl_recipe(tmp_path, "rlvf", learner, use_vllm=True, eval_strategy="no", max_steps=1)
+    for vllm.shift in 0.0, 2.0:
+        hf_selfprove.train(recipe, tmp_path / str(vllm.shift))
+    (plain,), (shifted,) = (history(tmp_path / name, "grad_norm") for name in ("0.0", "2.0"))
+    assert shifted / plain == pytest.approx(torch.e**2, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"top_k": 5}, {"vllm_importance_sampling_clip_max": 3.0}, {"vllm_importance_sampling_mode": "token_mask"}],
+)
+def test_rlvf_refuses_what_would_bias_it_under_vllm(setting):
+    with pytest.raises(SelfProveError, match=f"exactly, so `{min(setting)}=`"):
+        RLVFConfig("out", use_vllm=True, **setting)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "given", "expected"), [(True, None, True), (True, False, False), (None, None, False)]
+)
+def test_an_adapter_goes_on_with_its_base_as_it_was_quantised(adapter, tmp_path, monkeypatch, earlier, given, expected):
+    folder = shutil.copytree(adapter, tmp_path / "adapter")
+    edit_json(
+        folder / "training.json", lambda saved: saved["stages"][0]["recipe"]["model"].update(load_in_4bit=earlier)
+    )
+    monkeypatch.setattr(start, "BitsAndBytesConfig", dict)
+    monkeypatch.setattr(start, "load_model", lambda _, **options: options)
+    model = StartModel(ModelSection(name_or_path=str(folder), load_in_4bit=given))
+    assert ("quantization_config" in model.load(torch.device("cpu"), None)) == expected
+    if expected:
+        with pytest.raises(SelfProveError, match="QLoRA adapter unless you set it"):
+            model.check(torch.device("cpu"))
