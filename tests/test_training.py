@@ -144,6 +144,8 @@ def test_nothing_is_overwritten(train, tmp_path):
     before = snapshot(tmp_path)
     assert "already holds this recipe's finished model" in train().err
     train("trainer.learning_rate=1e-3").refused("another recipe", "trainer.learning_rate was 0.01 and is now 0.001")
+    # Unset, it is inherited from a QLoRA adapter, so false is another setting.
+    train("model.load_in_4bit=false").refused("another recipe", "model.load_in_4bit was None and is now False")
     train(output=".").refused("already holds something else")
     train(output="run/config.json").refused("already holds something else")
     assert snapshot(tmp_path) == before

@@ -68,6 +68,8 @@ class RunFile(SavedFile):
 
     finished: bool
     recipe: dict[str, Any]
+    version: str | None = None
+    """Of this package. 0.1.0 did not record it."""
 
 
 class SweepFile(SavedFile):

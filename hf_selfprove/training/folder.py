@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ class RunFolder:
         saved, finished = record.recipe, record.finished
         before, now = _flatten(_complete(saved, type(self.recipe))), _flatten(self.recipe.model_dump(mode="json"))
         for key in sorted(before.keys() | now.keys()):
-            if key.endswith("load_in_4bit") and not (before.get(key) or now.get(key)):
+            if not record.version and key.endswith("load_in_4bit") and not (before.get(key) or now.get(key)):
                 continue  # 0.1.0 recorded false where the recipe was silent
             if before.get(key) != now.get(key) and key in self.reopening:
                 finished = False
@@ -76,7 +77,8 @@ class RunFolder:
             yield
 
     def record(self, finished: bool) -> None:
-        RunFile(finished=finished, recipe=self.recipe.model_dump(mode="json")).write(self.path)
+        recipe = self.recipe.model_dump(mode="json")
+        RunFile(finished=finished, recipe=recipe, version=version("hf_selfprove")).write(self.path)
 
     def adopt(self, run: Path) -> None:
         """Make the model of a stage or a round this folder's own."""
