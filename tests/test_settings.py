@@ -13,6 +13,7 @@ from trl.trainer import grpo_trainer
 import hf_selfprove
 from hf_selfprove import RLVFConfig, SelfProveError, TranscriptConfig, TranscriptTrainer
 from hf_selfprove.config.recipe import ModelSection
+from hf_selfprove.config.saved import TrainingFile
 from hf_selfprove.models import start
 from hf_selfprove.models.start import StartModel
 
@@ -120,3 +121,10 @@ def test_an_adapter_goes_on_with_its_base_as_it_was_quantised(adapter, tmp_path,
     if expected:
         with pytest.raises(SelfProveError, match="QLoRA adapter unless you set it"):
             model.check(torch.device("cpu"))
+
+
+def test_a_setting_that_is_turned_off_is_in_the_record_of_the_training(tmp_path):
+    args = TranscriptConfig(tmp_path, max_steps=1, eval_strategy="no", bound=999, factored=False, load_in_4bit=False)
+    TranscriptTrainer(system="copy", args=args).save_model()
+    (stage,) = TrainingFile.read(tmp_path).stages
+    assert stage.recipe["model"] == {"factored": False, "load_in_4bit": False}

@@ -33,7 +33,7 @@ def described(metadata: Metadata, method: str, given: dict[str, Any], peft_confi
     }
     keys = ARGUMENT_KEYS | {"model": "model.name_or_path", "train_dataset": "data.name_or_path"}
     for name, value in given.items():
-        if value or name not in keys or (name == "load_in_4bit" and value is False):
+        if value or value is False or name not in keys:
             section, _, key = keys.get(name, f"trainer.{name}").partition(".")
             settings.setdefault(section, {})[key] = value
     if peft_config is not None:

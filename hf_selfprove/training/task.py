@@ -182,7 +182,7 @@ class Task:
     def _settings(self) -> dict[str, Any]:
         """The recipe that would train the same."""
         name = self.model.section.name_or_path or (
-            not self.model.is_new and (self.model.given.name_or_path or "./model")
+            None if self.model.is_new else self.model.given.name_or_path or "./model"
         )
         given = self.args.given | {
             "model": name,
