@@ -1,5 +1,6 @@
 """How a model writes a system's dialogues, with a scratchpad that the verifier never sees."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -100,3 +101,9 @@ class Annotation(BaseModel):
 
     def check_range(self, bound: int) -> None:
         """Raise `SelfProveError` if inputs up to `bound` do not all fit."""
+
+
+def named_parts(word: str, patterns: Sequence[re.Pattern[str]]) -> list[tuple[str, str]]:
+    """For `factors`: the named groups of the first pattern that matches the whole word, if any does."""
+    match = next(filter(None, (pattern.fullmatch(word) for pattern in patterns)), None)
+    return list(match.groupdict().items()) if match else []

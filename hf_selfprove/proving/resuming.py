@@ -180,8 +180,9 @@ def model_settings(model: str | None, pipeline: Verifying, options: Mapping[str,
         folder = locate_model(model, options.get("revision"), weights=False)
         files = {path for pattern in _MODEL_FILES for path in folder.glob(pattern)}
         settings["weights"] = folder.name if is_hub_id(model) else _digest(files)[:12]  # on the Hub, the commit
-    settings |= pipeline.retries().model_dump(exclude={"max_soundness_error", "lossy"})
-    settings |= {"lossy": True} if pipeline.retries().lossy else {}  # it enters a record's soundness error
+    chosen = pipeline.retries()
+    settings |= chosen.model_dump(exclude={"max_soundness_error", "lossy"})
+    settings |= {"lossy": True} if chosen.lossy else {}  # it enters a record's soundness error
     return settings | pipeline.metadata.model_dump(include={"annotation", "options"})
 
 

@@ -16,7 +16,7 @@ from zlib import crc32
 
 from pydantic import Field
 
-from hf_selfprove.proofs.annotation import Words
+from hf_selfprove.proofs.annotation import Words, named_parts
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.systems.gcd.digits import NO_CLAIM, DigitAnnotation, claim_data, to_digits
 from hf_selfprove.systems.gcd.messages import GcdClaim, Pair
@@ -43,8 +43,7 @@ class Division(DigitAnnotation):
     is_factored: ClassVar[bool] = False  # the runs of 0.1.0 had no factors, and have to resume
 
     def factors(self, word: str) -> Sequence[object]:
-        match = next(filter(None, (pattern.fullmatch(word) for pattern in _PARTS)), None)
-        return [word, *(match.groupdict().items() if match else ())]
+        return [word, *named_parts(word, _PARTS)]
 
     @abstractmethod
     def places(self, x: Pair) -> int:

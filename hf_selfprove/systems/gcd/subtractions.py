@@ -38,14 +38,7 @@ _CLAIM = re.compile(r"(?:^| )g([0-9]+)([uv])\+[^g]* ([uv])([0-9]+) (?!\3)[uv]([0
 
 
 class Subtractions(DigitAnnotation):
-    """Subtracts down to the GCD, and then goes back over the steps with one addition each, for the coefficients.
-
-    Numbers have a fixed width and the least significant digit first, so that each digit follows from a few tokens at
-    fixed distances. docs/annotations.md explains the symbols of (46, 39):
-
-        A>o64u93=70 B<o93v70t12=81 C>t81v70=11 D>o11v70=40 E<o70u40=30 F<o40v30=10 g10v+10=10
-        F<o10+10=20 E<o10+20=30 D>o30+20=50 C>t50+20=60=11 B<o20+11=31 u11 v31
-    """
+    """Subtracts down to the GCD, and then goes back over the steps with one addition each, for the coefficients."""
 
     base: int = Field(10, ge=10, le=10)
 

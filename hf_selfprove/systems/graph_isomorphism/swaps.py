@@ -21,7 +21,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise, product
 from typing import Any
 
-from hf_selfprove.proofs.annotation import Words
+from hf_selfprove.proofs.annotation import Words, named_parts
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.systems._graphs import neighbours
 from hf_selfprove.systems.graph_isomorphism.messages import Graphs
@@ -43,8 +43,7 @@ class Swaps(Steps):
         return [*super().vocabulary(), "check", "swap", "so", *images, *edges]
 
     def factors(self, word: str) -> Sequence[object]:
-        match = next(filter(None, (pattern.fullmatch(word) for pattern in _PARTS)), None)
-        return list(match.groupdict().items()) if match else [word]
+        return named_parts(word, _PARTS) or [word]
 
     @property
     def max_tokens(self) -> int:

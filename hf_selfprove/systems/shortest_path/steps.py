@@ -1,6 +1,6 @@
 """Dijkstra's algorithm as a table: a line for each vertex that is settled, and in it a cell for every vertex.
 
-Lines are of one length, so a cell finds its former state at a fixed distance. docs/annotations.md has an example.
+Lines are of one length, so a cell finds its former state at a fixed distance.
 
 Each line settles the nearest open vertex, and has a cell for every vertex: the edge, its weight, the offered distance,
 and the new state.
