@@ -190,12 +190,15 @@ def test_a_lossy_pass_counts_against_the_soundness_error(passes, monkeypatch):
 
 
 @pytest.mark.parametrize("architecture", ["qwen3", "llama", "gpt2", "gpt_neox"])
-def test_decoding_equals_stock_generate_on_uneven_prompts(architecture, tmp_path):
+def test_decoding_equals_stock_generate_on_uneven_prompts(architecture, tmp_path, monkeypatch):
     overrides = [f"model.architecture={architecture}", "model.config={initializer_range: 0.3}"]
     prover = hf_selfprove.load(save_untrained(tmp_path, "gcd/tl", "data.bound=99999", *overrides))
     contexts = [prover.codec.prompt(gcd.Pair(a=a, b=7)) for a in (1, 300, 99999)]
     end = prover.codec.encoding.end
+    finished = []
+    monkeypatch.setattr(decoding.LateBar, "update", lambda _, count: finished.append(count))
     ours = decoded(prover.model, contexts, [0] * 3, ends=[end], max_tokens=12, temperature=0)
+    assert finished == [[len(ids) for ids in ours].count(step + 1) for step in range(max(map(len, ours)))]
     for context, ids in zip(contexts, ours, strict=True):
         assert prover.model.generate(torch.tensor([context]), max_new_tokens=12)[0].tolist() == context + ids
 

@@ -57,6 +57,7 @@ def run_shortened(cli, line):
     result = cli(*args)
     barely_trained = args[0] == "prove" and "--model" in args and "--base-url" not in args
     assert result.status == (1 if barely_trained else 0), (line, result.err)
+    assert "tune.yaml --prover" not in line or "the prover abstained" in result.err
     assert "# prints:" not in line or result.out.strip() == line.partition("# prints:")[2].strip()
 
 
@@ -116,6 +117,9 @@ def test_every_example_of_a_page(page, cli, llm, readers_folder, own_systems, mo
                 block = re.sub(r"max_(steps|minutes)=\d+", "max_steps=1, eval_strategy='no'", block)
                 Path(f"{number}.py").write_text(block := re.sub(r"samples=\d+", "samples=8", block))
                 exec(compile(block, f"{number}.py", "exec"), vars(reader))
+    assert page != "docs/proving.md" or reader.record["verified"]
+    assert page != "docs/training.md" or Path("out/README.md").is_file()
+    assert page != "docs/legibility.md" or reader.text.startswith("h 3+14+15+9\n")
 
 
 def test_the_demo(cli, tmp_path, monkeypatch):
