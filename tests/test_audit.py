@@ -101,6 +101,7 @@ def test_a_verifier_that_lets_wrong_answers_through_is_shown_up():
 
     audit = audited(Deceiver(Lax(), lie_on([5], [1, 2])), 9, 100)
     assert (audit.wrong_answers, audit.wrong_answers_verified) == (2, 2) and "selfprove check" in audit.summary()[-1]
+    assert "accepted 2 answer(s)" in audit.unsound
 
 
 def test_without_a_solver_wrong_answers_are_not_guessed_at():

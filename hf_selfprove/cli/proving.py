@@ -152,9 +152,15 @@ def evaluate(
     _prepare(options)
     from hf_selfprove.cli import rows, tables
     from hf_selfprove.evaluation.models import evaluate
+    from hf_selfprove.evaluation.soundness import Unsound
 
     options |= {"samples": samples, "split": split, "distribution": distribution, "bound": bound, "seed": seed}
-    result = evaluate(model, inputs=file, **options)
+    try:
+        result = evaluate(model, inputs=file, **options)
+    except Unsound as error:
+        if speaks():
+            tables.print_evaluation(error.result, as_json)
+        raise SelfProveError(f"{error} The result is not saved." if save else error) from None
     if speaks():
         try:
             tables.print_evaluation(result, as_json)
@@ -163,7 +169,7 @@ def evaluate(
                 from hf_selfprove.publishing.cards import add_results
 
                 add_results(folder, result)
-    outcome = "They count as not verified" + ", so the result is not saved" * save
+    outcome = "They count as not verified, so the result is not saved" if save else "They count as not verified"
     rows.require_verdicts(result["faults"], outcome, result["malformed"])
 
 
@@ -199,11 +205,15 @@ def audit(
     """Search for the inputs on which a model fails, and say what a test set would have missed."""
     _prepare(options)
     from hf_selfprove.cli import rows, tables
+    from hf_selfprove.evaluation.soundness import Unsound
     from hf_selfprove.publishing.audits import audit
 
-    result = audit(
-        model, output=output, seconds=seconds, samples=samples, bound=bound, inputs=file, seed=seed, **options
-    )
+    options |= {"output": output, "seconds": seconds, "samples": samples, "bound": bound, "seed": seed}
+    try:
+        result = audit(model, inputs=file, **options)
+    except Unsound as error:
+        tables.print_audit(error.result, as_json)
+        raise
     tables.print_audit(result, as_json)
     if result["interrupted"]:
         raise KeyboardInterrupt

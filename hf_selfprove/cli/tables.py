@@ -46,6 +46,11 @@ def print_evaluation(result: dict[str, Any], as_json: bool) -> None:
     for label, count in ("faults", sum(result["faults"].values())), ("malformed", len(result["malformed"])):
         if count:
             console.print(f"  {label:<14} {count:,} of the {result['samples']:,} rows, counted as not verified")
+    if wrong := result["wrong_answers_verified"]:
+        cause = "the verifier is unsound" if result["unsound"] else "its soundness error can explain that"
+        console.print(f"  {'wrong answers':<14} {wrong:,} accepted by the verifier: {cause}", soft_wrap=True)
+    if not result["split"]:  # the rows of a file, from all splits
+        _print_held_out(console, result)
     if (constant := result["constant_answer_correctness"]) is not None:
         console.print(f"\nBrackets are 95% intervals. The best constant answer is right on {constant:.1%}.")
     if result["attempts"] > 1:
@@ -59,6 +64,19 @@ def print_evaluation(result: dict[str, Any], as_json: bool) -> None:
             for label, group in groups.items()
         ]
         console.print(_table([name, "samples", "verifiability", "correctness"], rows))
+
+
+def _print_held_out(console: Console, result: dict[str, Any]) -> None:
+    if not (held_out := result["held_out"]):
+        console.print("\nNo row is held out: all fall in the train split, so a trained model may have seen them.")
+    elif trained := result["samples"] - held_out["samples"]:
+        console.print(
+            f"\n{trained:,} row(s) fall in the train split, so a trained model may have seen them. "
+            f"On the {held_out['samples']:,} held out:\n",
+            soft_wrap=True,
+        )
+        for name in held_out["intervals"]:
+            console.print(f"  {name:<14} {_rate(held_out, name)}")
 
 
 def _print_attempts(console: Console, result: dict[str, Any]) -> None:
@@ -102,7 +120,7 @@ def print_audit(result: dict[str, Any], as_json: bool) -> None:
     rows = [
         [
             _json(each.input)[:_CELL],
-            _json(each.claimed)[:_CELL] + " (wrong)" * bool(each.wrong),
+            _json(each.claimed)[:_CELL] + (" (wrong)" if each.wrong else ""),
             each.reason or "accepted",
         ]
         for each in audit.examples[:_WORST]
@@ -176,11 +194,14 @@ def print_check(result: dict[str, Any], as_json: bool) -> None:
     print(f"{result['system']}, on {result['inputs']} inputs: {result['guarantee']}")
     for test in result["tests"]:
         if not (found := test["counterexample"]):
-            print(f"  ok     {test['name']} ({test['runs']:,} run{'s' * (test['runs'] != 1)})")
+            runs = "1 run" if test["runs"] == 1 else f"{test['runs']:,} runs"
+            print(f"  ok     {test['name']} ({runs})")
             continue
         print(f"  FAULT  {test['name']}: {found['fault']}")
         said = [(("prover", "verifier")[turn % 2], message) for turn, message in enumerate(found["dialogue"])]
-        for label, data in [("input", found["input"])] * bool(found["input"]) + said:
+        if found["input"]:
+            said.insert(0, ("input", found["input"]))
+        for label, data in said:
             print(f"           {label + ':':<9} {_json(data)}")
     for gap in result["untested"]:
         print(f"  Not tested: {gap}")

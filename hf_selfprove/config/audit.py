@@ -81,6 +81,8 @@ class AuditFile(Counts, SavedFile):
     faults: dict[str, PositiveInt] = {}
     malformed: list[str] = []
     interrupted: bool = False
+    unsound: str | None = None
+    """What shows that the verifier is unsound, if anything does."""
 
     @property
     def test_sizes(self) -> list[int]:
@@ -97,12 +99,15 @@ class AuditFile(Counts, SavedFile):
             lines.append(f"The verifier let {self.wrong_answers_verified:,} of them through.")
             if self.undecided:
                 lines.append(f"The system could not tell whether {self.undecided:,} other answer(s) are right.")
-        if self.wrong_answers_verified:
+        if self.unsound:
+            lines.append("So the verifier is unsound. `selfprove check` looks for more such answers.")
+        elif self.wrong_answers_verified:
             lines.append(f"Its stated soundness error is {self.soundness_error:g}. `selfprove check` tests that.")
         if self.set_aside:
             counted = "count as failures" if self.faults or self.malformed else "are in no count"  # as 0.1.0 saved them
             lines.append(f"{self.set_aside:,} input(s) got no verdict, and {counted}.")
         if not self.exhaustive:
-            bias = ", and the search makes these counts no rate" * (len(self.breakdown.get("source", ())) > 1)
-            lines.append(f"The inputs that were not judged may hold more{bias}.")
+            lines.append("The inputs that were not judged may hold more failures.")
+            if len(self.breakdown.get("source", ())) > 1:
+                lines.append("The search seeks failures out, so these counts overstate the rate of failure.")
         return lines

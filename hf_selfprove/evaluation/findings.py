@@ -10,6 +10,7 @@ from hf_selfprove.config.audit import AuditFile, Axis, Counts, Exposure, Failure
 from hf_selfprove.evaluation.intervals import effective_size, wilson
 from hf_selfprove.evaluation.metrics import MALFORMED, natural_order
 from hf_selfprove.evaluation.search import Finding, Findings
+from hf_selfprove.evaluation.soundness import unsoundness
 from hf_selfprove.proofs.system import ProofSystem
 
 TEST_SIZES = (100, 1000, 10_000)
@@ -31,6 +32,10 @@ def summarise(
     unread = {MALFORMED: Counts(inputs=bad, failures=bad, wrong_answers=None)} if bad else {}
     # The worst first: a wrong answer that was accepted, and then any wrong answer.
     failures = sorted((f for f in findings if f.failed and not f.fault), key=lambda f: (bool(f.reason), not f.wrong))
+    accepted, unsound = [finding for finding in findings if finding.wrong and not finding.reason], None
+    if accepted:
+        first = accepted[0]
+        unsound = unsoundness(system, len(accepted), counts.wrong_answers or 0, first.input, first.claimed)
     return AuditFile(
         model=model,
         system=system.name,
@@ -39,7 +44,7 @@ def summarise(
         inputs=counts.inputs + bad,
         failures=counts.failures + bad,
         wrong_answers=counts.wrong_answers,
-        wrong_answers_verified=sum(not finding.reason for finding in failures) if can_tell else None,
+        wrong_answers_verified=len(accepted) if can_tell else None,
         undecided=sum(finding.wrong is None and not finding.fault for finding in findings),
         set_aside=faults.total() + bad,
         soundness_error=system.soundness_error,
@@ -51,6 +56,7 @@ def summarise(
         faults=faults,
         malformed=list(malformed),
         interrupted=found.interrupted,
+        unsound=unsound,
     )
 
 

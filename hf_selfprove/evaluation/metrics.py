@@ -7,8 +7,10 @@ from contextlib import suppress
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from hf_selfprove.data.splits import split_by
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.intervals import effective_size, wilson
+from hf_selfprove.evaluation.soundness import unsoundness
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.provers import HonestProver
@@ -36,6 +38,10 @@ class Outcome(NamedTuple):
     reason: str | None
     strata: dict[str, str]
     wrong_line: str | None = None
+    split: str | None = None
+    """None for a row that holds no input."""
+    wrong_answer: Any = None
+    """The claimed answer, if the system knows it to be wrong."""
 
 
 class _Try(NamedTuple):
@@ -59,6 +65,8 @@ def evaluate(
 
     `malformed` says why each further row holds no input. Those rows, and the inputs with a fault, count against every
     rate: they may well be the hardest, so leaving them out would flatter the model.
+
+    An unsound verifier raises no error here. Pass the result to `soundness.require_sound`.
     """
     system, retries = prover.system, retries or Retries()
     results: list[tuple[int, Outcome, list[_Try], str | None]] = []
@@ -78,6 +86,7 @@ def evaluate(
     strata = {name: MALFORMED for outcome in outcomes for name in outcome.strata}
     outcomes += [_failed(system, f"{MALFORMED} {number}", strata) for number in range(len(malformed))]
     return summarise(outcomes) | {
+        **_soundness(system, inputs, outcomes, tallies),
         **retries.model_dump(include=Retries.model_fields.keys() - {"examples"}),
         "solved_examples": retries.examples,
         **_by_attempt(tallies, outcomes),
@@ -90,6 +99,19 @@ def evaluate(
         "soundness_error": min(1.0, retries.attempts * system.soundness_error),
         "processes": state.num_processes if state else 1,
         "examples": [_example(prover, dialogue) for _, dialogue in shown],
+    }
+
+
+def _soundness(
+    system: ProofSystem, inputs: Sequence[Message], outcomes: Sequence[Outcome], tallies: Sequence[list[_Try]]
+) -> dict[str, Any]:
+    wrong = [(x, outcome) for x, outcome in zip(inputs, outcomes, strict=False) if outcome.wrong_answer is not None]
+    accepted = [(x, outcome.wrong_answer) for x, outcome in wrong if outcome.verifiability]
+    # Only one attempt of each row is compared with the solver. Any of the others may have been wrong too.
+    offered = len(wrong) + sum(len(tries[1:]) for tries in tallies)
+    return {
+        "wrong_answers_verified": len(accepted) if knows_answers(system) else None,
+        "unsound": unsoundness(system, len(accepted), offered, *accepted[0]) if accepted else None,
     }
 
 
@@ -125,24 +147,29 @@ def _example(prover: WritingProver, dialogue: Dialogue) -> dict[str, Any]:
 def judge(system: ProofSystem, dialogue: Dialogue) -> Outcome:
     x, claim = dialogue.input, dialogue.claim
     truth = None if system.many_answers else system.solve(x.private_copy())
+    wrong_answer, canonical = None, system.canonical(x)
     if claim is not None and claim.answer is not None:
         right = system.rightness(x, claim)
+        wrong_answer = claim.model_dump()["answer"] if right is False else None
     else:
         right = False if truth is not None or system.defines("is_right") else None
     return Outcome(
-        canonical=system.canonical(x),
+        canonical=canonical,
         verifiability=dialogue.accepted,
         correctness=right,
         agreement=_agrees(system, dialogue) if system.defines("prove") else None,
         truth=None if truth is None else repr(truth),
         reason=dialogue.reason,
         strata=dict(system.strata(x)),
+        split=split_by(canonical),
+        wrong_answer=wrong_answer,
     )
 
 
 def _without_verdict(system: ProofSystem, x: Message) -> Outcome:
     with suppress(Exception):  # the input that broke the verifier may break the system's other code too
-        return _failed(system, system.canonical(x), dict(system.strata(x)))
+        canonical = system.canonical(x)
+        return _failed(system, canonical, dict(system.strata(x)))._replace(split=split_by(canonical))
     return _failed(system, x.model_dump_json(), {})
 
 
@@ -168,7 +195,9 @@ def summarise(outcomes: Sequence[Outcome]) -> dict[str, Any]:
             groups[name][label].append(outcome)
     truths = Counter(outcome.truth for outcome in outcomes if outcome.verifiability or outcome.reason)
     reasons = Counter(outcome.reason for outcome in outcomes if outcome.reason)
+    held_out = [outcome for outcome in outcomes if outcome.split != "train"]  # a row with no split counts against it
     return _rates(outcomes) | {
+        "held_out": _rates(held_out) if any(outcome.split for outcome in held_out) else None,
         "constant_answer_correctness": None if None in truths else max(truths.values()) / truths.total(),
         "reasons": dict(sorted(reasons.items(), key=lambda item: (-item[1], item[0]))),
         "first_wrong_lines": dict(Counter(filter(None, (each.wrong_line for each in outcomes))).most_common()),

@@ -12,6 +12,7 @@ from hf_selfprove.data.inputs import FileInputs, Inputs
 from hf_selfprove.data.splits import InputSource
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation import metrics
+from hf_selfprove.evaluation.soundness import require_sound
 from hf_selfprove.launch import has_peers
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.system import ProofSystem
@@ -50,10 +51,13 @@ def evaluate(
     Returns:
         `dict`: What `selfprove eval --json` prints: the rates `verifiability`, `correctness` and `agreement`, their
         95% `intervals`, the `reasons` for rejection, and a `breakdown` by kind of input. Every row is among the
-        `samples`, and those under `faults` and `malformed` count against every rate.
+        `samples`, and those under `faults` and `malformed` count against every rate. `held_out` has
+        the same rates without the rows of the train split, which `inputs` may hold.
 
     Raises:
-        `SelfProveError`: If the model or the inputs cannot be used, or no input got a verdict.
+        `SelfProveError`: If the model or the inputs cannot be used, or no input got a verdict. Also if the verifier
+            is unsound: it accepted answers that `solve` or `is_right` calls wrong, more often than its soundness
+            error explains. That error has the whole result as `result`.
 
     Example:
 
@@ -81,7 +85,9 @@ def evaluate(
         else:
             result = evaluator.on_inputs(usable, malformed) | {"split": None, "distribution": None, "bound": None}
             result |= {"file": file} if file else {}
-    return dict(json.loads(json.dumps(result, default=str)))
+    result = json.loads(json.dumps(result, default=str))
+    require_sound(result)
+    return result
 
 
 class Evaluator:

@@ -10,6 +10,7 @@ from hf_selfprove.proofs.messages import NoReply
 from hf_selfprove.proofs.system import ProofSystem
 
 NO_VERDICT = "This is a fault of the system, and no verdict: mend that code."
+_SHOWN = 300  # characters of an input or an answer in a message
 
 
 class SystemFault(SelfProveError):
@@ -18,6 +19,10 @@ class SystemFault(SelfProveError):
 
 class Breach(BaseException):
     """A verifier has broken a rule. No `except Exception` in the verifier can hide that."""
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}..."
 
 
 def files_of(kind: type) -> list[str]:

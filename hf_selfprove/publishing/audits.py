@@ -14,6 +14,7 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.findings import summarise
 from hf_selfprove.evaluation.models import Evaluator, Model, Rows, file_of, read_inputs, require_counts
 from hf_selfprove.evaluation.search import MAX_INPUTS, Budget, Finding, Search
+from hf_selfprove.evaluation.soundness import require_sound
 from hf_selfprove.hub import is_path
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.attempts import Retries
@@ -57,7 +58,9 @@ def audit(
         `faults` and `malformed` count as failures.
 
     Raises:
-        `SelfProveError`: If the model, the inputs or `output` cannot be used, or no input got a verdict.
+        `SelfProveError`: If the model, the inputs or `output` cannot be used, or no input got a verdict. Also if
+            the verifier is unsound, as in `evaluate`. `output` is then written, and the error has the findings as
+            `result`.
 
     Example:
 
@@ -86,7 +89,9 @@ def audit(
     if output:
         training = f", and {kept:,} failure(s) of the train split to {Path(output, FAILURES)}" if kept else ""
         logger.info("Wrote %s%s.", Path(output, "report.html"), training)
-    return dict(json.loads(json.dumps(result.model_dump(), default=str)))
+    findings: dict[str, Any] = json.loads(json.dumps(result.model_dump(), default=str))
+    require_sound(findings)
+    return findings
 
 
 def _name(model: Model) -> str:
