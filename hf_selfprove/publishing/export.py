@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import torch
 
 from hf_selfprove.config.metadata import Metadata, StudyMetadata
 from hf_selfprove.config.recipe import HubSection
@@ -14,9 +13,10 @@ from hf_selfprove.config.study import StudyFile
 from hf_selfprove.data.saving import TOKENIZER, split_file
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import NOTICES, is_hub_id, locate_model
-from hf_selfprove.models.loading import base_of, is_adapter, load_model, load_tokenizer, vet
+from hf_selfprove.models.loading import base_of, is_adapter, load_tokenizer, vet
 from hf_selfprove.models.vetting import weight_files
 from hf_selfprove.publishing.cards import Listing, write_card
+from hf_selfprove.publishing.merging import save_merged
 from hf_selfprove.settings import read_settings
 from hf_selfprove.writing import whole_folder, write_json
 
@@ -67,8 +67,7 @@ def _copy_model(source: Path, draft: Path, merge: bool) -> None:
     vet(source)
     tokenizer.save_pretrained(draft)
     if merge:
-        # In fp32: bf16 would round much of a small update away.
-        load_model(source, torch.float32).merge_and_unload().save_pretrained(draft)
+        save_merged(source, draft)
     elif is_adapter(source):
         _require_public_base(base_of(source)[0])
         _copy_weights(source, draft, "adapter_model", "adapter_config.json", "generation_config.json")

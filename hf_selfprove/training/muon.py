@@ -22,12 +22,15 @@ class MuonAdamW(torch.optim.AdamW):
     def __init__(
         self, model: torch.nn.Module, muon_learning_rate: float, args: TrainingArguments, factors: Factors | None = None
     ) -> None:
-        ends = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}
+        # The embeddings and the head are not hidden matrices, and neither is an adapter on them.
+        outer_layers = model.get_input_embeddings(), model.get_output_embeddings()
+        outer = {p for layer in outer_layers for p in layer.parameters()}
         trained = [p for p in model.parameters() if p.requires_grad]
-        matrices = [p for p in trained if p.ndim == 2 and min(p.shape) > 1 and p not in ends]
+        matrices = [p for p in trained if p.ndim == 2 and min(p.shape) > 1 and p not in outer]
         rest = [p for p in trained if not any(p is matrix for matrix in matrices)]
         self._factors = factors
-        self._steps = {p: p.new_zeros(factors.count, p.shape[1]) for p in rest if p in ends} if factors else {}
+        tables = {layer.weight for layer in outer_layers}  # each has a row for every token
+        self._steps = {p: p.new_zeros(factors.count, p.shape[1]) for p in rest if p in tables} if factors else {}
         groups = [
             {"params": [*rest, *self._steps.values()], "weight_decay": 0.0, "muon": False},
             {"params": matrices, "lr": muon_learning_rate, "weight_decay": args.weight_decay, "muon": True},

@@ -29,7 +29,9 @@ class ValueHead(_Policy):
         stock.__init__(*args, **kwargs)
         # Attached after PEFT has frozen the base, and before `train` builds the optimizer.
         self._lm = self.model.get_base_model() if is_peft_model(self.model) else self.model
-        self._lm.value_head = torch.nn.Linear(self._lm.get_output_embeddings().in_features, 1, device=self._lm.device)
+        head = self._lm.get_output_embeddings()
+        width = getattr(head, "original_module", head).in_features  # PEFT's copy of a tied head has its sides swapped
+        self._lm.value_head = torch.nn.Linear(width, 1, device=self._lm.device)
         for weight in self._lm.value_head.parameters():
             torch.nn.init.zeros_(weight)
         self.own_files[VALUE_HEAD] = self._lm, "value_head"  # so that the folder stays a stock model

@@ -134,7 +134,7 @@ class Task:
         self.record = training_record(self._settings(), args)  # now, since the start model may be gone by the end
         set_seed(args.seed)
         model = self.model.load(args.device, self.tokenizer, self.codec.annotation, shards=True)
-        if len(self.tokenizer) > model.get_input_embeddings().weight.shape[0]:
+        if len(self.tokenizer) > model.config.get_text_config().vocab_size:
             raise SelfProveError(
                 "The tokenizer has more tokens than the model. Give the model's own as `processing_class=`."
             )
