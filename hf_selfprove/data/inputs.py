@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from random import Random
 from typing import Self
@@ -34,27 +35,37 @@ class FileInputs:
     def among(cls, system: ProofSystem, name: str, rows: list[Message], split: str, seed: int) -> Self:
         return cls(system, name, [x for x in rows if split_of(system, x) == split], split, seed)
 
-    def stream(self, chunk: int = 0) -> Iterator[Message]:
-        rng = Random(f"{self.seed}/{self.split}/{chunk}")
+    def stream(self, start: int = 0) -> Iterator[Message]:
+        """Every row once and then again, without end, in a new order each time. `start` rows are skipped."""
+        self._require_rows()
+        epoch, offset = divmod(start, len(self.rows))
         while True:
-            yield from self._sample(rng, 1024)
+            order = _shuffled(len(self.rows), f"{self.seed}/{self.split}/{epoch}")
+            yield from (self.rows[order[place]] for place in range(offset, len(order)))
+            epoch, offset = epoch + 1, 0
 
     def description(self) -> dict[str, object]:
         return {"split": self.split, "distribution": f"rows of {Path(self.name).name}", "bound": None}
 
     def take(self, count: int) -> list[Message]:
         """No row twice, so there may be fewer."""
-        return self._sample(Random(f"{self.seed}/{self.split}"), count)
+        self._require_rows()
+        return Random(f"{self.seed}/{self.split}").sample(self.rows, min(count, len(self.rows)))
 
-    def _sample(self, rng: Random, count: int) -> list[Message]:
-        if not self.rows:
-            raise SelfProveError(
-                f"No row of {self.name} falls in the {self.split} split, which a hash gives "
-                f"{'90' if self.split == 'train' else '5'}% of all inputs. Give it more rows."
-                + " A trainer can also take `eval_dataset=`, or do without by `eval_strategy=`."
-                * (self.name == "train_dataset" and self.split != "train")
-            )
-        return rng.sample(self.rows, min(count, len(self.rows)))
+    def _require_rows(self) -> None:
+        if self.rows:
+            return
+        share, advice = "90%" if self.split == "train" else "5%", "Give it more rows."
+        if self.name == "train_dataset" and self.split != "train":
+            advice += " A trainer can also take `eval_dataset=`, or do without by `eval_strategy=`."
+        raise SelfProveError(
+            f"No row of {self.name} falls in the {self.split} split, which a hash gives {share} of all inputs. {advice}"
+        )
+
+
+@lru_cache(maxsize=2)  # every chunk of an epoch asks for the same order
+def _shuffled(count: int, seed: str) -> list[int]:
+    return Random(seed).sample(range(count), count)
 
 
 Inputs = InputSource | FileInputs

@@ -1,14 +1,14 @@
 """Dataset rows: whole transcripts, crops of them, and prompts."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
 from random import Random
 from typing import Any, Protocol
 
-from hf_selfprove.data.inputs import Inputs
+from hf_selfprove.data.inputs import FileInputs, Inputs
 from hf_selfprove.encoding.codec import TOO_LONG, Block, Codec
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
@@ -42,35 +42,50 @@ class IndexedRows:
     make: Callable[[Message, str], list[Row]]
     """The rows of one input. The text is a key for seeding the verifier's coins."""
     _latest: tuple[int, list[Row]] = field(default=(-1, []), init=False)
+    _inputs_a_chunk: int = field(default=0, init=False)
+    """How many of a file's inputs the first chunk took. Each later chunk begins so many further on."""
     _has_warned: bool = field(default=False, init=False)
 
     def __getitem__(self, index: int) -> Row:
         chunk, offset = divmod(index, _CHUNK)
         if self._latest[0] != chunk:
-            key = f"{self.source.seed}/{self.source.split}/{chunk}"
-            rows: list[Row] = []
-            stream, faults, unfit = self.source.stream(chunk), 0, 0
-            while len(rows) < _CHUNK:
-                try:
-                    rows += self.make(next(stream), f"{key}/{len(rows)}")
-                    faults = 0
-                except NoReply as fault:
-                    if (faults := faults + 1) == RUN_OF_FAULTS:
-                        raise SystemFault(
-                            f"The verifier failed on {faults} inputs in a row. The last: {fault}"
-                        ) from None
-                    if not self._has_warned:
-                        logger.warning("An input is left out: %s", fault)
-                    self._has_warned = True
-                except Reject as rejection:
-                    if isinstance(rejection, Unfit) and (unfit := unfit + 1) < _CHUNK // 4:
-                        continue
-                    raise SelfProveError(
-                        f"A drawn input cannot be learned: {rejection}. Lower `bound=`, or see `annotation_options=`."
-                    ) from None
-            Random(f"order/{key}").shuffle(rows)
-            self._latest = chunk, rows
+            self._latest = chunk, self._chunk(chunk)
         return self._latest[1][offset]
+
+    def _chunk(self, chunk: int) -> list[Row]:
+        key, is_file = f"{self.source.seed}/{self.source.split}/{chunk}", isinstance(self.source, FileInputs)
+        if is_file and chunk and not self._inputs_a_chunk:
+            self._chunk(0)
+        rows, taken = self._made(self.source.stream(chunk * self._inputs_a_chunk if is_file else chunk), key)
+        if chunk == 0:
+            self._inputs_a_chunk = taken
+        # A file's inputs keep their order, so that none comes twice before all have come. Crops have to be mixed.
+        if not is_file or taken < len(rows):
+            Random(f"order/{key}").shuffle(rows)
+        return rows
+
+    def _made(self, inputs: Iterator[Message], key: str) -> tuple[list[Row], int]:
+        """A chunk's rows, and how many inputs they took."""
+        rows: list[Row] = []
+        taken = faults = unfit = 0
+        while len(rows) < _CHUNK:
+            taken += 1
+            try:
+                rows += self.make(next(inputs), f"{key}/{len(rows)}")
+                faults = 0
+            except NoReply as fault:
+                if (faults := faults + 1) == RUN_OF_FAULTS:
+                    raise SystemFault(f"The verifier failed on {faults} inputs in a row. The last: {fault}") from None
+                if not self._has_warned:
+                    logger.warning("An input is left out: %s", fault)
+                self._has_warned = True
+            except Reject as rejection:
+                if isinstance(rejection, Unfit) and (unfit := unfit + 1) < _CHUNK // 4:
+                    continue
+                raise SelfProveError(
+                    f"A drawn input cannot be learned: {rejection}. Lower `bound=`, or see `annotation_options=`."
+                ) from None
+        return rows, taken
 
 
 def transcript_rows(codec: Codec, x: Message, key: str) -> list[Row]:
