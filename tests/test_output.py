@@ -16,19 +16,19 @@ from helpers import SELFPROVE, sets, snapshot
 from processes import signal_once
 from served import bezout, completion, mock_server
 
-from hf_selfprove import Claim, Message, ProofSystem, SelfProveError
+from hf_selfprove import Claim, Message, ProofSystem, Reject, SelfProveError, load
 from hf_selfprove.hub import locate_model
 from hf_selfprove.launch import stopping
 from hf_selfprove.proving.served import ServedPipeline
 from hf_selfprove.proving.verified import Verifying
 from hf_selfprove.systems import register
+from hf_selfprove.systems.gcd.system import Gcd
 from hf_selfprove.writing import whole_file, whole_folder, write_text
 
 
 @pytest.fixture(autouse=True)
-def here(tmp_path, tmp_path_factory, monkeypatch):
+def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
 
 
 def table(path):
@@ -209,9 +209,9 @@ def assert_finished(server, rows=20):
     assert server.paid.total() == len(server.paid) == rows and sorted(os.listdir()) == ["in.csv", "out.csv"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_keeps_the_replies_of_the_chunk_under_way(cli, tmp_path, number):
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_keeps_every_finished_row(cli, tmp_path, number):
+    before = signal.signal(number, signal.default_int_handler)  # a background shell or nohup may ignore it
     with proving(tmp_path) as (server, command):
         server.signals_during(7, number)
         result = cli(*command)
@@ -222,15 +222,15 @@ def test_a_signal_keeps_the_replies_of_the_chunk_under_way(cli, tmp_path, number
         assert cli("verify", "gcd", "--file", "out.csv.partial/rows.jsonl").status == 0
         server.recovers()
         assert cli(*command).status == 0
-    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert signal.signal(number, before) is signal.default_int_handler
     assert_finished(server)
 
 
 def test_a_kill_keeps_every_reply(cli, tmp_path):
-    gone, rows = threading.Event(), ServedPipeline.chunk + 9
+    gone, rows = threading.Event(), 9
 
     def hang(count):
-        if count == ServedPipeline.chunk + 4:
+        if count == 4:
             (tmp_path / "hanging").touch()
             gone.wait(60)
             return 500, {}
@@ -242,13 +242,12 @@ def test_a_kill_keeps_every_reply(cli, tmp_path):
         gone.set()
         os.remove("hanging")
         with open("out.csv.partial/rows.jsonl", "a") as file:
-            file.write('{"row": 256, "input": {"a"')
+            file.write('{"row": 4, "input": {"a"')
         assert cli(*command).status == 0
     assert_finished(server, rows)
 
 
-def test_after_a_dead_server_only_the_rows_with_a_fault_are_asked_again(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(ServedPipeline, "chunk", 4)
+def test_after_a_dead_server_only_the_rows_with_a_fault_are_asked_again(cli, tmp_path):
     with proving(tmp_path) as (server, command):
         for replies in 0, 6, 13:
             server.dies_after(replies)
@@ -286,13 +285,61 @@ def test_a_kept_record_is_verified_again(cli, tmp_path):
         cli(*command)
         entries = kept()
         entries[0] |= {"answer": 99, "claimed": 99}
-        entries[1] |= {"verified": False, "answer": 99, "reason": "edited"}
-        entries[2] |= {"claimed": 99, "system": "other"}
+        entries[1] |= {"verified": False, "answer": None, "reason": "a verifier that has since been mended"}
+        entries[2] |= {"answer": 99, "system": "other"}
+        entries[3] |= {"verified": False, "claimed": 99}
         keep(entries)
         server.recovers()
         records = cli(*command, "--json").records
-    assert [record["answer"] for record in records[:3]] == [1, None, 3] and server.paid.total() == 21
-    assert (records[2]["claimed"], records[2]["system"]) == (3, "gcd")
+    assert [record["answer"] for record in records[:4]] == [1, 2, 3, None] and server.paid.total() == 21
+    assert (records[1]["reason"], records[2]["system"]) == (None, "gcd")
+
+
+def test_a_shorter_file_deletes_no_kept_row(cli, tmp_path):
+    with proving(tmp_path) as (server, command):
+        server.dies_after(9)
+        cli(*command)
+        server.recovers()
+        whole = (tmp_path / "in.csv").read_text()
+        (tmp_path / "in.csv").write_text("".join(whole.splitlines(keepends=True)[:4]))
+        assert cli(*command).status == 0 and len(table("out.csv")) == 3 and len(kept()) == 9
+        (tmp_path / "in.csv").write_text(whole)
+        assert cli(*command).status == 0
+    assert_finished(server)
+
+
+def test_a_slow_reply_holds_back_no_other_row(cli, tmp_path):
+    last_is_asked, kept_meanwhile = threading.Event(), []
+
+    def answer(request):
+        if '"b":40' in (prompt := request["messages"][-1]["content"].replace(" ", "")):
+            last_is_asked.set()
+        if '{"a":1,"b":2}' in prompt:
+            last_is_asked.wait(60)
+            kept_meanwhile.extend(entry["row"] for entry in kept())
+        return bezout(request)
+
+    with proving(tmp_path) as (server, command):
+        server._answer = answer
+        assert cli(*command, "--concurrency", 2).status == 0
+    assert kept_meanwhile[:18] == list(range(1, 19))
+    assert_finished(server)
+
+
+def test_the_verifier_of_a_served_stream_runs_in_the_callers_thread():
+    class Watched(Gcd):
+        def verify(self, x, claim, coins):
+            assert threading.current_thread() is threading.main_thread()
+
+    def rows():
+        yield from ({"a": n, "b": 6} for n in range(1, 6))
+        raise OSError("the stream broke")
+
+    answers = []
+    with mock_server(bezout) as url, pytest.raises(OSError, match="the stream broke"):
+        for record in load("llm", system=Watched(), base_url=url)(rows()):
+            answers.append(record["answer"])
+    assert answers == [1, 2, 3, 2, 1]
 
 
 def echo(request):
@@ -300,21 +347,18 @@ def echo(request):
     return completion(json.dumps({"answer": int(text.rpartition("Input: ")[2].partition("}")[0][-1])}))
 
 
-def test_a_kept_interactive_proof_needs_this_users_seal(cli, toy_systems):
+def test_an_interactive_row_is_asked_again_and_both_tries_count(cli, toy_systems):
     with mock_server(server := Server(echo)) as url:
         served = "--base-url", url, "--model", "llm", "--system", "echo", "--concurrency", 1, "--repetitions", 4
         command = "prove", 11, 12, 13, 14, *served, "--output", "out.csv", "--json"
         server.dies_after(4 + 3 * 4 + 1)  # all claims, and then the challenges on three of them
-        cli(*command)
-        entries = kept()
-        assert ["fault" in entry for entry in entries] == [False, False, False, True]
-        entries[0] |= {"answer": 9, "claimed": 9}
-        keep(entries)
+        assert "asks for every row again" in cli(*command).err
+        keep([entry | {"verified": True, "answer": 9, "claimed": 9} for entry in kept()])
         server.recovers()
         server.paid.clear()
-        records = cli(*command).records
-    assert [record["answer"] for record in records] == [1, 2, 3, 4] and server.paid.total() == 2 * 5
-    assert [record["soundness_error"] for record in records] == pytest.approx([1e-4, 1e-4, 1e-4, 2e-4])
+        records = cli(*command, 15).records
+    assert [record["answer"] for record in records] == [1, 2, 3, 4, 5] and server.paid.total() == 5 * 5
+    assert [record["soundness_error"] for record in records] == pytest.approx([2e-4] * 4 + [1e-4])
 
 
 def test_a_local_model_resumes_as_it_would_have_gone_on(cli, tmp_path, monkeypatch):
@@ -366,3 +410,18 @@ def test_an_edited_transcript_stays_out_of_the_dataset(cli):
         keep([first | {"turns": ["+ 1" + first["turns"][0][1:]]}, *others], "data")
         server.recovers()
         assert "kept 8 of 9" in cli(*command).err
+
+
+def test_a_kept_rejection_enters_the_dataset_if_todays_verifier_accepts_it(cli, monkeypatch):
+    def faulty(self, x, claim, coins):
+        raise Reject("a bug")
+
+    with mock_server(server := Server()) as url:
+        command = "data", "gcd/tl", "--prover", "llm", "--base-url", url, "--samples", 9, "--output", "data"
+        with monkeypatch.context() as patch:
+            patch.setattr(Gcd, "verify", faulty)
+            server.dies_after(5)
+            cli(*command, "--concurrency", 1)
+        assert [entry["reason"] for entry in kept("data")] == ["a bug"] * 5
+        server.recovers()
+        assert "kept 9 of 9" in cli(*command).err and server.paid.total() == 9 + 2

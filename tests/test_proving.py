@@ -1,4 +1,5 @@
 import math
+import time
 
 import pytest
 import torch
@@ -133,3 +134,26 @@ def test_the_pipeline_takes_datasets_of_every_kind(prover):
         table.to_pandas(),
     ):
         assert prover(rows) == expected
+
+
+def test_a_stream_that_raises_loses_no_row(prover):
+    def rows():
+        yield from ROWS[:3]
+        raise OSError("the stream broke")
+
+    records = prover(rows())
+    assert [next(records) for _ in range(3)] == prover(ROWS[:3])
+    with pytest.raises(OSError, match="the stream broke"):
+        next(records)
+
+
+def test_a_slow_stream_gets_each_record_before_its_next_row_is_read(prover):
+    read = []
+
+    def rows():
+        for row in ROWS:
+            time.sleep(0.3)
+            read.append(row)
+            yield row
+
+    assert [next(prover(rows()))["input"]] == read

@@ -134,17 +134,19 @@ def require_verdicts(faults: Mapping[str, int], outcome: str, malformed: Sequenc
 
 @contextmanager
 def stoppable() -> Iterator[None]:
-    """A first Ctrl-C or SIGTERM lets the job keep the replies that it has, and a second stops it at once."""
+    """A first Ctrl-C, SIGTERM or hangup lets the job keep the replies that it has, and a second stops it at once."""
     received: list[int] = []
+    hangup = getattr(signal, "SIGHUP", None)  # Windows has none
 
     def stop(number: int, _: object) -> None:
         received.append(number)
-        if len(received) > 1:
+        if len(received) > 1 and number != hangup:  # a closed terminal and its shell each send one
             raise KeyboardInterrupt
         stopping.set()
         logger.warning("Stopping, once the replies under way are kept. Another Ctrl-C gives those up.")
 
-    numbers = [number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) != signal.SIG_IGN]
+    numbers = [each for each in (signal.SIGINT, signal.SIGTERM, hangup) if each]
+    numbers = [each for each in numbers if signal.getsignal(each) != signal.SIG_IGN]  # as under nohup
     before = {number: signal.signal(number, stop) for number in numbers}
     try:
         yield

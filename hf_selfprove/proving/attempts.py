@@ -14,7 +14,7 @@ from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.critics import REFINE, CriticName, criticise, solved_examples
 
-_KEPT = 16  # attempts in a context, however much room it has
+_MOST_IN_CONTEXT = 16  # earlier attempts, however much room the context has
 _OPEN = 256  # dialogues that wait for a challenge at a time, so that a local model can keep all their caches
 
 
@@ -59,6 +59,32 @@ class Tries:
         return Tries([dialogue for dialogue in self.dialogues if not dialogue.fault], self.objections)
 
 
+@dataclass(eq=False)
+class Question:
+    """An input on its way through its attempts."""
+
+    input: Message
+    key: str
+    """Seeds the sampling, so that a reply does not depend on its batch."""
+    earlier: Sequence[Attempt]
+    """What the prover reads before the input: solved examples, and perhaps its own attempts with their critiques."""
+    tries: Tries = field(default_factory=Tries)
+
+    @classmethod
+    def of(cls, system: ProofSystem, x: Message, key: str, examples: Sequence[Attempt]) -> "Question":
+        # An example on the input itself would give its answer away.
+        return cls(x, key, [each for each in examples if system.canonical(each.input) != system.canonical(x)])
+
+    @property
+    def number(self) -> int:
+        """Of the next attempt, from 1."""
+        return len(self.tries.dialogues) + 1
+
+    @property
+    def attempt_key(self) -> str:
+        return self.key if self.number == 1 else f"{self.key}/attempt-{self.number}"
+
+
 def attempt_all(
     system: ProofSystem,
     prover: Any,
@@ -68,42 +94,52 @@ def attempt_all(
     seeded_coins: bool = False,
 ) -> list[Tries]:
     """An input is tried until the critic lets an attempt stand, a fault occurs, or the attempts run out."""
-    size = max(1, _OPEN // (system.runs if system.rounds > 2 else 1))  # repetitions share their first turn
-    if system.rounds > 1 and len(inputs) > size:
-        parts = (slice(start, start + size) for start in range(0, len(inputs), size))
-        return [
-            each for at in parts for each in attempt_all(system, prover, inputs[at], keys[at], retries, seeded_coins)
-        ]
-    tries = [Tries() for _ in inputs]
-    solved = solved_examples(prover.annotation) if retries.examples else []
-    # An example on the input itself would give its answer away.
-    shown = [[each for each in solved if system.canonical(each.input) != system.canonical(x)] for x in inputs]
-    pending = dict(enumerate(shown))
-    for number in range(1, retries.attempts + 1):
-        names = [keys[index] if number == 1 else f"{keys[index]}/attempt-{number}" for index in pending]
-        asked, earlier = [inputs[index] for index in pending], list(pending.values())
-        asker = _asker(system, prover, retries, number)
-        dialogues = driver.run(system, asker, asked, names, seeded_coins=seeded_coins, earlier=earlier)
-        for index, dialogue in zip(pending, dialogues, strict=True):
-            tries[index].dialogues.append(dialogue)
-        if number == retries.attempts:
-            break
-        judged = {index: dialogue for index, dialogue in zip(pending, dialogues, strict=True) if not dialogue.fault}
-        critiques = criticise(prover, list(judged.values()), retries.critic, retries.critic_noise)
-        pending = {}
-        for (index, dialogue), critique in zip(judged.items(), critiques, strict=True):
-            tries[index].objections.append(critique is not None)
-            if critique is not None and retries.retry in ("reorder", "resample"):
-                pending[index] = shown[index]
-            elif critique is not None:
-                critique += REFINE * (retries.retry == "refine")
-                pending[index] = [*dialogue.earlier, as_attempt(prover, dialogue, critique)][-_KEPT:]
-        if not pending:
-            break
-    return tries
+    examples = solved_examples(prover.annotation) if retries.examples else []
+    questions = [Question.of(system, x, key, examples) for x, key in zip(inputs, keys, strict=True)]
+    open_each = system.runs if system.rounds > 2 else 1  # repetitions share their first turn
+    size = max(1, _OPEN // open_each if system.rounds > 1 else len(questions))
+    for start in range(0, len(questions), size):
+        pending = questions[start : start + size]
+        while pending:
+            asker = asker_for(system, prover, retries, pending[0].number)
+            pending = attempt_once(system, prover, asker, pending, retries, seeded_coins)
+    return [question.tries for question in questions]
 
 
-def _asker(system: ProofSystem, prover: Any, retries: Retries, number: int) -> driver.Prover:
+def attempt_once(
+    system: ProofSystem,
+    prover: Any,
+    asker: driver.Prover,
+    questions: Sequence[Question],
+    retries: Retries,
+    seeded_coins: bool,
+) -> list[Question]:
+    """Add an attempt by `asker` to each question. Returns those that are to be asked again."""
+    inputs, keys = [each.input for each in questions], [each.attempt_key for each in questions]
+    earlier = [each.earlier for each in questions]
+    dialogues = driver.run(system, asker, inputs, keys, seeded_coins=seeded_coins, earlier=earlier)
+    retriable = {}
+    for question, dialogue in zip(questions, dialogues, strict=True):
+        question.tries.dialogues.append(dialogue)
+        if not dialogue.fault and question.number <= retries.attempts:
+            retriable[question] = dialogue
+    if not retriable:
+        return []
+    critiques = criticise(prover, list(retriable.values()), retries.critic, retries.critic_noise)
+    again = []
+    for (question, dialogue), critique in zip(retriable.items(), critiques, strict=True):
+        question.tries.objections.append(critique is not None)
+        if critique is None:
+            continue
+        again.append(question)
+        if retries.retry == "refine":
+            critique += REFINE
+        if retries.retry in ("context", "refine"):
+            question.earlier = [*dialogue.earlier, as_attempt(prover, dialogue, critique)][-_MOST_IN_CONTEXT:]
+    return again
+
+
+def asker_for(system: ProofSystem, prover: Any, retries: Retries, number: int) -> driver.Prover:
     """Greedy decoding would mostly repeat itself, so a retry samples, unless it is the first in a new order."""
     if number == 1:
         return prover

@@ -27,6 +27,7 @@ class ServedPipeline(Verifying):
             raise SelfProveError("With a base URL, `model=` is the name by which the server knows its model.")
         self._traffic = validated(Traffic, {key: options.pop(key) for key in Traffic.model_fields if key in options})
         self._model, self._defaults, self._client = model, options, connect(base_url, self._traffic)
+        self.concurrency = self._traffic.concurrency
         folder = _folder(model, revision, must_exist=system is None)
         config = read_settings(path) if (path := folder / "tokenizer_config.json").is_file() else {}
         self.is_tuned = Metadata.read(config) is not None
@@ -49,7 +50,7 @@ class ServedPipeline(Verifying):
                 "`lossy=` is for a local model, since a server chooses its own precision. Leave it out."
             )
         return ModelProver(
-            OpenAIBackend(self._client, self._model, self._traffic.concurrency, self._preamble, self.recall),
+            OpenAIBackend(self._client, self._model, self._traffic.concurrency, self._preamble),
             system,
             self._annotation,
             options.max_tokens or longest_text(self._annotation) + self.is_tuned,  # and its end token

@@ -1,7 +1,7 @@
 """Verified inference, whoever runs the model: rows go in, and records come out."""
 
 import secrets
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.data.claims import items_of, parse_input
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.progress import LateBar
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue, Record, Terms, refusal
 from hf_selfprove.proofs.messages import Message, Reject
@@ -22,10 +23,11 @@ from hf_selfprove.proofs.system import (
 )
 from hf_selfprove.proving.attempts import Retries, Tries, attempt_all
 from hf_selfprove.proving.prover import WritingProver, dialogue_entries
+from hf_selfprove.proving.streaming import SMALLEST_BATCH, attempt_concurrently, in_order, is_one_request, timed_batches
 from hf_selfprove.settings import validated
 
-_MANY = 128  # rows; the step of a smaller batch is mostly overhead, which less precision does not cut
-_WORTHWHILE = 0.6  # the share that a lossy pass has to prove, for it to save more than it costs
+_LOSSY_ROWS = 128  # the step of a smaller batch is mostly overhead, which less precision does not cut
+_LOSSY_SHARE = 0.6  # of its rows a lossy pass has to prove, for it to save more than it costs
 
 
 class Options(Retries):
@@ -50,7 +52,7 @@ class Options(Retries):
 
     @property
     def chances(self) -> int:
-        """That a wrong answer has with a randomized verifier, which gets a lossy pass only if that is asked for."""
+        """How often a randomized verifier may judge a row. It gets a lossy pass only if that is asked for."""
         return self.attempts + bool(self.lossy)
 
 
@@ -58,9 +60,9 @@ class Verifying:
     """What `load` returns. A subclass supplies the prover."""
 
     chunk: ClassVar[int] = 1024
-    """Rows held in memory at a time."""
-    recall: Callable[..., Any] | None = None
-    """In a job that can resume, a served model's requests go through this, so that no reply is paid for twice."""
+    """The most rows that go to the prover together."""
+    concurrency: int | None = None
+    """How many requests a server gets at a time. A local model takes batches instead."""
 
     metadata: Metadata
     system: ProofSystem
@@ -73,9 +75,10 @@ class Verifying:
         chosen = self._options(options)
         is_indexed = hasattr(inputs, "__getitem__") and hasattr(inputs, "__len__")
         if isinstance(inputs, Mapping | Message | str | bytes) or not (is_indexed or isinstance(inputs, Iterable)):
-            return next(self._stream([(0, inputs)], chosen))
-        records = self._stream(enumerate(items_of(inputs)), chosen)
-        return list(records) if hasattr(inputs, "__len__") else records
+            return self._all([inputs], chosen)[0]
+        if hasattr(inputs, "__len__"):
+            return self._all(items_of(inputs), chosen)
+        return in_order(self.as_finished(enumerate(inputs), **options))
 
     def verify(self, claim: Mapping[str, Any]) -> Record:
         """Judge a claim of your own: `input`, `answer` and `proof`. The model answers any challenges to it."""
@@ -90,9 +93,14 @@ class Verifying:
         (dialogue,) = driver.run(prover.system, _Defending(claim, prover), [x])
         return dialogue.record(1, terms) | {"dialogue": dialogue_entries(prover, dialogue)}
 
-    def numbered(self, rows: Iterable[tuple[int, object]]) -> Iterator[Record]:
-        """The records of rows that come with their places in a job, from which their samples follow."""
-        return self._stream(rows, self._options({}))
+    def as_finished(self, rows: Iterable[tuple[int, object]], **given: Any) -> Iterator[dict[int, Record]]:
+        """The records of numbered rows, in the groups in which they finish. A row's samples follow from its number."""
+        options = self._options(given)
+        if self.concurrency and is_one_request(self.system, options):
+            return _one_by_one(self.prover(**given), rows, options, self.concurrency)
+        smallest = max(min(SMALLEST_BATCH, self.chunk), options.batch_size or 0)
+        batches = timed_batches(rows, smallest, self.chunk, needs_model=lambda row: not isinstance(row[1], Reject))
+        return self._in_batches(batches, options)
 
     def prover(self, **given: Any) -> WritingProver:
         """The model as a prover, with the options that it was loaded with, and any that are `given`."""
@@ -115,22 +123,27 @@ class Verifying:
         options.check(self.metadata)
         return options
 
-    def _stream(self, rows: Iterable[tuple[int, object]], options: Options) -> Iterator[Record]:
-        seed = secrets.randbits(64) if options.seed is None else options.seed
-        system, numbered = options.applied(self.system)[0], iter(rows)
+    def _all(self, rows: Iterable[object], options: Options) -> list[Record]:
+        numbered, size = enumerate(rows), max(self.chunk, options.batch_size or 0)
+        batches = iter(lambda: list(islice(numbered, size)), [])
+        return list(in_order(self._in_batches(batches, options)))
+
+    def _in_batches(self, batches: Iterable[list[tuple[int, object]]], options: Options) -> Iterator[dict[int, Record]]:
+        seed, system = _seed(options), options.applied(self.system)[0]
         prover = self._prover(system, options)
-        # By itself only where it changes no guarantee, and no distribution of samples.
-        is_free = options.lossy is None and not (system.soundness_error or options.temperature)
-        while chunk := list(islice(numbered, max(self.chunk, options.batch_size or 0))):
-            is_lossy = options.lossy or (is_free and len(chunk) >= _MANY)
-            records, share = _records(
-                prover, self._lossy_prover(system, options) if is_lossy else None, chunk, seed, options
-            )
-            is_free &= share >= _WORTHWHILE
-            yield from records
+        # Unasked, less precision is used only where it changes no guarantee and no distribution of samples.
+        may_be_lossy = options.lossy is None and not (system.soundness_error or options.temperature)
+        for batch in batches:
+            is_lossy = options.lossy or (may_be_lossy and len(batch) >= _LOSSY_ROWS)
+            lossy = self._lossy_prover(system, options) if is_lossy else None
+            records, share = _records(prover, lossy, batch, seed, options)
+            may_be_lossy &= share >= _LOSSY_SHARE
+            yield records
 
 
 class _Defending(NamedTuple):
+    """A prover that makes the user's claim, and leaves the challenges to the model."""
+
     claim: object
     model: WritingProver
 
@@ -142,28 +155,31 @@ class _Defending(NamedTuple):
         return [self.claim]
 
 
+def _one_by_one(
+    prover: WritingProver, rows: Iterable[tuple[int, object]], options: Options, concurrency: int
+) -> Iterator[dict[int, Record]]:
+    terms, refused = Terms.of(prover.system, options.chances), dict[int, Record]()
+    inputs = _askable(prover, rows, terms, options, refused)
+    finished = attempt_concurrently(prover.system, prover, inputs, str(_seed(options)), options, concurrency)
+    with LateBar(desc="Asking", unit=" rows") as bar:
+        for index, tries in finished:
+            bar.update()
+            yield {index: refused.pop(index) if index in refused else _record(prover, tries, terms, options)}
+
+
 def _records(
     prover: WritingProver,
     lossy: WritingProver | None,
     rows: Sequence[tuple[int, object]],
     seed: int,
     options: Options,
-) -> tuple[list[Record], float]:
-    """One record a row, in order, and the share of its rows that the `lossy` prover has settled.
+) -> tuple[dict[int, Record], float]:
+    """The record of each row, and the share of its rows that the `lossy` prover has settled.
 
-    The others start again with the exact prover. A row that the model cannot be asked is refused with no attempt.
+    The others start again with the exact prover.
     """
-    records: dict[int, Record] = {}
-    asked: dict[int, Message] = {}
-    terms = Terms.of(prover.system, options.chances)
-    for index, row in rows:
-        x = None
-        try:
-            x = parse_input(prover.system, row)
-            prover.annotation.prompt(x)
-            asked[index] = x
-        except Reject as rejection:
-            records[index] = refusal(rejection, terms, x) | _tokens([]) | ({"dialogue": []} if options.show else {})
+    terms, records = Terms.of(prover.system, options.chances), dict[int, Record]()
+    asked = {index: x for index, x in _askable(prover, rows, terms, options, records) if x is not None}
 
     def attempted(writer: WritingProver, indices: Collection[int], retries: Retries) -> dict[int, Tries]:
         inputs, keys = [asked[index] for index in indices], [f"{seed}/{index}" for index in indices]
@@ -174,10 +190,40 @@ def _records(
     redone = attempted(prover, [index for index in asked if index not in settled], options)
     for index, tries in (settled | redone).items():
         wasted = drafts[index].dialogues if index in drafts and index in redone else []
-        records[index] = tries.best.record(len(tries.dialogues), terms) | _tokens([*wasted, *tries.dialogues])
-        if options.show:
-            records[index]["dialogue"] = dialogue_entries(prover, tries.best)
-    return [records[index] for index, _ in rows], len(settled) / len(drafts) if drafts else 1.0
+        records[index] = _record(prover, tries, terms, options, wasted)
+    return records, len(settled) / len(drafts) if drafts else 1.0
+
+
+def _askable(
+    prover: WritingProver,
+    rows: Iterable[tuple[int, object]],
+    terms: Terms,
+    options: Options,
+    refused: dict[int, Record],
+) -> Iterator[tuple[int, Message | None]]:
+    """Each row's input. A row that the model cannot be asked has None, and its record goes into `refused`."""
+    for index, row in rows:
+        x = None
+        try:
+            x = parse_input(prover.system, row)
+            prover.annotation.prompt(x)
+        except Reject as rejection:
+            refused[index] = refusal(rejection, terms, x) | _tokens([]) | ({"dialogue": []} if options.show else {})
+            x = None
+        yield index, x
+
+
+def _record(
+    prover: WritingProver, tries: Tries, terms: Terms, options: Options, wasted: Sequence[Dialogue] = ()
+) -> Record:
+    record = tries.best.record(len(tries.dialogues), terms) | _tokens([*wasted, *tries.dialogues])
+    if options.show:
+        record["dialogue"] = dialogue_entries(prover, tries.best)
+    return record
+
+
+def _seed(options: Options) -> int:
+    return secrets.randbits(64) if options.seed is None else options.seed
 
 
 def _tokens(attempts: Sequence[Dialogue]) -> dict[str, int]:

@@ -22,12 +22,15 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import is_path
 from hf_selfprove.launch import stopping
 from hf_selfprove.models.start import StartModel
+from hf_selfprove.proofs import driver
+from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message, Reject
-from hf_selfprove.proofs.provers import Guesser, HonestProver
+from hf_selfprove.proofs.provers import Guesser, HonestProver, RecordedProver
 from hf_selfprove.proving.attempts import Retries, Tries, attempt_all
 from hf_selfprove.proving.loading import load
 from hf_selfprove.proving.resuming import Entry, Journal, is_unfinished, model_settings, open_journal
 from hf_selfprove.proving.sharing import attempt_share, gathered
+from hf_selfprove.proving.streaming import SMALLEST_BATCH, attempt_concurrently, is_one_request, timed_batches
 from hf_selfprove.proving.verified import Verifying
 from hf_selfprove.publishing.cards import write_card
 from hf_selfprove.training.mistakes import Mistakes, sampler_of
@@ -92,19 +95,25 @@ def _retries(codec: Codec, attempts: int) -> Retries:
 
 
 def _entry(codec: Codec, prover: Any, tries: Tries) -> Entry:
-    """The texts of the accepted attempt, with the prover's own scratchpad if it writes this format; or a reason."""
+    """What the best attempt wrote, with the prover's own scratchpad if that is in this format."""
     dialogue, ours, theirs = tries.best, codec.annotation, getattr(prover, "annotation", None)
     entry = {"input": dialogue.input.model_dump(), "at_once": tries.dialogues[0].accepted}
+    if dialogue.fault:
+        return entry | {"reason": dialogue.reason, "fault": True}
+    if type(theirs) is type(ours) and (isinstance(ours, Json) or ours.model_dump() == prover.annotation.model_dump()):
+        entry["written"] = prover.turns(dialogue)[::2]
+    return _with_verdict(codec, entry, dialogue)
+
+
+def _with_verdict(codec: Codec, entry: Entry, dialogue: Dialogue) -> Entry:
+    """An accepted entry gets the `turns` of its transcript. A rejected one gets a `reason`, and keeps its claim."""
     if not dialogue.accepted:
-        return entry | {"reason": dialogue.reason} | ({"fault": True} if dialogue.fault else {})
-    alike = type(theirs) is type(ours) and (
-        isinstance(ours, Json) or ours.model_dump() == prover.annotation.model_dump()
-    )
+        return entry | {"reason": dialogue.reason, "claim": dialogue.claim and dialogue.claim.model_dump()}
     try:
-        texts = prover.turns(dialogue)[::2] if alike else list(map(as_text, codec.script(dialogue).turns[::2]))
+        texts = entry.get("written") or list(map(as_text, codec.script(dialogue).turns[::2]))
     except Reject as rejection:
         return entry | {"reason": f"in the recipe's format, {rejection}"}
-    return entry | {"turns": texts, "coins": dialogue.key}
+    return {"input": entry["input"], "at_once": entry.get("at_once"), "turns": texts, "coins": dialogue.key}
 
 
 def _row(codec: Codec, x: Message, entry: Entry) -> Row | str:
@@ -128,6 +137,7 @@ class _Sampler:
     retries: Retries
     journal: Journal
     chunk: int
+    concurrency: int | None
 
     def rows(self, source: Inputs, size: int, first: int, kept: Kept) -> Iterator[list[Row]]:
         """`first` is the journal's number for the first input. Each input is counted in `kept`."""
@@ -142,17 +152,35 @@ class _Sampler:
                 bar.update(len(chunk))
 
     def _entries(self, chunk: dict[int, Message], first: int, key: str) -> dict[int, Entry]:
-        entries = {place: entry for place, x in chunk.items() if (entry := self.journal.finished(first + place, x))}
+        entries = {place: entry for place, x in chunk.items() if (entry := self._kept(first + place, x))}
         asked = {place: x for place, x in chunk.items() if place not in entries}
-        inputs, keys = list(asked.values()), [f"{key}/{place}" for place in asked]
-        outcomes = attempt_all(self.codec.system, self.prover, inputs, keys, self.retries, seeded_coins=True)
-        for place, tries in zip(asked, outcomes, strict=True):
+        for place, tries in self._attempted(asked, key):
             entries[place] = _entry(self.codec, self.prover, tries)
             if not tries.best.fault:
                 self.journal.add(first + place, entries[place])
-        self.journal.replies.settle()
         _stop_if_asked()
         return entries
+
+    def _kept(self, index: int, x: Message) -> Entry | None:
+        """A kept rejection is judged again here, and a kept transcript by `_row`."""
+        entry = self.journal.kept(index, x)
+        if not (entry and entry.get("claim")):
+            return entry
+        if self.codec.system.is_interactive:  # its claim alone cannot be judged, so it is asked again
+            return None
+        (dialogue,) = driver.run(self.codec.system, RecordedProver([entry["claim"]]), [x])
+        return _with_verdict(self.codec, entry, dialogue) | ({"fault": True} if dialogue.fault else {})
+
+    def _attempted(self, asked: dict[int, Message], key: str) -> Iterator[tuple[int, Tries]]:
+        """The attempts on each input, as soon as they are over."""
+        system, prover, retries = self.codec.system, self.prover, self.retries
+        if self.concurrency and is_one_request(system, retries):
+            yield from attempt_concurrently(system, prover, asked.items(), key, retries, self.concurrency, True)
+            return
+        for places in timed_batches(asked, SMALLEST_BATCH, self.chunk):
+            inputs, keys = [asked[place] for place in places], [f"{key}/{place}" for place in places]
+            yield from zip(places, attempt_all(system, prover, inputs, keys, retries, seeded_coins=True), strict=True)
+            _stop_if_asked()
 
 
 @naming_keys()
@@ -213,11 +241,9 @@ def write_dataset(
         journal.has_faults = bool(faults)
 
     with open_journal(output, codec.system, settings) as journal, whole_folder(output, overwrite) as draft:
-        writer: Any = (Guesser if prover else HonestProver)(codec.system)
-        if pipeline:
-            pipeline.recall = journal.replies.recall
-            writer = pipeline.prover()
-        sampler = _Sampler(codec, writer, retries, journal, (pipeline or Verifying).chunk)
+        writer = pipeline.prover() if pipeline else (Guesser if prover else HonestProver)(codec.system)
+        limits = pipeline or Verifying
+        sampler = _Sampler(codec, writer, retries, journal, limits.chunk, limits.concurrency)
         name = Path(prover).name if prover and is_path(prover) else prover
         save_tables(draft, metadata, tokenizer, tables, seed=seed, prover=name, attempts=attempts)
         write_card(draft)
