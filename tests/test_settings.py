@@ -65,6 +65,9 @@ def vllm(monkeypatch):
         def sync_weights(self):
             self.sent.update(name for name, _ in self.model.named_parameters())
 
+        def sleep(self):
+            """TRL calls this after generating, so that vLLM can free its GPU memory. There is none here."""
+
         @torch.no_grad()
         def generate(self, prompts, **_):
             completions, log_probs = [], []
