@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 RUNS ?= runs
 DEMO ?= $(RUNS)/quickstart
 
-.PHONY: install demo test test-oldest test-newest lint site gpu-bundle gpu-check release
+.PHONY: install demo test test-oldest test-newest resolve lint site gpu-bundle gpu-check release
 
 install: $(VENV)/.installed
 
@@ -33,6 +33,18 @@ test-oldest test-newest: test-%: install
 	$(BIN)/uv pip install --quiet --python $(VENV)-$* $(VERSIONS) --editable ".[dev]"
 	$(BIN)/uv pip install --quiet --python $(VENV)-$* $(filter-out --upgrade,$(VERSIONS)) deepspeed setuptools
 	PATH="$(abspath $(VENV)-$*)/bin:$$PATH" PYTHONDONTWRITEBYTECODE= pytest -m quick --numprocesses 2 --dist loadfile
+
+# Whether the requirements can be met beside vLLM, and in an exported Space. Nothing is installed.
+RESOLVE := $(BIN)/uv pip compile --quiet --python $(BIN)/python --python-platform x86_64-manylinux_2_36
+SPACE := dist/space
+
+resolve: install
+	echo 'trl[vllm]' | $(RESOLVE) --extra demo pyproject.toml - > /dev/null
+	echo 'trl[vllm]' | $(RESOLVE) --extra demo --constraint constraints-oldest.txt pyproject.toml - > /dev/null
+	rm -rf $(SPACE)
+	$(BIN)/selfprove export builtin:gcd $(SPACE) --space
+	@# If a Space names a version of Gradio, the Hub installs that too, with these extras.
+	sed -n 's/^sdk_version: /gradio[oauth,mcp]==/p' $(SPACE)/README.md | $(RESOLVE) $(SPACE)/requirements.txt - > /dev/null
 
 # For a GPU machine with no network: `make gpu-bundle` here, copy the checkout with dist/, and `make gpu-check` there.
 DEVICE ?= cuda

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 import pytest
 from helpers import ROOT, save_untrained
 from huggingface_hub import SpaceCard
+from packaging.requirements import Requirement
 from processes import FORKS, command, free_port
 from served import completion, mock_server
 
@@ -157,8 +158,11 @@ def test_a_space_runs_from_its_own_folder(browser, cli, tmp_path, own_systems):
     example, space = ROOT / "examples/bipartite.py", tmp_path / "space"
     model = save_untrained(tmp_path / "model", str(example.with_suffix(".yaml")))
     assert cli("export", model, space, "--space", "--system", example, "--license", "mit").status == 0
-    assert SpaceCard.load(space / "README.md").data.sdk == "gradio"
-    assert "torch" in (space / "requirements.txt").read_text()
+    card, dockerfile = SpaceCard.load(space / "README.md").data, (space / "Dockerfile").read_text()
+    assert card.sdk == "docker" and f"GRADIO_SERVER_NAME=0.0.0.0 GRADIO_SERVER_PORT={card.app_port}" in dockerfile
+    needs = list(map(Requirement, (space / "requirements.txt").read_text().splitlines()))
+    assert {"torch", "gradio"} <= {each.name for each in needs} and not any(each.marker for each in needs)
+    assert not {"pytest", "playwright"} & {each.name for each in needs}
     script = "import runpy, hf_selfprove; assert '/space/' in hf_selfprove.__file__; runpy.run_path('app.py')"
     environment = os.environ | {"GRADIO_SERVER_PORT": str(port := free_port())}
     with subprocess.Popen([sys.executable, "-c", script], cwd=space, env=environment) as server:

@@ -1,7 +1,11 @@
-"""A folder for a Hugging Face Space, which serves a prover's page."""
+"""A folder for a Hugging Face Space, which serves a prover's page.
+
+It is a Docker Space. Into a Gradio Space the Hub installs `gradio[mcp]`, which needs an older pydantic than we do.
+"""
 
 import shutil
-from importlib.metadata import distribution
+import sys
+from importlib.metadata import requires, version
 from pathlib import Path
 
 import yaml
@@ -17,7 +21,22 @@ from hf_selfprove.publishing.export import export
 from hf_selfprove.systems import origin_of, plugins
 from hf_selfprove.writing import whole_folder
 
-_GRADIO = "6.34.0"  # the tested one; a Space has to name a version
+_PORT = 7860
+_DOCKERFILE = f"""FROM python:{sys.version_info.major}.{sys.version_info.minor}-slim
+
+COPY requirements.txt /tmp/
+RUN pip install --no-cache-dir --requirement /tmp/requirements.txt
+
+# The Hub runs the container as user 1000, who needs a home for caches.
+RUN useradd --create-home --uid 1000 prover
+USER prover
+WORKDIR /home/prover/space
+COPY --chown=prover . .
+
+ENV HOME=/home/prover GRADIO_SERVER_NAME=0.0.0.0 GRADIO_SERVER_PORT={_PORT}
+CMD ["python", "app.py"]
+"""
+_ABOUT = "A model answers and proves its answer, and an exact verifier checks the proof. `model/` holds its card."
 _APP = """from pathlib import Path
 
 from hf_selfprove import make_demo
@@ -30,12 +49,12 @@ make_demo(here / "model", system={system}, parameters={parameters!r}).launch()
 def export_space(
     name: str, target: Path, listing: Listing, merge: bool, revision: str | None, system_file: str | None
 ) -> None:
-    """It carries a copy of this package, which a Space could not install by name."""
+    """Write the model, the page, the verifier's code and what builds them into `target`."""
     with whole_folder(target) as draft:
         metadata = Metadata.of(load_tokenizer(locate_model(name, revision, weights=False)))
-        system, package = metadata.build_system(), distribution("hf_selfprove")
+        system = metadata.build_system()
         origin, named = origin_of(type(system)), repr(system.name)
-        needs = [str(each) for each in map(Requirement, package.requires or ()) if not each.marker]
+        needs = _requirements()
         if system_file and plugins.is_file_name(system_file):
             source = Path(system_file).expanduser()
             (draft / "system").mkdir()
@@ -46,17 +65,28 @@ def export_space(
         elif origin["package"] != "hf_selfprove":
             needs.append(f"{origin['package']}=={origin['version']}")
         export(name, draft / "model", listing, merge, revision)
-        skipped = shutil.ignore_patterns("__pycache__", "pretrained")
-        shutil.copytree(Path(__file__).parents[1], draft / "hf_selfprove", ignore=skipped)
-        (record := draft / f"hf_selfprove-{package.version}.dist-info").mkdir()
-        (record / "METADATA").write_text(f"Metadata-Version: 2.1\nName: hf_selfprove\nVersion: {package.version}\n")
+        _copy_package(draft)
+        (draft / "Dockerfile").write_text(_DOCKERFILE)
         (draft / "requirements.txt").write_text("\n".join(needs) + "\n")
         (draft / "app.py").write_text(_APP.format(system=named, parameters=chosen_parameters(system) or None), "utf-8")
-        header = {"title": f"Self-proving {system.name}", "sdk": "gradio", "sdk_version": _GRADIO}
-        header |= {"python_version": "3.12", "app_file": "app.py"} | (
-            {"license": listing.license} if listing.license else {}
-        )
-        about = (
-            "A model answers and proves its answer, and an exact verifier checks the proof. `model/` holds its card."
-        )
-        (draft / "README.md").write_text(f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n\n{about}\n")
+        header = {"title": f"Self-proving {system.name}", "sdk": "docker", "app_port": _PORT}
+        if listing.license:
+            header["license"] = listing.license
+        (draft / "README.md").write_text(f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n\n{_ABOUT}\n")
+
+
+def _requirements() -> list[str]:
+    """What this package needs with its extra `demo`, as lines for pip."""
+    declared = map(Requirement, requires("hf_selfprove") or ())
+    needed = [each for each in declared if not each.marker or each.marker.evaluate({"extra": "demo"})]
+    return [str(each).partition(";")[0] for each in needed]
+
+
+def _copy_package(folder: Path) -> None:
+    """A Space cannot install this package by name, so it gets a copy, with the metadata that gives its version."""
+    skipped = shutil.ignore_patterns("__pycache__", "pretrained")
+    shutil.copytree(Path(__file__).parents[1], folder / "hf_selfprove", ignore=skipped)
+    release = version("hf_selfprove")
+    record = folder / f"hf_selfprove-{release}.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text(f"Metadata-Version: 2.1\nName: hf_selfprove\nVersion: {release}\n")
