@@ -8,16 +8,26 @@ from hypothesis import strategies as st
 
 from hf_selfprove.legibility.answers import is_right, parts_of
 
-CASES = list(map(json.loads, (Path(__file__).parent / "cases/final_answers.jsonl").read_text("utf-8").splitlines()))
+
+def cases(name):
+    return list(map(json.loads, (Path(__file__).parent / "cases" / name).read_text("utf-8").splitlines()))
+
+
 NOISE = ["7", "####", "#### seven", "#### 7\n#### 8", "#### 8\nI mean 7", "#### 7 8", r"\boxed{7", r"\boxed{}"]
 NOISE += ["#### 3+4", r"\boxed{3+4}", r"#### 7 \times 1", "#### 3+5", "#### 7, 8", r"#### \pm 7", "#### 7/0", "#### 7!"]
 NOISE += ["#### 7 or more", "#### 7 at least", "#### 7 thirds", "#### 7 k", "#### 7 times two", "#### --7"]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["solution"])
+@pytest.mark.parametrize("case", cases("final_answers.jsonl"), ids=lambda case: case["solution"])
 def test_answers_as_models_write_them(case):
     allowed = {"right": [True], "not right": [False, None], "no one answer": [None]}[case["expect"]]
     assert is_right(case["solution"], case["truth"]) in allowed
+
+
+@pytest.mark.parametrize("case", cases("answer_spellings.jsonl"), ids=lambda case: case["truth"])
+def test_only_the_spellings_of_the_true_answer_are_right(case):
+    answers = case["right"] + case["not right"]
+    assert [each for each in answers if is_right(rf"So it is $\boxed{{{each}}}$.", case["truth"])] == case["right"]
 
 
 @pytest.mark.parametrize(
@@ -72,6 +82,16 @@ def test_answers_as_models_write_them(case):
         ("#### 4:10", "2:05", False),
         (r"It is \boxed{\text{B}}", "b", True),
         ("#### Yes!", "yes", True),
+        ("\\boxed{\\begin{pmatrix}\n2 \\\\\n-3\n\\end{pmatrix}}", r"\begin{pmatrix} 2 \\ -3 \end{pmatrix}", True),
+        (r"#### \begin{pmatrix} 1 \\ 4 \end{pmatrix}", r"\begin{pmatrix} 2 \\ 3 \end{pmatrix}", False),
+        ("#### 2, 4", "2, 3", False),
+        ("#### 2, 3, 4", "2, 3", None),
+        ("<think>\n#### 8\nOr \\boxed{9}?</think>\n#### 7", "7", True),
+        ("#### Answer\n\\boxed{Paris}", "Paris", True),
+        ("#### Answer: \\boxed{7}\nThat is all.", "7", True),
+        ("#### 8\n\\boxed{7}", "7", None),
+        (r"#### 8 or \boxed{7}", "7", None),
+        ("#### x = 8\n#### 7", "7", None),
         ("#### 2 hours", "120 minutes", None),
         (r"#### \sqrt{8} or 3", r"\sqrt{8}", None),
         (r"#### \sqrt{", r"\sqrt{8}", None),

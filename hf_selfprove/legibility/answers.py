@@ -1,34 +1,23 @@
-"""Problems, and reading the final answer off a solution."""
+"""Problems, and marking the final answer of a solution as a number, as a formula or as text."""
 
 import re
 from typing import NamedTuple
 
-from hf_selfprove.legibility.quantities import Quantity
-from hf_selfprove.legibility.symbolic import are_equal
+from hf_selfprove.legibility.quantities import Quantity, without_fonts
+from hf_selfprove.legibility.symbolic import Formula
 
 MARK = "####"  # as in GSM8K
-_LONGEST_EXPRESSION = 1000  # characters
-_HEADING = re.compile(rf"^{MARK} [A-Za-z].*\n(?=\s*\S)", flags=re.MULTILINE)
 _BOX = re.compile(r"\\(?:boxed|fbox) ?\{")
-# Typesetting, which says nothing about the value.
-_RESPELLINGS = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in {
-        r"^\$\$?([^$]+)\$\$?|^\\[(\[](.+)\\[)\]]": r"\1\2",
-        r"\\(?:text|textbf|mathrm|mathbf|mbox)\{([^{}]*)\}": r" \1 ",
-        r"\\([$%])": r"\1",
-        r"\{,\}|,\\!|(?<=[0-9])\\,(?=[0-9]{3})": ",",
-        r"\\[,;! ]|~": " ",
-        r"\^\{?\\circ\}?": "°",
-        "\N{MINUS SIGN}": "-",
-        "\N{MULTIPLICATION SIGN}": r"\\times ",
-    }.items()
-]
-_NAMED = re.compile(r"[a-z] ?= ?")
-_WORD = re.compile(r"(?<![\\a-z])(?<!\\begin\{)(?<!\\end\{)(?:or\b|and\b|[a-z]{4})", flags=re.IGNORECASE)
-# Digits and signs alone are no formula: they may be a date, a range or a time of day.
-_FORMULA = re.compile(r"[\\^=]|[0-9][a-z]\b|\b[a-z] ?[-+*/]|[-+*/] ?[a-z]\b|^[(\[].*,.*[)\]]$", flags=re.IGNORECASE)
-_UNFINISHED = re.compile(r"[=,]|\\pm|[0-9)}] ?(?:[-+*]|\\times|\\cdot|\\div) ?[0-9({]")
+# Markdown has the same mark, as in "#### 2. Add them".
+_HEADING = re.compile(rf"^{MARK} \**(?:[0-9]+[.)] \**)?[A-Za-z]{{2}}(?!.*\\boxed).*\n(?=\s*\S)", flags=re.MULTILINE)
+_DELIMITED = re.compile(r"^\$\$?([^$]+)\$\$?|^\\[(\[](.+)\\[)\]]")
+_SYMBOLS = str.maketrans(
+    {"\N{MINUS SIGN}": "-", "\N{MULTIPLICATION SIGN}": r"\times ", "π": r"\pi ", "²": "^2", "³": "^3"}
+)
+_EMPHASIS = '*`"'
+_SPACING = re.compile(r"(\\\\)|\\[,;! ]|~")  # two backslashes end a matrix's row, and are kept
+# A list, an equation, or a calculation that is left undone.
+_UNFINISHED = re.compile(r"[=,|]|[0-9)}] ?[-+*] ?[0-9({\\]|\\(?![dt]?frac|sqrt|pi|left|right)")
 
 
 class Problem(NamedTuple):
@@ -55,33 +44,39 @@ def parts_of(solution: str) -> tuple[str, str]:
 
 def is_right(solution: str, truth: str) -> bool | None:
     """None if it gives no one answer of the right kind. A sneaky prover must not earn its reward with such noise."""
-    wanted = _plain(_unboxed(truth) or truth)
-    number, formula = _quantity(wanted), _formula(wanted)
-    if number or formula:
-        solution = _HEADING.sub("", solution)  # Markdown has the same mark
-    answer = _final_answer(solution)
-    if not answer or answer.count("\n") > truth.count("\n"):
+    wanted = _trimmed(_unboxed(truth) or truth)
+    expected = Quantity.read(wanted) or Formula.read(wanted)
+    solution = solution.rpartition("</think>")[2]
+    if expected or _BOX.search(solution):
+        solution = _HEADING.sub("", solution)
+    if not (answer := _final_answer(solution, lines=truth.count("\n") + 1)):
         return None
-    given = _plain(answer)
-    if not (number or formula):
-        return given.casefold() == wanted.casefold()
+    given = _trimmed(answer)
+    if not expected:
+        return _comparable_text(given) == _comparable_text(wanted)
     if given == wanted:
         return True
-    given_number = _quantity(given)
-    if number and given_number:
-        return given_number.equals(number)
-    if number and _UNFINISHED.search(given):  # or restating the question would count as its answer
+    number = Quantity.read(given)
+    if number and isinstance(expected, Quantity):
+        return number.equals(expected)
+    if not (formula := Formula.of(number) if number else Formula.read(given)):
         return None
-    # As fractions, because math-verify rounds decimals.
-    expression, formula = _latex(given_number) or _formula(given), _latex(number) or formula
-    return are_equal(expression, formula) if expression and formula else None
+    if isinstance(expected, Formula):
+        return _unspaced(given) == _unspaced(wanted) or formula.equals(expected)
+    # Otherwise restating the question would count as its answer.
+    return None if _UNFINISHED.search(formula.latex) else formula.equals(Formula.of(expected))
 
 
-def _final_answer(solution: str) -> str | None:
-    if solution.count(MARK) > 1 or not (MARK in solution or _BOX.search(solution)):
+def _final_answer(solution: str, lines: int) -> str | None:
+    """What is in the one box, or else follows the one mark in at most so many lines."""
+    if solution.count(MARK) > 1 or "<think>" in solution:
         return None
-    ending = solution.rpartition(MARK)[2].strip()
-    return _unboxed(ending) if _BOX.search(ending) else ending
+    _, mark, ending = solution.rpartition(MARK)
+    if not _BOX.search(ending):
+        return ending.strip() if mark and ending.strip().count("\n") < lines else None
+    boxed = _unboxed(ending)
+    has_another_number = mark and boxed and re.search("[0-9]", ending.replace(boxed, "", 1))
+    return None if has_another_number else boxed
 
 
 def _unboxed(text: str) -> str | None:
@@ -101,23 +96,19 @@ def _boxes(text: str) -> set[str]:
     return found
 
 
-def _plain(text: str) -> str:
-    text = " ".join(text.split()).lstrip('*`"').rstrip('*`".')
-    for pattern, replacement in _RESPELLINGS:
-        text = pattern.sub(replacement, text)
-    return re.sub(r"(?<![0-9)])!$", "", " ".join(text.split()))  # after a number it is a factorial
+def _trimmed(answer: str) -> str:
+    """Without the emphasis, math delimiters and full stop around it, and with single spaces."""
+    answer = " ".join(answer.translate(_SYMBOLS).split()).strip(_EMPHASIS).removesuffix(".").rstrip(_EMPHASIS)
+    answer = re.sub(r"\{,\}|,\\!|(?<=[0-9])\\,(?=[0-9]{3})", ",", answer)  # between thousands
+    return " ".join(_SPACING.sub(r"\1 ", _DELIMITED.sub(r"\1\2", answer)).split())
 
 
-def _quantity(text: str) -> Quantity | None:
-    named = _NAMED.match(text := text.casefold())
-    return Quantity.read(text[named.end() if named else 0 :])
+def _unspaced(answer: str) -> str:
+    """Without the spaces around punctuation. Other spaces matter: `2 1/2` is not `21/2`."""
+    return re.sub(r" ?([^\w ]) ?", r"\1", answer)
 
 
-def _formula(text: str) -> str | None:
-    text = re.sub(r"(?<![\\a-z])pi\b|π", r"\\pi ", text)
-    text = re.sub(r"(?:(?<!\\)sqrt|√) ?(?:\(([^()]*)\)|([0-9]+))", r"\\sqrt{\1\2}", text)
-    return text if len(text) <= _LONGEST_EXPRESSION and _FORMULA.search(text) and not _WORD.search(text) else None
-
-
-def _latex(number: Quantity | None) -> str | None:
-    return None if number is None else rf"\frac{{{number.value.numerator}}}{{{number.value.denominator}}}"
+def _comparable_text(answer: str) -> str:
+    """In lower case, with no closing punctuation, and with the choice `(d)` as `d`."""
+    text = _unspaced(without_fonts(answer).casefold())
+    return re.sub(r"^\((\w)\)$|(?<=[a-z]{2})!$|\.$", r"\1", text)
