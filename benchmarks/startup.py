@@ -30,6 +30,5 @@ if __name__ == "__main__":
     turns = [{name: seconds(command) for name, command in COMMANDS.items()} for _ in range(7)]
     medians = {name: statistics.median(turn[name] for turn in turns) for name in COMMANDS}
     for name, median in medians.items():
-        print(
-            f"{name}: {median:.2f} s" + (f"; prove takes {medians[PROVE] / median:.2f} times that" * (name in IMPORTS))
-        )
+        ratio = f"; prove takes {medians[PROVE] / median:.2f} times that" if name in IMPORTS else ""
+        print(f"{name}: {median:.2f} s{ratio}")

@@ -103,7 +103,8 @@ def main(budget: str = "4") -> None:
     for goal in GOALS:
         fast, (slow, reached) = ours.crossing(goal)[1], stock.crossing(goal)
         ratio = f"at most {fast / slow:.2f} of the stock trainer's time" if fast and slow else "no ratio"
-        print(f"To {goal:.0%}: {f'{fast:.0f} s' if fast else 'not reached'}, {ratio}" + " (unreached)" * (not reached))
+        our_time = f"{fast:.0f} s" if fast else "not reached"
+        print(f"To {goal:.0%}: {our_time}, {ratio}" + ("" if reached else " (unreached)"))
 
 
 if __name__ == "__main__":
