@@ -10,6 +10,7 @@ from difflib import get_close_matches
 from enum import Enum
 from fractions import Fraction
 from functools import lru_cache, partial
+from types import NoneType
 from typing import Any, Literal, get_args, get_origin
 from weakref import WeakValueDictionary
 
@@ -112,7 +113,8 @@ def _exact(schema: Schema, resolve: Callable[[Schema], Schema], field: str) -> S
         case "dict":
             parts = {name: inner(schema[name]) for name in ("keys_schema", "values_schema")}
             if _unwrapped(parts["keys_schema"])["type"] in ("str", "int", "enum", "literal", "function-plain"):
-                return _around(partial(_sorted_dict, limits), schema | parts, serialization=as_plain)
+                read = partial(_sorted_dict, limits, _takes_none(parts["values_schema"]))
+                return _around(read, schema | parts, serialization=as_plain)
             raise TypeError(f"{field} has keys of a type that JSON cannot hold. Use str, int, an Enum or a Literal")
         case "nullable":
             return _around(_blank_is_none, schema | {"schema": inner(schema["schema"])})
@@ -146,9 +148,11 @@ def _shown(json_schema: dict[str, Any]) -> dict[str, Any]:
     return {"pydantic_js_functions": [lambda *_: dict(json_schema)]}
 
 
-def _sorted_dict(limits: tuple[int, int], value: Any, validate: Callable[[Any], dict[Any, Any]]) -> dict[Any, Any]:
+def _sorted_dict(
+    limits: tuple[int, int], keeps_none: bool, value: Any, validate: Callable[[Any], dict[Any, Any]]
+) -> dict[Any, Any]:
     """The order in which keys were written is no part of a message, so no verdict or split can depend on it."""
-    given = values.parse_dict(*limits, value)
+    given = values.parse_dict(*limits, value, keeps_none)
     if len(read := validate(given)) < len(given):
         raise ValueError("has one key in two spellings")
     return _by_key(read)
@@ -200,8 +204,14 @@ def _fit(data: Mapping[str, Any], record: type[BaseModel]) -> tuple[bool, bool, 
         for name, field in fields.items()
         if get_origin(field.annotation) is Literal and isinstance(given := values.native(data.get(name)), str | int)
     )
-    whole = all(name in data for name, field in fields.items() if field.is_required())
-    return named, whole, sum(name in data for name in fields)
+    # Arrow gives each record the keys of the others, with None.
+    given = {
+        name
+        for name, field in fields.items()
+        if name in data and (data[name] is not None or NoneType in get_args(field.annotation))
+    }
+    whole = all(name in given for name, field in fields.items() if field.is_required())
+    return named, whole, len(given)
 
 
 def _message(schema: Schema) -> Any:
@@ -211,6 +221,10 @@ def _message(schema: Schema) -> Any:
 
 def _unwrapped(schema: Schema) -> Schema:
     return _unwrapped(schema["schema"]) if schema["type"] in _WRAPPERS else schema
+
+
+def _takes_none(schema: Schema) -> bool:
+    return schema["type"] in ("nullable", "none") or (schema["type"] in _WRAPPERS and _takes_none(schema["schema"]))
 
 
 def _chosen(options: Sequence[Any], value: Any) -> Any:

@@ -20,7 +20,7 @@ _LIMIT = 10**MAX_DIGITS
 _LOWEST = -_LIMIT
 _TOO_LONG = f"has more than {MAX_DIGITS} digits"
 _FLOAT_DIGITS = 15
-_MAX_TEXT = 1_000_000
+MAX_TEXT = 1_000_000
 
 # Digits, perhaps in groups of three; then perhaps a decimal mark that is not the group mark; then perhaps an exponent.
 _NUMBER = re.compile(
@@ -132,10 +132,13 @@ def parse_list(least: int, most: int, value: Any) -> Any:
     return _sized(least, most, value)
 
 
-def parse_dict(least: int, most: int, value: Any) -> Any:
+def parse_dict(least: int, most: int, value: Any, keeps_none: bool) -> Any:
+    """Arrow gives each row's dict the keys of all rows, with None for those that it lacks. Those are dropped."""
     if not isinstance(value := parse_record(value), Mapping):
         shown = f"is not a dict in braces, as JSON writes one, with each key once: {reprlib.repr(value)}"
         raise ValueError("is empty" if is_blank(value) else shown)
+    if not keeps_none:
+        value = {key: item for key, item in value.items() if item is not None}
     return _sized(least, most, value)
 
 
@@ -163,8 +166,8 @@ def _sized(least: int, most: int, value: Any) -> Any:
 
 def _items(text: str) -> list[Any]:
     """The values that follow one another in `text`, or none if it cannot be read."""
-    if len(text) > _MAX_TEXT:
-        raise ValueError(f"is longer than {_MAX_TEXT} characters")
+    if len(text) > MAX_TEXT:
+        raise ValueError(f"is longer than {MAX_TEXT} characters")
     for spelling in str, _as_json:
         try:
             return parse_json(f"[{spelling(text)}]")
