@@ -1,16 +1,17 @@
-"""The rows of a file, a folder or a Hub dataset that a recipe names. Those that cannot be used are counted aloud."""
+"""The rows of a file, a folder or a Hub dataset that a recipe names. A warning counts those that cannot be used."""
 
+import glob
 import logging
 import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from os.path import expanduser
 from pathlib import Path
 from typing import TypeVar
 
 import yaml
-from fsspec.utils import glob_translate
 from huggingface_hub.repocard import metadata_load
 from tqdm.auto import tqdm
 
@@ -29,8 +30,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 _SUFFIXES = (".parquet", ".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 _UNREAD = (".zst", ".zip")  # they are refused by name, so that their rows are not missed
-_NOT_ROWS = {DatasetFile.file, "dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
-_TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])")
+_NOT_ROWS = re.compile(rf"/(tokenizer[^/]*(/[^/]*)?|{DatasetFile.file}|state\.json)$")
 _SHOWN_REASONS = 5
 
 
@@ -39,31 +39,37 @@ def find_files(
 ) -> list[Path]:
     """The files of one configuration: `name` may end in `:CONFIGURATION`, and otherwise it is the card's default.
 
-    With `train_only`, those of the train split, as on the Hub, or else all. It is the hash that holds inputs out.
+    With `train_only`, those of the train split, as on the Hub, or else all. Inputs are held out by their hash.
     """
     if Path(expanduser(name)).is_file():
         return [Path(expanduser(name))]
+    from datasets.data_files import DataFilesList, get_data_patterns  # slow to import, and one file does without
+
     name, configuration = split_configuration(name)
     splits = _configured_splits(locate("dataset", name, revision, ["README.md"]), name, configuration)
     patterns = splits["train"] if train_only and "train" in splits else [each for s in splits.values() for each in s]
-    form = None if system is None else system.file_format
-    suffixes = (*_SUFFIXES, form.suffix) if form else _SUFFIXES
-    endings = [suffix + packed for suffix in suffixes for packed in ("", *COMPRESSED, *_UNREAD)]
-    for stem in ["*train*"] * (train_only and "train" not in splits) + ["*"]:
-        fetched = [re.sub(r"\*\*/?", "*", each) for each in patterns] or [stem + ending for ending in endings]
-        folder = locate("dataset", name, revision, ["README.md", *fetched])
-        listed = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
-        files = [
-            path
-            for place, path in listed.items()
-            if place.lower().endswith(tuple(endings)) or place in patterns
-            if path.name not in _NOT_ROWS and not re.search(r"(^|/)(\.|tokenizer)", place)
-            if not patterns or any(re.match(glob_translate(each), place) for each in patterns)
-            if stem == "*" or _TRAIN.search(place)
-        ]
-        if files:
-            return files
-    raise SelfProveError(f"{name} has no Parquet, JSON or CSV file. Save the rows as one, such as with `to_parquet`.")
+    suffixes = (*_SUFFIXES, system.file_format.suffix) if system and system.file_format else _SUFFIXES
+    endings = tuple(suffix + packed for suffix in suffixes for packed in ("", *COMPRESSED, *_UNREAD))
+    # For the Hub's client, one star matches across folders.
+    fetched = [re.sub(r"\*\*/?", "*", each) for each in patterns] or [f"*{ending}" for ending in endings]
+    root = locate("dataset", name, revision, ["README.md", *fetched]).resolve().as_posix()
+    folder, found = glob.escape(root), set[str]()
+    with suppress(FileNotFoundError):
+        found = set(DataFilesList.from_patterns(patterns or ["**"], folder))
+        if train_only and "train" not in splits:  # then the names of the files tell
+            train = DataFilesList.from_patterns(get_data_patterns(folder).get("train", []), folder)
+            found = found.intersection(train) or found
+    files = sorted(
+        Path(path)
+        for path in found
+        if path.lower().endswith(endings) or path.endswith(tuple(patterns))
+        if not _NOT_ROWS.search(path.removeprefix(root))
+    )
+    if not files:
+        raise SelfProveError(
+            f"{name} has no Parquet, JSON or CSV file. Save the rows as one, such as with `to_parquet`."
+        )
+    return files
 
 
 def split_configuration(name: str) -> tuple[str, str | None]:
@@ -74,35 +80,37 @@ def split_configuration(name: str) -> tuple[str, str | None]:
 
 def _configured_splits(folder: Path, name: str, chosen: str | None) -> dict[str, list[str]]:
     """The patterns of each split's files, by the `configs` of the dataset's card. Nothing, if it has none."""
+    from datasets.data_files import sanitize_patterns
+    from datasets.utils.metadata import MetadataConfigs
+
     try:
         card = metadata_load(folder / "README.md") if (folder / "README.md").is_file() else None
-        configs = {str(config.get("config_name", "default")): config for config in (card or {}).get("configs") or ()}
+        configs = MetadataConfigs.from_dataset_card_data(card or {})
         if chosen is not None and chosen not in configs:
-            raise unknown("configuration", chosen, configs)
+            raise unknown("configuration", chosen, map(str, configs))
         if not configs:
             return {}
-        defaults = [key for key, config in configs.items() if key == "default" or config.get("default")] or [*configs]
-        if chosen is None and len(defaults) > 1:
+        if (chosen := chosen or configs.get_default_config_name()) is None:
             raise SelfProveError(
-                f"{name} has the configurations {', '.join(configs)}, and none is the one default. Choose one after "
-                f"a colon, as in {name}:{defaults[0]}."
+                f"{name} has the configurations {', '.join(configs)}, and none is the default. Choose one after "
+                f"a colon, as in {name}:{next(iter(configs))}."
             )
-        config = configs[chosen or defaults[0]]
+        config = configs[chosen]
         files = config.get("data_files") or "**"
-        if isinstance(files, list) and isinstance(files[0], dict):
-            files = {entry["split"]: entry["path"] for entry in files}
-        return {
-            split: [posixpath.normpath(posixpath.join(config.get("data_dir") or "", each)) for each in _listed(paths)]
-            for split, paths in (files if isinstance(files, dict) else {"": files}).items()
+        splits = {
+            # Patterns that the card gives no split are left to be told apart by the files' names.
+            split if isinstance(files[0], dict) else "": [
+                posixpath.normpath(posixpath.join(config.get("data_dir") or "", each)) for each in patterns
+            ]
+            for split, patterns in sanitize_patterns(files).items()
         }
-    except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
+        if any(re.search(r"^/|^\.\.|:", each) for patterns in splits.values() for each in patterns):
+            raise ValueError("a path leads out of the dataset")
+    except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise SelfProveError(
             f"The card of {name} has malformed `configs` ({first_line(error)}). Mend its README.md, or name one file."
         ) from None
-
-
-def _listed(paths: str | list[str]) -> list[str]:
-    return [paths] if isinstance(paths, str) else paths
+    return splits
 
 
 def usable_rows(
