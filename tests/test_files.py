@@ -64,9 +64,11 @@ def test_files_as_people_save_them(path):
         "212, 159\n46, 39\n1200, 84\n",
         "sep=;\na;b\n212,0;159,0\n46;39\n1.200,00;84\n",
         "Values of a and b\na,b\n212,159\n46,39\n1200,84\n",
+        "price, EUR;a;b\n1,50;212;159\n2,50;46;39\n3;1200;84\n",
+        "Bob's note | a | b\nx | 212 | 159\ny | 46 | 39\nz | 1200 | 84\n",
         "a   b\n212 159\n 46  39\n1200 84 \n",
         'note,a,b\n"two\nlines, ""quoted""",212,159\n5" disk,46,39\n,1200,84\n',
-        'a,b,note\n"212" ,159,"paid 1,200\nor 12, 13\n\nin all"\n46,39,"Big" one\n1200,84,"',
+        'a,b,note\n"212",159,"paid 1,200\nor 12, 13\n\nin all"\n"46" ,39,"Big" one\n1200,84,"',
         pytest.param(gzip.compress(b"a,b\n212,159\n") + gzip.compress(b"46,39\n1200,84") + bytes(9), id="gzip"),
         pytest.param(lzma.compress(b"[[212, 159], [46, 39], [1200, 84]]"), id="xz"),
         pytest.param(bz2.compress(b"212 159\n46 39\n1200 84\n"), id="bzip2"),
@@ -141,16 +143,16 @@ def zipped(name):
         ("1,2,3\n", "not 2 numbers"),
         ("a,b,A\n1,2,3\n", "two columns are named 'a'"),
         ("a,b,note\n1,2,caf\xe9\n".encode("cp1252"), "UTF-8"),
-        (zipped("xl/workbook.xml"), "spreadsheet .* Save it as CSV"),
-        (zipped("pairs.csv"), "zip archive"),
-        (b"\x28\xb5\x2f\xfd\0", "zstd"),
-        ("* a comment\nNAME  TEST\nROWS\n N  COST\n L  LIM1\nCOLUMNS\n", "MPS"),
-        ("\\ a comment\nMaximize\n obj: x + y\nSubject To\n c1: x <= 4\nEnd\n", "LP format"),
+        (zipped("xl/workbook.xml"), "neither UTF-8 text nor Parquet. Save a spreadsheet"),
+        (b"\x28\xb5\x2f\xfd\0", "Unpack an archive"),
+        ("x y\n1 2\n", "no header .* It begins with 'x y'"),
+        ("a;b,c\n1;2,3\n", "with one kind of separator"),
         ("p cnf 1 1\n1 0\n", "DIMACS CNF"),
-        ("version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS"),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "begins with 'version https://git-lfs"),
         (gzip.compress(b"a,b\n1,2\n")[:-5], "cut short"),
-        (lzma.compress(b"a,b\n1,2\n") + b"3,4\n" * 9, "Cannot decompress"),
-        (bz2.compress(b"a,b\n1,2\n") + b"3,4\n" * 9, "Cannot decompress"),
+        (gzip.compress(b"a,b\n1,2\n") + b"3,4\n" * 9, "Cannot decompress"),
+        (lzma.compress(b"a,b\n1,2\n")[:-5], "cut short"),
+        (bz2.compress(b"a,b\n1,2\n")[:-5], "cut short"),
         ("a,b\n1,2\nb,a\n3,4\n", "line 3: a second header"),
         ('[{"a": 46, "b": 39},\n{"a": 1, "b":', "line 2: the JSON is not valid"),
         ('[{"a": 46, "b": 39},\n{"a": 1, "b": 2}\n', "cut short"),
@@ -349,7 +351,9 @@ HARD = {"config_name": "hard", "data_dir": "hard"}
     ],
 )
 def test_a_folder_gives_the_files_of_one_configuration(tmp_path, configs, suffix, train, every):
+    (tmp_path := tmp_path / "rows [1]").mkdir()
     (tmp_path / "hard").mkdir()
+    (tmp_path / "tokenizer.json").touch()
     for name in "a.jsonl.gz", "b.CSV", "hard/train.jsonl.gz", "hard/test.csv":
         (tmp_path / name).touch()
     (tmp_path / "README.md").write_text(f"---\n{json.dumps({'configs': configs})}\n---\n")
@@ -363,6 +367,7 @@ def test_a_folder_gives_the_files_of_one_configuration(tmp_path, configs, suffix
         ([EASY, HARD], "", "easy, hard.* as in .*:easy"),
         ([EASY], ":eazy", "Did you mean 'easy'"),
         ([1], "", "malformed"),
+        ([{"config_name": "default", "data_files": "../*.csv"}], "", "leads out of the dataset"),
     ],
 )
 def test_configurations_are_never_merged(tmp_path, configs, suffix, cause):

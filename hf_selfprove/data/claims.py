@@ -1,11 +1,12 @@
 """Verifying claims that were written down, with no model."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from hf_selfprove.data.files.row import COMPLETION, FileRow, folded, is_reply
-from hf_selfprove.encoding.codec import completion_text, read_text
+from hf_selfprove.data.files.replies import COMPLETION, replies_in, reply_text
+from hf_selfprove.data.files.row import FileRow, folded
+from hf_selfprove.encoding.codec import read_text
 from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue, Record, Terms, refusal
@@ -25,8 +26,9 @@ def verify(system: Source, claim: Mapping[str, Any]) -> Record:
 
     Args:
         system: A name, a Python file, a class or an object.
-        claim: `input` with `answer` and `proof`, or with a model's `completion`: text or chat messages that end with
-            the claim in JSON. A `verified` of its own is ignored.
+        claim: `input` with `answer` and `proof`, or with a model's reply under a name such as `completion`,
+            `response` or `messages`: text or chat messages that end with the claim in JSON. An `answer` beside a
+            reply is a reference, and is not judged. A `verified` of its own is ignored.
 
     Returns:
         The record, whose `answer` is None unless it is `verified`.
@@ -42,7 +44,7 @@ def verify(system: Source, claim: Mapping[str, Any]) -> Record:
 def verify_claims(system: ProofSystem, claims: Iterable[object]) -> Iterator[Record]:
     """One record a claim, in order."""
     require_replayable(system)
-    terms, claims = Terms.of(system), iter(claims)
+    terms, columns, claims = Terms.of(system), set(claim_columns(system)), iter(claims)
     while chunk := list(islice(claims, _CHUNK)):
         records: dict[int, Record] = {}
         inputs: dict[int, Message] = {}
@@ -51,27 +53,30 @@ def verify_claims(system: ProofSystem, claims: Iterable[object]) -> Iterator[Rec
                 inputs[index] = parse_input(system, claim)
             except Reject as rejection:
                 records[index] = refusal(rejection, terms)
-        prover = RecordedProver([claim_in(system, x, chunk[index]) for index, x in inputs.items()])
+        prover = RecordedProver([claim_in(system, x, chunk[index], columns) for index, x in inputs.items()])
         dialogues = driver.run(system, prover, list(inputs.values()))
         records.update(zip(inputs, [dialogue.record(1, terms) for dialogue in dialogues], strict=True))
         yield from map(records.__getitem__, range(len(chunk)))
 
 
 def items_of(rows: Any) -> Iterable[Any]:
-    """The rows of any iterable, DataFrame or torch Dataset. The last need not raise at its end."""
+    """The rows of any iterable, DataFrame or torch Dataset. A torch Dataset need not raise at its end."""
     if hasattr(rows, "iterrows"):
         return list(rows.to_dict("records"))
     return rows if isinstance(rows, Iterable) else map(rows.__getitem__, range(len(rows)))
 
 
-def claim_in(system: ProofSystem, x: Message, row: Any) -> object:
-    """The row itself, or what its `completion` says."""
-    if not (isinstance(row, (dict, Mapping)) and is_reply(row)) or COMPLETION in claim_columns(system):
+def claim_in(system: ProofSystem, x: Message, row: Any, columns: Container[str]) -> object:
+    """What the row's reply claims, or else the row itself. `columns` are the system's `claim_columns`."""
+    if not (isinstance(row, (dict, Mapping)) and (replies := replies_in(row, columns))):
         return row
     try:
-        return read_text(Json(system=system), Dialogue(x, system.claim_type), completion_text(row[COMPLETION]))
+        claim = read_text(Json(system=system), Dialogue(x, system.claim_type), reply_text(replies))
     except Reject as rejection:
-        return rejection
+        claim = rejection
+    if isinstance(claim, Reject) and list(replies) != [COMPLETION]:  # the user may not have meant it as a reply
+        return Reject(f"under {' and '.join(map(repr, replies))}, {claim}")
+    return claim
 
 
 def parse_input(system: ProofSystem, row: object) -> Message:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from hf_selfprove.config.metadata import Metadata
-from hf_selfprove.data.claims import items_of, parse_input
+from hf_selfprove.data.claims import claim_columns, claim_in, items_of, parse_input
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.progress import LateBar
 from hf_selfprove.proofs import driver
@@ -90,7 +90,8 @@ class Verifying:
                 prover.annotation.prompt(x)
         except Reject as rejection:
             return refusal(rejection, terms) | {"dialogue": []}
-        (dialogue,) = driver.run(prover.system, _Defending(claim, prover), [x])
+        made = claim_in(prover.system, x, claim, claim_columns(prover.system))
+        (dialogue,) = driver.run(prover.system, _Defending(made, prover), [x])
         return dialogue.record(1, terms) | {"dialogue": dialogue_entries(prover, dialogue)}
 
     def as_finished(self, rows: Iterable[tuple[int, object]], **given: Any) -> Iterator[dict[int, Record]]:

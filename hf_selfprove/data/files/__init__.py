@@ -10,13 +10,29 @@ from dataclasses import replace
 from itertools import chain, islice
 
 from hf_selfprove.data.files import delimited, json_text
-from hf_selfprove.data.files.opening import COMPRESSED, opened, unread_kind
+from hf_selfprove.data.files.opening import COMPRESSED, opened
 from hf_selfprove.data.files.row import MAX_LINE, Columns, FileRow, Line, UnknownFormat
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.system import FileFormat, ProofSystem
 
+# How a JSON document begins, and how a line of JSON lines does.
 _DOCUMENT = re.compile(r"\s*(\[\s*[\[\]{]|\[\s*$|\{\s*$)")
 _RECORD = re.compile(r"""\s*(\{\s*(["'}]|\w+\s*:|$)|\[\s*["\d-][^\]]*\]\s*$)""")
+_SOLVER_FILES = {
+    rb"(?m)^(p wcnf |h -?[0-9])": "a MaxSAT problem (WCNF), which is not read here. Write it as a row of CSV or JSON",
+    rb"(?m)^p cnf ": "a formula in DIMACS CNF. Give it to the system `sat`",
+    rb"(?m)^(s (UN)?SATISFIABLE|(UN)?SAT)\r?$": (
+        "a SAT solver's result. Give the formula as the file, and this as `certificate=`"
+    ),
+    # Binary DRAT; VeriPB; and the text of DRAT, LRAT and FRAT, whose lines are integers that end with 0.
+    rb"\A[ad][^\0]+\0([ad]|\Z)|\Apseudo-Boolean proof|\A(([0-9]+ )?[adfo] )?(-?[0-9]+ +)*0 *\r?\n": (
+        "a proof of unsatisfiability, which is not read here. Check it with a tool such as drat-trim or cake_lpr"
+    ),
+}
+_NOT_TEXT = (
+    "is neither UTF-8 text nor Parquet. Save a spreadsheet, or text in another encoding, as CSV in UTF-8. "
+    "Unpack an archive, or use gzip, xz or bzip2."
+)
 
 
 def read_rows(
@@ -48,7 +64,7 @@ def _read(
 ) -> Iterator[FileRow]:
     name = "Standard input" if path == "-" else path
     with opened(path, name) as file:
-        head = file.peek()
+        head = file.peek()[:4096]
         try:
             if may_be_parquet and head.startswith(b"PAR1"):
                 from hf_selfprove.data.files import parquet  # pyarrow is slow to import
@@ -56,11 +72,10 @@ def _read(
                 yield from parquet.rows(file, name)
             else:
                 yield from text_rows(_pieces(io.TextIOWrapper(file, encoding="utf-8-sig", newline="")), name)
-        except UnicodeError:
-            fault = f"{name} is neither UTF-8 text nor Parquet. Save it as CSV or JSON, in UTF-8."
-            raise unread_kind(head, name) or SelfProveError(fault) from None
-        except UnknownFormat as error:
-            raise unread_kind(head, name) or SelfProveError(f"{name} {error}") from None
+        except (UnicodeError, UnknownFormat) as error:
+            kinds = (f"is {kind}." for pattern, kind in _SOLVER_FILES.items() if re.search(pattern, head))
+            cause = next(kinds, _NOT_TEXT if isinstance(error, UnicodeError) else error)
+            raise SelfProveError(f"{name} {cause}") from None
 
 
 def _text_rows(pieces: Iterator[Line], columns: Columns, form: FileFormat | None, name: str) -> Iterator[FileRow]:
@@ -72,6 +87,7 @@ def _text_rows(pieces: Iterator[Line], columns: Columns, form: FileFormat | None
     ):
         return (FileRow(number, data) for number, data in form.rows(_whole_lines(chain([first], pieces), name)))
     opening = [first, *islice(pieces, 1)]
+    # A record that goes on in the next line.
     is_wrapped = _RECORD.match(first[1]) and first[1].rstrip().endswith(",") and opening[-1][1].lstrip()[:1] == '"'
     if _DOCUMENT.match(first[1]) or is_wrapped:
         return json_text.document_rows(chain(opening, pieces), columns, name)

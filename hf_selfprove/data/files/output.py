@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from hf_selfprove.data.claims import proof_fields
-from hf_selfprove.data.files.row import FORMULA, distinct, is_reply
+from hf_selfprove.data.files.replies import replies_in
+from hf_selfprove.data.files.row import FORMULA, distinct
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.dialogue import RECORD_KEYS, Record
 from hf_selfprove.proofs.system import ProofSystem
@@ -45,8 +46,11 @@ def record_writer(path: Path, system: ProofSystem, of_claims: bool, overwrite: b
 
 
 class _Layout:
+    """Which of the user's cells stand beside a record, and under what names."""
+
     def __init__(self, system: ProofSystem, of_claims: bool, is_csv: bool) -> None:
         self._inputs, proof = list(system.input_type.model_fields), proof_fields(system)
+        self._fields = {*self._inputs, *proof}
         self._claim = {"answer", *(proof or ["proof"])} if of_claims else set()
         # In a table, a field named `system` keeps its column, which `verify` reads, and the record's gets a number.
         self._terms = dict(zip(_TERMS, distinct(_TERMS, [*self._inputs, *proof]), strict=True))
@@ -60,7 +64,7 @@ class _Layout:
     def kept(self, cells: Mapping[str, Any], record: Record) -> dict[str, str]:
         """As text, the cells that the record does not repeat. Those of a malformed input are among them."""
         repeated = {*self._inputs} if record["input"] else set()
-        if record["claimed"] is not None and not is_reply([name.strip().lower() for name in cells]):
+        if record["claimed"] is not None and not (self._claim and replies_in(cells, self._fields)):
             repeated |= self._claim
         if own := "soundness_error" in cells:  # one of our own records, whose verdict is being replaced
             terms = {*(_TERMS if "input" in cells else self._terms.values())}
@@ -77,6 +81,7 @@ class _Layout:
         return dict(zip(distinct(kept, self._reserved), kept.values(), strict=True))
 
     def flat(self, record: Record) -> dict[str, str]:
+        """The record as the cells of a CSV, in which each field of the input and the proof has a column."""
         self._flat_terms = self._flat_terms or {name: _text(record[key]) for key, name in self._terms.items()}
         cells: dict[str, Any] = {}
         for key, value in record.items():
@@ -99,8 +104,8 @@ def _csv_writer(file: TextIO, last: list[str], folder: Path) -> Iterator[Callabl
         waiting.seek(0)
         header = [name for name in seen if name not in last] + last
         writer = csv.writer(file)
-        writer.writerow(map(_inert, header))
-        writer.writerows([_inert(row.get(name, "")) for name in header] for row in map(json.loads, waiting))
+        writer.writerow(map(_escaped, header))
+        writer.writerows([_escaped(row.get(name, "")) for name in header] for row in map(json.loads, waiting))
 
 
 def _text(cell: object) -> str:
@@ -109,6 +114,6 @@ def _text(cell: object) -> str:
     return "" if cell is None else str(cell)
 
 
-def _inert(text: str) -> str:
+def _escaped(text: str) -> str:
     """An apostrophe keeps a spreadsheet from running text as a formula."""
     return f"'{text}" if FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

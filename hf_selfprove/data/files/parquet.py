@@ -11,14 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from hf_selfprove.data.files.opening import MAX_INFLATION
+from hf_selfprove.data.files.opening import require_no_bomb, seekable
 from hf_selfprove.data.files.row import FileRow, folded, require_few_columns
 from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.proofs.messages import Reject
 
 _BATCH = 256  # rows
 _MAX_BATCH = 64 << 20  # bytes
-_ALLOWANCE = 8 << 20  # bytes and values that even the smallest file may hold
 _MANTISSA_BITS = {16: 11, 32: 24, 64: 53}
 
 
@@ -40,8 +39,7 @@ def rows(file: BinaryIO, name: str) -> Iterator[FileRow]:
 
 def _records(file: BinaryIO, name: str) -> Iterator[tuple[dict[str, Any], dict[str, pa.DataType]]]:
     """Each row, with the types of the columns that hold floats. Sizes are checked before they are allocated."""
-    if not file.seekable():  # the index is at the end
-        file = io.BytesIO(file.read())
+    file = seekable(file)  # the index is at the end
     size, index = file.seek(0, io.SEEK_END), pq.read_metadata(file)
     schema = index.schema.to_arrow_schema()
     require_few_columns(schema.names, name)
@@ -50,11 +48,7 @@ def _records(file: BinaryIO, name: str) -> Iterator[tuple[dict[str, Any], dict[s
     groups = map(index.row_group, range(index.num_row_groups))
     chunks = [(group.column(place), leaf.length) for group in groups for place, leaf in enumerate(index.schema)]
     inflated = sum(chunk.total_uncompressed_size + chunk.num_values * max(1, width) for chunk, width in chunks)
-    if inflated > _ALLOWANCE + MAX_INFLATION * size:
-        raise SelfProveError(
-            f"{name} inflates to over {MAX_INFLATION} times its size, as a decompression bomb does. If you trust it, "
-            "save it as JSON lines."
-        )
+    require_no_bomb(inflated, size, name)
     # One long string can stand for any number of cells. As a dictionary it is held once, and can be measured.
     # Arrow cannot read delta encodings so: there, no cell is longer than its chunk, and fewer rows are taken.
     texts = [chunk for chunk, _ in chunks if chunk.physical_type == "BYTE_ARRAY"]

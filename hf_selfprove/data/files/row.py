@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from types import NoneType, UnionType
 from typing import Annotated, Any, NamedTuple, Self, Union, get_args, get_origin
 
+from hf_selfprove.data.files.replies import COMPLETION, is_reply_name
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.system import ProofSystem
@@ -14,18 +15,9 @@ from hf_selfprove.settings import record_type
 
 MAX_LINE = 100_000
 MAX_COLUMNS = 10_000
-COMPLETION = "completion"
 FORMULA = re.compile(r"'*(?:\s*[=+@-]|[\t\r])")
 """What a spreadsheet would run. Our own CSV files put an apostrophe before it, and one more before any that it has."""
 Line = tuple[int, str]
-
-
-def is_reply(names: Container[str]) -> bool:
-    """Whether a row's `completion` is what is judged. An `answer` beside it is then a reference, and no claim.
-
-    Not so in our own records and datasets, whose claim is the one that the completion ends with.
-    """
-    return COMPLETION in names and "soundness_error" not in names and not ("input_ids" in names and "labels" in names)
 
 
 class FileRow(NamedTuple):
@@ -52,8 +44,8 @@ class Columns:
     """Those that can hold a list, a dict or a record."""
     known: frozenset[str] = frozenset()
     """All of the system's, wanted or not."""
-    of_replies: "Columns | None" = None
-    """Those of a table that has a model's `completion` in place of a claim."""
+    inputs: Sequence[str] = ()
+    """Where claims are wanted, the input's columns, which are all that a table of replies needs."""
 
     @classmethod
     def of(cls, names: Sequence[str], system: ProofSystem | None) -> Self:
@@ -62,16 +54,26 @@ class Columns:
         types = system.input_type, system.claim_type, record_type(system.claim_type, "proof")
         fields = {name: field for kind in types if kind for name, field in kind.model_fields.items()}
         kinds = {name: list(_choices(fields[name].annotation)) for name in names if name in fields}
-        asks_claims = "answer" in names and COMPLETION not in fields
         return cls(
             names,
             required=frozenset(name for name in names if name not in fields or fields[name].is_required()),
-            texts=frozenset(name for name in kinds if str in kinds[name]) | {COMPLETION} - fields.keys(),
+            texts=frozenset(name for name in kinds if str in kinds[name]),
             nullable=frozenset(name for name in kinds if NoneType in kinds[name]),
             nested=frozenset(name for name in kinds if any(map(_is_nested, kinds[name]))),
             known=frozenset(fields),
-            of_replies=cls.of([*system.input_type.model_fields, COMPLETION], system) if asks_claims else None,
+            inputs=list(system.input_type.model_fields) if "answer" in names else (),
         )
+
+    def for_header(self, header: Sequence[str]) -> Self:
+        """A table of claims may have a model's replies in their place."""
+        lower = [cell.lower() for cell in header]
+        replies = [name for name in lower if is_reply_name(name) and name not in self.known]
+        if not (self.inputs and replies) or "soundness_error" in lower:
+            return self
+        if replies == [COMPLETION] and "input_ids" in lower and "labels" in lower:  # one of our own datasets
+            return self
+        names = [*(self.inputs if COMPLETION in replies else self.names), *replies]
+        return replace(self, names=names, required=self.required & {*self.inputs}, texts=self.texts | {*replies})
 
     def are_named_in(self, cells: Iterable[str]) -> bool:
         found = set(cells).intersection(self.names)
@@ -94,7 +96,7 @@ def _is_nested(kind: Any) -> bool:
 
 
 class UnknownFormat(Exception):
-    """Its text follows the name of the file, unless that turns out to be of a kind that has a name."""
+    """Why a text file could not be read. The message is put after the file's name."""
 
 
 def require_few_columns(names: Sequence[str], file: str) -> None:
