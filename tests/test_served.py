@@ -132,7 +132,7 @@ def test_a_lasting_failure_is_a_fault_and_the_other_rows_are_kept(cli, tmp_path,
         return bezout(request) if not asks_for(request, 46) else reply or done.wait(60)
 
     with mock_server(answer) as url:
-        options = "--attempts", 3, "--timeout", 30 if reply else 1, "--output", tmp_path / "out.csv"
+        options = "--attempts", 3, "--concurrency", 1, "--timeout", 30 if reply else 1, "--output", tmp_path / "out.csv"
         result = cli("prove", *served(url), *options, "--json", *PAIRS)
         done.set()
     assert result.status == 2 and "failed on 1 row(s)" in result.err and phrase in result.err
@@ -149,7 +149,7 @@ def test_a_lasting_failure_is_a_fault_and_the_other_rows_are_kept(cli, tmp_path,
 
 @pytest.mark.parametrize(
     ("status", "phrase", "most"),
-    [(401, "--api-key-env", 2), (402, "payment", 2), (400, "refused", 34), (404, "/v1", 2), (500, "its log", 40)],
+    [(401, "--api-key-env", 2), (402, "payment", 2), (400, "refused", 68), (404, "/v1", 2), (500, "its log", 40)],
 )
 def test_a_server_that_is_gone_is_not_asked_for_every_row(cli, status, phrase, most):
     requests = []
@@ -241,6 +241,62 @@ def test_settings_that_a_server_refuses_are_left_out_from_then_on(cli):
         result = cli("prove", *served(url), "--concurrency", 1, "--max-tokens", 99, *PAIRS)
     assert result.status == 0 and len(requests) == 5 + 3 and requests[-1]["max_completion_tokens"] == 99
     assert result.err.count("refuses temperature") == result.err.count("refuses response_format") == 1
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        (400, "xgrammar cannot compile a feature of this JSON schema."),
+        (422, "JSON mode is off for this model"),
+        (500, "Failed to parse grammar"),
+    ],
+)
+def test_a_schema_that_a_server_refuses_in_its_own_words_is_left_out_from_then_on(cli, refusal):
+    constrained = []
+
+    def answer(request):
+        constrained.append("response_format" in request)
+        return (refusal[0], {"error": {"message": refusal[1]}}) if constrained[-1] else bezout(request)
+
+    with mock_server(answer) as url:
+        result = cli("prove", *served(url), "--concurrency", 1, *PAIRS)
+    assert result.status == 0 and result.err.count("refuses response_format") == 1
+    assert constrained[constrained.index(False) :] == [False] * 3
+
+
+def test_a_refusal_for_another_cause_keeps_the_schema():
+    requests, too_long = [], (400, {"error": {"message": "The prompt is too long."}})
+    with mock_server(lambda each: requests.append(each) or (too_long if asks_for(each, 4) else bezout(each))) as url:
+        prover = hf_selfprove.load("llm", system="gcd", base_url=url, concurrency=1)
+        refused, answered = prover([{"a": 4, "b": 6}, {"a": 6, "b": 9}])
+    assert "too long" in refused["reason"] and answered["verified"] and "response_format" in requests[-1]
+
+
+MESSAGE = '"answer": 2, "proof": {"u": -1, "v": 1}'
+
+
+@pytest.mark.parametrize(
+    ("reasoning", "rest", "answer"),
+    [
+        ('"<think>6 - 4"', MESSAGE, 2),
+        (json.dumps('I will begin with {"answer": '), MESSAGE, 2),
+        ('"The largest of {d: d divides both, so:"', MESSAGE, 2),
+        (r'"\(6 = 2 \cdot 3\), \sqrt{4} = \underline{2}"', MESSAGE, 2),
+        ('"A line\nbreak, and the word reasoning"', MESSAGE, 2),
+        (json.dumps(f"Perhaps {{{MESSAGE}}}"), '"verdict": "unsure"', None),
+    ],
+)
+def test_nothing_in_the_reasoning_field_changes_which_message_is_read(reasoning, rest, answer):
+    with mock_server(lambda request: completion(f'{{"reasoning": {reasoning}, {rest}}}')) as url:
+        record = hf_selfprove.load("llm", system="gcd", base_url=url)({"a": 4, "b": 6})
+    assert record["answer"] == answer and "fault" not in record
+
+
+@pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])
+def test_a_reply_that_is_wholly_in_the_servers_reasoning_says_so(field):
+    with mock_server(lambda request: completion(None, **{field: f"{{{MESSAGE}}}"})) as url:
+        record = hf_selfprove.load("llm", system="gcd", base_url=url)({"a": 4, "b": 6})
+    assert not record["verified"] and record["reason"].startswith("the whole output is in the reasoning")
 
 
 def test_an_evaluation_claims_no_temperature_that_the_server_refused(cli):

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date
 from functools import cache
 from types import FrameType
@@ -15,7 +16,9 @@ from typing import TYPE_CHECKING, Any
 
 from jinja2 import TemplateError
 
-from hf_selfprove.encoding.codec import THINK, THOUGHT_ENDS, Chat, as_chat, as_text
+from hf_selfprove.encoding.codec import Chat, as_chat, as_text
+from hf_selfprove.encoding.markup import CLOSED_THOUGHT, QUESTION, REPLY, Markup
+from hf_selfprove.encoding.replies import outside_thoughts
 from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.proofs.annotation import Words
 
@@ -27,7 +30,8 @@ PLAIN_TEMPLATE = (
     "{% endfor %}"
 )
 """For a base model: one turn a line."""
-_EXCHANGE = ("A question.", "A reply.")
+_RECORD, _FOLLOWS_TEMPLATE = "hf_selfprove", "hf_selfprove_follows_template"  # keys of a saved tokenizer's config
+_TEMPLATE_ERRORS = (TemplateError, TypeError, ValueError, LookupError, ArithmeticError, RecursionError)
 _DAY = date(2025, 1, 1)  # for templates that print the date, so that a prompt is the same in training and after it
 _NOW = re.compile(r"""strftime_now\(\s*(["'])([^"'\\]{0,99})\1\s*\)""")
 _SECONDS = 5
@@ -48,43 +52,82 @@ class ChatEncoding:
         self._template = tokenizer.get_chat_template() if tokenizer.chat_template else PLAIN_TEMPLATE
         self._dated = _NOW.sub(lambda call: json.dumps(_DAY.strftime(call[2])), self._template)
         # An empty system message displaces the template's default one, which would cost tokens in every row.
-        self.preamble: Chat = [{"role": "system", "content": ""}] * takes_system_message(self._template)
-        opening = self._render(_EXCHANGE[:1])
-        self.is_in_thought = closes_thought and opening.rstrip().endswith(THINK)
-        # Some templates, such as Gemma's, end a turn with a special token of their own.
-        special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
-        closing = self._after_reply(_EXCHANGE[0])
-        self._end = max(filter(closing.startswith, special), key=len, default=tokenizer.eos_token)
-        self.end: int = tokenizer.convert_tokens_to_ids(self._end)
+        self.preamble: Chat = [{"role": "system", "content": ""}] if takes_system_message(self._template) else []
+        # The templates of some vision models drop any content that is not a list of parts.
+        self._needs_parts = False
+        self._needs_parts = QUESTION not in self._try_render(as_chat([QUESTION]), True)
+        if QUESTION not in self._render(as_chat([QUESTION])):
+            raise SelfProveError("The model's chat template leaves out the user's message. Use another model.")
+
+        added = [token.content for token in tokenizer.added_tokens_decoder.values()]
+        self.markup = Markup.of(self._try_render, self._template, added, tokenizer.eos_token)
+        self._follows_template = _RECORD not in tokenizer.init_kwargs or _FOLLOWS_TEMPLATE in tokenizer.init_kwargs
+        if not self._follows_template or (self.markup.is_in_thought and not closes_thought):
+            self.markup = self._without_lead(closes_thought)
+        self.is_in_thought = self.markup.is_in_thought
+        self.end: int = tokenizer.convert_tokens_to_ids(self.markup.end)
+        self.end_in_history: int = tokenizer.convert_tokens_to_ids(self.markup.end_in_history)
         self.ends = frozenset([self.end, tokenizer.eos_token_id])
+        if self.markup.end_in_history not in self.markup.thought_closes:  # or it ends a channel, and the turn goes on
+            self.ends |= {self.end_in_history}
+
+    def _without_lead(self, closes_thought: bool) -> Markup:
+        """The markup that a prover of release 0.2.0 or earlier has learned: its bare content, and one end token."""
+        special = [token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special]
+        end = max(filter(self._after_reply(QUESTION).startswith, special), key=len, default=self.tokenizer.eos_token)
+        markup = replace(self.markup, lead="", closing="", end=end, end_in_history=end, is_in_thought=False)
+        if not markup.has_think_tags:
+            return markup
+        if closes_thought and self.markup.is_in_thought:
+            markup = replace(markup, lead=CLOSED_THOUGHT, is_in_thought=True)
+        return replace(markup, thought_closes=CLOSED_THOUGHT)
 
     def adopt(self) -> None:
         """Give the tokenizer this template, and as its end token the one that ends a turn."""
         self.tokenizer.chat_template = self.tokenizer.chat_template or PLAIN_TEMPLATE
-        before, chat = self.tokenizer.eos_token, [*_EXCHANGE, _EXCHANGE[0]]
-        rendered, self.tokenizer.eos_token = self._render(chat), self._end
+        if self._follows_template:
+            self.tokenizer.init_kwargs[_FOLLOWS_TEMPLATE] = True
+        before, chat = self.tokenizer.eos_token, as_chat([QUESTION, REPLY, QUESTION])
+        rendered, self.tokenizer.eos_token = self._render(chat), self.markup.end
         if self._render(chat) != rendered:  # the template prints it somewhere else
             self.tokenizer.eos_token = before
 
     def prompt(self, words: Words) -> list[int]:
-        return self.encode(self._render([" ".join(words)]))
+        return self.encode(self._render(as_chat([" ".join(words)])))
 
     def challenge(self, words: Words) -> list[int]:
-        return self.encode(self._after_reply(" ".join(words)).removeprefix(self._end))
+        turn_end = self.markup.closing + self.markup.end_in_history
+        return self.encode(self._after_reply(" ".join(words)).removeprefix(turn_end))
 
     def turn(self, blocks: Sequence[Words]) -> list[list[int]]:
-        text = as_text(blocks)
-        if self.is_in_thought and (THINK in text or THOUGHT_ENDS in text):
-            text = text.removeprefix(THINK)
-        elif self.is_in_thought:
-            text = f"\n{THOUGHT_ENDS}\n\n{text}"
-        return [[*self.encode(text), self.end]]
+        return [[*self.encode(self.markup.write(as_text(blocks))), self.end]]
 
     def words(self, text: str) -> Words:
         return [text]
 
     def reply(self, ids: Sequence[int]) -> str:
-        return THINK * self.is_in_thought + self.text(ids)
+        return self.markup.read(self.text(ids), self.is_in_thought)
+
+    def last_reply(self, ids: Sequence[int]) -> str | None:
+        start = self.markup.last_turn_start(self.text(ids))
+        for place, token in enumerate(ids):
+            if token in self.ends and len(text := self.text(ids[:place])) >= start:
+                return self._last_turn(text, start)
+        return None
+
+    def last_reply_in(self, text: str) -> str:
+        text = self.markup.restored(text)
+        for end in self.tokenizer.convert_ids_to_tokens(list(self.ends)):
+            text = text.removesuffix(end)
+        return self._last_turn(text, self.markup.last_turn_start(text))
+
+    def _last_turn(self, text: str, start: int) -> str:
+        """The reply that begins at `start`, without any tool call: a call's arguments are no answer."""
+        reply = self.markup.read(text[start:], self.is_in_thought and not start)
+        content = outside_thoughts(reply)
+        if self.markup.tool_call and self.markup.tool_call in content:
+            return content.partition(self.markup.tool_call)[0]
+        return reply
 
     def text(self, ids: Sequence[int]) -> str:
         # Special tokens stay in: dropping them would read "1<pad>2" as 12.
@@ -100,15 +143,29 @@ class ChatEncoding:
 
     def _after_reply(self, text: str) -> str:
         """What the template puts between a reply and the next one, when the user has said `text`."""
-        return self._render([*_EXCHANGE, text]).partition(_EXCHANGE[1])[2]
+        return self._render(as_chat([QUESTION, REPLY, text])).partition(REPLY)[2]
 
-    def _render(self, texts: Sequence[str]) -> str:
-        options = {"chat_template": self._dated, "add_generation_prompt": True}
+    def _render(self, chat: Chat) -> str:
         try:
-            with _template_deadline():
-                return self.tokenizer.apply_chat_template([*self.preamble, *as_chat(texts)], tokenize=False, **options)
-        except (TemplateError, TypeError, ArithmeticError, RecursionError) as error:
+            return self._apply_template(chat, True)
+        except _TEMPLATE_ERRORS as error:
             raise SelfProveError(f"The model's chat template fails: {first_line(error)}. Use another model.") from None
+
+    def _try_render(self, chat: Sequence[dict[str, Any]], add_generation_prompt: bool) -> str:
+        """Empty if the template refuses the chat, as many do with tools."""
+        try:
+            return self._apply_template(chat, add_generation_prompt)
+        except _TEMPLATE_ERRORS:
+            return ""
+
+    def _apply_template(self, chat: Sequence[dict[str, Any]], add_generation_prompt: bool) -> str:
+        messages: list[dict[str, Any]] = [*self.preamble, *chat]
+        if self._needs_parts:
+            messages = [each | {"content": [{"type": "text", "text": each["content"]}]} for each in messages]
+        with _template_deadline():
+            return self.tokenizer.apply_chat_template(
+                messages, chat_template=self._dated, add_generation_prompt=add_generation_prompt, tokenize=False
+            )
 
 
 def with_template_options(tokenizer: Any, options: Mapping[str, Any] | None) -> Any:
@@ -151,7 +208,7 @@ def takes_system_message(template: str) -> bool:
     """Tries the template in a process of its own, and refuses one that exceeds the limits there."""
     if template == PLAIN_TEMPLATE:
         return True
-    chat = as_chat([*_EXCHANGE, _EXCHANGE[0]])
+    chat = as_chat([QUESTION, REPLY, QUESTION])
     given = json.dumps([template, [[{"role": "system", "content": ""}, *chat], chat]]).encode()
     try:
         trial = subprocess.run([sys.executable, "-P", "-c", _TRIAL], input=given, capture_output=True, timeout=60)

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 from zlib import crc32
 
+from hf_selfprove.encoding.replies import REASONING_KEYS, as_thought, outside_thoughts
 from hf_selfprove.proofs.annotation import Annotation, Words
 from hf_selfprove.proofs.dialogue import Attempt, Dialogue
 from hf_selfprove.proofs.messages import Message, Reject
@@ -14,7 +15,7 @@ from hf_selfprove.proofs.system import ProofSystem
 
 TRUNCATED = "the output reached the length limit"
 TOO_LONG = "the transcript is longer than the format lets a model write"
-THINK, THOUGHT_ENDS = "<think>", "</think>"
+ONLY_REASONING = "the whole output is in the reasoning, which is not judged"
 Chat = list[dict[str, str]]
 _NUMBER = re.compile(r"(?<![0-9])-?[0-9]{1,99}")
 
@@ -24,6 +25,8 @@ class Encoding(Protocol):
     end: int
     ends: frozenset[int]
     """`end`, which closes a turn in training, and any other token that may."""
+    end_in_history: int
+    """What closes a turn of an earlier attempt, which is only read."""
     vocabulary: Words | None
     """Sorted. None if any text can be encoded."""
 
@@ -40,7 +43,13 @@ class Encoding(Protocol):
     def text(self, ids: Sequence[int]) -> str: ...
 
     def reply(self, ids: Sequence[int]) -> str:
-        """The text of the prover's turn, with any <think> that its prompt has opened."""
+        """The text of one turn without its end token. Any reasoning is in a <think> block, whatever the template."""
+
+    def last_reply(self, ids: Sequence[int]) -> str | None:
+        """That of the last turn in a trainer's completion, which may hold tool calls. None if the turn has no end."""
+
+    def last_reply_in(self, text: str) -> str:
+        """The same for a completion that has been decoded, and is taken to be whole."""
 
     def columns(self, prompt: str, turns: Sequence[str]) -> dict[str, Any]:
         """A dataset's `prompt` and `completion`."""
@@ -66,8 +75,9 @@ class Codec:
 
     @cached_property
     def max_tokens(self) -> int:
-        """The most tokens in an honest turn, with its end token."""
-        return (self.annotation.max_tokens if self.encoding.vocabulary else longest_text(self.annotation)) + 1
+        """The most tokens in an honest turn, with its markup and its end token."""
+        content = self.annotation.max_tokens if self.encoding.vocabulary else longest_text(self.annotation)
+        return content + len(self.encoding.turn([[]])[0])
 
     def prompt(self, x: Message, earlier: Sequence[Attempt] = ()) -> list[int]:
         return tokens_of(self.encoding, conversation(self.annotation, x, earlier, self.encoding.vocabulary))
@@ -126,11 +136,9 @@ class Codec:
         return ids
 
     def read(self, dialogue: Dialogue, ids: Sequence[int]) -> object:
-        """The reply in a model's turn, up to its first end token, or the `Reject` that it has earned."""
-        end = next((place for place, token in enumerate(ids) if token in self.encoding.ends), None)
-        return (
-            Reject(TRUNCATED) if end is None else read_text(self.annotation, dialogue, self.encoding.reply(ids[:end]))
-        )
+        """The message in the model's last turn, or the `Reject` that it has earned."""
+        text = self.encoding.last_reply(list(ids))
+        return Reject(TRUNCATED) if text is None else read_text(self.annotation, dialogue, text)
 
 
 def longest_text(annotation: Annotation) -> int:
@@ -162,22 +170,21 @@ def tokens_of(encoding: Encoding, texts: Sequence[str]) -> list[int]:
     """Of a chat that begins and ends with the user."""
     ids = encoding.prompt(encoding.words(texts[0]))
     for reply, question in zip(texts[1::2], texts[2::2], strict=True):
-        ids += encoding.turn([encoding.words(reply)])[0] + encoding.challenge(encoding.words(question))
+        *turn, _ = encoding.turn([encoding.words(reply)])[0]
+        ids += [*turn, encoding.end_in_history, *encoding.challenge(encoding.words(question))]
     return ids
 
 
 def read_text(annotation: Annotation, dialogue: Dialogue, text: str) -> object:
     """The reply in the text of a whole turn, or the `Reject` that it has earned."""
-    words = [word for block in annotation.blocks(outside_thoughts(text)) for word in block]
+    content = outside_thoughts(text)
+    if not content.strip() and re.sub("</?think>", "", text).strip():
+        return Reject(ONLY_REASONING)
+    words = [word for block in annotation.blocks(content) for word in block]
     try:
         return annotation.read(dialogue.input, words, dialogue.expects)
     except Reject as rejection:
         return rejection
-
-
-def outside_thoughts(text: str) -> str:
-    """What stands in a <think> block is a draft, whether or not the block is closed."""
-    return text.rpartition(THOUGHT_ENDS)[2].partition(THINK)[0]
 
 
 def as_text(blocks: Sequence[Words]) -> str:
@@ -195,14 +202,24 @@ def content_text(content: Any) -> str:
     return "".join([part["text"] for part in content if part.get("type", "text") == "text"])
 
 
+def reasoning_of(message: Mapping[str, Any]) -> str:
+    """The reasoning that a server or a parser has set apart from a chat message's content, as a <think> block."""
+    texts = [text for key in REASONING_KEYS if isinstance(text := message.get(key), str) and text]
+    return as_thought(texts[0]) if texts else ""
+
+
 def completion_text(completion: Any) -> str:
-    """A completion as TRL has it: text, or chat messages that end with the assistant's."""
+    """Of a completion as TRL has it: text, or chat messages that end with the assistant's.
+
+    A message with no content gives its reasoning, so that the reason for rejecting it can say so.
+    """
     if isinstance(completion, str):
         return completion
     try:
         last = completion if isinstance(completion, Mapping) else completion[-1]
         if last["role"] == "assistant":
-            return content_text(last.get("content"))
+            content = content_text(last.get("content"))
+            return content if content.strip() else reasoning_of(last)
     except (LookupError, TypeError, AttributeError):
         pass
     raise Reject("the completion is neither text nor chat messages that end with the assistant's")

@@ -106,7 +106,8 @@ class Fields(Annotation):
     def _marks(self) -> list[str]:
         """Only a system with decimals has a point, and only one with dicts a colon: a saved vocabulary is fixed."""
         nodes = _nodes(self.system.__class__)
-        return ["."] * any("number" in node.get("type", ()) for node in nodes) + [":"] * any(map(_is_dict, nodes))
+        is_needed = {".": any("number" in node.get("type", ()) for node in nodes), ":": any(map(_is_dict, nodes))}
+        return [mark for mark in is_needed if is_needed[mark]]
 
     def _record(self, data: dict[str, Any]) -> Iterator[str]:
         for key, value in data.items():

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 from pydantic.json_schema import GenerateJsonSchema
 
+from hf_selfprove.encoding.limits import without_hard_limits
 from hf_selfprove.encoding.replies import last_object
 from hf_selfprove.proofs.annotation import Annotation, Words
 from hf_selfprove.proofs.faults import SystemFault
@@ -83,17 +84,11 @@ class Json(Annotation):
 
 def reply_schema(kind: type[Message]) -> dict[str, Any]:
     """For constrained decoding: every field, in order, and no others."""
-    return json.loads(_schema(kind, _Closed), object_hook=without_long_limits)
-
-
-def without_long_limits(node: dict[str, Any]) -> dict[str, Any]:
-    """llama.cpp cannot compile them, and then constrains nothing. The verifier still applies them."""
-    long = [key for key in ("maxLength", "maxItems", "maxProperties") if type(node.get(key)) is int and node[key] > 999]
-    return {key: value for key, value in node.items() if key not in long}
+    return json.loads(_schema(kind, _Closed), object_hook=without_hard_limits)
 
 
 def holds_message(text: str, schema: dict[str, Any]) -> bool:
-    """Whether free text has the required outer keys in its last JSON object."""
+    """Whether the last JSON object in a reply's content has every field of the schema."""
     try:
         keys = {key.lower() for key in last_object(text, schema["properties"].keys())}
     except Reject:

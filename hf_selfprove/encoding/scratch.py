@@ -40,6 +40,7 @@ class ScratchEncoding:
             )
         self._words = {index: word for word, index in self._ids.items()}
         self.tokenizer, self.end, self.ends = tokenizer, self._ids[END], frozenset([self._ids[END]])
+        self.end_in_history = self.end
         self.vocabulary: Words | None = sorted(set(vocabulary))
 
     def prompt(self, words: Words) -> list[int]:
@@ -52,6 +53,12 @@ class ScratchEncoding:
         return " ".join([self._words.get(index, UNKNOWN) for index in ids])
 
     challenge, reply = prompt, text
+
+    def last_reply(self, ids: Sequence[int]) -> str | None:
+        return self.text(ids[: ids.index(self.end)]) if self.end in ids else None
+
+    def last_reply_in(self, text: str) -> str:
+        return text
 
     def turn(self, blocks: Sequence[Words]) -> list[list[int]]:
         return [*map(self.prompt, blocks[:-1]), self.prompt([*blocks[-1], END])]

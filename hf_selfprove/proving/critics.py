@@ -6,8 +6,8 @@ from random import Random
 from typing import Any, Literal
 
 from hf_selfprove.data.claims import parse_input
-from hf_selfprove.encoding.codec import outside_thoughts
 from hf_selfprove.encoding.instructions import Json
+from hf_selfprove.encoding.replies import outside_thoughts
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.annotation import Annotation
@@ -21,7 +21,7 @@ from hf_selfprove.proving.prover import ModelProver
 CriticName = Literal["reason", "verdict", "self", "self-reasoning"]
 REFINE = " Look for the mistake in that reply, and then write a better one."
 ACCEPTED = "That was accepted. Here is the next task."
-_EDITS = 50
+_EDITS = 50  # tries at making a wrong claim from a right one
 _REQUESTS = {  # with the most tokens in the reply
     "self": ("Answer with one word, yes or no.", 8),
     "self-reasoning": ("Check it step by step. Then end your reply with one word, yes or no.", 512),
@@ -29,11 +29,12 @@ _REQUESTS = {  # with the most tokens in the reply
 
 
 def criticise(prover: Any, dialogues: Sequence[Dialogue], critic: CriticName, noise: float) -> list[str | None]:
-    """A critique of each dialogue, or None to let it stand. `noise` is the chance that a verdict is turned round."""
+    """A critique of each dialogue, or None to let it stand. `noise` is the chance that a verdict is flipped."""
     passed = _opinions(prover, dialogues, critic) if critic in _REQUESTS else [each.accepted for each in dialogues]
     critiques: list[str | None] = []
     for dialogue, passes in zip(dialogues, passed, strict=True):
-        if passes != (noise > 0 and Random(f"critic/{dialogue.key}").random() < noise):
+        is_flipped = noise > 0 and Random(f"critic/{dialogue.key}").random() < noise
+        if passes != is_flipped:
             critiques.append(None)
         else:
             critiques.append(critique_of(dialogue) if critic == "reason" else REJECTED)

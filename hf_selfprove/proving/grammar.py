@@ -1,6 +1,6 @@
 """Constrained decoding: free reasoning, and then one JSON message that llguidance holds to its schema.
 
-The message begins where the model opens a line with a brace, outside a <think> block. A model that would end its reply
+The message begins where the model opens a line with a brace, outside its reasoning. A model that would end its reply
 without a message, or has spent its reasoning budget, is taken to a new line and has to write one there.
 """
 
@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from hf_selfprove.encoding.chat import ChatEncoding
-from hf_selfprove.encoding.codec import THINK, THOUGHT_ENDS, outside_thoughts
 from hf_selfprove.encoding.instructions import holds_message
+from hf_selfprove.encoding.replies import is_thinking, outside_thoughts
 from hf_selfprove.errors import SelfProveError, first_line
 
 _MESSAGE_TOKENS = 512  # kept for the message by default, or half of a smaller limit
@@ -67,6 +67,8 @@ class Constraint:
             self.steps[len(self._ids)], token = Step(drawn=()), self._inserted.pop(0)
         elif self._in_message:
             self._matcher.consume_token(token)
+            if (closing := self._encoding.markup.closing) and self._matcher.is_accepting():
+                self._inserted = [*self._encoding.encode(closing), self._encoding.end]
         elif token not in self._ends:
             self._in_message = self._opens_message(token)
         elif not holds_message(self._encoding.reply(self._ids), self._schema):
@@ -80,16 +82,18 @@ class Constraint:
             return False
         text = self._encoding.reply(self._ids)
         is_line_start = not outside_thoughts(text).rpartition("\n")[2].strip()
-        return is_line_start and not _is_thinking(text) and self._matcher.consume_token(token)
+        return is_line_start and not is_thinking(text) and self._matcher.consume_token(token)
 
     def _begin_message(self, new_line: bool = False) -> None:
-        text = self._encoding.reply(self._ids)
-        gap = f"\n{THOUGHT_ENDS}\n\n" if _is_thinking(text) else "\n" if new_line or self._ids else ""
+        """Queue the tokens that take the model from where it is to where content may begin."""
+        markup = self._encoding.markup
+        if not self._ids and markup.lead:
+            gap = markup.lead
+        elif is_thinking(self._encoding.reply(self._ids)):
+            gap = markup.thought_closes
+        else:
+            gap = "\n" if new_line or self._ids else ""
         self._inserted, self._in_message = self._encoding.encode(gap), True
-
-
-def _is_thinking(text: str) -> bool:
-    return THINK in text.rpartition(THOUGHT_ENDS)[2]
 
 
 def _masked(logits: torch.Tensor, allowed: bytes) -> torch.Tensor:

@@ -18,11 +18,12 @@ import openai
 from pydantic import BaseModel, Field, PositiveFloat
 from tqdm.auto import tqdm
 
-from hf_selfprove.encoding.codec import THINK, THOUGHT_ENDS, Chat, as_chat, content_text
-from hf_selfprove.encoding.instructions import without_long_limits
+from hf_selfprove.encoding.codec import Chat, as_chat, content_text, reasoning_of
+from hf_selfprove.encoding.limits import without_hard_limits
+from hf_selfprove.encoding.replies import as_thought, last_object, with_literal_backslashes
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.launch import stopping
-from hf_selfprove.proofs.messages import INTERRUPTED, NoReply
+from hf_selfprove.proofs.messages import INTERRUPTED, NoReply, Reject
 from hf_selfprove.proving.prover import Backend, Completion, Refused, Request
 
 logger = logging.getLogger(__name__)
@@ -106,6 +107,7 @@ class OpenAIBackend(Backend):
         self._lock = threading.Lock()
         self._failures = self._refusals = 0
         self._has_answered = False
+        self._accepted_schemas: list[dict[str, Any]] = []
         self._given_up: str | None = None
         self._unsupported: frozenset[str] = frozenset()
 
@@ -122,23 +124,31 @@ class OpenAIBackend(Backend):
 
     def _complete(self, request: Request) -> Completion | NoReply:
         waits = 0
+        on_trial: frozenset[str] = frozenset()  # left out of this request alone, to see whether it then succeeds
         while not (stopping.is_set() or self._given_up):
-            left_out = self._unsupported
+            left_out = self._unsupported | on_trial
+            body = self._body(request, left_out)
+            schema = request.schema if "response_format" in body else None
             try:
-                body = self._body(request, left_out)
                 messages = [*self._preamble, *as_chat(request.messages)]
                 response = self._client.chat.completions.create(model=self._model, messages=messages, extra_body=body)
-                completion = _completion(response, "response_format" in body)
+                completion = _completion(response, schema)
             except (openai.OpenAIError, ValueError, TypeError, AttributeError, LookupError) as error:
-                if self._learns_from(error, body, left_out):
-                    continue
-                if (seconds := _long_wait(error)) and (waits := waits + 1) <= RETRIES:
+                if named := _named_settings(error, body, left_out):
+                    self._leave_out(named)
+                elif schema and schema not in self._accepted_schemas and _may_refuse_schema(error):
+                    on_trial = frozenset(["response_format"])
+                elif (seconds := _long_wait(error)) and (waits := waits + 1) <= RETRIES:
                     logger.warning("The server asks for a wait of %d seconds.", seconds)
                     stopping.wait(seconds)
-                    continue
-                return self._fault(error, request)
+                else:
+                    return self._fault(error, request)
+                continue
+            self._leave_out(on_trial)
             with self._lock:
                 self._failures, self._has_answered = 0, True
+                if schema and schema not in self._accepted_schemas:
+                    self._accepted_schemas.append(schema)
             return completion
         return NoReply(self._given_up or INTERRUPTED)
 
@@ -151,21 +161,12 @@ class OpenAIBackend(Backend):
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         return {name: value for name, value in body.items() if name not in left_out}
 
-    def _learns_from(self, error: Any, body: dict[str, Any], left_out: frozenset[str]) -> bool:
-        """Whether the server has named a setting that it does not take, which later requests then leave out."""
-        if getattr(error, "status_code", None) not in (400, 422):
-            return False
-        said = error.response.text.replace("json_schema", "response_format")
-        named = {name for name in _OPTIONAL if name in body and re.search(rf"\b{name}\b", said)}
-        if not re.search("(?i)support|instead", said):  # such as a limit that is too large for this prompt
-            named.discard("max_tokens")
-        if "response_format" in named and "strict" not in left_out:
-            named = named - {"response_format"} | {"strict"}
+    def _leave_out(self, settings: frozenset[str]) -> None:
+        """Later requests go without these."""
         with self._lock:
-            for name in (named - self._unsupported) & {"temperature", "response_format"}:
+            for name in (settings - self._unsupported) & {"temperature", "response_format"}:
                 logger.warning("The server refuses %s, so requests go without it.", name)
-            self._unsupported |= named
-        return bool(named)
+            self._unsupported |= settings
 
     def _fault(self, error: Exception, request: Request) -> NoReply:
         status = error.status_code if isinstance(error, openai.APIStatusError) else 0
@@ -205,6 +206,27 @@ class _Filtered(ValueError):
     pass
 
 
+def _named_settings(error: Any, body: dict[str, Any], left_out: frozenset[str]) -> frozenset[str]:
+    """The settings that a refusal names, and that the server therefore does not take."""
+    if getattr(error, "status_code", None) not in (400, 422):
+        return frozenset()
+    said = error.response.text.replace("json_schema", "response_format")
+    named = {name for name in _OPTIONAL if name in body and re.search(rf"\b{name}\b", said)}
+    if not re.search("(?i)support|instead", said):  # such as a limit that is too large for this prompt
+        named.discard("max_tokens")
+    if "response_format" in named and "strict" not in left_out:
+        named = named - {"response_format"} | {"strict"}
+    return frozenset(named)
+
+
+def _may_refuse_schema(error: Any) -> bool:
+    """Servers refuse a schema in words of their own, and some report a grammar that they cannot build as a 500."""
+    status = getattr(error, "status_code", 0)
+    if status in (500, 501):
+        return bool(re.search("(?i)schema|grammar|structured|format", error.response.text))
+    return status in (400, 422)
+
+
 def _long_wait(error: Exception) -> int:
     """The seconds of a Retry-After that is longer than the client itself will wait."""
     if getattr(error, "status_code", None) not in (429, 503):
@@ -219,21 +241,39 @@ def _with_reasoning(request: Request) -> dict[str, Any]:
     schema, budget = request.schema, request.reasoning_tokens
     if budget == 0 or "reasoning" in schema["properties"]:
         return schema
-    reasoning = {"type": "string"} | ({"maxLength": 2 * budget} if budget else {})  # arithmetic has short tokens
-    properties = {"reasoning": without_long_limits(reasoning), **schema["properties"]}
+    # The budget is in tokens and the limit in characters. Arithmetic has about two to a token.
+    reasoning = {"type": "string"} | ({"maxLength": 2 * budget} if budget else {})
+    properties = {"reasoning": without_hard_limits(reasoning), **schema["properties"]}
     return schema | {"properties": properties, "required": ["reasoning", *schema.get("required", ())]}
 
 
-def _completion(response: Any, is_constrained: bool) -> Completion:
+def _completion(response: Any, schema: dict[str, Any] | None) -> Completion:
+    """`schema` is that of the message, if the server was asked to hold the reply to it."""
     choice = response.choices[0]
     if choice.finish_reason in ("abort", "error", "content_filter"):
         raise _Filtered if choice.finish_reason == "content_filter" else ValueError
-    message = choice.message
-    text = content_text(message.content)
-    if is_constrained and (field := _REASONING.match(text)) and "reasoning" not in text[field.end() :]:
-        # As prose before the message, which is how a local model writes it, and would learn it.
-        text = f"{json.loads(field[1], strict=False)}\n{{{text[field.end() :].lstrip()}".lstrip()
-    if thought := getattr(message, "reasoning", None) or getattr(message, "reasoning_content", None):
-        text = f"{THINK}{thought}{THOUGHT_ENDS}{text}"
+    text = content_text(choice.message.content)
+    if schema and "reasoning" not in schema["properties"]:
+        text = _reasoning_first(text, schema)
+    text = reasoning_of(choice.message.model_extra or {}) + text
     counts = (int(getattr(response.usage, name, None) or 0) for name in ("prompt_tokens", "completion_tokens"))
     return Completion(text.encode(errors="replace").decode(), choice.finish_reason != "length", *counts)
+
+
+def _reasoning_first(text: str, schema: dict[str, Any]) -> str:
+    """Moves the field that `_with_reasoning` added out of the message, as a local model writes it and would learn it.
+
+    It becomes prose, or a <think> block if braces or tags in that prose would change which message is read.
+    """
+    if not (field := _REASONING.match(text)):
+        return text
+    try:
+        reasoning = json.loads(with_literal_backslashes(field[1]), strict=False)
+    except ValueError:
+        reasoning = field[1][1:-1]
+    message = "{" + text[field.end() :].lstrip()
+    prose = f"{reasoning}\n{message}".lstrip()
+    with suppress(Reject):
+        if last_object(prose, schema["properties"]) == last_object(message, schema["properties"]):
+            return prose
+    return as_thought(reasoning) + message

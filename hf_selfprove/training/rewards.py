@@ -13,8 +13,9 @@ from hf_selfprove.config.metadata import KEY
 from hf_selfprove.data.claims import parse_input
 from hf_selfprove.data.rows import RUN_OF_FAULTS
 from hf_selfprove.encoding.chat import with_template_options
-from hf_selfprove.encoding.codec import THINK, Codec, completion_text, content_text, read_text
+from hf_selfprove.encoding.codec import Codec, completion_text, content_text, read_text
 from hf_selfprove.encoding.instructions import Json
+from hf_selfprove.encoding.replies import REASONING_KEYS
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.launch import is_sharded
 from hf_selfprove.proofs import driver
@@ -80,7 +81,8 @@ def verifier_reward(
 ) -> Callable[..., list[float | None]]:
     """The verifier as a reward function for a stock `GRPOTrainer`, which also logs the share of each rejection reason.
 
-    It needs the `input` column of `make_dataset(kind="prompts")`, and for many rounds `verifier_rollout`.
+    It judges the content of the model's last turn: not its reasoning, its tool calls or their results. It needs the
+    `input` column of `make_dataset(kind="prompts")`, and for many rounds `verifier_rollout`.
 
     Args:
         system: A name, a Python file, a class or an object.
@@ -124,8 +126,9 @@ def verifier_reward(
         faults.observe(verdicts)
         counts = Counter(verdict.kind for verdict in verdicts)
         reasons.update(dict.fromkeys([kind for kind in counts if kind][: max(0, _LOGGED_REASONS - len(reasons))]))
-        for reason in reasons if "log_metric" in columns else ():  # zeros too, since TRL averages what it is given
-            columns["log_metric"]("faults" if reason == FAULT else f"rejected/{reason}", counts[reason] / len(verdicts))
+        if log_metric := columns.get("log_metric"):
+            for reason in reasons:  # zeros too, since TRL averages what it is given
+                log_metric("faults" if reason == FAULT else f"rejected/{reason}", counts[reason] / len(verdicts))
         return [None if verdict.fault else float(verdict.kind is None) for verdict in verdicts]
 
     return verifier
@@ -135,7 +138,7 @@ def _judged(codec: Codec, columns: Mapping[str, Any]) -> list[Dialogue]:
     if "input" not in columns:
         raise SelfProveError('The reward needs an `input` column. Use make_dataset(..., kind="prompts").')
     inputs = _inputs(codec, columns["input"])
-    if not isinstance(codec.annotation, Json):  # which a user may ask for in words of their own
+    if not isinstance(codec.annotation, Json):  # JSON may be asked for in the user's own words
         for x, prompt in zip(inputs, columns.get("prompts") or (), strict=False):
             text = prompt if isinstance(prompt, str) else content_text(prompt[-1]["content"])
             try:
@@ -148,10 +151,27 @@ def _judged(codec: Codec, columns: Mapping[str, Any]) -> list[Dialogue]:
         return judge_completions(codec, inputs, columns["completion_ids"])
     if "completions" not in columns:
         raise SelfProveError("The reward needs completion_ids or completions.")
-    opening, claim = THINK * getattr(codec.encoding, "is_in_thought", False), codec.system.claim_type
-    texts = (opening + completion_text(each) for each in columns["completions"])
-    replies = [read_text(codec.annotation, Dialogue(x, claim), text) for x, text in zip(inputs, texts, strict=True)]
+    replies = [_read(codec, x, completion) for x, completion in zip(inputs, columns["completions"], strict=True)]
     return driver.run(codec.system, RecordedProver(replies), inputs)
+
+
+def _read(codec: Codec, x: Message, completion: Any) -> object:
+    """The claim in a completion that is text or chat messages, or the `Reject` that it has earned."""
+    try:
+        text = completion_text(completion)
+    except Reject as rejection:
+        return rejection
+    if not _is_parsed(completion):
+        text = codec.encoding.last_reply_in(text)
+    return read_text(codec.annotation, Dialogue(x, codec.system.claim_type), text)
+
+
+def _is_parsed(completion: Any) -> bool:
+    """Whether the content is final already. Without a response template, TRL puts the raw text in a single message."""
+    if isinstance(completion, str):
+        return False
+    messages = [completion] if isinstance(completion, Mapping) else completion
+    return len(messages) > 1 or any(key in messages[0] for key in (*REASONING_KEYS, "tool_calls"))
 
 
 def _inputs(codec: Codec, rows: Iterable[object]) -> list[Message]:
@@ -169,10 +189,12 @@ def _require_same_tokenizer(codec: Codec, trainer: Any, columns: Mapping[str, An
         if theirs is not None:
             is_same = ours.convert_ids_to_tokens(list(ids)) == theirs.convert_ids_to_tokens(list(ids))
             is_same &= _format(ours) == _format(theirs)
-        elif given is None:
-            is_same = max(ids, default=0) < len(ours) + 256 * (codec.encoding.vocabulary is None)  # heads are padded
+        elif given is None or _is_parsed(given):
+            padding = 0 if codec.encoding.vocabulary else 256  # a pretrained model's head may have unused rows
+            is_same = max(ids, default=0) < len(ours) + padding
         else:
-            is_same = completion_text(given).strip() in ours.decode(list(ids), skip_special_tokens=True)
+            decoded = (ours.decode(list(ids), skip_special_tokens=skips) for skips in (True, False))
+            is_same = any(completion_text(given).strip() in text for text in decoded)
         if not is_same:
             raise SelfProveError(f"The completions come from another tokenizer than the reward has. {_SAME_TOKENIZER}")
 
