@@ -1,8 +1,10 @@
 """A verifier in worker processes: what a hang or a crash costs, what reaches it, and that nothing is left running."""
 
+import importlib
 import json
 import multiprocessing
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,16 +12,17 @@ import threading
 import time
 from contextlib import suppress
 from random import SystemRandom
+from typing import Annotated
 
 import psutil
 import pytest
 from helpers import draws
-from pydantic import PrivateAttr
+from pydantic import Field, PrivateAttr
 from systems_of_users import PROVE, write_system
 from toy import Copy, Digit, Guess, Number
 
 import hf_selfprove
-from hf_selfprove import Challenge, Reject, SelfProveError
+from hf_selfprove import Challenge, Message, Reject, SelfProveError
 from hf_selfprove.checking.run import check
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import critique_of
@@ -71,12 +74,10 @@ def test_a_raise_a_hang_and_an_exit_cost_one_row_each(cli, tmp_path):
     assert [r["verified"] for r in result.records] == [n % 20 < 10 and n not in faults for n in range(1000)]
 
 
-def test_the_callers_object_judges_as_it_is_now_in_a_worker_that_is_reused():
-    lock = threading.Lock()  # noqa: F841 (a local that cannot be pickled, and need not be)
-
+def test_the_callers_object_judges_as_it_is_now():
     class Banning(Copy):
         verify_timeout = 60
-        _banned: set = PrivateAttr(default_factory=set)
+        _banned: set = PrivateAttr(default_factory=lambda: {threading.Lock()})  # which no pickle could carry
 
         def verify(self, x, claim, coins):
             if claim.answer in self._banned:
@@ -88,12 +89,71 @@ def test_the_callers_object_judges_as_it_is_now_in_a_worker_that_is_reused():
     system = Banning()
     assert judged().accepted
     system._banned.add(7)
-    first, second = judged(), judged()
-    assert first.reason == second.reason != f"7 is banned in {os.getpid()}" and not first.fault
-    assert critique_of(first) == "That was rejected: ? is banned in ?. Try 8."
-    system._banned.add(threading.Lock())
-    with pytest.raises(SelfProveError, match=r"cannot be copied to a worker process.*lock"):
-        judged()
+    rejected = judged()
+    worker = int(rejected.reason.split()[-1])
+    assert worker != os.getpid() and not psutil.pid_exists(worker) and not rejected.fault
+    assert critique_of(rejected) == "That was rejected: ? is banned in ?. Try 8."
+
+
+def test_a_reloaded_module_and_a_table_filled_at_run_time_reach_the_worker(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "edited_checker.py").write_text("BANNED = set()\ndef ok(n, a): return n % a == 0\n")
+    checker = importlib.import_module("edited_checker")
+
+    def verify(self, x, claim, coins):
+        if not checker.ok(x.n, claim.answer) or claim.answer in checker.BANNED:
+            raise Reject("no proper factor")
+
+    def accepted():
+        return [a for a in (1, 7) if hf_selfprove.verify(system, {"input": {"n": 91}, "answer": a})["verified"]]
+
+    system = isolated(Copy(), verify=verify)
+    assert accepted() == [1, 7]
+    (tmp_path / "edited_checker.py").write_text("BANNED = set()\ndef ok(n, a): return 1 < a < n and n % a == 0\n")
+    importlib.reload(checker)
+    assert accepted() == [7]
+    checker.BANNED.add(7)
+    assert accepted() == []
+
+
+def test_a_reply_type_that_the_verifier_makes_reaches_the_prover():
+    def verify(self, x, claim, coins):
+        lock = threading.Lock()  # noqa: F841 (a local that cannot be pickled, and need not be)
+
+        class Digits(Message):
+            digits: Annotated[list[int], Field(max_length=x.n)]
+
+        if (yield Challenge(x, Digits)).digits != [1, 2]:
+            raise Reject("wrong digits")
+
+    class Counting:
+        def reply(self, dialogues):
+            return [{"digits": [1, 2]} if each.messages else {"answer": 0} for each in dialogues]
+
+    short, long = driver.run(isolated(Copy(), verify=verify, rounds=2), Counting(), [Number(n=1), Number(n=2)])
+    assert long.accepted and "digits" in short.reason and not short.fault
+
+
+def test_slow_verifiers_run_side_by_side_and_what_they_print_appears_once(tmp_path, capfd):
+    def verify(self, x, claim, coins):
+        (tmp_path / str(x.n)).touch()
+        wait_until(lambda: len(list(tmp_path.iterdir())) == 3)
+        print(f"judged {x.n}")
+
+    print("before", end=" ")
+    system = isolated(Copy(), verify=verify, verify_workers=3)
+    assert all(each.accepted for each in driver.run(system, HonestProver(system), [Number(n=n) for n in range(3)]))
+    assert sorted(re.findall(r"before|judged \d", capfd.readouterr().out)) == [
+        "before",
+        *map("judged {}".format, "012"),
+    ]
+
+
+def test_a_platform_without_fork_is_refused(monkeypatch):
+    monkeypatch.delattr(os, "fork")
+    with pytest.raises(SelfProveError, match="verify_timeout = None"):
+        hf_selfprove.verify(isolated(Copy()), {"input": {"n": 7}, "answer": 7})
 
 
 @pytest.mark.parametrize("name", ["sumcheck", "graph-isomorphism"])

@@ -15,6 +15,7 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.messages import NoReply, Reject
 from hf_selfprove.proofs.provers import examples_of
 from hf_selfprove.proofs.system import MAX_SOUNDNESS_ERROR, ProofSystem
+from hf_selfprove.proofs.workers import reusing_workers
 from hf_selfprove.systems import Source, get_system
 
 Rows = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
@@ -22,6 +23,7 @@ _ENOUGH = 50  # verdicts, for it to be odd that none is a rejection
 _LABELS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
+@reusing_workers()
 def check(
     system: Source,
     *,

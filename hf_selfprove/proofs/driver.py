@@ -8,12 +8,10 @@ from random import Random, SystemRandom
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from hf_selfprove.proofs.dialogue import Attempt, Dialogue
-from hf_selfprove.proofs.faults import NO_VERDICT, Breach, fault_of, file_of_verifier
+from hf_selfprove.proofs.faults import NO_VERDICT, Breach, culprit_of, fault_of
 from hf_selfprove.proofs.messages import ABSTAINED, Challenge, Message, NoReply, Reject
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proofs.values import MAX_DIGITS
-
-_SHOWN = 300  # characters of the input in a fault
 
 
 class Prover(Protocol):
@@ -106,6 +104,22 @@ def run(
                     waiting += _ask(system, _Paused(verifier, dialogue, first), _next_challenge(verifier, None))
         except BaseException as error:
             _end(first, first, _rejection(system, first.input, error))
+    if isolated:
+        from hf_selfprove.proofs.workers import reusing_workers  # slow to import, and most systems do without
+
+        with reusing_workers():
+            _play_rounds(system, prover, waiting, isolated, seeded_coins)
+    elif waiting:
+        _play_rounds(system, prover, waiting, isolated, seeded_coins)
+    for first in dialogues:
+        first.accepted = first.reason is None
+    return dialogues
+
+
+def _play_rounds(
+    system: ProofSystem, prover: Prover, waiting: "list[_Paused]", isolated: bool, seeded_coins: bool
+) -> None:
+    """Pass challenges to the prover and its replies to the verifiers, until none is waiting."""
     while True:
         if isolated:
             waiting = _advance_in_workers(system, waiting, seeded_coins)
@@ -119,9 +133,6 @@ def run(
                     waiting += [paused] if isolated else _ask(system, paused, _next_challenge(paused.state, reply))
             except BaseException as error:
                 _end(paused.first, paused.dialogue, _rejection(system, paused.first.input, error))
-    for first in dialogues:
-        first.accepted = first.reason is None
-    return dialogues
 
 
 class _Paused(NamedTuple):
@@ -158,22 +169,20 @@ def _ask(system: ProofSystem, paused: _Paused, challenge: Challenge | None) -> l
     return [paused]
 
 
-def _advance_in_workers(system: Any, due: list[_Paused], seeded_coins: bool) -> list[_Paused]:
+def _advance_in_workers(system: ProofSystem, due: list[_Paused], seeded_coins: bool) -> list[_Paused]:
     if not (due := [paused for paused in due if paused.first.reason is None]):
         return []
-    from hf_selfprove.proofs import workers  # slow to import, and most systems do without
+    from hf_selfprove.proofs import workers
 
     jobs = [(d.input, d.messages, f"coins/{d.key}" if seeded_coins else None, tape) for tape, d, _ in due]
-    outcomes = workers.call_each(_replay, system, jobs, system.verify_timeout, getattr(system, "verify_workers", None))
+    outcomes = workers.call_each(_replay, system, jobs)
     waiting: list[_Paused] = []
     for (_, dialogue, first), outcome in zip(due, outcomes, strict=True):
         if first.reason is not None:
             continue
         try:
             if isinstance(outcome, workers.Lost):
-                raise NoReply(f"{_culprit(system, first.input)} {outcome.cause}. {NO_VERDICT}")
-            if isinstance(outcome, NoReply):  # cloudpickle drops the name of a script's file
-                raise NoReply(str(outcome).replace("<dynamic-code>", file_of_verifier(system)))
+                raise NoReply(f"{culprit_of(system, first.input)} {outcome.cause}. {NO_VERDICT}")
             if isinstance(outcome, Reject):
                 raise outcome
             challenge, tape = outcome
@@ -220,9 +229,4 @@ def _end(first: Dialogue, dialogue: Dialogue, rejection: Reject) -> None:
 def _rejection(system: ProofSystem, x: Message, error: BaseException) -> Reject:
     if isinstance(error, KeyboardInterrupt):
         raise error
-    return error if isinstance(error, Reject) else fault_of(system, error, _culprit(system, x))
-
-
-def _culprit(system: ProofSystem, x: Message) -> str:
-    shown = x.model_dump_json()
-    return f"On the input {shown[:_SHOWN]}{'...' * (len(shown) > _SHOWN)}, the verifier of {system.name!r}"
+    return error if isinstance(error, Reject) else fault_of(system, error, culprit_of(system, x))

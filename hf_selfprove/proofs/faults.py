@@ -6,7 +6,7 @@ import traceback
 from pathlib import Path
 
 from hf_selfprove.errors import SelfProveError, first_line
-from hf_selfprove.proofs.messages import NoReply
+from hf_selfprove.proofs.messages import Message, NoReply
 from hf_selfprove.proofs.system import ProofSystem
 
 NO_VERDICT = "This is a fault of the system, and no verdict: mend that code."
@@ -25,6 +25,11 @@ def shortened(text: str) -> str:
     return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}..."
 
 
+def culprit_of(system: ProofSystem, x: Message, part: str = "the verifier") -> str:
+    """The words with which the fault of one row begins."""
+    return f"On the input {shortened(x.model_dump_json())}, {part} of {system.name!r}"
+
+
 def files_of(kind: type) -> list[str]:
     """Where a class is written. The module of a notebook has no file, so there its methods name their cells."""
     if file := getattr(sys.modules.get(kind.__module__), "__file__", None):
@@ -33,7 +38,7 @@ def files_of(kind: type) -> list[str]:
     return [each.__code__.co_filename for each in methods if each.__module__ == kind.__module__] or [kind.__module__]
 
 
-def file_of_verifier(system: ProofSystem) -> str:
+def _file_of_verifier(system: ProofSystem) -> str:
     code = getattr(inspect.unwrap(system.verify), "__code__", None)
     return code.co_filename if code else files_of(type(system))[0]
 
@@ -65,6 +70,6 @@ def blame(error: BaseException, files: list[str], culprit: str) -> SystemFault:
 
 def fault_of(system: ProofSystem, error: BaseException, culprit: str | None = None) -> NoReply:
     """What one row gets for an error in the system's `verify` or `admit`, or in a validator of its messages."""
-    files = [file_of_verifier(system), *source_files(type(system))]
+    files = [_file_of_verifier(system), *source_files(type(system))]
     files += files_of(system.input_type) + files_of(system.claim_type)
     return NoReply(str(blame(error, files, culprit or f"The system {system.name!r}")))

@@ -1,211 +1,215 @@
 """Worker processes with a time limit, for a verifier that may hang or crash. They are no sandbox.
 
-Each worker is a loky executor of its own, so that killing one costs only the call that it was running.
-
-A worker is killed with the processes that it started. Workers are reused, and end with the program, however that ends.
-Each call gets the system as it is at that moment, private attributes included, and what `verify` changes stays in the
-worker. `admit` and the validators stay in the caller's process. A verifier that asks another question when it is run
-again with the same coins and replies is at fault.
+A worker is forked from the caller when it is needed, so it has the caller's code and data as they are at that moment.
+It ends with the call, along with the processes that it started, however the caller ends. What `verify` changes stays
+in the worker. `admit` and the validators stay in the caller's process.
 """
 
-import hashlib
+import gc
 import io
-import operator
 import os
 import pickle
-import re
+import signal
 import subprocess
 import sys
-import threading
+import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection
-from multiprocessing.util import Finalize
-from types import ModuleType
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from enum import Enum
+from multiprocessing.connection import Connection, Pipe, wait
+from typing import Any, NamedTuple, NoReturn
 
 import cloudpickle
-import loky
-from pydantic import BaseModel
 
-from hf_selfprove.errors import SelfProveError, first_line
+from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs.messages import Message
 
 _MAX_WORKERS = 8  # by default
-_MAX_IDLE = 16  # of other systems
-_idle: "list[_Worker]" = []
-_lock = threading.Lock()
-_loaded: dict[str, tuple[Any, list[type]]] = {}  # in a worker: the system and its classes, under their digest
+_FORK_EVERY = 0.05  # seconds; a quick verifier is done before a second worker would pay for its fork
+_kept: "ContextVar[list[_Worker] | None]" = ContextVar("workers", default=None)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
+    os.register_at_fork(after_in_child=lambda: _kept.set(None))
 
 
 class Lost(NamedTuple):
     cause: str
 
 
-def call_each(
-    function: Callable[..., Any], system: Any, jobs: Sequence[tuple[Any, ...]], timeout: float, count: int | None
-) -> list[Any]:
-    """`function(system, *job)` for each job, in order. A call that hangs or ends its process gives a `Lost`."""
-    copy, pending, results = _Copy(system), deque(enumerate(jobs)), [None] * len(jobs)
-    # A process that was started for another class, or in other surroundings, could hold code that is out of date.
-    context = type(system), os.getcwd(), list(sys.path), dict(os.environ)
-    count = min(len(jobs), count or min(loky.cpu_count(), _MAX_WORKERS))
-    with _lock:
-        workers = [worker for worker in _idle if worker.context == context][:count]
-        _idle[:] = [worker for worker in _idle if worker not in workers]
-        for worker in [worker for worker in _idle if worker.context != context][:-_MAX_IDLE]:
-            _idle.remove(worker)
+@contextmanager
+def reusing_workers() -> Iterator[list["_Worker"]]:
+    """Within this block, calls share their workers, and so judge with the program as it was at the first of them.
+
+    Use it around a loop of small calls, where a fork for each would be slow. Never return to the user inside it.
+    """
+    if (workers := _kept.get()) is not None:
+        yield workers
+        return
+    token = _kept.set(workers := [])
+    try:
+        yield workers
+    finally:
+        _kept.reset(token)
+        for worker in workers:
             worker.stop()
-    workers += [_Worker(context) for _ in range(count - len(workers))]
 
-    def serve(worker: _Worker) -> None:
-        while True:
-            try:
-                index, job = pending.popleft()
-            except IndexError:
-                return
-            results[index] = worker.call(copy, _dumps((function, job), copy.classes), timeout)
 
-    with ThreadPoolExecutor(count) as threads:
+def call_each(function: Callable[..., Any], system: Any, jobs: Sequence[tuple[Any, ...]]) -> list[Any]:
+    """`function(system, *job)` for each job, in order. A call that hangs or ends its process gives a `Lost`."""
+    most = getattr(system, "verify_workers", None) or min(_cores(), _MAX_WORKERS)
+    pending, results = deque(enumerate(jobs)), [None] * len(jobs)
+    busy: dict[_Worker, int] = {}  # with the index of its job
+    next_fork = time.monotonic() + _FORK_EVERY
+    with reusing_workers() as workers:
+        idle = [worker for worker in workers if worker.is_alive and worker.system == system]
         try:
-            list(threads.map(serve, workers))
-        except BaseException:  # such as Ctrl-C, which must not wait for a call that hangs
-            pending.clear()
-            for worker in workers:
+            while pending or busy:
+                may_fork = bool(pending) and not idle and len(busy) < most
+                if may_fork and (not busy or time.monotonic() >= next_fork):
+                    workers.append(_Worker(system))
+                    idle.append(workers[-1])
+                    next_fork = time.monotonic() + _FORK_EVERY
+                while pending and idle:
+                    worker, (index, job) = idle.pop(), pending.popleft()
+                    busy[worker] = index
+                    worker.begin(function, job)
+                wake = min(worker.deadline for worker in busy)
+                if pending and len(busy) < most:
+                    wake = min(wake, next_fork)
+                wait([worker.pipe for worker in busy], max(0, wake - time.monotonic()))
+                for worker in [worker for worker in busy if worker.is_done()]:
+                    results[busy[worker]] = worker.result()
+                    del busy[worker]
+                    if worker.is_alive:
+                        idle.append(worker)
+        finally:
+            for worker in busy:  # after an error or a Ctrl-C, its late result must not pass for another job's
                 worker.stop()
-            raise
-    with _lock:
-        _idle.extend(workers)
     return results
 
 
-class _Copy(cloudpickle.Pickler):
-    """The caller's object as it is now, with its private attributes and any classes that a worker cannot import."""
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Worker:
+    """The caller's handle on one forked process, which runs one job at a time."""
 
     def __init__(self, system: Any) -> None:
-        super().__init__(file := io.BytesIO())
-        self.name: str = system.name
-        self.classes: list[type] = []
+        if not hasattr(os, "fork"):
+            raise SelfProveError(
+                f"The system {system.name!r} sets verify_timeout, which needs a platform that can fork a process. On "
+                "Windows, use WSL, or set verify_timeout = None."
+            )
+        self.system, self.deadline, self.is_alive = system, 0.0, True
+        self._classes = {id(kind): kind for kind in (*_subclasses(Message), *_subclasses(Enum))}
+        self.pipe, other_end = Pipe()
+        _flush()  # or the worker would print the caller's buffered output again
         try:
-            self.dump(system)
-            self.dump(list(self.classes))
-        except Exception as error:
-            raise _cannot_isolate(self.name, error) from error
-        modules = dict.fromkeys(sys.modules.get(kind.__module__) for kind in self.classes)
-        sources = [(m.__name__, m.__file__, m.__source__) for m in modules if m and "__source__" in vars(m)]
-        self.data = sources, file.getvalue()
-        self.digest = hashlib.sha256(file.getvalue()).hexdigest()
+            self._pid = os.fork()
+            if not self._pid:
+                self._serve(other_end)
+            # If the caller dies, this shell's input closes, and it kills the worker's process group.
+            # A thread in the worker could not do that while a verifier holds the GIL.
+            watch = ["/bin/sh", "-c", f"read _; kill -9 -{self._pid} 2>/dev/null"]
+            self._watcher = subprocess.Popen(watch, stdin=subprocess.PIPE, start_new_session=True)
+        except OSError as error:
+            self.pipe.close()
+            raise SelfProveError(
+                f"No worker process can be started for the verify_timeout of {system.name!r}: {error.strerror}. Free "
+                "some memory, or lower verify_workers."
+            ) from None
+        finally:
+            other_end.close()
 
-    def reducer_override(self, value: Any) -> Any:
-        if not isinstance(value, type):
-            return super().reducer_override(value)
-        self.classes.append(value)
-        if not issubclass(value, BaseModel) or value is BaseModel:
-            return super().reducer_override(value)
-        if origin := value.__pydantic_generic_metadata__["origin"]:  # no import finds ProofSystem[Input, Answer]
-            return operator.getitem, (origin, value.__pydantic_generic_metadata__["args"])
-        if (reduced := super().reducer_override(value)) is not NotImplemented:
-            reduced[2][0].pop("__pydantic_parent_namespace__", None)  # every local of the function that defined it
-        return reduced
+    def _serve(self, pipe: Connection) -> NoReturn:
+        """In the worker, which must never return into the caller's code, nor run its exit handlers."""
+        try:
+            os.setsid()
+            self.pipe.close()
+            gc.freeze()  # a collection would make a private copy of every page that holds an object
+            if torch := sys.modules.get("torch"):
+                torch.set_num_threads(1)  # its threads do not survive a fork, and it would wait for them
+            while True:
+                function, job = _loads(pipe.recv_bytes(), self._classes)
+                result = _dumps(function(self.system, *job), self._classes)
+                _flush()
+                pipe.send_bytes(result)
+        finally:
+            os._exit(1)
+
+    def begin(self, function: Callable[..., Any], job: tuple[Any, ...]) -> None:
+        with suppress(ConnectionError):  # the worker has died, which `result` reports
+            self.pipe.send_bytes(_dumps((function, job), self._classes))
+        self.deadline = time.monotonic() + self.system.verify_timeout
+
+    def is_done(self) -> bool:
+        return self.pipe.poll() or time.monotonic() >= self.deadline
+
+    def result(self) -> Any:
+        if not self.pipe.poll():
+            self.stop()
+            return Lost(f"was still running after its verify_timeout of {self.system.verify_timeout:g} s")
+        try:
+            return _loads(self.pipe.recv_bytes(), self._classes)
+        except (EOFError, ConnectionError):
+            status = self.stop()
+        names = {-number: number.name for number in signal.Signals}
+        return Lost(f"ended its process with {names.get(status, f'status {status}')}")
+
+    def stop(self) -> int:
+        """Kills the worker with all that it started, and returns its exit status."""
+        if not self.is_alive:
+            return 0
+        self.is_alive, status = False, 0
+        for kill in os.kill, os.killpg:  # a worker that has only just started has no group yet
+            with suppress(ProcessLookupError, PermissionError):
+                kill(self._pid, signal.SIGKILL)
+        self._watcher.kill()
+        self._watcher.communicate()
+        self.pipe.close()
+        with suppress(ChildProcessError):  # the caller ignores SIGCHLD
+            status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        return status
 
 
-def _dumps(value: Any, classes: list[type]) -> bytes:
-    """Names each of `classes` by its place. One that came back whole would overwrite the methods of the caller's."""
-    places = {id(kind): place for place, kind in enumerate(classes)}
+def _flush() -> None:
+    for stream in sys.stdout, sys.stderr:
+        with suppress(AttributeError, ValueError, BrokenPipeError):  # it is missing or closed
+            stream.flush()
+
+
+def _subclasses(base: type) -> Iterator[type]:
+    kind: type
+    for kind in base.__subclasses__():
+        yield kind
+        yield from _subclasses(kind)
+
+
+def _dumps(value: Any, classes: dict[int, type]) -> bytes:
+    """`classes` existed at the fork, so both sides know them by their `id`, even those that no import would find.
+
+    Only a class that the verifier has just made, such as a reply type for this one input, is sent whole.
+    """
 
     class Pickler(cloudpickle.Pickler):
         def persistent_id(self, value: Any) -> int | None:
-            return places.get(id(value))
+            return id(value) if id(value) in classes else None
+
+        def reducer_override(self, value: Any) -> Any:
+            reduced = super().reducer_override(value)
+            if reduced is not NotImplemented and isinstance(value, type) and issubclass(value, Message):
+                reduced[2][0].pop("__pydantic_parent_namespace__", None)  # every local of the function that made it
+            return reduced
 
     Pickler(file := io.BytesIO()).dump(value)
     return file.getvalue()
 
 
-def _loads(data: bytes, classes: list[type]) -> Any:
+def _loads(data: bytes, classes: dict[int, type]) -> Any:
     class Unpickler(pickle.Unpickler):
-        def persistent_load(self, place: int) -> type:
-            return classes[place]
+        def persistent_load(self, key: int) -> type:
+            return classes[key]
 
     return Unpickler(io.BytesIO(data)).load()
-
-
-def _cannot_isolate(name: str, error: Exception) -> SelfProveError:
-    return SelfProveError(
-        f"The system {name!r} sets verify_timeout, but cannot be copied to a worker process: {first_line(error)}. "
-        "Open files, connections and solvers inside `verify`, and do not keep them on the system."
-    )
-
-
-class _Worker:
-    """Starts its process at the first call, and again after a call that has lost it."""
-
-    def __init__(self, context: object) -> None:
-        self.context = context
-        self._executor: Any = None
-        self.stop: Callable[[], object] = lambda: None
-
-    def call(self, copy: _Copy, job: bytes, timeout: float) -> Any:
-        try:
-            if not self._executor:
-                self._load(copy)
-            while (result := self._executor.submit(_call, copy.digest, job).result(timeout)) is None:
-                self._load(copy)
-            return _loads(result, copy.classes)
-        except TimeoutError:
-            lost = f"was still running after its verify_timeout of {timeout:g} s"
-        except loky.BrokenProcessPool as error:
-            lost = " with ".join(["ended its process", *re.findall(r"\{(\w+\(-?\d+\))\}", str(error))])  # SIGSEGV(-11)
-        self.stop()
-        self._executor = None
-        return Lost(lost)
-
-    def _load(self, copy: _Copy) -> None:
-        """Not under the time limit, since imports can be slow."""
-        try:
-            if not self._executor:
-                watched, lifeline = Pipe(duplex=False)
-                self._executor = loky.ProcessPoolExecutor(1, initializer=_start, initargs=(watched,))
-                # Runs at exit too, where a caller that multiprocessing has started would wait for its idle workers.
-                self.stop = Finalize(None, _kill, (self._executor, lifeline), exitpriority=20)
-            self._executor.submit(_load, copy.digest, *copy.data).result()
-        except Exception as error:
-            raise _cannot_isolate(copy.name, error) from error
-
-
-def _kill(executor: Any, lifeline: Connection) -> None:
-    executor.shutdown(kill_workers=True)
-    lifeline.close()
-
-
-def _start(watched: Connection) -> None:
-    """Once the caller closes the pipe, or dies, a shell kills this worker's process group and so all that it started.
-
-    A thread could not do that while a verifier holds the GIL.
-    """
-    if os.name == "posix":
-        os.setsid()
-        watch = "exec 3<&0; (read _ <&3; kill -9 0) >/dev/null 2>&1 &"
-        subprocess.run(["/bin/sh", "-c", watch], stdin=watched.fileno(), check=True)
-
-
-def _load(digest: str, sources: list[tuple[str, str, bytes]], pickled: bytes) -> None:
-    for name, path, code in sources:  # a system's file, as the caller read it
-        if name not in sys.modules:
-            module = sys.modules[name] = ModuleType(name)
-            module.__file__ = path
-            exec(compile(code, path, "exec"), vars(module))
-    unpickler = pickle.Unpickler(io.BytesIO(pickled))
-    _loaded.clear()
-    _loaded[digest] = unpickler.load(), unpickler.load()
-
-
-def _call(digest: str, job: bytes) -> bytes | None:
-    """None if this process has to be sent the system first."""
-    if digest not in _loaded:
-        return None
-    system, classes = _loaded[digest]
-    function, arguments = _loads(job, classes)
-    return _dumps(function(system, *arguments), classes)

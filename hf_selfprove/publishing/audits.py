@@ -17,6 +17,7 @@ from hf_selfprove.evaluation.search import MAX_INPUTS, Budget, Finding, Search
 from hf_selfprove.evaluation.soundness import require_sound
 from hf_selfprove.hub import is_path
 from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proofs.workers import reusing_workers
 from hf_selfprove.proving.attempts import Retries
 from hf_selfprove.proving.verified import Verifying
 from hf_selfprove.writing import whole_folder, write_text
@@ -102,6 +103,7 @@ def _name(model: Model) -> str:
     return Path(name).expanduser().resolve().name if is_path(name) else name
 
 
+@reusing_workers()
 def write_audit(folder: Path, audit: AuditFile, system: ProofSystem, findings: Iterable[Finding]) -> int:
     """Returns the number of rows to train on. They have the honest prover's claims, where it gives one."""
     from hf_selfprove.publishing.report import write_report  # matplotlib is slow to import
