@@ -15,7 +15,6 @@ from hf_selfprove.proofs.messages import Challenge, Claim, Message, Reject
 
 if TYPE_CHECKING:
     from hf_selfprove.proofs.annotation import Annotation
-    from hf_selfprove.proofs.driver import Prover
 
 InputT = TypeVar("InputT", bound=Message)
 ClaimT = TypeVar("ClaimT", bound=Claim)
@@ -82,9 +81,10 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
         soundness_error: ClassVar[float]
         repetition_error: ClassVar[float]
         bounds: ClassVar[tuple[int, int, int]]
-        # Without values, so that they hide nothing of a subclass's. A time limit in seconds moves `verify` to workers.
+        # Optional, and read with `getattr`. docs/own-systems.md describes them under "Faults and time limits".
         verify_timeout: ClassVar[float | None]
         verify_workers: ClassVar[int | None]
+        solve_timeout: ClassVar[float | None]
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
@@ -190,8 +190,11 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
         """Whether the system has an optional part, such as `prove`."""
         return getattr(type(self), method) is not getattr(ProofSystem, method)
 
-    def cheaters(self) -> "Mapping[str, Prover]":
-        """Provers that know how to lie to this verifier, by name, for `selfprove check`."""
+    def cheaters(self) -> Mapping[str, Any]:
+        """Provers that know how to lie to this verifier, by name, for `selfprove check`.
+
+        Each has a method `reply(dialogues)`, which lists the next message of each dialogue.
+        """
         return {}
 
     def annotations(self) -> "Mapping[str, type[Annotation]]":
