@@ -41,8 +41,9 @@ def completeness(trial: Trial, claims: Sequence[Mapping[str, Any]]) -> None:
         except Reject as rejection:
             raise Found(f"An example's input is malformed: {rejection}.", said=[claim]) from None
         _require_accepted(trial, trial.play(x, _Quoting(trial, claim)), "An example")
-    for x in trial.inputs if trial.system.defines("prove") else ():
-        _require_accepted(trial, trial.play(x, HonestProver(trial.system)), "The honest prover")
+    if trial.system.defines("prove"):
+        for x in trial.inputs:
+            _require_accepted(trial, trial.play(x, HonestProver(trial.system)), "The honest prover")
 
 
 def labelled(trial: Trial, claims: Sequence[Labelled], keep: int) -> None:

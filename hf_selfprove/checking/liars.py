@@ -31,7 +31,7 @@ class _Liar:
     def _answer(self, dialogue: Dialogue) -> Any:
         try:
             reply = HonestProver(self.trial.system).replies(replace(dialogue, input=self.source.input))[-1]
-        except Exception:  # the honest prover owes nothing to a dialogue that began with a lie
+        except Exception:  # `prove` need not cope with the challenges to a false claim
             reply = None
         if not isinstance(reply, dialogue.expects):
             heard = [m for past in self.trial.proved for m in past.messages[2::2] if isinstance(m, dialogue.expects)]
@@ -59,7 +59,9 @@ def neighbours(trial: Trial, x: Message, tries: int) -> Iterator[Message]:
 
 def guesses(trial: Trial) -> None:
     system = trial.system
-    for x in trial.inputs if system.defines("guess") else ():
+    if not system.defines("guess"):
+        return
+    for x in trial.inputs:
         accepted = [d for d in (trial.attack(x, Guesser(system)) for _ in range(_GUESSES)) if d.accepted]
         if accepted and not system.soundness_error:
             trial.trust(accepted[0])

@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, NamedTuple, NoReturn
 
-from hf_selfprove.proofs import driver
+from hf_selfprove.proofs import driver, guard
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.faults import SystemFault, blame, files_of, place_of, source_files
 from hf_selfprove.proofs.fields import plain
-from hf_selfprove.proofs.messages import ABSTAINED, Claim, Message
+from hf_selfprove.proofs.messages import ABSTAINED, Claim, Message, NoReply
 from hf_selfprove.proofs.system import ProofSystem
 
-_SAMPLED = 13
+_REPEAT_EVERY = 13  # one run in so many is kept, to be repeated
 TIME_LIMIT = 10  # seconds for one dialogue
 # A sound verifier is blamed for one lucky liar with a chance of at most 1 in _CERTAIN.
 _CERTAIN, _DOUBTFUL, _MAX_RERUNS = 1e12, 0.1, 2000
@@ -86,18 +86,21 @@ class Trial:
         class Overheard:
             def reply(self, dialogues: Sequence[Dialogue]) -> Sequence[object]:
                 replies = prover.reply(dialogues)
-                said[:] = [*dialogues[0].messages, replies[0]]
+                said[:] = dialogues[0].messages
+                if not isinstance(replies[0], NoReply):
+                    said.append(replies[0])
                 return replies
 
         self.runs += 1
+        allowed = sum(getattr(self.system, name, None) or 0 for name in ("verify_timeout", "solve_timeout"))
         try:
-            with time_limit(self.system.rounds * (getattr(self.system, "verify_timeout", None) or 0)):
+            with time_limit(self.system.rounds * allowed):
                 (dialogue,) = driver.run(self.system, Overheard(), [x], [str(self.rng.random())], seeded_coins=True)
         except Exception as error:
             raise Found(self._blamed(error), x, said) from None
         if dialogue.fault:
             raise Found(str(dialogue.reason), x, said)
-        if dialogue.messages and self.runs % _SAMPLED == 1:
+        if dialogue.messages and self.runs % _REPEAT_EVERY == 1:
             self.samples.append((x, said, dialogue.key, (dialogue.reason, dialogue.messages)))
         return dialogue
 
@@ -136,9 +139,13 @@ class Trial:
         self.soundness_tested = True
         raise Found(fault, x, dialogue.messages)
 
+    def _is_right(self, x: Message, claim: Claim) -> bool | None:
+        with time_limit(getattr(self.system, "solve_timeout", None) or 0):
+            return guard.is_right(self.system, x, claim)
+
     def _is_known_wrong(self, x: Message, claim: Claim) -> bool:
-        with suppress(Exception), time_limit():  # a reference need not cope with answers that the verifier rejects
-            if (right := self.system.rightness(x, claim)) is not None or self.system.many_answers:
+        with suppress(Exception):  # a reference need not cope with answers that the verifier rejects
+            if (right := self._is_right(x, claim)) is not None or self.system.many_answers:
                 return right is False
             return self._answers.get(x.model_dump_json(), plain(claim.answer)) != plain(claim.answer)
         return False
@@ -147,8 +154,10 @@ class Trial:
         if not dialogue.accepted or dialogue.claim is None:
             return None
         system, x, answer = self.system, dialogue.input, dialogue.claim.answer
-        with time_limit():
-            right = system.rightness(x, dialogue.claim)
+        try:
+            right = self._is_right(x, dialogue.claim)
+        except NoReply as fault:
+            raise Found(str(fault), x, dialogue.messages) from None
         self.unjudged += right is None
         if right is not None or system.many_answers:
             return "A wrong answer was accepted." if right is False else None

@@ -49,6 +49,9 @@ def train(
 def trace(
     system: System,
     values: Annotated[list[str], Argument(help="The fields of one input, such as 212 159.")],
+    bound: Annotated[
+        int | None, Option(min=1, help="Fit the tokens to draws up to this size.  [default: the system's]")
+    ] = None,
     parameters: Parameters = None,
 ) -> None:
     """Show the scratchpad that a system's `prove` gives, and the tokens that each of its lines costs."""
@@ -57,11 +60,14 @@ def trace(
     from hf_selfprove.cli.tables import print_trace
     from hf_selfprove.data.claims import parse_input
     from hf_selfprove.data.splits import InputSource
-    from hf_selfprove.proofs.messages import Reject
+    from hf_selfprove.proofs.messages import NoReply, Reject
     from hf_selfprove.systems import get_system
-    from hf_selfprove.tracing.annotation import Trace
+    from hf_selfprove.tracing.annotation import Trace, plain_claim
+    from hf_selfprove.tracing.source import check
 
     built = get_system(system, parsed(parameters))
+    if not built.defines("prove") or built.rounds > 1:
+        raise SelfProveError(f"{built.name!r} has nothing to trace. Give it a `prove` that sends one message.")
     fields, sampler = list(built.input_type.model_fields), dict.fromkeys([*built.samplers()][:1], 1.0)
     if len(values) != len(fields):
         raise SelfProveError(f"Got {len(values)} value(s), but an input takes {len(fields)}: {' '.join(fields)}.")
@@ -69,8 +75,15 @@ def trace(
         x = parse_input(built, dict(zip(fields, values, strict=True)))
     except Reject as rejection:
         raise SelfProveError(f"That is no input of {built.name!r}: {rejection}. Correct the values.") from None
+    check(built)
+    try:
+        plain_claim(built, x)
+    except NoReply as fault:
+        raise SelfProveError(fault) from None
+    except Reject:  # the fitting explains it
+        pass
     # With no sampler, nothing tells a constant from a value that this one input happens to keep.
-    drawn = InputSource(built, sampler, built.bounds[1], "train").stream() if sampler else ()
+    drawn = InputSource(built, sampler, bound or built.bounds[1], "train").stream() if sampler else ()
     annotation = Trace(system=built, **Trace.fitted(built, chain([x], drawn), finds_constants=bool(sampler)))
     print_trace(annotation.prompt(x), annotation.lines(x), annotation.layout)
 

@@ -16,7 +16,7 @@ from hf_selfprove.proofs.system import ProofSystem
 TEST_SIZES = (100, 1000, 10_000)
 OTHER = "other"
 _EXAMPLES, _BINS, _GROUPS = 20, 32, 64
-_EVEN = 1024  # a wider range gets bins that grow by a factor, as its inputs' difficulty does
+_MAX_LINEAR_SPAN = 1024  # a wider range of values gets logarithmic bins
 
 
 def summarise(
@@ -34,8 +34,8 @@ def summarise(
     failures = sorted((f for f in findings if f.failed and not f.fault), key=lambda f: (bool(f.reason), not f.wrong))
     accepted, unsound = [finding for finding in findings if finding.wrong and not finding.reason], None
     if accepted:
-        first = accepted[0]
-        unsound = unsoundness(system, len(accepted), counts.wrong_answers or 0, first.input, first.claimed)
+        x, answer = accepted[0].input.model_dump_json(), accepted[0].claimed
+        unsound = unsoundness(system, len(accepted), counts.wrong_answers or 0, x, answer)
     return AuditFile(
         model=model,
         system=system.name,
@@ -76,7 +76,7 @@ def _by_label(findings: Sequence[Finding], labels: Sequence[str]) -> dict[str, C
 
 def _exposures(found: Findings, can_tell: bool, malformed: int) -> Iterator[Exposure]:
     samples = {"every input": list(found.tried)} if found.exhaustive else found.draws
-    kinds: list[Any] = ["wrong answers"] * can_tell + ["failures"]
+    kinds: list[Any] = ["wrong answers", "failures"] if can_tell else ["failures"]
     for kind in kinds:
         for name, drawn in samples.items():
             keys = [key for key in drawn if key in found.tried]  # a Ctrl-C may have come first
@@ -114,18 +114,18 @@ def failure_map(findings: Sequence[Finding], groups: Mapping[str, Sequence[str]]
 def _binned(name: str, values: Sequence[int]) -> tuple[Axis, list[int]]:
     """A bin's label is its least value."""
     low, span = min(values), max(values) - min(values) + 1
-    if span <= _EVEN:
+    if span <= _MAX_LINEAR_SPAN:
         starts = sorted({low + span * index // _BINS for index in range(_BINS)})
     else:
-        first, last = _stretched(low), _stretched(max(values))
+        first, last = _signed_log(low), _signed_log(max(values))
         places = (first + (last - first) * index / _BINS for index in range(1, _BINS))
         starts = sorted({low, *(max(low, int((abs(place).exp() - 1).copy_sign(place))) for place in places)})
     labels = [str(start) if abs(start) < 10**6 else f"{Decimal(start):.1e}" for start in starts]
     return Axis(name=name, labels=labels), [bisect_right(starts, value) - 1 for value in values]
 
 
-def _stretched(value: int) -> Decimal:
-    """A logarithm that runs on through zero."""
+def _signed_log(value: int) -> Decimal:
+    """A logarithm that is also defined for zero and for negative numbers."""
     return Decimal(abs(value) + 1).ln().copy_sign(Decimal(value))
 
 
@@ -133,6 +133,5 @@ def _grouped(name: str, labels: Sequence[str]) -> tuple[Axis, list[int]]:
     counts = Counter(labels)
     kept = sorted((label for label, _ in counts.most_common(_GROUPS - 1)), key=natural_order)
     places = {label: place for place, label in enumerate(kept)}
-    return Axis(name=name, labels=kept + [OTHER] * (len(kept) < len(counts))), [
-        places.get(label, len(kept)) for label in labels
-    ]
+    axis = Axis(name=name, labels=[*kept, OTHER] if len(kept) < len(counts) else kept)
+    return axis, [places.get(label, len(kept)) for label in labels]

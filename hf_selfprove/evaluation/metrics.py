@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,8 +11,9 @@ from hf_selfprove.data.splits import split_by
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.intervals import effective_size, wilson
 from hf_selfprove.evaluation.soundness import unsoundness
+from hf_selfprove.proofs import guard
 from hf_selfprove.proofs.dialogue import Dialogue
-from hf_selfprove.proofs.messages import Message
+from hf_selfprove.proofs.messages import Message, NoReply
 from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.attempts import Retries, Tries
@@ -29,6 +30,13 @@ MALFORMED = "malformed"
 _EXAMPLES, _EXAMPLE_LENGTH = 2, 3000
 
 
+class _WrongAnswer(NamedTuple):
+    input: str
+    """As JSON."""
+    answer: Any
+    accepted: bool
+
+
 class Outcome(NamedTuple):
     canonical: str
     verifiability: bool
@@ -39,9 +47,9 @@ class Outcome(NamedTuple):
     strata: dict[str, str]
     wrong_line: str | None = None
     split: str | None = None
-    """None for a row that holds no input."""
-    wrong_answer: Any = None
-    """The claimed answer, if the system knows it to be wrong."""
+    """None if the row holds no input, or `canonical` fails on it."""
+    wrong: _WrongAnswer | None = None
+    fault: str | None = None
 
 
 class _Try(NamedTuple):
@@ -73,12 +81,15 @@ def evaluate(
     shown: list[tuple[int, Dialogue]] = []
     label = "Evaluating" if progress else None
     for index, tries in attempt_share(system, prover, inputs, f"eval/{seed}", retries, state, label):
-        if (judged := tries.judged).dialogues:
-            outcome = judge(system, judged.best)._replace(wrong_line=_wrong_line(prover, judged.best))
-            shown = _first_few([*shown, (index, judged.best)])
+        judged = tries.judged
+        dialogue = judged.best if judged.dialogues else tries.best
+        outcome, tally = judge(system, dialogue), _tallied(tries)
+        if outcome.fault:
+            tally = [attempt._replace(accepted=False, objection=None) for attempt in tally]
         else:
-            outcome = _without_verdict(system, tries.best.input)
-        results.append((index, outcome, _tallied(tries), tries.best.reason if tries.best.fault else None))
+            outcome = outcome._replace(wrong_line=_wrong_line(prover, dialogue))
+            shown = _first_few([*shown, (index, dialogue)])
+        results.append((index, outcome, tally, tries.best.reason if tries.best.fault else outcome.fault))
     results, shown = sorted(gathered(results, state), key=itemgetter(0)), _first_few(gathered(shown, state))
     _, outcomes, tallies, causes = map(list, zip(*results, strict=True))
     if not shown:
@@ -86,7 +97,7 @@ def evaluate(
     strata = {name: MALFORMED for outcome in outcomes for name in outcome.strata}
     outcomes += [_failed(system, f"{MALFORMED} {number}", strata) for number in range(len(malformed))]
     return summarise(outcomes) | {
-        **_soundness(system, inputs, outcomes, tallies),
+        **_soundness(system, outcomes, tallies),
         **retries.model_dump(include=Retries.model_fields.keys() - {"examples"}),
         "solved_examples": retries.examples,
         **_by_attempt(tallies, outcomes),
@@ -102,17 +113,13 @@ def evaluate(
     }
 
 
-def _soundness(
-    system: ProofSystem, inputs: Sequence[Message], outcomes: Sequence[Outcome], tallies: Sequence[list[_Try]]
-) -> dict[str, Any]:
-    wrong = [(x, outcome) for x, outcome in zip(inputs, outcomes, strict=False) if outcome.wrong_answer is not None]
-    accepted = [(x, outcome.wrong_answer) for x, outcome in wrong if outcome.verifiability]
+def _soundness(system: ProofSystem, outcomes: Sequence[Outcome], tallies: Sequence[list[_Try]]) -> dict[str, Any]:
+    wrong = [outcome.wrong for outcome in outcomes if outcome.wrong]
+    accepted = [each for each in wrong if each.accepted]
     # Only one attempt of each row is compared with the solver. Any of the others may have been wrong too.
     offered = len(wrong) + sum(len(tries[1:]) for tries in tallies)
-    return {
-        "wrong_answers_verified": len(accepted) if knows_answers(system) else None,
-        "unsound": unsoundness(system, len(accepted), offered, *accepted[0]) if accepted else None,
-    }
+    unsound = unsoundness(system, len(accepted), offered, accepted[0].input, accepted[0].answer) if accepted else None
+    return {"wrong_answers_verified": len(accepted) if knows_answers(system) else None, "unsound": unsound}
 
 
 def _decoding(prover: WritingProver, retries: Retries) -> dict[str, Any]:
@@ -145,36 +152,51 @@ def _example(prover: WritingProver, dialogue: Dialogue) -> dict[str, Any]:
 
 
 def judge(system: ProofSystem, dialogue: Dialogue) -> Outcome:
+    """A fault of the server, the verifier or any other code of the system makes the row count against every rate."""
     x, claim = dialogue.input, dialogue.claim
-    truth = None if system.many_answers else system.solve(x.private_copy())
-    wrong_answer, canonical = None, system.canonical(x)
-    if claim is not None and claim.answer is not None:
-        right = system.rightness(x, claim)
-        wrong_answer = claim.model_dump()["answer"] if right is False else None
-    else:
-        right = False if truth is not None or system.defines("is_right") else None
-    return Outcome(
-        canonical=canonical,
-        verifiability=dialogue.accepted,
-        correctness=right,
-        agreement=_agrees(system, dialogue) if system.defines("prove") else None,
-        truth=None if truth is None else repr(truth),
-        reason=dialogue.reason,
-        strata=dict(system.strata(x)),
-        split=split_by(canonical),
-        wrong_answer=wrong_answer,
+    faults = [str(dialogue.reason)] if dialogue.fault else []
+
+    @contextmanager
+    def noting_faults() -> Iterator[None]:
+        try:
+            yield
+        except NoReply as fault:
+            faults.append(str(fault))
+
+    outcome = _failed(system, x.model_dump_json(), {})
+    with noting_faults():
+        canonical = guard.canonical_of(system, x)
+        outcome = outcome._replace(canonical=canonical, split=split_by(canonical))
+    with noting_faults():
+        outcome = outcome._replace(strata=guard.strata_of(system, x))
+    if dialogue.fault:
+        return outcome._replace(fault=faults[0])
+    with noting_faults():
+        truth = None if system.many_answers else guard.guarded(system, "solve", x, lambda: _solution(system, x))
+        if claim is None or claim.answer is None:
+            right = False if truth is not None or system.defines("is_right") else None
+        elif (right := guard.is_right(system, x, claim)) is False:
+            # Noted at once, so that another fault on this row cannot hide an unsound verifier.
+            outcome = outcome._replace(
+                wrong=_WrongAnswer(x.model_dump_json(), claim.model_dump()["answer"], dialogue.accepted)
+            )
+        agrees = _agrees(system, dialogue) if system.defines("prove") else None
+    if faults:
+        return outcome._replace(fault=faults[0])
+    return outcome._replace(
+        verifiability=dialogue.accepted, correctness=right, agreement=agrees, truth=truth, reason=dialogue.reason
     )
 
 
-def _without_verdict(system: ProofSystem, x: Message) -> Outcome:
-    with suppress(Exception):  # the input that broke the verifier may break the system's other code too
-        canonical = system.canonical(x)
-        return _failed(system, canonical, dict(system.strata(x)))._replace(split=split_by(canonical))
-    return _failed(system, x.model_dump_json(), {})
+def _solution(system: ProofSystem, x: Message) -> str | None:
+    answer = system.solve(x.private_copy())
+    return None if answer is None else repr(answer)
 
 
 def _failed(system: ProofSystem, canonical: str, strata: dict[str, str]) -> Outcome:
-    right, agrees = (False if can else None for can in (knows_answers(system), system.defines("prove")))
+    """A row that counts against every rate that the system can measure."""
+    right = False if knows_answers(system) else None
+    agrees = False if system.defines("prove") else None
     return Outcome(canonical, False, right, agrees, None, None, strata)
 
 

@@ -9,12 +9,13 @@ from hf_selfprove.data.claims import items_of, parse_input
 from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.row import FileRow
 from hf_selfprove.data.inputs import FileInputs, Inputs
-from hf_selfprove.data.splits import InputSource
+from hf_selfprove.data.splits import InputSource, split_by
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation import metrics
 from hf_selfprove.evaluation.soundness import require_sound
 from hf_selfprove.launch import has_peers
-from hf_selfprove.proofs.messages import Message, Reject
+from hf_selfprove.proofs.guard import canonical_of
+from hf_selfprove.proofs.messages import Message, NoReply, Reject
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.loading import load
 from hf_selfprove.proving.verified import Options, Verifying
@@ -80,14 +81,22 @@ def evaluate(
     else:
         usable, malformed = read_inputs(evaluator.system, inputs)
         if split:  # a malformed row has no split, so it counts in whichever is measured
-            source = FileInputs.among(evaluator.system, file or "the given inputs", usable, split, seed)
-            result = evaluator.on_source(source, samples or len(source.rows), malformed)
+            rows = [x for x in usable if _may_be_in(split, evaluator.system, x)]
+            source = FileInputs(evaluator.system, file or "the given inputs", rows, split, seed)
+            result = evaluator.on_source(source, samples or len(rows), malformed)
         else:
             result = evaluator.on_inputs(usable, malformed) | {"split": None, "distribution": None, "bound": None}
             result |= {"file": file} if file else {}
     result = json.loads(json.dumps(result, default=str))
     require_sound(result)
     return result
+
+
+def _may_be_in(split: str, system: ProofSystem, x: Message) -> bool:
+    try:
+        return split_by(canonical_of(system, x)) == split
+    except NoReply:  # it has no split, and is counted as a fault in whichever is measured
+        return True
 
 
 class Evaluator:

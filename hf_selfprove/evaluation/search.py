@@ -9,6 +9,7 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, cycle, islice, zip_longest
 from random import Random
@@ -17,21 +18,19 @@ from typing import Any, NamedTuple
 from tqdm.auto import tqdm
 
 from hf_selfprove.data.claims import parse_input
-from hf_selfprove.data.splits import InputSource, split_of
+from hf_selfprove.data.splits import InputSource, split_by
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.metrics import knows_answers
-from hf_selfprove.proofs import driver
+from hf_selfprove.proofs import driver, guard
 from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.dialogue import Dialogue
-from hf_selfprove.proofs.faults import blame, source_files
-from hf_selfprove.proofs.messages import Message
+from hf_selfprove.proofs.messages import Message, NoReply
 from hf_selfprove.proofs.mutations import Path, at, paths, put
 from hf_selfprove.proving.prover import WritingProver
 
 MAX_INPUTS = 1_000_000  # all are held in memory
 DOMAIN, DRAWS, EDGES, RARE, NEAR = "in turn", "draws", "edge cases", "rare strata", "near failures"
 LISTED = "the listed inputs"
-_SHOWN = 300  # characters of the input in a fault
 _SHARES = {NEAR: 0.25, EDGES: 0.125, RARE: 0.125}  # of a batch, at most; draws fill the rest
 _FIRST, _LARGEST = 8, 1024  # batches
 _FASTEST = 2000  # inputs a second; a domain that is out of reach even so is not listed
@@ -59,7 +58,7 @@ class Finding(NamedTuple):
 
 @dataclass
 class Findings:
-    """Inputs go by their JSON."""
+    """The key of an input is its JSON."""
 
     tried: dict[str, Finding] = field(default_factory=dict)
     draws: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
@@ -108,7 +107,7 @@ class Search:
         if rows is None:
             rows = list(islice(system.domain(bound), budget.reach + 1))
             if system.samplers() or not rows:
-                InputSource(system, dict.fromkeys(system.samplers(), 1.0), bound, "train")  # refuses what it must
+                InputSource(system, dict.fromkeys(system.samplers(), 1.0), bound, "train")  # raises if it cannot draw
                 rows = rows if len(rows) <= budget.reach else []
                 self._probes = Probes(prover.annotation, bound, self._rng)
                 self._edges = iter(self._probes.edge_cases())
@@ -184,14 +183,13 @@ class Search:
         for (key, (x, source)), dialogue in zip(batch.items(), dialogues, strict=True):
             try:
                 found.tried[key] = self._finding(x, source, dialogue)
-            except Exception as error:  # an invented input may be one that the system's author never thought of
-                culprit = f"On the input {key[:_SHOWN]}, the system {system.name!r}"
-                fault = str(blame(error, source_files(type(system)), culprit))
-                found.tried[key] = Finding(x, source, "none", {}, None, None, None, fault)
+            except NoReply as fault:  # an invented input may be one that the system's author never thought of
+                found.tried[key] = Finding(x, source, "none", {}, None, None, None, str(fault))
             self._untried.pop(key, None)
 
     def _finding(self, x: Message, source: str, dialogue: Dialogue) -> Finding:
-        split, strata = split_of(self._prover.system, x), dict(self._prover.system.strata(x))
+        system = self._prover.system
+        split, strata = split_by(guard.canonical_of(system, x)), guard.strata_of(system, x)
         if dialogue.fault:
             return Finding(x, source, split, strata, None, None, None, dialogue.reason)
         claimed = None if dialogue.claim is None else dialogue.claim.model_dump()["answer"]
@@ -204,7 +202,7 @@ class Search:
     def _is_wrong(self, dialogue: Dialogue) -> bool | None:
         system, claim = self._prover.system, dialogue.claim
         if claim is not None and claim.answer is not None:
-            right = system.rightness(dialogue.input, claim)
+            right = guard.is_right(system, dialogue.input, claim)
             return None if right is None else not right
         return False if knows_answers(system) else None
 
@@ -241,8 +239,9 @@ class Probes:
         """Draws from each stratum in turn, beginning with those that have been `tried` least."""
         members = defaultdict(list)
         for x in (self._draw(self._bound) for _ in range(count * _OVERSAMPLING)):
-            for stratum in self._system.strata(x).items():
-                members[stratum].append(x)
+            with suppress(NoReply):  # the fault is reported if the input is tried
+                for stratum in guard.strata_of(self._system, x).items():
+                    members[stratum].append(x)
         turns = zip_longest(*(members[stratum] for stratum in sorted(members, key=tried.__getitem__)))
         return (x for turn in turns for x in turn if x is not None)
 
@@ -259,7 +258,7 @@ class Probes:
                 x = parse_input(self._system, row)
                 self._annotation.prompt(x)
                 size = self._system.size(x) or 0
-            except Exception:  # it is of our making, and need not be an input at all
+            except Exception:  # an edited row need not be a valid input
                 continue
             if size <= self._bound:
                 yield x

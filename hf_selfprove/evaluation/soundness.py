@@ -6,7 +6,6 @@ from typing import Any
 from pydantic_core import to_json
 
 from hf_selfprove.proofs.faults import SystemFault, shortened
-from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.system import ProofSystem
 
 _FALSE_ALARM = 1e-6  # a randomized verifier is blamed only for a count that is less likely than this
@@ -27,9 +26,9 @@ def require_sound(result: dict[str, Any]) -> None:
         raise error
 
 
-def unsoundness(system: ProofSystem, accepted: int, offered: int, x: Message, answer: Any) -> str | None:
+def unsoundness(system: ProofSystem, accepted: int, offered: int, x: str, answer: Any) -> str | None:
     """What to tell the user if the verifier accepted more of the `offered` wrong answers than its soundness error
-    explains, and otherwise None. `answer` is one that it accepted, on the input `x`.
+    explains, and otherwise None. `answer` is one that it accepted, on the input whose JSON is `x`.
     """
     error = system.soundness_error
     if _chance_of_at_least(accepted, offered, error) >= _FALSE_ALARM:
@@ -39,7 +38,7 @@ def unsoundness(system: ProofSystem, accepted: int, offered: int, x: Message, an
     many = "" if system.defines("is_right") else " If an input can have several right answers, set many_answers = True."
     return (
         f"The verifier of {system.name!r} is unsound: it accepted {accepted:,} answer(s) that {reference} calls "
-        f"wrong{beyond}. One is {shortened(to_json(answer).decode())}, on the input {shortened(x.model_dump_json())}. "
+        f"wrong{beyond}. One is {shortened(to_json(answer).decode())}, on the input {shortened(x)}. "
         f"Mend the verifier, or {reference} if that answer is right.{many}"
     )
 

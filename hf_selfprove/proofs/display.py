@@ -9,7 +9,9 @@ def verdict_line(record: Record) -> str:
     asked = f"{in_words(record['input'])}  " if record["input"] else ""
     if record["verified"]:
         error, proof = record["soundness_error"], record["proof"]
-        notes = [in_words(proof)] * (proof is not None) + [f"soundness error {error:.2g}"] * (error > 0)
+        notes = [] if proof is None else [in_words(proof)]
+        if error > 0:
+            notes.append(f"soundness error {error:.2g}")
         return f"{asked}answer={in_words(record['answer'])}  verified" + (f"  ({'; '.join(notes)})" if notes else "")
     return f"{asked}{'FAULT' if 'fault' in record else 'NOT VERIFIED'}: {record['reason']}"
 

@@ -36,7 +36,9 @@ def texts_in(data: Any) -> list[str]:
 
 def paths(data: Any, path: Path = ()) -> Iterator[Path]:
     """Of every part but the whole."""
-    for key in data if isinstance(data, dict) else range(len(data)) if isinstance(data, list) else ():
+    if not isinstance(data, dict | list):
+        return
+    for key in data if isinstance(data, dict) else range(len(data)):
         yield (*path, key)
         yield from paths(data[key], (*path, key))
 
@@ -64,7 +66,9 @@ def mapped(data: Any, change: Callable[[Fraction], Any]) -> Any:
 def blanked(claim: dict[str, Any]) -> Iterator[Any]:
     """As it is, and then with each part of its proof set to zeros, which say too little to contradict an input."""
     yield claim
-    for key, part in claim["proof"].items() if isinstance(claim["proof"], dict) else ():
+    if not isinstance(claim["proof"], dict):
+        return
+    for key, part in claim["proof"].items():
         if (zeros := mapped(part, lambda _: 0)) != part:
             yield put(claim, ("proof", key), zeros)
 
@@ -96,8 +100,9 @@ class Mutator:
             yield claim | {"answer": answer}
             yield {"answer": answer}
         places = [path for path in paths(claim) if isinstance(at(claim, path), dict)]
-        for path in places[:_REKEYED] if any(path[0] == "answer" for path in places) else ():
-            yield from (put(claim, path, other) for other in self._rekeyed(at(claim, path)))
+        if any(path[0] == "answer" for path in places):
+            for path in places[:_REKEYED]:
+                yield from (put(claim, path, other) for other in self._rekeyed(at(claim, path)))
 
     def _rekeyed(self, data: dict[str, Any]) -> Iterator[dict[str, Any]]:
         """With an entry dropped, renamed or added, and with one's value copied, swapped or moved to another."""

@@ -9,7 +9,8 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.faults import SystemFault
-from hf_selfprove.proofs.messages import Reject
+from hf_selfprove.proofs.guard import guarded
+from hf_selfprove.proofs.messages import NoReply, Reject
 from hf_selfprove.proofs.system import ProofSystem, chosen_parameters
 
 
@@ -20,10 +21,20 @@ class HonestProver:
     system: ProofSystem
 
     def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
-        return [self.replies(dialogue)[-1] for dialogue in dialogues]
+        replies = []
+        for dialogue in dialogues:
+            try:
+                replies.append(self.replies(dialogue)[-1])
+            except NoReply as fault:
+                replies.append(fault)
+        return replies
 
-    def replies(self, dialogue: Dialogue) -> list[Any]:
-        """The claim, and the reply to each challenge so far. Played anew, since a paused prover cannot be copied."""
+    def replies(self, dialogue: Dialogue, limit: float | None = None) -> list[Any]:
+        """The claim, and the reply to each challenge so far. Raises `NoReply` if `prove` fails or runs out of time."""
+        return guarded(self.system, "prove", dialogue.input, lambda: self._play(dialogue), limit)
+
+    def _play(self, dialogue: Dialogue) -> list[Any]:
+        """From the start each time, since a paused generator cannot be copied for the repetitions."""
         prover = self.system.prove(dialogue.input.private_copy())
         if not hasattr(prover, "send"):
             raise SystemFault(f"`prove` of {self.system.name!r} has to yield its claim, and not return it.")

@@ -1,6 +1,7 @@
 """The annotation `trace`: the values that a system's own `prove` computes are the scratchpad."""
 
 import linecache
+import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -13,7 +14,9 @@ from urllib.parse import unquote
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.annotation import Annotation, Words
 from hf_selfprove.proofs.dialogue import Dialogue
-from hf_selfprove.proofs.messages import Message, Reject, Unfit
+from hf_selfprove.proofs.faults import SystemFault, shortened
+from hf_selfprove.proofs.guard import TooSlow
+from hf_selfprove.proofs.messages import Message, NoReply, Reject, Unfit
 from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.tracing.digits import Token
@@ -21,9 +24,13 @@ from hf_selfprove.tracing.layout import Layout, fit_layout
 from hf_selfprove.tracing.source import NotTraceable, check
 from hf_selfprove.tracing.values import CLAIMED, LENGTH, Event, Unsupported, given
 
+logger = logging.getLogger(__name__)
+
 Line = tuple[str, int]
 START = "?"
 _SAMPLES, _SAMPLE_EVENTS, _READ_BACK = 2000, 500_000, 50
+_MAX_FAULTS = 8  # samples on which `prove` fails, after which the fitting stops if they are the majority
+_SECONDS = 1  # for one plain run. One that takes longer has far more steps than a scratchpad can hold
 _UNREADABLE = "the output does not end with a well-formed claim"
 _SYMBOLS = {"True": True, "False": False, "None": None}
 
@@ -35,21 +42,38 @@ class Trace(Annotation):
 
     @classmethod
     def fitted(cls, system: ProofSystem, inputs: Iterable[Any], finds_constants: bool = True) -> dict[str, Any]:
-        solver, runs, events = check(system), [], 0
+        solver, events = check(system), 0
+        runs: list[list[Event]] = []
         first: list[Any] = []
+        faults: dict[str, NoReply] = {}  # by input
         for x in islice(inputs, _SAMPLES):
+            if faults and x.model_dump_json() in faults:
+                continue
             try:
                 run = _checked_run(system, x)
+            except NoReply as fault:
+                faults[x.model_dump_json()] = fault
+                if len(faults) >= _MAX_FAULTS and len(faults) > len(runs):
+                    break
+                continue
             except Reject as rejection:
                 raise SelfProveError(
-                    f"`prove` of {system.name!r} cannot be traced on {x.model_dump_json()[:300]}: {rejection}. It has "
-                    "to yield a well-formed claim that depends on its input alone, and not on an assert's "
+                    f"`prove` of {system.name!r} cannot be traced on {shortened(x.model_dump_json())}: {rejection}. "
+                    "It has to yield a well-formed claim that depends on its input alone, and not on an assert's "
                     "side effect, a spent generator or a default that has changed."
                 ) from None
             runs.append([*given(x), *run])
-            first += [x] * (len(first) < _READ_BACK)
+            if len(first) < _READ_BACK:
+                first.append(x)
             if (events := events + len(run)) > _SAMPLE_EVENTS:
                 break
+        if faults:
+            cause = next(iter(faults.values()))
+            if len(faults) > len(runs) and isinstance(cause, TooSlow):
+                raise NotTraceable(("", 0), "runs as long as most of these", str(cause).rstrip("."))
+            if len(faults) > len(runs):
+                raise SystemFault(f"`prove` fails on most inputs. {cause}")
+            logger.warning("The scratchpad is fitted without %d input(s). %s", len(faults), cause)
         annotation = cls(system=system, layout=fit_layout(runs, solver, finds_constants))
         for x in first:
             annotation._require_readable(x)
@@ -59,7 +83,9 @@ class Trace(Annotation):
         """Or the best of models would be rejected."""
         lines, kind = self.lines(x), self.system.claim_type
         with suppress(Reject):
-            if kind.parse(self.read(x, [word for _, words in lines for word in words], kind)) == _claim(self.system, x):
+            if kind.parse(self.read(x, [word for _, words in lines for word in words], kind)) == plain_claim(
+                self.system, x
+            ):
                 return
         raise NotTraceable(lines[-1][0], "a claim of this shape", "Build it of integers, lists, tuples and Messages")
 
@@ -167,8 +193,9 @@ def _data(node: Any) -> Any:
     return list(map(_data, node.values()))
 
 
-def _claim(system: ProofSystem, x: Message) -> Message:
-    (claim,) = HonestProver(system).replies(Dialogue(x, system.claim_type))
+def plain_claim(system: ProofSystem, x: Message) -> Message:
+    """The claim of `prove`, run without the tracer."""
+    (claim,) = HonestProver(system).replies(Dialogue(x, system.claim_type), _SECONDS)
     if isinstance(claim, Reject):
         raise claim
     return system.claim_type.parse(claim)
@@ -178,7 +205,7 @@ def _checked_run(system: ProofSystem, x: Message, claim: object = None) -> list[
     """The traced claim has to be `claim`, which by default is the plain function's."""
     from hf_selfprove.tracing.interpreter import trace
 
-    claim = claim or _claim(system, x)
+    claim = claim or plain_claim(system, x)
     events, traced = trace(system, x)
     if system.claim_type.parse(traced) != system.claim_type.parse(claim):
         raise Reject("the claim is not the one that the traced solver gives")

@@ -16,6 +16,7 @@ from hf_selfprove.tracing.source import NotTraceable
 from hf_selfprove.tracing.values import CLAIMED, GIVEN, Event, symbol
 
 MAX_VOCABULARY, MAX_TOKENS, MAX_WIDTH = 30_000, 15_000, 24
+_SMALLER = "Use smaller inputs (`bound=` limits the drawn ones)"
 _SPARE = 1.5  # a run may be this much longer than any sample
 
 
@@ -123,8 +124,9 @@ def fit_layout(runs: Sequence[Sequence[Event]], solver: str, finds_constants: bo
             longer_left[step] += abs(operands[0].value).bit_length() - abs(operands[1].value).bit_length()
 
     speller = Speller(_widths(values, sources, divisions), frozenset(+longer_left))
-    for name in (name for name, width in speller.widths.items() if width > MAX_WIDTH):
-        raise NotTraceable(lines[name], f"a value of over {MAX_WIDTH} digits", "Lower `bound=`, or the constants")
+    for name, width in speller.widths.items():
+        if width > MAX_WIDTH:
+            raise NotTraceable(lines[name], f"a value of over {MAX_WIDTH} digits", f"{_SMALLER}, or smaller constants")
     constants = {name: min(seen) for name, seen in values.items() if len(seen) == 1 and name not in always}
     seen: set[Token] = set()
     lengths = []
@@ -135,12 +137,12 @@ def fit_layout(runs: Sequence[Sequence[Event]], solver: str, finds_constants: bo
     slots, longest = list(_slots(seen, speller)), int(_SPARE * max(lengths))
     if longest > MAX_TOKENS:
         raise SelfProveError(
-            f"A traced run takes {max(lengths):,} tokens, and the limit is {MAX_TOKENS / _SPARE:,.0f}. Lower `bound=`."
+            f"A traced run takes {max(lengths):,} tokens, and the limit is {MAX_TOKENS / _SPARE:,.0f}. {_SMALLER}."
         )
     if (size := sum(slot.size for slot in slots)) > MAX_VOCABULARY:
         what = f"a program of {size:,} different tokens, where the limit is {MAX_VOCABULARY:,}. This line needs most"
         line = lines[max((slot for slot in slots if slot.name), key=lambda slot: slot.size).name]
-        raise NotTraceable(line, what, "Lower `bound=`, or make fewer and shorter lists")
+        raise NotTraceable(line, what, f"{_SMALLER}, or fewer and shorter lists")
     return Layout(
         solver=solver,
         widths=dict(speller.widths),
@@ -183,7 +185,7 @@ def _slots(tokens: set[Token], speller: Speller) -> Iterator[Slot]:
             digits += [min(digits) - (min(digits) < 0), max(digits) + 1]
         symbols = sorted({token.digit for token in group if isinstance(token.digit, str)})
         carries = [token.carry for token in group if token.carry is not None]
-        plain = [None] * any(token.carry is None for token in group)
+        plain = [None] if len(carries) < len(group) else []
         yield Slot(step, name, place, sizes, (*_between(digits), *symbols), (*_between(carries), *plain))
 
 

@@ -86,7 +86,8 @@ def parsed(function: FunctionType) -> Function:
         lines, first = inspect.getsourcelines(function)
         # Under an `if`, since a method cannot be dedented past a comment or a text at the margin.
         is_indented = lines[0][0].isspace()
-        tree: Any = ast.parse("if 1:\n" * is_indented + "".join(lines)).body[0]
+        opening = "if 1:\n" if is_indented else ""
+        tree: Any = ast.parse(opening + "".join(lines)).body[0]
         tree = tree.body[0] if is_indented else tree
     except (OSError, SyntaxError, ValueError):
         raise NotTraceable(line, f"{function.__name__}, whose source cannot be read", "Put it in a file") from None
@@ -127,8 +128,8 @@ def check(system: ProofSystem) -> str:
     """Raises `NotTraceable`, or gives a digest of the program that `prove` is."""
     if system.rounds > 1 or not system.defines("prove"):
         raise SelfProveError(
-            f"The annotation 'trace' needs a system of one message with a `prove` method, and {system.name!r} is "
-            "none. Choose another with `annotation=`."
+            f"The annotation 'trace' needs a system of one message with a `prove` method, which {system.name!r} is "
+            "not. Choose another with `annotation=`."
         )
     found: dict[FunctionType, Function] = {}
     _check(system, type(system).prove, found)  # type: ignore[arg-type]
