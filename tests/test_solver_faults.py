@@ -9,6 +9,8 @@ from systems_of_users import write_system
 
 from hf_selfprove import SelfProveError, audit, check, evaluate, make_dataset
 
+pytestmark = pytest.mark.usefixtures("own_systems")
+
 ROWS = [{"n": n} for n in (4, 1, 6, 9)]
 RAISES, LOOPS = "1 // (x.n - 1)", "while x.n == 1: pass"
 ENDINGS = {
@@ -81,14 +83,13 @@ def test_a_fault_does_not_hide_an_unsound_verifier(served, tmp_path):
 def spin(seconds):
     end = time.thread_time() + seconds
     while time.thread_time() < end:
-        pass
+        sum(range(10_000))  # reading the clock is a system call, whose time does not count
 
 
 @pytest.mark.parametrize(
     ("line", "more"),
     [
-        ("spin(0.2)", ""),  # slow on every input
-        ("spin(0.4 if x.n == 6 else 0.06)", ""),
+        ("spin(0.5 if x.n == 6 else 0.2)", ""),
         ("time.sleep(0.3 if x.n == 6 else 0)", ""),
         ("spin(0.3 if x.n == 6 else 0)", "    solve_timeout = 60\n"),
     ],
