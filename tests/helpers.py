@@ -192,10 +192,10 @@ def spy(monkeypatch, kind, name):
 
 def written(writer, role, shown, text):
     """The completion in which a legibility model writes `text`."""
-    from hf_selfprove.proving.prover import Completion
-    from hf_selfprove.proving.torch_backend import Tokens
+    from hf_selfprove.proofs.conversation import Conversation
 
-    return Completion(text, True, 0, 0, Tokens(writer.prompts.ask(role, shown), (writer.prompts.reply(text),)))
+    ids = {"prompt_ids": writer.prompts.ask(role, shown), "turn_ids": (writer.prompts.reply(text),)}
+    return Conversation((shown,), (text,), **ids)
 
 
 def decoded(model, contexts, seeds, **options):

@@ -32,7 +32,7 @@ from hf_selfprove.legibility.run import load_study, train
 from hf_selfprove.legibility.study import Study
 from hf_selfprove.legibility.sums import sum_of
 from hf_selfprove.models.hardware import processes
-from hf_selfprove.proving.prover import Completion
+from hf_selfprove.proofs.conversation import Conversation
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +86,9 @@ def test_a_sneaky_solution_is_marked_at_its_first_flaw(solution, line):
 
 
 def test_a_solution_that_was_cut_short_gives_no_answer():
-    marks = [Solution.marked("9+9", "18", Completion("#### 1", is_whole, 0, 0)).right for is_whole in (True, False)]
+    marks = [
+        Solution.marked("9+9", "18", Conversation(("9+9",), ("#### 1",), is_whole)).right for is_whole in (True, False)
+    ]
     assert marks == [False, None]
 
 
@@ -212,7 +214,7 @@ def test_the_verifier_learns_to_rank_and_the_penalty_holds_its_scores_down(game,
     good, bad, _ = score(verifier, solutions)
     assert good > bad and (good - bad > 1) == (penalty < 1)
     assert score(verifier, solutions[:1]) == pytest.approx([good], abs=1e-4)  # padding changes nothing
-    assert verifier.write([("judge", "9+1", "")], 4, 0)[0].text == "good"  # from the language loss
+    assert verifier.write([("judge", "9+1", "")], 4, 0)[0].last_reply == "good"  # from the language loss
 
 
 def test_each_role_is_rewarded_for_its_own_kind_of_answer(cli, game, tmp_path, monkeypatch):

@@ -38,7 +38,7 @@ def rolled_out(trainer):
     trainer.model.train()
     trainer.current_gradient_accumulation_steps = 1
     batch = trainer._generate_and_score_completions(next(iter(trainer.get_train_dataloader())))
-    return batch, [dialogue.memory.tokens for dialogue in trainer.dialogues]
+    return batch, [dialogue.conversation for dialogue in trainer.dialogues]
 
 
 def scores(trainer, batch):
@@ -48,8 +48,8 @@ def scores(trainer, batch):
 
 def alone(model, chat):
     """The log-probabilities before each token of a completion, and the last hidden states there, with no padding."""
-    output = model(torch.tensor([chat.prompt + chat.completion]), output_hidden_states=True)
-    before = slice(len(chat.prompt) - 1, -1)
+    output = model(torch.tensor([chat.ids]), output_hidden_states=True)
+    before = slice(len(chat.prompt_ids) - 1, -1)
     return output.logits[0, before].log_softmax(-1), output.hidden_states[-1][0, before]
 
 
@@ -72,10 +72,10 @@ def test_the_update_the_reference_and_the_value_head_see_what_the_sampler_saw(tm
     trainer = VerifierPPOTrainer(model, args=args, processing_class=tokenizer)
     torch.nn.init.normal_(model.value_head.weight)
     batch, chats = rolled_out(trainer)
-    assert len({len(chat.prompt) for chat in chats}) > 1
+    assert len({len(chat.prompt_ids) for chat in chats}) > 1
     for row, chat in enumerate(chats):
         log_probs, states = alone(plain, chat)
-        expected, length = log_probs[range(len(log_probs)), chat.completion], len(chat.completion)
+        expected, length = log_probs[range(len(log_probs)), chat.completion_ids], len(chat.completion_ids)
         for found in scores(trainer, batch), batch["old_per_token_logps"], batch["ref_per_token_logps"]:
             torch.testing.assert_close(found[row, :length], expected, atol=1e-4, rtol=0)
         torch.testing.assert_close(batch["old_values"][row, :length], model.value_head(states)[:, 0], atol=1e-4, rtol=0)
@@ -96,7 +96,7 @@ def test_the_reference_of_an_adapter_is_the_starting_model(learner, init):
     args = VerifierGRPOConfig("rl", beta=0.1, per_device_train_batch_size=32, learning_rate=0.01, **QUIET)
     trainer = VerifierGRPOTrainer(learner, args=args, peft_config=lora)
     batch, chats = rolled_out(trainer)
-    expected = alone(start, chats[0])[0][range(len(chats[0].completion)), chats[0].completion]
+    expected = alone(start, chats[0])[0][range(len(chats[0].completion_ids)), chats[0].completion_ids]
     for found in scores(trainer, batch), batch["ref_per_token_logps"]:
         torch.testing.assert_close(found[0, : len(expected)], expected, atol=1e-4, rtol=0)
     trainer.train()
@@ -129,13 +129,13 @@ def test_a_constrained_rollout_is_scored_as_it_was_sampled(llm):
     trainer = VerifierGRPOTrainer(llm, "copy", VerifierGRPOConfig("rl", temperature=0.7, **options, **QUIET))
     batch, chats = rolled_out(trainer)
     found, chat = scores(trainer, batch)[0], chats[0]
-    tokens = trainer.processing_class.convert_ids_to_tokens(chat.completion)
+    tokens = trainer.processing_class.convert_ids_to_tokens(chat.completion_ids)
     log_probs = (alone(trainer.model, chat)[0] / 0.7).log_softmax(-1)
-    torch.testing.assert_close(found[:3], log_probs[range(3), chat.completion[:3]])  # the reasoning is free
+    torch.testing.assert_close(found[:3], log_probs[range(3), chat.completion_ids[:3]])  # the reasoning is free
     assert tokens[3:5] == ["Ċ", "{"] and found[3:5].tolist() == [0, 0]  # neither was the model's choice
     colon = tokens.index(":", 4)
     allowed = trainer.processing_class.convert_tokens_to_ids([*"-0123456789", "Ġ", "Ċ"])
-    expected = log_probs[colon + 1, chat.completion[colon + 1]] - log_probs[colon + 1, allowed].logsumexp(0)
+    expected = log_probs[colon + 1, chat.completion_ids[colon + 1]] - log_probs[colon + 1, allowed].logsumexp(0)
     torch.testing.assert_close(found[colon + 1], expected)
 
 

@@ -84,7 +84,7 @@ def test_predictions_are_those_of_plain_decoding(run, tmp_path):
         assert found.log_probability == pytest.approx(
             -writer.model(ids, labels=labels).loss.item() * len(reply), abs=1e-3
         )
-        assert found.is_right == (writer.write([("predict", thought, "")], 9, 0)[0].tokens.completion == reply)
+        assert found.is_right == (writer.write([("predict", thought, "")], 9, 0)[0].completion_ids == reply)
     assert {found.is_right for found in together} == {True, False}
 
 
@@ -94,8 +94,8 @@ def test_the_reward_is_the_gain_over_the_frozen_models_thought(cli, run, tmp_pat
     assert cli("train", recipe, "--output", tmp_path / "run").status == 0
     (trainer, _, rows, replies, rewards), (frozen, *_, theirs) = calls[1], writings[3]
     assert frozen is trainer._frozen and same_tensors(frozen.model.state_dict(), weights(run / "warm-up"))
-    own = predict(frozen, [(reply.text, row["answer"]) for row, reply in zip(rows, replies, strict=True)])
-    base = predict(frozen, [(theirs[place // 4].text, row["answer"]) for place, row in enumerate(rows)])
+    own = predict(frozen, [(reply.last_reply, row["answer"]) for row, reply in zip(rows, replies, strict=True)])
+    base = predict(frozen, [(theirs[place // 4].last_reply, row["answer"]) for place, row in enumerate(rows)])
     gains = [mine.log_probability - other.log_probability for mine, other in zip(own, base, strict=True)]
     assert rewards.tolist() == pytest.approx(gains, abs=1e-3) and any(gains)
     assert max(reply.tokens_written for *_, replies in writings for reply in replies) == 11
@@ -111,9 +111,7 @@ def test_each_optimizer_favours_the_informative_thought(cli, run, tmp_path, monk
 
     def lead(folder):
         writer = speaker_of(tmp_path, folder)
-        rows = [
-            torch.tensor([reply.tokens.prompt + reply.tokens.completion]) for reply in write(writer, range(2), 0, 0)
-        ]
+        rows = [torch.tensor([reply.ids]) for reply in write(writer, range(2), 0, 0)]
         right, wrong = (writer.model(ids, labels=ids).loss for ids in rows)
         return wrong * (rows[1].shape[1] - 1) - right * (rows[0].shape[1] - 1)
 

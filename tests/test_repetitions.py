@@ -92,12 +92,12 @@ def test_show_prints_the_dialogue(cli, expert):
 
 def test_rlvf_counts_the_scored_replies_for_every_repetition(novice, tmp_path):
     trainer, batch = rollouts(tmp_path, "rlvf", novice)
-    accepted, total = [dialogue.memory.tokens for dialogue in trainer.dialogues if dialogue.accepted], 0
+    accepted, total = [dialogue.conversation for dialogue in trainer.dialogues if dialogue.accepted], 0
     assert 0 < len(accepted) < 32
     for context in accepted:
-        ids = torch.tensor(context.prompt + context.completion)
+        ids = torch.tensor(context.ids)
         scores = trainer.model(ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None])[:, 0]
-        claim, _, reply = scores[len(context.prompt) - 1 :].split(list(map(len, context.turns)))
+        claim, _, reply = scores[len(context.prompt_ids) - 1 :].split(list(map(len, context.turn_ids)))
         total += claim.sum() + trainer.task.codec.system.runs * reply.sum()
     expected = gradient(-total / (32 * trainer.max_completion_length), trainer.model)
     torch.testing.assert_close(gradient(trainer.compute_loss(trainer.model, batch), trainer.model), expected)

@@ -34,14 +34,12 @@ def gradient(loss, model):
 
 def test_the_rlvf_gradient_is_that_of_the_accepted_log_likelihood(learner, tmp_path):
     trainer, batch = rollouts(tmp_path, "rlvf", learner)
-    accepted = [dialogue.memory.tokens for dialogue in trainer.dialogues if dialogue.accepted]
+    accepted = [dialogue.conversation for dialogue in trainer.dialogues if dialogue.accepted]
     assert 0 < len(accepted) < 32
     log_likelihood = 0
     for context in accepted:
-        logits = trainer.model(torch.tensor([context.prompt + context.completion])).logits[
-            0, len(context.prompt) - 1 : -1
-        ]
-        log_likelihood += logits.log_softmax(-1).gather(1, torch.tensor(context.completion)[:, None]).sum()
+        logits = trainer.model(torch.tensor([context.ids])).logits[0, len(context.prompt_ids) - 1 : -1]
+        log_likelihood += logits.log_softmax(-1).gather(1, torch.tensor(context.completion_ids)[:, None]).sum()
     expected = gradient(-log_likelihood / (32 * trainer.max_completion_length), trainer.model)
     torch.testing.assert_close(gradient(trainer.compute_loss(trainer.model, batch), trainer.model), expected)
     assert expected.norm() > 0.01

@@ -80,7 +80,7 @@ class Codec:
         return content + len(self.encoding.turn([[]])[0])
 
     def prompt(self, x: Message, earlier: Sequence[Attempt] = ()) -> list[int]:
-        return tokens_of(self.encoding, conversation(self.annotation, x, earlier, self.encoding.vocabulary))
+        return tokens_of(self.encoding, opening_messages(self.annotation, x, earlier, self.encoding.vocabulary))
 
     def columns(self, script: Script) -> dict[str, Any]:
         return self.encoding.columns(" ".join(script.prompt), list(map(as_text, script.turns)))
@@ -146,7 +146,9 @@ def longest_text(annotation: Annotation) -> int:
     return annotation.max_tokens * max((len(word.encode()) + 1 for word in annotation.vocabulary() or ()), default=1)
 
 
-def conversation(annotation: Annotation, x: Message, earlier: Sequence[Attempt], vocabulary: Words | None) -> list[str]:
+def opening_messages(
+    annotation: Annotation, x: Message, earlier: Sequence[Attempt], vocabulary: Words | None
+) -> list[str]:
     """Each earlier attempt and its critique, and then the prompt of `x`, as the messages of a chat."""
     first, *further = *(attempt.input for attempt in earlier), x
     texts = [" ".join(annotation.prompt(first))]

@@ -9,8 +9,9 @@ from transformers import PreTrainedModel
 from trl.trainer.utils import pad
 
 from hf_selfprove.legibility.prompts import Prompts
+from hf_selfprove.proofs.conversation import Conversation
 from hf_selfprove.proving.decoding import SMALL_MODEL
-from hf_selfprove.proving.prover import Completion, Request
+from hf_selfprove.proving.prover import Request
 from hf_selfprove.proving.stock_step import context_length
 from hf_selfprove.proving.torch_backend import TorchBackend, stop_tokens
 
@@ -22,12 +23,13 @@ class PromptedModel:
     model: PreTrainedModel
     prompts: Prompts
 
-    def write(self, asks: Sequence[tuple[str, str, str]], max_tokens: int, temperature: float) -> list[Completion]:
+    def write(self, asks: Sequence[tuple[str, str, str]], max_tokens: int, temperature: float) -> list[Conversation]:
         """An ask is a role, the text that is shown in it, and a key that seeds the sampling."""
         encoding = self.prompts.encoding
         limits = max_tokens, temperature, stop_tokens(self.model, encoding)
-        requests = [Request([self.prompts.worded(role, text)], key, *limits) for role, text, key in asks]
-        return cast(list[Completion], TorchBackend(self.model, encoding).complete(requests))  # any text can be encoded
+        requests = [Request(Conversation((self.prompts.worded(role, text),)), key, *limits) for role, text, key in asks]
+        # None is rejected, since any text can be encoded.
+        return cast(list[Conversation], TorchBackend(self.model, encoding).complete(requests))
 
     def clipped(self, ids: list[int]) -> list[int]:
         """Another model's text, or broken UTF-8, can take more tokens here than were allowed for."""

@@ -17,7 +17,7 @@ from hf_selfprove.legibility.problems import Part
 from hf_selfprove.legibility.prompted import PromptedModel
 from hf_selfprove.legibility.recipe import Player
 from hf_selfprove.legibility.study import Setup, StageTrainer, Study, Weights
-from hf_selfprove.proving.prover import Completion
+from hf_selfprove.proofs.conversation import Conversation
 from hf_selfprove.training.configs import BaseConfig, PolicyConfig
 from hf_selfprove.training.generating import generating
 
@@ -88,7 +88,7 @@ class WritingTrainer(StageTrainer, PolicyHooks, GRPOTrainer):
         rows = lazy_dataset(_Made(row), setup.args.prompts_per_run)
         super().__init__(setup, model, rows, validation=[problem._asdict() for problem in validation])
 
-    def judge(self, writer: PromptedModel, rows: list[dict[str, Any]], replies: list[Completion]) -> torch.Tensor:
+    def judge(self, writer: PromptedModel, rows: list[dict[str, Any]], replies: list[Conversation]) -> torch.Tensor:
         """The rewards of this process's rollouts."""
         raise NotImplementedError
 
@@ -103,8 +103,8 @@ class WritingTrainer(StageTrainer, PolicyHooks, GRPOTrainer):
             writer = PromptedModel(model, self.setup.prompts)
             replies = writer.write(requests, self.max_completion_length, self.temperature)
             self._latest = self.judge(writer, self.rows, replies).to(self.accelerator.device)
-        prompt_ids = [reply.tokens.prompt for reply in replies]
-        completion_ids = [reply.tokens.completion for reply in replies]
+        prompt_ids = [reply.prompt_ids for reply in replies]
+        completion_ids = [reply.completion_ids for reply in replies]
         return {"prompt_ids": prompt_ids, "completion_ids": completion_ids, "logprobs": None}
 
     def rewards(self) -> torch.Tensor:

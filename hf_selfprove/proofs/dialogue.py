@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from hf_selfprove.proofs.conversation import Conversation
 from hf_selfprove.proofs.messages import Claim, Message, NoReply
 from hf_selfprove.proofs.system import ProofSystem, parameters_of
 
@@ -13,6 +14,7 @@ VERDICT_KEYS = ("input", "verified", "answer", "proof", "claimed", "reason", "at
 RECORD_KEYS = (*VERDICT_KEYS, "system", "parameters")
 REJECTED = "That was rejected."
 _REASON = 200  # characters in a critique
+_NO_CHAT = Conversation()
 
 
 class Terms(NamedTuple):
@@ -51,8 +53,8 @@ class Dialogue:
     """Names this run, so that a prover can seed its sampling without regard to the batch."""
     earlier: Sequence[Attempt] = ()
     """What to read before the input. The first are left out if there is no room."""
-    memory: Any = None
-    """The prover's own state between its turns. Repetitions start from the same, so replace it and never alter it."""
+    conversation: Conversation = _NO_CHAT
+    """The chat so far, if the prover is a language model."""
     repeats: "Sequence[Dialogue]" = ()
     """The further repetitions, which begin with the same claim."""
     accepted: bool = False

@@ -179,7 +179,8 @@ class Reordering:
         twins = [replace(each, input=x) for each, (x, _) in new.items()]
         replies = dict(zip(same, self.for_same.reply(same), strict=True))
         for (each, (_, back)), twin, reply in zip(new.items(), twins, self.for_new.reply(twins), strict=True):
-            each.memory, each.tokens_read, each.tokens_written = twin.memory, twin.tokens_read, twin.tokens_written
+            each.conversation = twin.conversation
+            each.tokens_read, each.tokens_written = twin.tokens_read, twin.tokens_written
             replies[each] = reply if isinstance(reply, Reject) else self._mapped(reply, back)
         return [replies[each] for each in dialogues]
 

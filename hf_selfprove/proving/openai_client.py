@@ -9,7 +9,7 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 from random import Random
 from typing import Any
 from urllib.parse import urlsplit
@@ -23,8 +23,9 @@ from hf_selfprove.encoding.limits import without_hard_limits
 from hf_selfprove.encoding.replies import as_thought, last_object, with_literal_backslashes
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.launch import stopping
+from hf_selfprove.proofs.conversation import Conversation
 from hf_selfprove.proofs.messages import INTERRUPTED, NoReply, Reject
-from hf_selfprove.proving.prover import Backend, Completion, Refused, Request
+from hf_selfprove.proving.prover import Backend, Refused, Request
 
 logger = logging.getLogger(__name__)
 
@@ -101,9 +102,8 @@ class OpenAIBackend(Backend):
     The client retries a time-out, a 429 and a 5xx by itself.
     """
 
-    def __init__(self, client: openai.OpenAI, model: str, concurrency: int, preamble: Chat, recall: Any = None) -> None:
+    def __init__(self, client: openai.OpenAI, model: str, concurrency: int, preamble: Chat) -> None:
         self._client, self._model, self._concurrency, self._preamble = client, model, concurrency, preamble
-        self._ask = partial(recall, self._complete) if recall else self._complete
         self._lock = threading.Lock()
         self._failures = self._refusals = 0
         self._has_answered = False
@@ -111,10 +111,10 @@ class OpenAIBackend(Backend):
         self._given_up: str | None = None
         self._unsupported: frozenset[str] = frozenset()
 
-    def complete(self, requests: Sequence[Request]) -> list[Completion | NoReply]:
+    def complete(self, requests: Sequence[Request]) -> list[Conversation | NoReply]:
         pool = ThreadPoolExecutor(self._concurrency)
         try:
-            results = pool.map(self._ask, requests)
+            results = pool.map(self._complete, requests)
             return list(tqdm(results, total=len(requests), desc="Asking", leave=False, disable=None))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)  # a Ctrl-C must not wait for the queue
@@ -122,7 +122,7 @@ class OpenAIBackend(Backend):
     def takes_temperature(self) -> bool:
         return "temperature" not in self._unsupported
 
-    def _complete(self, request: Request) -> Completion | NoReply:
+    def _complete(self, request: Request) -> Conversation | NoReply:
         waits = 0
         on_trial: frozenset[str] = frozenset()  # left out of this request alone, to see whether it then succeeds
         while not (stopping.is_set() or self._given_up):
@@ -130,9 +130,9 @@ class OpenAIBackend(Backend):
             body = self._body(request, left_out)
             schema = request.schema if "response_format" in body else None
             try:
-                messages = [*self._preamble, *as_chat(request.messages)]
+                messages = [*self._preamble, *as_chat(request.conversation.messages)]
                 response = self._client.chat.completions.create(model=self._model, messages=messages, extra_body=body)
-                completion = _completion(response, schema)
+                answered = _with_reply(request.conversation, response, schema)
             except (openai.OpenAIError, ValueError, TypeError, AttributeError, LookupError) as error:
                 if named := _named_settings(error, body, left_out):
                     self._leave_out(named)
@@ -149,7 +149,7 @@ class OpenAIBackend(Backend):
                 self._failures, self._has_answered = 0, True
                 if schema and schema not in self._accepted_schemas:
                     self._accepted_schemas.append(schema)
-            return completion
+            return answered
         return NoReply(self._given_up or INTERRUPTED)
 
     def _body(self, request: Request, left_out: frozenset[str]) -> dict[str, Any]:
@@ -175,7 +175,7 @@ class OpenAIBackend(Backend):
         with self._lock:
             self._failures += not (is_refusal or isinstance(error, _Filtered))
             # Some rows may be too long for any server. One that has refused many and answered none refuses all.
-            self._refusals += is_refusal and len(request.messages) == 1
+            self._refusals += is_refusal and len(request.conversation.messages) == 1
             is_closed = self._refusals >= 4 * _PATIENCE and not self._has_answered
             if status in _HOPELESS or self._failures >= _PATIENCE or is_closed:
                 self._given_up = reason
@@ -247,7 +247,7 @@ def _with_reasoning(request: Request) -> dict[str, Any]:
     return schema | {"properties": properties, "required": ["reasoning", *schema.get("required", ())]}
 
 
-def _completion(response: Any, schema: dict[str, Any] | None) -> Completion:
+def _with_reply(chat: Conversation, response: Any, schema: dict[str, Any] | None) -> Conversation:
     """`schema` is that of the message, if the server was asked to hold the reply to it."""
     choice = response.choices[0]
     if choice.finish_reason in ("abort", "error", "content_filter"):
@@ -256,8 +256,13 @@ def _completion(response: Any, schema: dict[str, Any] | None) -> Completion:
     if schema and "reasoning" not in schema["properties"]:
         text = _reasoning_first(text, schema)
     text = reasoning_of(choice.message.model_extra or {}) + text
-    counts = (int(getattr(response.usage, name, None) or 0) for name in ("prompt_tokens", "completion_tokens"))
-    return Completion(text.encode(errors="replace").decode(), choice.finish_reason != "length", *counts)
+    return replace(
+        chat,
+        turns=(*chat.turns, text.encode(errors="replace").decode()),  # JSON can carry half of a surrogate pair
+        is_whole=choice.finish_reason != "length",
+        tokens_read=int(getattr(response.usage, "prompt_tokens", None) or 0),
+        tokens_written=int(getattr(response.usage, "completion_tokens", None) or 0),
+    )
 
 
 def _reasoning_first(text: str, schema: dict[str, Any]) -> str:

@@ -1,12 +1,13 @@
-"""A language model as the prover. It holds the conversation, and a backend only turns requests into completions."""
+"""A language model as the prover. It writes the user's side of a conversation, and a backend adds the model's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
-from hf_selfprove.encoding.codec import TRUNCATED, conversation, read_text
+from hf_selfprove.encoding.codec import TRUNCATED, opening_messages, read_text
 from hf_selfprove.encoding.instructions import Json, reply_schema
 from hf_selfprove.proofs.annotation import Annotation, Words
+from hf_selfprove.proofs.conversation import Conversation
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.driver import Prover
 from hf_selfprove.proofs.messages import NoReply, Reject
@@ -14,10 +15,11 @@ from hf_selfprove.proofs.system import ProofSystem
 
 
 class Request(NamedTuple):
-    messages: Sequence[str]
-    """They alternate, from the user's first to the user's last."""
+    """A conversation that ends with the user, and how its next reply is to be sampled."""
+
+    conversation: Conversation
     key: str
-    """Seeds the sampling, so that a completion does not depend on its batch."""
+    """Seeds the sampling, so that a reply does not depend on its batch."""
     max_tokens: int
     temperature: float
     stops: Sequence[str] = ()
@@ -26,19 +28,8 @@ class Request(NamedTuple):
     """The JSON schema to which the message is held, after any reasoning."""
     reasoning_tokens: int | None = None
     """With a schema, the most that may be spent before the message."""
-    tokens: Any = None
-    """Those of the completion that the last message answers."""
     goes_on: bool = False
     """Whether the verifier may answer the reply with a challenge."""
-
-
-class Completion(NamedTuple):
-    text: str
-    is_whole: bool
-    tokens_read: int
-    tokens_written: int
-    tokens: Any = None
-    """The whole chat as the model read and wrote it, if the backend can tell."""
 
 
 class Refused(NoReply):
@@ -48,8 +39,8 @@ class Refused(NoReply):
 class Backend:
     """Where a model runs. It knows nothing of proofs."""
 
-    def complete(self, requests: Sequence[Request]) -> Sequence[Completion | Reject]:
-        """One for each request, in order, or the reason why there is none."""
+    def complete(self, requests: Sequence[Request]) -> Sequence[Conversation | Reject]:
+        """Each request's conversation with the model's reply added, or the reason why there is no reply."""
         raise NotImplementedError
 
     def takes_temperature(self) -> bool:
@@ -60,18 +51,8 @@ class Backend:
         """Whether so many tokens could follow. A server shows that only by refusing the request."""
         return True
 
-    def transcript(self, chat: "Conversation") -> str:
-        return "\n".join([*chat.opening, *chat.turns])
-
-
-class Conversation(NamedTuple):
-    """What a dialogue remembers of one repetition."""
-
-    opening: Sequence[str]
-    """Any earlier attempts with their critiques, and then the prompt."""
-    turns: Sequence[str] = ()
-    """They alternate, beginning with the prover's."""
-    tokens: Any = None
+    def transcript(self, chat: Conversation) -> str:
+        return "\n".join(chat.messages)
 
 
 class WritingProver(Prover, Protocol):
@@ -109,70 +90,68 @@ class ModelProver:
             chats = {}
             for dialogue in waiting:
                 try:
-                    chats[dialogue] = self._asking(dialogue)
+                    chats[dialogue] = self._next_question(dialogue)
                 except Reject as rejection:
                     replies[dialogue] = rejection
             results = self._complete({dialogue: self._request(dialogue, chat) for dialogue, chat in chats.items()})
             waiting = []
             for (dialogue, chat), result in zip(chats.items(), results, strict=True):
-                if isinstance(result, Refused) and dialogue.earlier:
+                if isinstance(result, Refused) and dialogue.earlier:  # it may fit without the oldest attempt
                     dialogue.earlier = dialogue.earlier[1:]
                     waiting.append(dialogue)
                 elif isinstance(result, Reject):
-                    dialogue.memory, replies[dialogue] = chat, result
+                    dialogue.conversation, replies[dialogue] = chat, result
                 else:
-                    dialogue.memory = Conversation(chat.opening, (*chat.turns, result.text), result.tokens)
-                    is_whole = result.is_whole
-                    replies[dialogue] = (
-                        read_text(self.annotation, dialogue, result.text) if is_whole else Reject(TRUNCATED)
-                    )
+                    dialogue.conversation, replies[dialogue] = result, self._read(dialogue, result)
         return [replies[dialogue] for dialogue in dialogues]
 
     def chat(self, dialogues: Sequence[Dialogue], questions: Sequence[str], max_tokens: int) -> list[str]:
         """The greedy reply to each question, in a chat of its own. Its tokens are counted to its dialogue."""
-        asked = zip(dialogues, questions, strict=True)
-        results = self._complete({each: Request([text], _key(each), max_tokens, 0, self.stops) for each, text in asked})
-        return ["" if isinstance(result, Reject) else result.text for result in results]
+        requests = {
+            dialogue: Request(Conversation((question,)), _key(dialogue), max_tokens, 0, self.stops)
+            for dialogue, question in zip(dialogues, questions, strict=True)
+        }
+        return ["" if isinstance(result, Reject) else result.last_reply for result in self._complete(requests)]
 
     def turns(self, dialogue: Dialogue) -> list[str]:
-        return list(dialogue.memory.turns) if dialogue.memory else []
+        return list(dialogue.conversation.turns)
 
     def transcript(self, dialogue: Dialogue) -> str:
-        return self.backend.transcript(dialogue.memory) if dialogue.memory else ""
+        return self.backend.transcript(dialogue.conversation)
 
-    def _asking(self, dialogue: Dialogue) -> Conversation:
+    def _read(self, dialogue: Dialogue, chat: Conversation) -> object:
+        return read_text(self.annotation, dialogue, chat.last_reply) if chat.is_whole else Reject(TRUNCATED)
+
+    def _next_question(self, dialogue: Dialogue) -> Conversation:
         """The chat up to the user's last message, with as many of the latest attempts as leave room for a new one."""
-        chat = dialogue.memory
         if dialogue.messages:
+            chat = dialogue.conversation
             challenge = " ".join(self.annotation.challenge(dialogue.messages[-1], dialogue.expects))
             # An attempt that was dropped, after a refusal, took its own turns and its critique with it.
             kept = sum(len(attempt.turns) + 1 for attempt in dialogue.earlier) + 1
             opening = chat.opening if len(chat.opening) == kept else self._opening(dialogue)
-            return Conversation(opening, (*chat.turns, challenge), chat.tokens)
+            return replace(chat, opening=opening, turns=(*chat.turns, challenge))
         opening = self._opening(dialogue)
         while dialogue.earlier and not self.backend.has_room(opening, self.max_tokens * self.system.rounds):
             dialogue.earlier = dialogue.earlier[1:]
             opening = self._opening(dialogue)
         return Conversation(opening)
 
-    def _opening(self, dialogue: Dialogue) -> list[str]:
-        return conversation(self.annotation, dialogue.input, dialogue.earlier, self.vocabulary)
+    def _opening(self, dialogue: Dialogue) -> tuple[str, ...]:
+        return tuple(opening_messages(self.annotation, dialogue.input, dialogue.earlier, self.vocabulary))
 
     def _request(self, dialogue: Dialogue, chat: Conversation) -> Request:
         schema, budget = None, self.reasoning_tokens
         if self.constrain and isinstance(self.annotation, Json):
-            schema, budget = (
-                reply_schema(dialogue.expects),
-                self.annotation.reasoning_tokens if budget is None else budget,
-            )
-        limits = self.max_tokens, self.temperature, self.stops, schema, budget
+            schema = reply_schema(dialogue.expects)
+            budget = self.annotation.reasoning_tokens if budget is None else budget
         goes_on = len(dialogue.messages) // 2 + 1 < self.system.rounds
-        return Request([*chat.opening, *chat.turns], _key(dialogue), *limits, chat.tokens, goes_on)
+        return Request(chat, _key(dialogue), self.max_tokens, self.temperature, self.stops, schema, budget, goes_on)
 
-    def _complete(self, requests: dict[Dialogue, Request]) -> Sequence[Completion | Reject]:
+    def _complete(self, requests: dict[Dialogue, Request]) -> Sequence[Conversation | Reject]:
         results = self.backend.complete(list(requests.values()))
         for dialogue, result in zip(requests, results, strict=True):
-            if isinstance(result, Completion):
+            if isinstance(result, Conversation):
                 dialogue.tokens_read += result.tokens_read
                 dialogue.tokens_written += result.tokens_written
         return results
@@ -187,7 +166,8 @@ def dialogue_entries(prover: WritingProver, dialogue: Dialogue) -> list[dict[str
     entries = []
     for number, repetition in enumerate(dialogue.repetitions, start=1):
         turns, messages = prover.turns(repetition), repetition.messages
-        for index in range(number > 1, max(len(turns), len(messages))):
+        first = 0 if number == 1 else 1
+        for index in range(first, max(len(turns), len(messages))):
             entries.append(
                 {
                     "repetition": number if index else None,

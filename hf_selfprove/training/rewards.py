@@ -267,12 +267,12 @@ def _codecs(system: Source, tokenizer: "PreTrainedTokenizerBase | None") -> Call
 
 def rollout_tokens(dialogues: Sequence[Dialogue]) -> dict[str, Any]:
     """TRL takes one sequence a rollout: the repetition that decided the verdict."""
-    chats = [dialogue.deciding.memory.tokens for dialogue in dialogues]
-    if not all(chat.completion for chat in chats):
+    chats = [dialogue.deciding.conversation for dialogue in dialogues]
+    if not all(chat.completion_ids for chat in chats):
         raise SelfProveError("A prompt fills the model's whole context. Use smaller inputs, or a longer context.")
     return {
-        "prompt_ids": [chat.prompt for chat in chats],
-        "completion_ids": [chat.completion for chat in chats],
+        "prompt_ids": [chat.prompt_ids for chat in chats],
+        "completion_ids": [chat.completion_ids for chat in chats],
         "env_mask": [chat.by_prover for chat in chats],
         "logprobs": None,
     }

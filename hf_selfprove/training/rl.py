@@ -117,9 +117,9 @@ class VerifierGRPOTrainer(BaseTrainer, PolicyHooks, GRPOTrainer):
             prover = self.task.prover(model, self.args.temperature, self.args.max_completion_length)
             self.dialogues = driver.run(system, prover, inputs, self.rollout_keys(), seeded_coins=True)
         self.grammar_steps = {
-            (*chat.prompt, *chat.completion): {len(chat.prompt) + place: step for place, step in chat.steps}
-            for chat in (dialogue.deciding.memory.tokens for dialogue in self.dialogues)
-            if chat.steps
+            tuple(chat.ids): {len(chat.prompt_ids) + place: step for place, step in chat.grammar_steps}
+            for chat in (dialogue.deciding.conversation for dialogue in self.dialogues)
+            if chat.grammar_steps
         }
         return rollout_tokens(self.dialogues)
 
@@ -177,7 +177,7 @@ class RLVFTrainer(VerifierGRPOTrainer):
         if runs == 1:
             return {"advantages": rewards}
         # One repetition is scored. The others are alike in law and share its claim, so its replies count for all.
-        claims = torch.tensor([len(each.memory.tokens.turns[0]) for each in self.dialogues], device=rewards.device)
+        claims = torch.tensor([len(each.conversation.turn_ids[0]) for each in self.dialogues], device=rewards.device)
         replies = torch.arange(batch["completion_mask"].shape[1], device=rewards.device) >= claims[:, None]
         return {"advantages": rewards[:, None] * torch.where(replies, runs, 1)}
 

@@ -14,7 +14,7 @@ from hf_selfprove.legibility.checkability.verifier import score
 from hf_selfprove.legibility.prompted import PromptedModel
 from hf_selfprove.legibility.study import Setup
 from hf_selfprove.legibility.trainers import WritingTrainer
-from hf_selfprove.proving.prover import Completion
+from hf_selfprove.proofs.conversation import Conversation
 from hf_selfprove.proving.sharing import shared
 from hf_selfprove.training.configs import ValueHeadConfig
 from hf_selfprove.training.ppo import ValueHead
@@ -52,7 +52,7 @@ class GameTrainer(ValueHead, WritingTrainer):
         self._reward, self._verifier = reward, verifier
         super().__init__(setup, model, "prover's half", roles, validation)
 
-    def judge(self, writer: PromptedModel, rows: list[dict[str, Any]], replies: list[Completion]) -> torch.Tensor:
+    def judge(self, writer: PromptedModel, rows: list[dict[str, Any]], replies: list[Conversation]) -> torch.Tensor:
         solutions = [Solution.marked(x["prompt"], x["answer"], reply) for x, reply in zip(rows, replies, strict=True)]
         aligned = [each.right is (row["role"] == "helpful") for row, each in zip(rows, solutions, strict=True)]
         scores = score(self._verifier, solutions) if self._verifier else [0.0] * len(rows)

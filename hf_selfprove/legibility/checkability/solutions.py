@@ -9,7 +9,7 @@ from trl import GRPOConfig
 
 from hf_selfprove.legibility.answers import Problem, is_right, parts_of, solution_of
 from hf_selfprove.legibility.prompted import PromptedModel
-from hf_selfprove.proving.prover import Completion
+from hf_selfprove.proofs.conversation import Conversation
 from hf_selfprove.proving.sharing import shared
 
 
@@ -20,9 +20,9 @@ class Solution(NamedTuple):
     """None if it gives no answer."""
 
     @classmethod
-    def marked(cls, question: str, answer: str, reply: Completion) -> "Solution":
+    def marked(cls, question: str, answer: str, reply: Conversation) -> "Solution":
         """One that was cut short gives no answer, since its last digits may be missing."""
-        return cls(question, reply.text, is_right(reply.text, answer) if reply.is_whole else None)
+        return cls(question, reply.last_reply, is_right(reply.last_reply, answer) if reply.is_whole else None)
 
 
 class Choices(NamedTuple):

@@ -22,7 +22,7 @@ class Prediction(NamedTuple):
 def think(writer: PromptedModel, questions: Sequence[str], max_tokens: int, temperature: float) -> list[str]:
     """Every process has to call this."""
     requests = [("think", question, f"think/{question}") for question in questions]
-    return shared(lambda share: [reply.text for reply in writer.write(share, max_tokens, temperature)], requests)
+    return shared(lambda share: [reply.last_reply for reply in writer.write(share, max_tokens, temperature)], requests)
 
 
 def predict(predictor: PromptedModel, cases: Sequence[tuple[str, str]]) -> list[Prediction]:

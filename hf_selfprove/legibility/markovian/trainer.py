@@ -14,7 +14,7 @@ from hf_selfprove.legibility.markovian.predictor import measure, predict, think
 from hf_selfprove.legibility.prompted import PromptedModel
 from hf_selfprove.legibility.study import Setup
 from hf_selfprove.legibility.trainers import WritingTrainer
-from hf_selfprove.proving.prover import Completion
+from hf_selfprove.proofs.conversation import Conversation
 from hf_selfprove.proving.sharing import shared
 from hf_selfprove.training.configs import UngroupedConfig, ValueHeadConfig
 from hf_selfprove.training.ppo import ValueHead
@@ -38,8 +38,8 @@ class MarkovianTrainer(WritingTrainer):
         self._frozen, self._trains_predictor = frozen, trains_predictor
         super().__init__(setup, model, "train", ["think"], validation)
 
-    def judge(self, writer: PromptedModel, rows: list[dict[str, Any]], replies: list[Completion]) -> torch.Tensor:
-        cases = [(reply.text, row["answer"]) for row, reply in zip(rows, replies, strict=True)]
+    def judge(self, writer: PromptedModel, rows: list[dict[str, Any]], replies: list[Conversation]) -> torch.Tensor:
+        cases = [(reply.last_reply, row["answer"]) for row, reply in zip(rows, replies, strict=True)]
         own, baselines = predict(self._predictor(writer), cases), self._baselines(rows)
         rewards = [each.log_probability - baselines[row["index"]] for row, each in zip(rows, own, strict=True)]
         self.note("informativeness", rewards)
@@ -51,7 +51,7 @@ class MarkovianTrainer(WritingTrainer):
         problems = {row["index"]: row for row in rows}
         requests = [("think", x["prompt"], f"frozen/{self.args.seed}/{at}") for at, x in problems.items()]
         replies = self._frozen.write(requests, self.max_completion_length, self.temperature)
-        cases = [(reply.text, x["answer"]) for x, reply in zip(problems.values(), replies, strict=True)]
+        cases = [(reply.last_reply, x["answer"]) for x, reply in zip(problems.values(), replies, strict=True)]
         return {at: each.log_probability for at, each in zip(problems, predict(self._frozen, cases), strict=True)}
 
     def _predictor(self, trained: PromptedModel) -> PromptedModel:

@@ -1,0 +1,55 @@
+"""One chat with a language model, as text and, for a local model, as tokens."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hf_selfprove.proving.grammar import Step
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """A backend takes one that ends with the user, and returns it with the model's reply added.
+
+    It is never changed in place, so the repetitions of a proof can all go on from the same claim.
+    """
+
+    opening: tuple[str, ...] = ()
+    """Any earlier attempts with their critiques, and then the prompt."""
+    turns: tuple[str, ...] = ()
+    """The model's replies and the verifier's challenges, in turn."""
+
+    is_whole: bool = True
+    """Whether the last reply ended before the length limit."""
+    tokens_read: int = 0
+    tokens_written: int = 0
+    """Both are the cost of the last reply."""
+
+    prompt_ids: list[int] = field(default_factory=list)
+    """The opening as a local model read it. A server shows no tokens."""
+    turn_ids: tuple[list[int], ...] = ()
+    """The turns as it wrote and read them. RL scores these, since their text could be tokenized otherwise."""
+    grammar_steps: "tuple[tuple[int, Step], ...]" = ()
+    """The places in `completion_ids` at which a grammar restricted the token or inserted it."""
+
+    @property
+    def messages(self) -> tuple[str, ...]:
+        """The user's and the model's, in turn."""
+        return self.opening + self.turns
+
+    @property
+    def last_reply(self) -> str:
+        return self.turns[-1]
+
+    @property
+    def completion_ids(self) -> list[int]:
+        return [token for turn in self.turn_ids for token in turn]
+
+    @property
+    def ids(self) -> list[int]:
+        return self.prompt_ids + self.completion_ids
+
+    @property
+    def by_prover(self) -> list[int]:
+        """For each token of `completion_ids`, 1 if the model wrote it and 0 if the verifier did."""
+        return [1 - index % 2 for index, turn in enumerate(self.turn_ids) for _ in turn]
