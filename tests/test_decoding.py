@@ -6,7 +6,7 @@ import pytest
 import torch
 from helpers import decoded, save_untrained
 from peft import LoraConfig
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, GenerationMixin
 
 import hf_selfprove
 from hf_selfprove import SelfProveError
@@ -26,8 +26,8 @@ ARCHITECTURES = {
     "mistral": ("mistral", {"sliding_window": 9, "num_key_value_heads": 2}),
     "llama": ("llama", {}),
     "gpt2": ("gpt2", {}),
-    "no position ids": ("bloom", {}),
     "recurrent": ("lfm2", {"layer_types": ["conv", "full_attention"], "num_key_value_heads": 2}),
+    "generate": ("bloom", {}),
 }
 JOINING = list(ARCHITECTURES)[:-2]
 GREEDY = {"ends": [1, 2, 3], "max_tokens": 40, "temperature": 0}
@@ -57,7 +57,11 @@ def is_greedy(model, row):
 
 
 def shapes_fed(monkeypatch):
-    shapes = []
+    """Of the tokens that go to a batch of ours, or to `generate`."""
+    shapes, generate = [], GenerationMixin.generate
+    monkeypatch.setattr(
+        GenerationMixin, "generate", lambda m, **given: shapes.append(given["input_ids"].shape) or generate(m, **given)
+    )
     for kind in Qwen3Batch, StockBatch:
         monkeypatch.setattr(kind, "feed", lambda b, t, *a, feed=kind.feed: shapes.append(t.shape) or feed(b, t, *a))
     return shapes
@@ -139,7 +143,7 @@ def passes(monkeypatch):
 
         def __call__(self, model, rows, lossy, **options):
             self.append((lossy, len(rows)))
-            decode(model, rows, **options)
+            decode(model, rows, lossy=lossy, **options)
             for row in rows[: self.spoiled * lossy]:
                 del row.written[-5:-1]
 
@@ -148,14 +152,14 @@ def passes(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("name", ["own step", "llama"])
+@pytest.mark.parametrize("name", ["own step", "llama", "generate"])
 def test_lossy_decoding_computes_in_bf16_and_leaves_the_model_as_it_was(name, monkeypatch):
     model, sample, logits = tiny(name), decoding._sample, []
     monkeypatch.setattr(decoding, "_sample", lambda *args: logits.append(args[0]) or sample(*args))
-    rows = [Row(drawn(length).tolist()) for length in (3, 40)]
+    rows = [Row(drawn(length).tolist()) for length in ((40, 40) if name == "generate" else (3, 40))]
     decode(model, rows, ends=[0], max_tokens=3, temperature=1e-3, lossy=True)
     exact = torch.cat([model(torch.tensor([row.context + row.written[:-1]])).logits[:, -1] for row in rows])
-    assert (logits[-1].dtype, model.dtype) == (torch.bfloat16, torch.float32)
+    assert logits[-1].bfloat16().float().equal(logits[-1].float()) and model.dtype == torch.float32
     assert (logits[-1] - exact).norm() < 0.15 * exact.norm()
 
 

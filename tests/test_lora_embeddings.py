@@ -86,7 +86,9 @@ def test_a_merge_that_changes_the_model_is_refused(cli, base, adapter, tmp_path,
 
 @pytest.mark.parametrize("name", TRAINABLE)
 def test_an_adapter_trains_with_muon_and_then_with_ppo(name, base, tmp_path):
-    args = TranscriptConfig(tmp_path / "sft", **SHORT, per_device_train_batch_size=2, muon_learning_rate=0.02)
+    args = TranscriptConfig(
+        tmp_path / "sft", **SHORT, per_device_train_batch_size=2, muon_learning_rate=0.02, annotation="json"
+    )
     trainer = TranscriptTrainer(str(base), "gcd", args, peft_config=lora(**TRAINABLE[name]))
     outer = {
         weight: weight.clone()

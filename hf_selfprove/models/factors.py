@@ -26,6 +26,7 @@ class Factors:
     def of(
         cls, annotation: Annotation | None, tokenizer: PreTrainedTokenizerBase, wanted: bool | None = None
     ) -> Self | None:
+        """None unless the annotation splits its words into factors. `wanted` overrides the annotation's default."""
         if not annotation or type(annotation).factors is Annotation.factors:
             return None
         if not (annotation.is_factored if wanted is None else wanted):

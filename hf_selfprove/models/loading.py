@@ -27,7 +27,7 @@ from hf_selfprove.models.vetting import CODE_KEYS, embedding_rows, vet_ranks, ve
 from hf_selfprove.settings import read_settings
 
 GENERATION_CONFIG = "generation_config.json"
-_OF_PIPELINE = ("code_revision", "_from_pipeline", "_commit_hash")
+_PIPELINE_OPTIONS = ("code_revision", "_from_pipeline", "_commit_hash")
 # What the libraries raise on a file of the wrong shape.
 _MALFORMED = (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError, ImportError)
 
@@ -38,10 +38,10 @@ def load_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
             f"{folder} holds no model: it has no tokenizer_config.json. If its training was interrupted, run the "
             "same command again to finish it."
         )
-    with _readable(folder):
+    with _explaining_errors(folder):
         vet_settings(folder)
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    tokenizer.init_kwargs.pop("auto_map", None)  # or a prover trained from it would be refused
+    tokenizer.init_kwargs.pop("auto_map", None)  # a prover that inherited this key would be refused
     return tokenizer
 
 
@@ -51,14 +51,14 @@ def is_adapter(folder: Path) -> bool:
 
 def base_of(adapter: Path) -> tuple[str, str | None]:
     """The name and the revision of an adapter's base."""
-    with _readable(adapter):
+    with _explaining_errors(adapter):
         config = read_settings(adapter / "adapter_config.json")
         return str(config["base_model_name_or_path"]), config.get("revision")
 
 
 def load_config(folder: Path) -> PreTrainedConfig:
     source = _base_folder(folder, weights=False) if is_adapter(folder) else folder
-    with _readable(source):
+    with _explaining_errors(source):
         vet_settings(source)
         config = AutoConfig.from_pretrained(source, trust_remote_code=False)
     for key in CODE_KEYS:
@@ -68,7 +68,7 @@ def load_config(folder: Path) -> PreTrainedConfig:
 
 def vet(folder: Path) -> None:
     """Refuse a folder that is not safe to load, or not whole. An adapter's base is not looked at."""
-    with _readable(folder):
+    with _explaining_errors(folder):
         vet_settings(folder)
         if is_adapter(folder):
             vet_ranks(folder)
@@ -79,12 +79,12 @@ def vet(folder: Path) -> None:
 def load_model(
     folder: Path, dtype: torch.dtype | str, *, trainable: bool = False, shards: bool = False, **options: Any
 ) -> PreTrainedModel:
-    """A full model, or an adapter on the very files of its base that were vetted. `options` go to `from_pretrained`.
+    """A full model, or an adapter on its base, after vetting the files of both. `options` go to `from_pretrained`.
 
     `shards` lets ZeRO-3 split the weights as they are loaded, after which only its own engine can run them.
     """
     vet(folder)
-    with _readable(folder), nullcontext() if shards else compat.outside_zero():
+    with _explaining_errors(folder), nullcontext() if shards else compat.outside_zero():
         if not is_adapter(folder):
             # None overrides the config's own choice, which could need a package or a kernel that is not installed.
             options = {"config": load_config(folder), "attn_implementation": None} | options
@@ -107,12 +107,15 @@ def load_model(
 
 
 def tokenizer_for(model: Any, given: Any) -> Any:
-    """An adapter, or a model that was trained in place, is named for its base, whose tokenizer knows no format."""
+    """The tokenizer that holds the prover's metadata.
+
+    An adapter, or a model trained in place, has the name of its base. The tokenizer found by that name has no metadata.
+    """
     return given if given is not None and KEY in given.init_kwargs else getattr(model, "own_tokenizer", given)
 
 
 def has_weights_of(model: PreTrainedModel, folder: Path) -> bool:
-    """By the first row of each tensor that both hold under one name, at the model's precision."""
+    """Whether `folder` holds this model's weights. Only the first row of each tensor is compared, up to rounding."""
     weights = {name: weight for name, weight in model.state_dict(keep_vars=True).items() if weight.is_floating_point()}
     for path in sorted(folder.glob("model*.safetensors")):
         with safe_open(path, "pt") as file:
@@ -131,7 +134,7 @@ def _differs(weight: torch.Tensor, saved: Any) -> bool:
 
 
 def commit_of(name: str, folder: Path) -> str | None:
-    """Of a model from the Hub, whose cached folder is named for it."""
+    """The commit of a model from the Hub, which is the name of its folder in the cache. None for a local model."""
     return folder.name if is_hub_id(name) else None
 
 
@@ -141,9 +144,10 @@ class VettedAutoModel:
     @staticmethod
     def from_pretrained(name: str, dtype: Any = "auto", **options: Any) -> PreTrainedModel:
         access: dict[str, Any] = {key: options.pop(key, None) for key in ("token", "cache_dir", "local_files_only")}
-        with _readable(Path(name)):  # any other error than ours would have `pipeline` try again, with no checks
+        # After any error but ours, `pipeline` would try again with no checks.
+        with _explaining_errors(Path(name)):
             folder = locate_model(name, compat.own_revision(name, options.pop("revision", None), **access), **access)
-            options = {key: value for key, value in options.items() if key not in _OF_PIPELINE}
+            options = {key: value for key, value in options.items() if key not in _PIPELINE_OPTIONS}
             return load_model(folder, weight_dtype(default_device()) if dtype == "auto" else dtype, **options)
 
 
@@ -155,7 +159,8 @@ def _base_folder(adapter: Path, weights: bool) -> Path:
 
 
 @contextmanager
-def _readable(folder: Path) -> Iterator[None]:
+def _explaining_errors(folder: Path) -> Iterator[None]:
+    """Turn what a library raises on a damaged folder into a `SelfProveError`."""
     try:
         yield
     except (*_MALFORMED, SafetensorError, StrictDataclassError) as error:

@@ -18,16 +18,17 @@ from hf_selfprove.settings import read_settings
 CODE_KEYS = ("auto_map", "custom_pipelines")
 _SETTINGS = ("config.json", "generation_config.json", "tokenizer_config.json", "adapter_config.json")
 _REDIRECTS = ("configuration_files", "fast_tokenizer_files", "transformers_weights")
-# A config is built, with a list entry or a module for each of these, before it can be compared with the weights.
-_COUNT, _MAX_COUNT = re.compile(r"(n|num)_(\w+_)?(layers?|experts|labels)"), 4096
-_WHOLE = re.compile(r"\.(embed_tokens|wte|embed_in|lm_head|embed_out)(\.token_adapter)?(\.base_layer)?\.weight$")
+# A huge count of layers, experts or labels would exhaust memory before it could be compared with the weights.
+_COUNT = re.compile(r"(n|num)_(\w+_)?(layers?|experts|labels)")
+_MAX_COUNT = 4096
+_EMBEDDING = re.compile(r"\.(embed_tokens|wte|embed_in|lm_head|embed_out)(\.token_adapter)?(\.base_layer)?\.weight$")
 _MAX_BUFFERS = 1 << 30
 
 
 def vet_settings(folder: Path) -> None:
     """Refuse settings that name code, lead to unchecked files, or would exhaust memory in being read."""
     files = {name: read_settings(folder / name) for name in _SETTINGS if (folder / name).is_file()}
-    # Many stock LLMs carry a stale auto_map, which loading ignores. A prover has no excuse.
+    # Many stock LLMs carry a stale auto_map, which loading ignores. We never write one into a prover.
     is_prover = KEY in files.get("tokenizer_config.json", {})
     for name, settings in files.items():
         for key, value in _entries(settings):
@@ -73,7 +74,7 @@ def stored_numbers(folder: Path, stem: str) -> int:
 
 
 def vet_sizes(folder: Path, config: PreTrainedConfig) -> None:
-    """Loading allocates what the config describes, and fills what the files lack with noise."""
+    """Refuse a config that describes more weights than the files hold. Loading would fill the rest with noise."""
     stored = stored_numbers(folder, "model")
     with compat.outside_zero(), torch.device("meta"):
         model = AutoModelForCausalLM.from_config(config, trust_remote_code=False, attn_implementation=None)
@@ -87,6 +88,7 @@ def vet_sizes(folder: Path, config: PreTrainedConfig) -> None:
 
 
 def vet_ranks(adapter: Path) -> None:
+    """Refuse an adapter whose config asks for a higher rank than its weights have."""
     config = read_settings(adapter / "adapter_config.json")
     wanted = max([config.get("r", 0), *(config.get("rank_pattern") or {}).values()])
     # Each matrix has the rank as one side. It may be the longer one, so this is a bound.
@@ -101,7 +103,8 @@ def vet_ranks(adapter: Path) -> None:
 def embedding_rows(adapter: Path) -> int | None:
     """The size of the vocabulary, if the adapter holds whole embeddings or a whole head."""
     with safe_open(weight_files(adapter, "adapter_model")[0], "pt") as tensors:
-        return next((tensors.get_slice(name).get_shape()[0] for name in filter(_WHOLE.search, tensors.keys())), None)
+        names = filter(_EMBEDDING.search, tensors.keys())
+        return next((tensors.get_slice(name).get_shape()[0] for name in names), None)
 
 
 def _shapes(folder: Path, stem: str) -> Iterator[list[int]]:

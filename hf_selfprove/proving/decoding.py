@@ -1,13 +1,19 @@
-"""Continuous batching: finished rows leave the batch, waiting rows take their places, and a row may keep its cache.
+"""Decoding a local model, with a random stream and an optional grammar for each row.
 
-Each row has its own random stream, so its tokens do not depend on its neighbours. The steps themselves are in
-`stock_step.py` and `qwen3_step.py`.
+`decode` has two paths, which write the same tokens:
+
+- Continuous batching, where `architectures.py` allows it. Finished rows leave the batch, waiting rows take their
+  places, and a row may keep its key-value cache for the next turn of a dialogue. The forward pass is in
+  `stock_step.py`, or for a small Qwen3 in `qwen3_step.py`.
+- The model's own `generate`, on rows of equal length, for everything else.
+
+There is no beam search, top-k, top-p or repetition penalty, whatever the model's generation config says.
 """
 
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import takewhile
@@ -16,35 +22,36 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel
+from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel, StoppingCriteriaList
 
 from hf_selfprove import compat
 from hf_selfprove.launch import stopping
 from hf_selfprove.models.hardware import WIDE, has_fast_bf16
 from hf_selfprove.progress import LateBar
+from hf_selfprove.proving.architectures import context_length, has_dynamic_rope, shortcut_length, takes_batches
 from hf_selfprove.proving.grammar import Constraint
 from hf_selfprove.proving.qwen3_step import Qwen3Batch
-from hf_selfprove.proving.stock_step import StockBatch, context_length
+from hf_selfprove.proving.stock_step import StockBatch
 
 SMALL_MODEL = 20_000_000  # parameters
-_BATCH_TOKENS = 1 << 16  # of context; the cache, and the attention over it, grow with this
+_BATCH_TOKENS = 1 << 16  # of context in a batch; the cache, and the attention over it, grow with this
 _KEPT_BYTES = 1 << 30  # of caches for later turns; rows past this are read again
 _SHRINK = 0.9  # some kernels are built anew for each shape, so wait until a tenth of the rows have finished
-_REFILL = 0.75  # reading new rows costs a pass of its own
-_SHARED = 8  # tokens that all rows must begin with, for reading them once to be worth a pass of its own
+_REFILL = 0.75  # reading new rows costs a pass of its own, so wait until a quarter of the batch is free
+_MIN_PREFIX = 8  # a shorter common prefix is not worth a pass of its own
 
 T = TypeVar("T")
 
 
 class Batch(Protocol):
-    """Rows that are decoded together, with their key-value cache."""
+    """Rows that are decoded together, with their key-value cache. Arguments may be on the CPU."""
 
     reach: int
     """No token further back than this has an effect on the next."""
-    takes_padding: bool
-    takes_gaps: bool
-    """Whether padding may also follow text."""
     can_join: bool
+    """Whether `select`, `join` and `nbytes` work, which they do not on the state of a recurrent layer."""
+    takes_gaps: bool
+    """Whether padding may stand in the middle of a row, and not only at its start."""
     refills: bool
     """Whether it is faster to add rows than to let the batch run empty."""
 
@@ -74,12 +81,15 @@ class Memory(NamedTuple):
 
 @dataclass(eq=False)
 class Row:
+    """One context to continue. Decoding appends to `written`."""
+
     context: list[int]
     seed: int = 0
     constraint: Constraint | None = None
     memory: Memory | None = None
-    """From an earlier turn. Decoding takes it, and with `goes_on` may leave one for the next turn."""
+    """The cache from an earlier turn. Decoding takes it, and may leave a new one if `goes_on` is set."""
     goes_on: bool = False
+    """Whether another turn may follow."""
     written: list[int] = field(default_factory=list)
 
 
@@ -114,171 +124,66 @@ def decode(
 
     Temperature 0 is greedy. A batch has `size` rows, or as many as suit the model. `lossy` computes in bf16.
     """
-    rooms = {row: min(max_tokens, context_length(model) - len(row.context)) for row in rows}
-    # Like lengths need less padding.
-    waiting = sorted((row for row in rows if rooms[row] > 0), key=lambda row: len(row.context))
-    if not waiting:
+    # 1. Sort the rows that have room to write, since similar lengths need less padding.
+    positions = context_length(model)
+    rooms = {row: min(max_tokens, positions - len(row.context)) for row in rows}
+    rows = sorted((row for row in rows if rooms[row] > 0), key=lambda row: len(row.context))
+    if not rows:
         return
-    # A small model's step is mostly overhead, which a large batch shares; a large model's cache fills memory.
+
+    # 2. Size the batch. A small model's step is mostly overhead, which rows share; a large model's cache fills memory.
     most = 1024 if model.num_parameters() < SMALL_MODEL else 64
-    size = size or max(1, min(most, _BATCH_TOKENS // len(waiting[-1].context)))
-    with _batches(model, lossy) as empty, LateBar(desc="Writing", total=len(waiting), miniters=0, smoothing=0) as bar:
-        run = _Run(empty, model.device, ends, rooms, temperature)
-        while (waiting or run.count) and not stopping.is_set():
-            if waiting and run.count <= (_REFILL * size if run.batch.refills else 0):
-                new = waiting[: size - run.count]
-                run.add(new := [r for r in new if run.batch.takes_padding or len(r.context) == len(new[0].context)])
-                del waiting[: len(new)]
-            bar.update(run.step())
+    size = size or max(1, min(most, _BATCH_TOKENS // len(rows[-1].context)))
+    if not takes_batches(model):
+        size = 1
+
+    # 3. Take the shortcuts for the rows on which they are known to hold, and `generate` for the others.
+    limit = shortcut_length(model)
+    fast = [row for row in rows if len(row.context) + rooms[row] <= limit]
+    stock = [row for row in rows if len(row.context) + rooms[row] > limit]
+    with _eval_mode(model), LateBar(desc="Writing", total=len(rows), miniters=0, smoothing=0) as bar:
+        writer = _Writer(set(ends), rooms, temperature, bar)
+        if fast:
+            with _batch_maker(model, lossy) as new_batch:
+                _decode_continuously(new_batch, fast, writer, size)
+        # Padding changes the output of some architectures, even in `generate`, so a batch has rows of one length.
+        for group in _grouped(stock, lambda row: len(row.context)).values():
+            for start in range(0, len(group), size):
+                if not stopping.is_set():
+                    _generate(model, group[start : start + size], writer, lossy)
 
 
-@contextmanager
-def _batches(model: PreTrainedModel, lossy: bool) -> Iterator[Callable[[int], Batch]]:
-    """Gives what makes an empty batch of so many rows. Meanwhile the model has no dropout.
+class _Writer:
+    """Turns logits into each row's next token, for both paths."""
 
-    On a CPU, plain attention is twice as fast as the fused one for one query a row, unless heads share their keys,
-    which it would copy at each step.
-    """
-    if _has_own_step(model):
-        one = Qwen3Batch(model, 1, torch.bfloat16 if lossy else torch.float32)
-        yield lambda count: one.select(torch.zeros(count, dtype=torch.long))
-        return
-    config = model.config.get_text_config()
-    is_grouped = getattr(config, "num_key_value_heads", None) not in (None, getattr(config, "num_attention_heads", 0))
-    swaps = model.device.type == "cpu" and compat.attention_of(model) == "sdpa" and not is_grouped
-    training = [module for module in model.modules() if module.training]
-    model.eval()
-    if swaps:
-        model.set_attn_implementation("eager")
-    try:
-        with torch.autocast(model.device.type, torch.bfloat16) if lossy else nullcontext():
-            yield partial(StockBatch, model)
-    finally:
-        if swaps:
-            model.set_attn_implementation("sdpa")
-        for module in training:
-            module.training = True
-
-
-class _Run:
-    """The batch of one call of `decode`, and the logits of each row's next token."""
-
-    def __init__(
-        self,
-        empty: Callable[[int], Batch],
-        device: torch.device,
-        ends: Sequence[int],
-        rooms: dict[Row, int],
-        temperature: float,
-    ) -> None:
-        self._empty, self._tensor = empty, partial(torch.tensor, device=device)
-        self._ends, self._rooms, self._temperature = set(ends), rooms, temperature
+    def __init__(self, ends: set[int], rooms: dict[Row, int], temperature: float, bar: LateBar) -> None:
+        self.ends, self.rooms = ends, rooms
+        self._temperature, self._bar = temperature, bar
         self._streams = {row: np.random.default_rng(row.seed) for row in rooms} if temperature else {}
-        self._live: dict[int, Row] = {}
-        """By their places in the batch. A finished row stays in it until the batch shrinks."""
-        self._logits, self._kept_bytes = torch.empty(0), 0
-        self.batch = empty(1)
 
-    @property
-    def count(self) -> int:
-        return len(self._live)
+    def write(self, live: dict[int, Row], logits: Tensor) -> tuple[list[int], dict[int, Row]]:
+        """Append a token to each row of `live`, which has the unfinished rows by their places in the batch.
 
-    def add(self, rows: Sequence[Row]) -> None:
-        parts = []
-        if self._live:
-            places = self._tensor(list(self._live))
-            parts.append((list(self._live.values()), self.batch.select(places), self._logits[places]))
-        # Padding cannot follow a kept cache, so those rows are read by the number of their new tokens.
-        for unread, group in _grouped(rows, lambda row: row.memory and len(row.context) - row.memory.length).items():
-            parts.append(self._resumed(group, unread) if unread else self._read(group))
-        members, batches, logits = zip(*parts, strict=True)
-        self._live = dict(enumerate(row for group in members for row in group))
-        self.batch, self._logits = _joined(batches), torch.cat(logits)
-
-    def step(self) -> int:
-        """Write one token of each row. Returns how many rows that has finished."""
-        tokens, finished = self._choose(), {}
-        for place, row in self._live.items():
-            row.written.append(token := tokens[place])
-            if token in self._ends or len(row.written) == self._rooms[row]:
-                finished[place] = row
-        self._remember({place: row for place, row in finished.items() if row.goes_on and tokens[place] in self._ends})
-        for place in finished:
-            del self._live[place]
-        if self._live:
-            if len(self._live) <= _SHRINK * len(tokens):
-                tokens = self._shrink(tokens)
-            self._logits = self.batch.feed(self._tensor(tokens)[:, None])
-        return len(finished)
-
-    def _shrink(self, tokens: list[int]) -> list[int]:
-        """The last rows take the places of the finished ones."""
-        count = self.count
-        moves = list(zip(set(range(count)) - self._live.keys(), self._live.keys() - range(count), strict=True))
-        for target, source in moves:
-            self._live[target], tokens[target] = self._live.pop(source), tokens[source]
-        self.batch.shrink(count, *self._tensor(moves, dtype=torch.long).view(-1, 2).T)
-        return tokens[:count]
-
-    def _choose(self) -> list[int]:
-        logits, held = self._logits, {place: row.constraint for place, row in self._live.items() if row.constraint}
-        for place, constraint in held.items():
+        Returns a token for every place, and the rows that have now finished. Those are removed from `live`.
+        """
+        constraints = {place: row.constraint for place, row in live.items() if row.constraint}
+        for place, constraint in constraints.items():
             logits[place] = constraint.restrict(logits[place])
         if self._temperature:
-            draws = [self._streams[self._live[at]].random() if at in self._live else 0.5 for at in range(len(logits))]
-            tokens = _sample(logits, self._temperature, self._tensor(draws)).tolist()
+            draws = [self._streams[live[place]].random() if place in live else 0.5 for place in range(len(logits))]
+            tokens = _sample(logits, self._temperature, torch.tensor(draws, device=logits.device)).tolist()
         else:
             tokens = logits.float().max(dim=-1).indices.tolist()
-        for place, constraint in held.items():
+        for place, constraint in constraints.items():
             tokens[place] = constraint.accept(tokens[place])
-        return tokens
 
-    def _read(self, rows: list[Row]) -> tuple[list[Row], Batch, Tensor]:
-        """The tokens that all rows begin with are read once. Each row's padding follows them, and then its rest."""
-        contexts = [row.context[-self.batch.reach :] for row in rows]
-        longest = max(map(len, contexts))
-        pads = [longest - len(context) for context in contexts]
-        shared = _shared_start(contexts) if self.batch.takes_gaps or (self.batch.can_join and not any(pads)) else []
-        batch = self._empty(1 if shared else len(rows))
-        if shared:
-            batch.feed(self._tensor([shared]))
-            batch = batch.select(self._tensor([0] * len(rows)))
-        tokens = [[min(self._ends)] * pad + each[len(shared) :] for pad, each in zip(pads, contexts, strict=True)]
-        return rows, batch, batch.feed(self._tensor(tokens), self._tensor(pads))
-
-    def _resumed(self, rows: list[Row], unread: int) -> tuple[list[Row], Batch, Tensor]:
-        memories = {row: row.memory for row in rows if row.memory}
-        sources = _grouped(rows, lambda row: memories[row].batch)
-        batch = _joined([each.select(self._tensor([memories[r].place for r in of])) for each, of in sources.items()])
-        rows = [row for group in sources.values() for row in group]
-        for row in rows:
-            row.memory = None
-        return rows, batch, batch.feed(self._tensor([row.context[-unread:] for row in rows]))
-
-    def _remember(self, rows: dict[int, Row]) -> None:
-        if rows and self.batch.can_join and self._kept_bytes < _KEPT_BYTES:
-            batch = self.batch.select(self._tensor(list(rows)))
-            self._kept_bytes += batch.nbytes
-            for place, row in enumerate(rows.values()):
-                row.memory = Memory(batch, place, len(row.context) + len(row.written) - 1)
-
-
-def _grouped(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return groups
-
-
-def _joined(batches: Sequence[Batch]) -> Batch:
-    return batches[0].join(batches[1:]) if len(batches) > 1 else batches[0]
-
-
-def _shared_start(contexts: Sequence[list[int]]) -> list[int]:
-    """Short of any row's last token, whose logits are needed."""
-    columns = zip(min(contexts), max(contexts), strict=False)
-    shared = [first for first, _ in takewhile(lambda pair: pair[0] == pair[1], columns)][: min(map(len, contexts)) - 1]
-    return shared if len(contexts) > 1 and len(shared) >= _SHARED else []
+        finished = {}
+        for place, row in list(live.items()):
+            row.written.append(tokens[place])
+            if tokens[place] in self.ends or len(row.written) == self.rooms[row]:
+                finished[place] = live.pop(place)
+        self._bar.update(len(finished))
+        return tokens, finished
 
 
 def _sample(logits: Tensor, temperature: float, draws: Tensor) -> Tensor:
@@ -288,3 +193,202 @@ def _sample(logits: Tensor, temperature: float, draws: Tensor) -> Tensor:
     # Never 0, or a token of no probability could be drawn.
     chosen = torch.searchsorted(cumulative, draws[:, None].clamp(min=1e-12) * cumulative[:, -1:]).squeeze(1)
     return chosen.clamp(max=logits.shape[-1] - 1)
+
+
+def _generate(model: PreTrainedModel, rows: list[Row], writer: _Writer, lossy: bool) -> None:
+    """Decode contexts of one length with the model's own `generate`. It keeps no cache for a later turn."""
+    live = dict(enumerate(rows))
+    contexts = torch.tensor([row.context for row in rows], device=model.device)  # (rows, length)
+    for row in rows:
+        row.memory = None
+
+    def force_token(_: Tensor, logits: Tensor) -> Tensor:
+        """`generate` is greedy here, so it takes the one token that is left."""
+        tokens, _finished = writer.write(live, logits)
+        return torch.full_like(logits, -torch.inf).scatter_(1, contexts.new_tensor(tokens)[:, None], 0.0)
+
+    def is_done(*_: Any, **__: Any) -> Tensor:
+        return torch.full((len(rows),), not live or stopping.is_set(), device=contexts.device)
+
+    if has_dynamic_rope(model):  # it keeps the frequencies of the longest text so far, until it reads a short one
+        model(input_ids=contexts[:1, :1], use_cache=False)
+    with _default_generation_config(model), _autocast(model, lossy):
+        model.generate(
+            input_ids=contexts,
+            attention_mask=torch.ones_like(contexts),
+            max_new_tokens=writer.rooms[rows[0]],
+            logits_processor=LogitsProcessorList([force_token]),
+            stopping_criteria=StoppingCriteriaList([is_done]),
+            synced_gpus=False,  # each process decodes its own rows, on whole weights
+        )
+
+
+class _Prefilled(NamedTuple):
+    """Rows whose text so far is in the cache of `batch`, with the logits of their next tokens."""
+
+    rows: list[Row]
+    batch: Batch
+    logits: Tensor  # (rows, vocabulary)
+
+
+def _decode_continuously(new_batch: Callable[[int], Batch], waiting: list[Row], writer: _Writer, size: int) -> None:
+    live: dict[int, Row] = {}  # by place in the batch; a finished row holds its place until the batch shrinks
+    batch, logits, kept_bytes = new_batch(1), torch.empty(0), 0
+    while (waiting or live) and not stopping.is_set():
+        # 1. Give the free places to waiting rows.
+        if waiting and len(live) <= (_REFILL * size if batch.refills else 0):
+            free = size - len(live)
+            parts = _prefill(new_batch, waiting[:free], padding=min(writer.ends))
+            if live:
+                places = torch.tensor(list(live))
+                parts.insert(0, _Prefilled(list(live.values()), batch.select(places), logits[places]))
+            live = dict(enumerate(row for part in parts for row in part.rows))
+            batch, logits = _joined([part.batch for part in parts]), torch.cat([part.logits for part in parts])
+            del waiting[:free], parts
+
+        # 2. Write one token of each row.
+        tokens, finished = writer.write(live, logits)
+
+        # 3. Keep the cache of each row that has ended its turn and may get another.
+        going_on = {place: row for place, row in finished.items() if row.goes_on and tokens[place] in writer.ends}
+        if going_on and batch.can_join and kept_bytes < _KEPT_BYTES:
+            kept_bytes += _keep_caches(batch, going_on)
+
+        # 4. Drop the finished rows, once there are enough of them.
+        if 0 < len(live) <= _SHRINK * len(tokens):
+            tokens = _shrink(batch, live, tokens)
+
+        # 5. Run the model on the new tokens.
+        if live:
+            logits = batch.feed(torch.tensor(tokens)[:, None])
+
+
+def _prefill(new_batch: Callable[[int], Batch], rows: list[Row], padding: int) -> list[_Prefilled]:
+    """Padding cannot follow a kept cache, so rows that have one are grouped by the number of their new tokens."""
+    groups = _grouped(rows, lambda row: len(row.context) - row.memory.length if row.memory else 0)
+    return [_resume(group, unread) if unread else _read(new_batch, group, padding) for unread, group in groups.items()]
+
+
+def _read(new_batch: Callable[[int], Batch], rows: list[Row], padding: int) -> _Prefilled:
+    """Read whole contexts. A prefix that they share is read once; then comes each row's padding, and then its rest."""
+    batch = new_batch(len(rows))
+    contexts = [row.context[-batch.reach :] for row in rows]
+    longest = max(map(len, contexts))
+    pads = [longest - len(context) for context in contexts]
+    can_share = batch.takes_gaps if any(pads) else batch.can_join
+    prefix = _common_prefix(contexts) if can_share else []
+    if prefix:
+        batch = new_batch(1)
+        batch.feed(torch.tensor([prefix]))
+        batch = batch.select(torch.tensor([0] * len(rows)))
+    tokens = [[padding] * pad + context[len(prefix) :] for pad, context in zip(pads, contexts, strict=True)]
+    return _Prefilled(rows, batch, batch.feed(torch.tensor(tokens), torch.tensor(pads)))
+
+
+def _common_prefix(contexts: Sequence[list[int]]) -> list[int]:
+    """It stops before any row's last token, whose logits are needed."""
+    # What the first and the last in sorted order share, all share.
+    columns = zip(min(contexts), max(contexts), strict=False)
+    prefix = [first for first, _ in takewhile(lambda pair: pair[0] == pair[1], columns)][: min(map(len, contexts)) - 1]
+    return prefix if len(contexts) > 1 and len(prefix) >= _MIN_PREFIX else []
+
+
+def _resume(rows: list[Row], unread: int) -> _Prefilled:
+    """Read the last `unread` tokens of each context, on top of the cache that was kept for it."""
+    memories = {row: row.memory for row in rows if row.memory}
+    by_batch = _grouped(rows, lambda row: memories[row].batch)
+    batch = _joined(
+        [kept.select(torch.tensor([memories[row].place for row in group])) for kept, group in by_batch.items()]
+    )
+    rows = [row for group in by_batch.values() for row in group]
+    for row in rows:
+        row.memory = None
+    return _Prefilled(rows, batch, batch.feed(torch.tensor([row.context[-unread:] for row in rows])))
+
+
+def _keep_caches(batch: Batch, rows: dict[int, Row]) -> int:
+    """Give the rows at these places a copy of their caches, which lack their last tokens. Returns its bytes."""
+    kept = batch.select(torch.tensor(list(rows)))
+    for place, row in enumerate(rows.values()):
+        row.memory = Memory(kept, place, len(row.context) + len(row.written) - 1)
+    return kept.nbytes
+
+
+def _shrink(batch: Batch, live: dict[int, Row], tokens: list[int]) -> list[int]:
+    """Move the last rows to the places of finished ones, in `batch` and in `live`. Returns the tokens by new place."""
+    count = len(live)
+    targets = [place for place in range(count) if place not in live]
+    sources = [place for place in live if place >= count]
+    for target, source in zip(targets, sources, strict=True):
+        live[target], tokens[target] = live.pop(source), tokens[source]
+    batch.shrink(count, torch.tensor(targets, dtype=torch.long), torch.tensor(sources, dtype=torch.long))
+    return tokens[:count]
+
+
+def _joined(batches: Sequence[Batch]) -> Batch:
+    return batches[0].join(batches[1:]) if len(batches) > 1 else batches[0]
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+@contextmanager
+def _batch_maker(model: PreTrainedModel, lossy: bool) -> Iterator[Callable[[int], Batch]]:
+    """Yields a function that makes an empty batch of a given number of rows."""
+    if _has_own_step(model):
+        template = Qwen3Batch(model, 1, torch.bfloat16 if lossy else torch.float32)  # folds the weights once
+        yield lambda count: template.select(torch.zeros(count, dtype=torch.long))
+        return
+    uses_eager = _is_eager_faster(model)
+    if uses_eager:
+        model.set_attn_implementation("eager")
+    try:
+        with _autocast(model, lossy):
+            yield partial(StockBatch, model)
+    finally:
+        if uses_eager:
+            model.set_attn_implementation("sdpa")
+
+
+def _is_eager_faster(model: PreTrainedModel) -> bool:
+    """On a CPU, eager attention is twice as fast as SDPA for one query a row, unless it has to copy grouped keys."""
+    config = model.config.get_text_config()
+    if getattr(config, "attn_logit_softcapping", None):  # only eager attention applies it, so the logits would change
+        return False
+    is_grouped = getattr(config, "num_key_value_heads", None) not in (None, config.num_attention_heads)
+    return model.device.type == "cpu" and compat.attention_of(model) == "sdpa" and not is_grouped
+
+
+def _autocast(model: PreTrainedModel, lossy: bool) -> AbstractContextManager[Any]:
+    return torch.autocast(model.device.type, torch.bfloat16) if lossy else nullcontext()
+
+
+@contextmanager
+def _eval_mode(model: PreTrainedModel) -> Iterator[None]:
+    training = [module for module in model.modules() if module.training]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+@contextmanager
+def _default_generation_config(model: PreTrainedModel) -> Iterator[None]:
+    """`generate` takes every setting that it is not given from the model's config, penalties and beams included.
+
+    The config is cleared in place, since a wrapper such as PEFT's may hold the same object.
+    """
+    settings = vars(model.generation_config)
+    saved = settings.copy()
+    settings.update(vars(GenerationConfig()))
+    try:
+        yield
+    finally:
+        settings.clear()
+        settings.update(saved)

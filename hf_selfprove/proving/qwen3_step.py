@@ -15,16 +15,17 @@ from torch.nn.functional import embedding_bag, pad, silu
 from transformers import PreTrainedModel
 
 _ROOM = 32  # slots by which a ring grows; a softmax in bf16 is several times slower on other sizes
-_HIDDEN = torch.finfo(torch.bfloat16).min
+_MASKED = torch.finfo(torch.bfloat16).min
 
 
 class Qwen3Batch:
-    """Each layer's keys and values lie in a ring, one slot a token. A ring grows until it holds the layer's window.
+    """Each layer's keys and values lie in a ring buffer, one slot a token, which grows to the layer's window.
 
-    Rotary attention depends only on differences of position, so all rows share one, and shorter rows begin later.
+    Rotary attention depends only on differences of position, so all rows share one position counter, and shorter
+    rows begin later.
     """
 
-    takes_padding = can_join = True
+    can_join = True
     takes_gaps = False
     refills = False  # a step costs by the row, and a new row would pay for the length of the old ones
 
@@ -48,7 +49,7 @@ class Qwen3Batch:
         self._embeddings, self._head = body.embed_tokens.weight.to(dtype), _folded(body.norm, model.lm_head, dtype)
         self._layers = [_Layer(layer, dtype) for layer in body.layers]
         self.reach = sum(layer.window for layer in self._layers)
-        self._first = [self._normed(self._embeddings) @ weight for weight in self._layers[0].attending]
+        self._first_qkv = [self._normed(self._embeddings) @ weight for weight in self._layers[0].qkv]
         self._starts, self._position = torch.zeros(count, dtype=torch.long), 0
         heads, size = config.num_attention_heads, config.head_dim
         self._keys = [torch.zeros(count, heads, size, 0, dtype=dtype)] * len(self._layers)
@@ -100,9 +101,9 @@ class Qwen3Batch:
         state, size = self._embeddings.index_select(0, tokens), len(rotation)
         for index, layer in enumerate(self._layers):
             if index:
-                queries, keys, values = map(self._normed(state).mm, layer.attending)
+                queries, keys, values = map(self._normed(state).mm, layer.qkv)
             else:  # these projections depend on the token alone
-                queries, keys, values = (table.index_select(0, tokens) for table in self._first)
+                queries, keys, values = (table.index_select(0, tokens) for table in self._first_qkv)
             keys = self._normed(keys.view(-1, size)) @ (layer.key_gain * rotation).to(keys)
             keys, values = self._cached(index, keys.view(count, -1, size), values.view(count, -1, size))
             if only_caches and layer is self._layers[-1]:
@@ -120,6 +121,7 @@ class Qwen3Batch:
         return state
 
     def _cached(self, index: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Store one token's key and value, and return the layer's rings."""
         slots = self._layers[index].slots(self._position + 1)
         if more := slots - self._keys[index].shape[-1]:
             self._keys[index] = pad(self._keys[index], (0, more))
@@ -131,9 +133,10 @@ class Qwen3Batch:
     def _mask(self, slots: int, window: int) -> Tensor:
         earliest = self._starts.clamp(min=self._position - window + 1)
         is_shared = earliest.min() == earliest.max()
-        return (_positions(slots, self._position) < earliest[: 1 if is_shared else None, None, None]) * _HIDDEN
+        return (_positions(slots, self._position) < earliest[: 1 if is_shared else None, None, None]) * _MASKED
 
     def _rotation(self, position: int) -> Tensor:
+        """RoPE at one position, as a matrix of (head size, head size)."""
         angles = position * self._frequencies
         cos, sin = angles.cos().diag(), angles.sin().diag()
         return torch.cat([torch.cat([cos, sin], 1), torch.cat([-sin, cos], 1)])
@@ -152,7 +155,7 @@ class Qwen3Batch:
 
 
 def _positions(slots: int, latest: int) -> Tensor:
-    """Of the token in each slot of a ring. It is negative for a slot that is still empty."""
+    """The position of the token in each slot of a ring. It is negative for a slot that is still empty."""
     return latest - (latest - torch.arange(slots)) % slots
 
 
@@ -161,7 +164,7 @@ class _Layer:
         attention, mlp, norm = layer.self_attn, layer.mlp, layer.post_attention_layernorm
         self.window: int = attention.sliding_window or sys.maxsize
         parts = attention.q_proj, attention.k_proj, attention.v_proj
-        self.attending = [_folded(layer.input_layernorm, part, dtype) for part in parts]
+        self.qkv = [_folded(layer.input_layernorm, part, dtype) for part in parts]
         self.query_gain = attention.q_norm.weight[:, None]  # attention's scaling cancels the constant factor
         self.key_gain = attention.k_norm.weight[:, None] * attention.head_dim**0.5
         self.gate, self.up = (_folded(norm, part, dtype) for part in (mlp.gate_proj, mlp.up_proj))
@@ -174,5 +177,6 @@ class _Layer:
 
 
 def _folded(norm: Any, linear: Any, dtype: torch.dtype) -> Tensor:
+    """The weight of `linear`, transposed, with the gain of the RMS norm before it multiplied in."""
     weight: Tensor = linear.weight * norm.weight * len(norm.weight) ** 0.5
     return weight.T.contiguous().to(dtype)

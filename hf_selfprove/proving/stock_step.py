@@ -1,6 +1,8 @@
-"""The decoding step of any architecture on any device: the model's own `forward`, on a cache written in place."""
+"""The forward pass of continuous batching: the model's own `forward`, on a cache that is written in place.
 
-import inspect
+It is right only for the models and lengths that `architectures.py` allows.
+"""
+
 import sys
 from collections.abc import Sequence
 from copy import copy
@@ -13,13 +15,11 @@ from transformers import DynamicCache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from hf_selfprove import compat
+from hf_selfprove.proving.architectures import context_length as context_length
+from hf_selfprove.proving.architectures import shortcut_length
 
 _ROOM = 128  # tokens by which the cache grows
 _PIECE = 64  # a long context is read in pieces, or its attention would take memory by the square
-
-
-def context_length(model: PreTrainedModel) -> int:
-    return getattr(model.config, "max_position_embeddings", 10**9)
 
 
 class StockBatch:
@@ -29,15 +29,14 @@ class StockBatch:
 
     def __init__(self, model: PreTrainedModel, count: int) -> None:
         self._model, self._cache = model, DynamicCache(config=model.config)
-        self._mask, self._is_padded = torch.zeros((count, 0), dtype=torch.bool, device=model.device), False
+        self._mask = torch.zeros((count, 0), dtype=torch.bool, device=model.device)  # (rows, columns); False is padding
+        self._is_padded, self._last_position = False, shortcut_length(model) - 1
         layers = self._cache.layers
         for index, layer in enumerate(layers):
             if type(layer) in (DynamicLayer, DynamicSlidingWindowLayer):
                 layers[index] = _Window(layer.sliding_window) if layer.is_sliding else _Layer()
-        language_model = model.get_base_model() if hasattr(model, "get_base_model") else model
-        # An architecture that takes no position ids could count padding as text.
-        self.takes_padding = "position_ids" in inspect.signature(type(language_model).forward).parameters
-        self.can_join = self.refills = self.takes_padding and all(isinstance(layer, _Layer) for layer in layers)
+        self.can_join = self.refills = all(isinstance(layer, _Layer) for layer in layers)
+        # A sliding window or a recurrent layer would count a gap as text.
         self.takes_gaps = all(type(layer) is _Layer for layer in layers)
 
     @property
@@ -45,18 +44,23 @@ class StockBatch:
         return sum(store.nbytes for layer in self._cache.layers for store in layer.stores)
 
     def feed(self, tokens: Tensor, pads: Tensor | None = None) -> Tensor:
+        tokens = tokens.to(self._mask.device)
         is_text = torch.ones_like(tokens, dtype=torch.bool)
         if pads is not None and pads.any():
-            is_text, self._is_padded = torch.arange(tokens.shape[1], device=pads.device) >= pads[:, None], True
+            is_text = (torch.arange(tokens.shape[1]) >= pads[:, None]).to(tokens.device)
+            self._is_padded = True
         for piece, columns in zip(tokens.split(_PIECE, dim=1), is_text.split(_PIECE, dim=1), strict=True):
-            self._mask, inputs = torch.cat([self._mask, columns], dim=1), {compat.CACHE: self._cache}
-            if self._is_padded:
-                # A row that has run out of room may stay in the batch for a while.
-                positions = (self._mask.cumsum(dim=1)[:, -piece.shape[1] :] - 1).clamp(
-                    0, context_length(self._model) - 1
-                )
-                inputs |= {"attention_mask": self._mask, "position_ids": positions}
-            output = self._model(input_ids=piece, use_cache=True, logits_to_keep=1, **inputs)
+            self._mask = torch.cat([self._mask, columns], dim=1)
+            positions = self._mask.cumsum(dim=1)[:, -piece.shape[1] :] - 1
+            output = self._model(
+                input_ids=piece,
+                attention_mask=self._mask if self._is_padded else None,
+                # A finished row stays in the batch for a while, and must not run past the last position.
+                position_ids=positions.clamp(0, self._last_position),
+                use_cache=True,
+                logits_to_keep=1,
+                **{compat.CACHE: self._cache},
+            )
         return output.logits[:, -1]
 
     def select(self, rows: Tensor) -> Self:
@@ -65,7 +69,7 @@ class StockBatch:
         return twin
 
     def shrink(self, count: int, targets: Tensor, sources: Tensor) -> None:
-        rows = torch.arange(count, device=targets.device).index_copy_(0, targets, sources)
+        rows = torch.arange(count).index_copy_(0, targets, sources)
         self._mask = self._mask[rows]
         if self.can_join:
             for layer in self._cache.layers:
@@ -75,15 +79,17 @@ class StockBatch:
 
     def join(self, others: Sequence[Self]) -> Self:
         batches = [self, *others]
+        # Columns that are padding in every row are dropped.
         length = max(each._mask.shape[1] - int(each._mask.any(dim=0).int().argmax()) for each in batches)
         twin = self._twin(torch.cat([pad(each._mask, (length - each._mask.shape[1], 0)) for each in batches]))
         twin._is_padded = not twin._mask.all()
         for layer, *parts in zip(twin._cache.layers, *(each._cache.layers for each in batches), strict=True):
             if layer.stores:  # a config may count more layers than its decoder has
-                layer.hold(parts, length)
+                layer.concatenate(parts, length)
         return twin
 
     def _twin(self, mask: Tensor) -> Self:
+        """A copy with another mask. Its layers share their tensors with ours until they are given new ones."""
         twin = copy(self)
         twin._mask, twin._cache = mask, copy(self._cache)
         twin._cache.layers = list(map(copy, self._cache.layers))
@@ -91,9 +97,9 @@ class StockBatch:
 
 
 class _Layer(DynamicLayer):
-    """Its keys and values are views of larger tensors. The stock layer copies itself at every token."""
+    """A cache layer whose keys and values are views of larger tensors. The stock layer copies itself at every token."""
 
-    stores: tuple[Tensor, ...] = ()
+    stores: tuple[Tensor, ...] = ()  # keys and values, each (rows, heads, columns, head size), filled up to `_end`
     cumulative_length = _end = 0
     _reach = sys.maxsize  # earlier tokens that the next one can see
 
@@ -122,7 +128,7 @@ class _Layer(DynamicLayer):
                 store[targets.to(store.device)] = store[sources.to(store.device)]
             self._view([store[:count] for store in self.stores], self._end)
 
-    def hold(self, layers: Sequence["_Layer"], length: int) -> None:
+    def concatenate(self, layers: Sequence["_Layer"], length: int) -> None:
         """Take the rows of all `layers`, each padded or cut on the left to `length` tokens."""
         end, self.cumulative_length = min(length, self._reach), length
         kinds = zip(*((layer.keys, layer.values) for layer in layers), strict=True)

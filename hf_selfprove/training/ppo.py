@@ -13,7 +13,7 @@ from hf_selfprove.compat import Batch, Layout, PolicyHooks, by_length, select
 
 if TYPE_CHECKING:
     _Policy = PolicyHooks
-else:  # it has to come before the whole trainer, and not just before its hooks
+else:  # the base is for the type checker only, since this mixin has to come before the whole trainer
     _Policy = object
 
 VALUE_HEAD = "value_head.safetensors"
@@ -47,7 +47,7 @@ class ValueHead(_Policy):
             for rows, width in by_length(batch["completion_mask"], self.args.per_device_train_batch_size):
                 part = select(batch, rows)
                 with self._values(part) as (layout, found), self.accelerator.autocast():
-                    ids, attended = (layout.flushed(_whole(part, name)) for name in ("ids", "mask"))
+                    ids, attended = (layout.flushed(_prompt_and_completion(part, name)) for name in ("ids", "mask"))
                     self._lm.get_decoder()(input_ids=ids, attention_mask=attended, use_cache=False)
                 values[rows, :width] = found[0]
         advantages = gae(values, rewards.nan_to_num(0.0), mask, self.args.gamma, self.args.lam)
@@ -77,7 +77,7 @@ class ValueHead(_Policy):
     @contextmanager
     def _values(self, batch: Batch) -> Iterator[tuple[Layout, list[torch.Tensor]]]:
         """The value before each token of the completions. TRL's pass returns no hidden states, so a hook takes them."""
-        layout, found = Layout(_whole(batch, "mask"), batch["completion_mask"].shape[1]), []
+        layout, found = Layout(_prompt_and_completion(batch, "mask"), batch["completion_mask"].shape[1]), []
 
         def capture(module: torch.nn.Module, args: Any, output: Any) -> None:
             with torch.autocast(output.last_hidden_state.device.type, enabled=False):
@@ -87,7 +87,7 @@ class ValueHead(_Policy):
             yield layout, found
 
 
-def _whole(batch: Batch, name: str) -> torch.Tensor:
+def _prompt_and_completion(batch: Batch, name: str) -> torch.Tensor:
     return torch.cat([batch[f"prompt_{name}"], batch[f"completion_{name}"]], dim=1)
 
 
