@@ -183,7 +183,7 @@ def test_a_lossy_pass_that_proves_too_little_is_given_up(prover, passes, monkeyp
 
 
 def test_a_lossy_pass_counts_against_the_soundness_error(passes, monkeypatch):
-    monkeypatch.setattr("hf_selfprove.proving.verified._MANY", 1)
+    monkeypatch.setattr("hf_selfprove.proving.verified._LOSSY_ROWS", 1)
     sumcheck, x = hf_selfprove.load("builtin:sumcheck"), {"tables": [[1] * 16, [2] * 16]}
     with pytest.raises(SelfProveError, match="over 2 attempt"):
         sumcheck(x, lossy=True)

@@ -17,6 +17,7 @@ from hf_selfprove import (
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 
 TOKENS = torch.arange(10, 50)[None]
+PAIRS = [{"a": a, "b": 6} for a in range(1, 9)]
 TRAINABLE = {
     "LoRA on the embeddings": {"target_modules": ["embed_tokens"]},
     "whole embeddings": {"modules_to_save": ["embed_tokens"]},
@@ -89,7 +90,7 @@ def test_an_adapter_trains_with_muon_and_then_with_ppo(name, base, tmp_path):
     args = TranscriptConfig(
         tmp_path / "sft", **SHORT, per_device_train_batch_size=2, muon_learning_rate=0.02, annotation="json"
     )
-    trainer = TranscriptTrainer(str(base), "gcd", args, peft_config=lora(**TRAINABLE[name]))
+    trainer = TranscriptTrainer(str(base), "gcd", args, train_dataset=PAIRS, peft_config=lora(**TRAINABLE[name]))
     outer = {
         weight: weight.clone()
         for key, weight in trainer.model.named_parameters()
@@ -110,5 +111,6 @@ def test_an_adapter_trains_with_muon_and_then_with_ppo(name, base, tmp_path):
 
 @pytest.mark.parametrize("name", ["LoRA on the head", "LoRA tied"])
 def test_training_lora_on_the_head_is_refused(name, base, tmp_path):
+    args = TranscriptConfig(tmp_path, **SHORT)
     with pytest.raises((SelfProveError, ValueError), match="lm_head"):
-        TranscriptTrainer(str(base), "gcd", TranscriptConfig(tmp_path, **SHORT), peft_config=lora(**OTHERS[name]))
+        TranscriptTrainer(str(base), "gcd", args, train_dataset=PAIRS, peft_config=lora(**OTHERS[name]))
