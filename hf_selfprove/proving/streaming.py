@@ -16,7 +16,7 @@ from hf_selfprove.proving.critics import solved_examples
 T = TypeVar("T")
 SMALLEST_BATCH = 128
 """Rows. With fewer, a decoding step is mostly overhead."""
-_BATCH_SECONDS = 4.0
+_BATCH_SECONDS = 5.0
 _STREAM_WAIT = 0.25  # seconds for which a batch waits for more rows
 
 
@@ -43,7 +43,8 @@ def timed_batches(
         yield batch
         seconds = max(monotonic() - start, 1e-6)
         rows_a_second = sum(map(needs_model, batch)) / seconds
-        size = max(smallest, min(largest, int(rows_a_second * _BATCH_SECONDS)))
+        # Up to a power of two, since some kernels are built anew for each size of batch.
+        size = max(smallest, min(largest, 2 ** int(rows_a_second * _BATCH_SECONDS).bit_length()))
 
 
 def is_one_request(system: ProofSystem, retries: Retries) -> bool:

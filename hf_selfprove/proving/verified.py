@@ -78,7 +78,7 @@ class Verifying:
             return self._all([inputs], chosen)[0]
         if hasattr(inputs, "__len__"):
             return self._all(items_of(inputs), chosen)
-        return in_order(self.as_finished(enumerate(inputs), **options))
+        return in_order(self._stream(enumerate(inputs), chosen, smallest=self.chunk))
 
     def verify(self, claim: Mapping[str, Any]) -> Record:
         """Judge a claim of your own: `input`, `answer` and `proof`. The model answers any challenges to it."""
@@ -94,14 +94,9 @@ class Verifying:
         (dialogue,) = driver.run(prover.system, _Defending(made, prover), [x])
         return dialogue.record(1, terms) | {"dialogue": dialogue_entries(prover, dialogue)}
 
-    def as_finished(self, rows: Iterable[tuple[int, object]], **given: Any) -> Iterator[dict[int, Record]]:
-        """The records of numbered rows, in the groups in which they finish. A row's samples follow from its number."""
-        options = self._options(given)
-        if self.concurrency and is_one_request(self.system, options):
-            return _one_by_one(self.prover(**given), rows, options, self.concurrency)
-        smallest = max(min(SMALLEST_BATCH, self.chunk), options.batch_size or 0)
-        batches = timed_batches(rows, smallest, self.chunk, needs_model=lambda row: not isinstance(row[1], Reject))
-        return self._in_batches(batches, options)
+    def as_finished(self, rows: Iterable[tuple[int, object]]) -> Iterator[dict[int, Record]]:
+        """The records of numbered rows, in groups that are small enough to be saved every few seconds."""
+        return self._stream(rows, self._options({}), smallest=min(SMALLEST_BATCH, self.chunk))
 
     def prover(self, **given: Any) -> WritingProver:
         """The model as a prover, with the options that it was loaded with, and any that are `given`."""
@@ -128,6 +123,17 @@ class Verifying:
         numbered, size = enumerate(rows), max(self.chunk, options.batch_size or 0)
         batches = iter(lambda: list(islice(numbered, size)), [])
         return list(in_order(self._in_batches(batches, options)))
+
+    def _stream(
+        self, rows: Iterable[tuple[int, object]], options: Options, smallest: int
+    ) -> Iterator[dict[int, Record]]:
+        """Records in the groups in which they finish. A row's samples follow from its number."""
+        if self.concurrency and is_one_request(self.system, options):
+            prover = self._prover(options.applied(self.system)[0], options)
+            return _one_by_one(prover, rows, options, self.concurrency)
+        smallest = max(smallest, options.batch_size or 0)
+        batches = timed_batches(rows, smallest, self.chunk, needs_model=lambda row: not isinstance(row[1], Reject))
+        return self._in_batches(batches, options)
 
     def _in_batches(self, batches: Iterable[list[tuple[int, object]]], options: Options) -> Iterator[dict[int, Record]]:
         seed, system = _seed(options), options.applied(self.system)[0]

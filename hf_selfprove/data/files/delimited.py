@@ -68,7 +68,10 @@ class _Table:
     def values(self, cells: list[str], text: str) -> dict[str, Any]:
         """The wanted cells of the row that is written as `text`."""
         data: dict[str, Any] = {}
-        for column, cell in ((column, cells[place]) for column, place in self.places.items() if place < len(cells)):
+        for column, place in self.places.items():
+            if place >= len(cells):
+                continue
+            cell = cells[place]
             if column not in self.texts or (self.is_padded and '"{}"'.format(cell.replace('"', '""')) not in text):
                 cell = cell.strip()
             # Where commas part the cells, the decimal mark is a point, so a quoted "1,200" is thousands.

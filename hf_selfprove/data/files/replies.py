@@ -32,7 +32,7 @@ def replies_in(row: Mapping[str, Any], fields: Container[str]) -> dict[str, list
         return {}
     found = {}
     for name, cell in row.items():
-        if name in fields or not (is_reply_name(name) or _is_answered_chat(cell)):
+        if name in fields or not (is_reply_name(name) or (type(cell) is not dict and _is_answered_chat(cell))):
             continue
         if name == COMPLETION and "input_ids" in row and "labels" in row:  # our own dataset's scratchpad
             continue
