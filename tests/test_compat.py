@@ -24,6 +24,7 @@ from hf_selfprove import (
     VerifierPPOTrainer,
     compat,
 )
+from hf_selfprove.training import policy
 
 pytestmark = pytest.mark.usefixtures("toy_systems")
 QUIET = {"max_steps": 1, "eval_strategy": "no"}
@@ -155,7 +156,7 @@ def test_plain_logits_give_what_trls_fused_head_gives(vocabulary):
 
 def test_candidates_follow_their_tokens_when_padding_moves():
     mask = torch.tensor([[0, 0, 1, 1, 1, 1], [1, 1, 1, 1, 0, 0]])
-    ids, layout = torch.arange(1, 13).view(2, 6) * mask, compat.Layout(mask, 3)
+    ids, layout = torch.arange(1, 13).view(2, 6) * mask, policy.Layout(mask, 3)
     assert layout.flushed(ids).tolist() == [[3, 4, 5, 6], [7, 8, 9, 10]]
     assert layout.of_completions(layout.flushed(ids)[:, -layout.scored :]).tolist() == ids[:, 3:].tolist()
     assert layout.of_completions(layout.to_scored(ids[:, 3:, None])[..., 0]).tolist() == ids[:, 3:].tolist()
@@ -163,7 +164,7 @@ def test_candidates_follow_their_tokens_when_padding_moves():
 
 def test_every_overridden_hook_still_exists_and_none_is_used_elsewhere():
     helpers = "_scores", "_without_own_modules"
-    hooks = [name for name in vars(compat.PolicyHooks) if re.fullmatch("_[a-z_]+[a-z]", name) and name not in helpers]
+    hooks = [name for name in vars(policy.PolicyHooks) if re.fullmatch("_[a-z_]+[a-z]", name) and name not in helpers]
     assert len(hooks) == 5 and all(hasattr(GRPOTrainer, name) for name in hooks)
     private = re.compile(rf"\b({'|'.join(hooks)}|_metrics|_compute_loss|_attn_implementation|_n_gpu|_prepare_\w+)\b")
     assert [path.name for path in Path(ROOT, "hf_selfprove").rglob("*.py") if private.search(path.read_text())] == [

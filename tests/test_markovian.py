@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from processes import in_two_processes
 from transformers import Qwen3ForCausalLM
 
-from hf_selfprove.compat import PolicyHooks
 from hf_selfprove.legibility.markovian.damage import DAMAGES, LEVELS
 from hf_selfprove.legibility.markovian.predictor import predict
 from hf_selfprove.legibility.markovian.trainer import OPTIMIZERS, MarkovianTrainer
@@ -19,6 +18,7 @@ from hf_selfprove.legibility.run import load_study, train
 from hf_selfprove.legibility.study import Study
 from hf_selfprove.legibility.sums import sum_of
 from hf_selfprove.models.hardware import processes
+from hf_selfprove.training.policy import PolicyHooks
 
 MAIN = "From the chain of thought alone"
 

@@ -9,7 +9,6 @@ from datasets import Dataset
 from transformers import PreTrainedModel, TrainingArguments
 from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
-from hf_selfprove.compat import PolicyHooks
 from hf_selfprove.data.datasets import lazy_dataset
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.legibility.answers import Problem
@@ -20,6 +19,7 @@ from hf_selfprove.legibility.study import Setup, StageTrainer, Study, Weights
 from hf_selfprove.proofs.conversation import Conversation
 from hf_selfprove.training.configs import BaseConfig, PolicyConfig
 from hf_selfprove.training.generating import generating
+from hf_selfprove.training.policy import PolicyHooks
 
 Lesson = Callable[[Problem], tuple[str, str, str]]
 """A role, what the model is shown in it, and what it should reply."""

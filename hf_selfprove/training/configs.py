@@ -12,6 +12,7 @@ from hf_selfprove import compat
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.launch import is_sharded
 from hf_selfprove.models.hardware import has_fast_bf16, launch_settings, processes, trains_in_bf16
+from hf_selfprove.training.policy import LOSSES
 
 logger = logging.getLogger(__name__)
 
@@ -144,8 +145,8 @@ class PolicyConfig(BaseConfig, GRPOConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_sampling(self)
-        if self.loss_type not in compat.LOSSES:  # TRL would notice only after the first rollouts
-            raise unknown("`loss_type=`", self.loss_type, compat.LOSSES)
+        if self.loss_type not in LOSSES:  # TRL would notice only after the first rollouts
+            raise unknown("`loss_type=`", self.loss_type, LOSSES)
 
     @property
     def prompts_per_batch(self) -> int:

@@ -9,7 +9,7 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import is_peft_model
 
-from hf_selfprove.compat import Batch, Layout, PolicyHooks, by_length, select
+from hf_selfprove.training.policy import Batch, Layout, PolicyHooks, by_length, select
 
 if TYPE_CHECKING:
     _Policy = PolicyHooks

@@ -12,7 +12,6 @@ from tqdm.auto import tqdm
 from transformers import PreTrainedTokenizerBase, TrainerCallback
 from trl import GRPOTrainer
 
-from hf_selfprove.compat import Batch, PolicyHooks
 from hf_selfprove.data.datasets import indexed_rows, lazy_dataset
 from hf_selfprove.data.rows import Rows
 from hf_selfprove.encoding.codec import TRUNCATED
@@ -23,6 +22,7 @@ from hf_selfprove.systems import Source
 from hf_selfprove.training.base_trainer import BaseTrainer
 from hf_selfprove.training.configs import RLVFConfig, VerifierGRPOConfig, VerifierPPOConfig
 from hf_selfprove.training.generating import generating
+from hf_selfprove.training.policy import Batch, PolicyHooks
 from hf_selfprove.training.ppo import ValueHead
 from hf_selfprove.training.rewards import FAULT, FaultWatch, Verdict, judge_completions, rollout_tokens
 from hf_selfprove.training.task import Data, Model, Task

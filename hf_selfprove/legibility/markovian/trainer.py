@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import torch
 from transformers import PreTrainedModel
 
-from hf_selfprove.compat import Batch
 from hf_selfprove.legibility.answers import Problem
 from hf_selfprove.legibility.markovian.predictor import measure, predict, think
 from hf_selfprove.legibility.prompted import PromptedModel
@@ -17,6 +16,7 @@ from hf_selfprove.legibility.trainers import WritingTrainer
 from hf_selfprove.proofs.conversation import Conversation
 from hf_selfprove.proving.sharing import shared
 from hf_selfprove.training.configs import UngroupedConfig, ValueHeadConfig
+from hf_selfprove.training.policy import Batch
 from hf_selfprove.training.ppo import ValueHead
 
 _DECAY = 0.9
