@@ -9,7 +9,8 @@ import yaml
 from pydantic import Field
 
 from hf_selfprove.config.metadata import StudyMethod
-from hf_selfprove.config.recipe import MINUTES, Chain, MethodName, Recipe, Section
+from hf_selfprove.config.recipe import MINUTES, Chain, Recipe
+from hf_selfprove.config.settings import Section
 from hf_selfprove.errors import SelfProveError, first_line, unknown
 from hf_selfprove.resources import shipped
 from hf_selfprove.settings import validated
@@ -59,7 +60,7 @@ def load_recipe(source: str, overrides: Sequence[str] = ()) -> Recipe | Chain:
         raise SelfProveError(f"{source} is a sweep over a recipe. Run it with `selfprove sweep`.")
     if "stages" not in data:
         recipe = _recipe(data, overrides)
-        is_planned = is_file_name(source) and recipe.method.name == "sft"
+        is_planned = is_file_name(source) and recipe.method == "sft"
         return _recipe(read_file(source), [f"method.max_minutes={MINUTES}", *overrides]) if is_planned else recipe
     stages = []
     chain = validated(_ChainFile, data).stages
@@ -72,7 +73,7 @@ def load_recipe(source: str, overrides: Sequence[str] = ()) -> Recipe | Chain:
             _assign(data, key, value)
         own = [text.removeprefix(prefix) for text in overrides if text.startswith(prefix)]
         stages.append(_recipe(_expanded(data), [text for text in overrides if not text.startswith(prefixes)] + own))
-    return Chain(stages=stages)
+    return Chain(stages)
 
 
 def beside(source: str, name: str) -> str:
@@ -95,9 +96,7 @@ def _recipe(data: dict[str, Any], overrides: Sequence[str]) -> Recipe:
     data = overridden(data, overrides)
     if (method := _method(data)) in get_args(StudyMethod):
         raise SelfProveError(f"A recipe of {method} trains no prover, and runs only by itself. Use `selfprove train`.")
-    if isinstance(method, str) and method not in (known := get_args(MethodName)):
-        raise unknown("method", method, [*known, *get_args(StudyMethod)])
-    return validated(Recipe, data)
+    return Recipe.from_sections(data)
 
 
 def overridden(data: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:

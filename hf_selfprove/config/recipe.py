@@ -1,119 +1,63 @@
-"""The recipe schema. docs/recipes.md describes each key."""
+"""A recipe is a trainer's arguments, written as YAML in sections. docs/recipes.md describes each key."""
 
-from typing import Annotated, Any, Literal, Self
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import BaseModel
 
-from hf_selfprove.config.metadata import Bound, EncodingName
+from hf_selfprove.config.settings import ExpertSettings, Section, TranscriptSettings, check_settings, default_settings
+from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.settings import validated
 
-Distribution = Annotated[
-    dict[str, PositiveFloat],
-    Field(min_length=1),
-    BeforeValidator(lambda value: {value: 1.0} if isinstance(value, str) else value),
-]
-MethodName = Literal["sft", "rlvf", "grpo", "ppo", "expert-iteration"]
 MINUTES = 30.0
 """The time budget of a run that is given no length."""
-ARGUMENT_KEYS = {
-    "annotation": "format.annotation",
-    "annotation_options": "format.options",
-    "encoding": "format.encoding",
-    "dataset_revision": "data.revision",
-    **{
-        name: f"data.{name}"
-        for name in ("inputs", "bound", "distribution", "samples", "crop", "mistakes", "validation_samples")
-    },
-    "model_revision": "model.revision",
-    "model_config": "model.config",
-    **{
-        name: f"model.{name}"
-        for name in ("load_in_4bit", "architecture", "embedding_std", "attention_gain", "factored")
-    },
-    **{name: f"method.{name}" for name in ("global_batch_size", "muon_learning_rate", "stop_at", "max_minutes")},
+EXPERT_ITERATION = "expert-iteration"
+
+
+def same_names(section: str, *names: str) -> dict[str, str]:
+    return {f"{section}.{name}": name for name in names}
+
+
+_PROVER_KEYS = {
+    "system.name": "system",
+    "system.parameters": "parameters",
+    "format.annotation": "annotation",
+    "format.options": "annotation_options",
+    "format.encoding": "encoding",
+    "data.name_or_path": "train_dataset",
+    "data.revision": "dataset_revision",
+    **same_names("data", "inputs", "bound", "distribution", "samples", "crop", "validation_samples"),
+    "model.name_or_path": "model",
+    "model.revision": "model_revision",
+    **same_names("model", "load_in_4bit", "architecture"),
+    "model.config": "model_config",
+    **same_names("model", "embedding_std", "attention_gain", "factored"),
+    "lora": "lora",
+    "method.name": "method",
+    **same_names("method", "global_batch_size", "muon_learning_rate"),
+    "hub": "hub",
 }
-"""The key of each field that a trainer's config adds to TRL's. The other fields are keys under `trainer`."""
+_RL_KEYS = _PROVER_KEYS | same_names("method", "stop_at")
+_SFT_KEYS = _RL_KEYS | same_names("method", "max_minutes") | same_names("data", "mistakes")
+_EXPERT_KEYS = _PROVER_KEYS | same_names("method", "rounds", "attempts", "temperature", "curriculum", "repairs")
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+class Method(NamedTuple):
+    settings: type
+    """The dataclass that has the defaults and the limits of its settings, apart from TRL's."""
+    keys: dict[str, str]
+    """The argument that each key of a recipe sets. A key under `trainer` sets the argument of the same name."""
 
 
-class SystemSection(Section):
-    name: str | None = None
-    parameters: dict[str, Any] = {}
-
-
-class FormatSection(Section):
-    annotation: str | None = None
-    options: dict[str, Any] = {}
-    encoding: EncodingName | None = None
-
-
-class DataSection(Section):
-    name_or_path: str | None = None
-    revision: str | None = None
-    inputs: str | None = None
-    bound: Bound | None = None
-    distribution: Distribution | None = None
-    samples: PositiveInt | None = None
-    crop: Annotated[int, Field(ge=2)] | None = None
-    mistakes: float = Field(default=0.0, ge=0, le=1)
-    validation_samples: PositiveInt = 200
-
-    @model_validator(mode="after")
-    def _mistakes_can_be_shown(self) -> Self:
-        if self.mistakes and self.crop:
-            raise ValueError("mistakes need whole transcripts. Leave out crop")
-        return self
-
-
-class ModelSection(Section):
-    name_or_path: str | None = None
-    revision: str | None = None
-    load_in_4bit: bool | None = None
-    architecture: Literal["qwen3", "llama", "gpt2", "gpt_neox"] = "qwen3"
-    config: dict[str, Any] = {}
-    embedding_std: PositiveFloat | None = None
-    attention_gain: PositiveFloat | None = None
-    factored: bool | None = None
-
-
-class Curriculum(Section):
-    """Raises `data.bound` after each round whose first attempts are accepted at the rate `threshold`."""
-
-    bound: Bound
-    factor: PositiveInt = 1
-    step: PositiveInt = 1
-    threshold: float = Field(0.5, ge=0, le=1)
-
-    def after(self, bound: int) -> int:
-        return min(self.bound, bound * self.factor + self.step)
-
-
-class MethodSection(Section):
-    name: MethodName = "sft"
-    global_batch_size: PositiveInt | None = None
-    muon_learning_rate: PositiveFloat | None = None
-    stop_at: float | None = Field(default=None, gt=0, le=1)
-    max_minutes: PositiveFloat | None = None
-    rounds: PositiveInt = 4
-    attempts: PositiveInt = 4
-    temperature: PositiveFloat = 1.0
-    curriculum: Curriculum | None = None
-    repairs: bool = False
-
-    @model_validator(mode="after")
-    def _keys_have_an_effect(self) -> Self:
-        for key in "rounds", "attempts", "temperature", "curriculum", "repairs":
-            if self.name != "expert-iteration" and getattr(self, key) != type(self).model_fields[key].default:
-                raise ValueError(f"{key} is a key of expert-iteration, and not of {self.name}")
-        if self.stop_at and self.name == "expert-iteration":
-            raise ValueError("stop_at is no key of expert-iteration, which runs all its rounds")
-        if self.max_minutes and self.name != "sft":
-            raise ValueError(
-                f"max_minutes is a key of sft, and not of {self.name}. Leave it out, and set trainer.max_steps"
-            )
-        return self
+METHODS = {
+    "sft": Method(TranscriptSettings, _SFT_KEYS),
+    "rlvf": Method(TranscriptSettings, _RL_KEYS),
+    "grpo": Method(TranscriptSettings, _RL_KEYS),
+    "ppo": Method(TranscriptSettings, _RL_KEYS),
+    EXPERT_ITERATION: Method(ExpertSettings, _EXPERT_KEYS),
+}
 
 
 class HubSection(Section):
@@ -127,32 +71,129 @@ class HubSection(Section):
     related: list[str] = []
 
 
-class Recipe(Section):
-    system: SystemSection = SystemSection()
-    format: FormatSection = FormatSection()
-    data: DataSection = DataSection()
-    model: ModelSection = ModelSection()
+@dataclass(frozen=True)
+class Recipe:
+    method: str = "sft"
+    system: str | None = None
+    parameters: dict[str, Any] | None = None
+    model: str | None = None
+    train_dataset: str | None = None
     lora: dict[str, Any] | None = None
-    method: MethodSection = MethodSection()
-    trainer: dict[str, Any] = {}
     hub: HubSection | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The keyword arguments of the method's config."""
 
-    @model_validator(mode="after")
-    def _mistakes_are_for_sft(self) -> Self:
-        if self.data.mistakes and self.method.name != "sft":
-            raise ValueError(f"data.mistakes is a key of sft, and not of {self.method.name}")
-        return self
+    @classmethod
+    def from_sections(cls, sections: Mapping[str, Any]) -> Self:
+        """Checks all that can be checked without TRL. A key that is null, or at its default, counts as left out."""
+        method = _section(sections, "method").get("name") or "sft"
+        if not isinstance(method, str) or method not in METHODS:
+            raise unknown("method", str(method), METHODS)
+        kind, keys = METHODS[method]
+        values = {keys[key]: value for key, value in _known_keys(sections, method) if value is not None}
+        arguments = _pop_arguments(values, cls(method))
+        defaults = default_settings(kind)
+        checked = check_settings(kind, values, lambda name: repr(cls(method).key_of(name)))
+        settings = {name: value for name, value in checked.items() if value != defaults[name]}
+        for name, value in _section(sections, "trainer").items():
+            if name in keys.values() or name in defaults:
+                raise unknown("key", f"trainer.{name}", [key for key in keys if keys[key] == name] or keys)
+            settings[name] = value
+        return cls(**arguments, settings=settings)
 
-    def idle_keys(self) -> list[str]:
-        """They are no error, since a recipe may be given another start or method with --set."""
-        for_any = {"name_or_path", "revision", "load_in_4bit", "factored"}
-        new = self.model.model_dump(exclude_defaults=True, exclude=for_any)
-        idle = [f"model.{key}, which is for a new model" for key in new if self.model.name_or_path]
-        is_rl = self.method.name in ("rlvf", "grpo", "ppo")
-        return idle + ["data.crop, which is for transcripts"] * bool(self.data.crop and is_rl)
+    def sections(self) -> dict[str, Any]:
+        """The recipe as plain data, which `from_sections` reads back."""
+        sections: dict[str, Any] = {}
+        arguments = self.arguments()
+        for name in dict.fromkeys([*filter(arguments.__contains__, METHODS[self.method].keys.values()), *arguments]):
+            *parents, last = self.key_of(name).split(".")
+            place = sections
+            for parent in parents:
+                place = place.setdefault(parent, {})
+            place[last] = arguments[name]
+        return sections
+
+    def arguments(self) -> dict[str, Any]:
+        """All that the recipe sets, as plain data under the names that a script would use."""
+        own = {name: value for name, value in vars(self).items() if name != "settings" and value is not None}
+        return json.loads(json.dumps(own | self.settings, default=_as_json))
+
+    def key_of(self, name: str) -> str:
+        """The key that sets the argument `name`."""
+        return next((key for key, each in METHODS[self.method].keys.items() if each == name), f"trainer.{name}")
+
+    def own_settings(self) -> Any:
+        """The settings that are not TRL's, with their defaults, for work that needs no trainer."""
+        kind = METHODS[self.method].settings
+        return kind(**default_settings(kind) | check_settings(kind, self.settings))
+
+    def with_settings(self, **changes: Any) -> Self:
+        """A change to None leaves the setting out."""
+        merged = self.settings | changes
+        left_out = {name for name, value in changes.items() if value is None}
+        return replace(self, settings={name: value for name, value in merged.items() if name not in left_out})
 
 
-class Chain(Section):
+@dataclass(frozen=True)
+class Chain:
     """Recipes that run in turn, each from the model of the one before."""
 
-    stages: list[Recipe] = Field(min_length=1)
+    stages: list[Recipe]
+
+    def sections(self) -> dict[str, Any]:
+        return {"stages": [stage.sections() for stage in self.stages]}
+
+
+def stages_of(recipe: Recipe | Chain) -> list[Recipe]:
+    return recipe.stages if isinstance(recipe, Chain) else [recipe]
+
+
+def _section(sections: Mapping[str, Any], name: str) -> dict[str, Any]:
+    section = sections.get(name)
+    if not isinstance(section, dict | None):
+        raise SelfProveError(f"Bad value for {name!r}: Input should be a section with keys, and is {section!r}.")
+    return section or {}
+
+
+def _known_keys(sections: Mapping[str, Any], method: str) -> Iterator[tuple[str, Any]]:
+    """Each dotted key outside `trainer`, with its value. A key that the method does not have is refused."""
+    keys = METHODS[method].keys
+    names = {key.partition(".")[0] for key in keys} | {"trainer"}
+    for name in sections:
+        if name not in names:
+            raise unknown("key", str(name), names)
+        if name in keys:
+            yield name, sections[name]
+        elif name != "trainer":
+            for part, value in _section(sections, name).items():
+                if (key := f"{name}.{part}") in keys:
+                    yield key, value
+                else:
+                    _refuse_unless_default(key, value, method)
+
+
+def _refuse_unless_default(key: str, value: Any, method: str) -> None:
+    """Another method's key may stand at its default, so that one recipe or one --set can serve several methods."""
+    owners = {name: each for name, each in METHODS.items() if key in each.keys}
+    if not owners:
+        raise unknown("key", key, [each for each in METHODS[method].keys if each.startswith(key.partition(".")[0])])
+    if value not in [None, *(getattr(each.settings, each.keys[key], None) for each in owners.values())]:
+        raise SelfProveError(f"{key} is a key of {', '.join(owners)}, and not of {method}. Leave it out.")
+
+
+def _pop_arguments(values: dict[str, Any], recipe: Recipe) -> dict[str, Any]:
+    """Takes from `values` what a trainer is given beside its config."""
+    arguments = {name: values.pop(name) for name in vars(recipe) if name in values}
+    for name, value in arguments.items():
+        kind, wanted = (dict, "a section with keys") if name in ("parameters", "lora", "hub") else (str, "text")
+        if not isinstance(value, kind):
+            raise SelfProveError(f"Bad value for {recipe.key_of(name)!r}: Input should be {wanted}.")
+    if "hub" in arguments:
+        arguments["hub"] = validated(HubSection, arguments["hub"], "hub")
+    return arguments | {"parameters": arguments.get("parameters") or None}
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", exclude_defaults=True)
+    return sorted(value) if isinstance(value, set) else str(value)

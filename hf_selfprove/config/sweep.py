@@ -10,7 +10,8 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field, PositiveInt
 
 from hf_selfprove.config.loading import beside, load_recipe, parse, read_file
-from hf_selfprove.config.recipe import Chain, Recipe, Section
+from hf_selfprove.config.recipe import Chain, Recipe, stages_of
+from hf_selfprove.config.settings import Section
 from hf_selfprove.config.saved import MAX_SWEEP_RUNS, SweepFile
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.settings import validated
@@ -47,7 +48,7 @@ def load_sweep(source: str, vary: Sequence[str] = (), seeds: int | None = None, 
             recipe = beside(source, str(settings.pop("recipe", file.recipe)))
             texts = [f"{key}={json.dumps(value, default=str)}" for key, value in settings.items()]
             recipes[grid.folder(labels, seed)] = load_recipe(recipe, [*texts, *overrides, f"trainer.seed={seed}"])
-    if any(stage.hub for each in recipes.values() for stage in getattr(each, "stages", [each])):
+    if any(stage.hub for each in recipes.values() for stage in stages_of(each)):
         raise SelfProveError("Every run of a sweep would push to the same repository. Leave out the hub section.")
     return Sweep(grid, recipes)
 

@@ -1,17 +1,27 @@
 """The trainers' configs: TRL's own, with defaults that suit the machine and small models."""
 
+import copy
 import logging
+import math
 import os
 import shutil
-from dataclasses import MISSING, dataclass, field, fields
-from typing import Any
+from dataclasses import MISSING, dataclass, fields
+from typing import Any, Self
 
+import torch
 from trl import GRPOConfig, SFTConfig
 
 from hf_selfprove import compat
+from hf_selfprove.config.settings import (
+    OptimizerSettings,
+    TaskSettings,
+    TranscriptSettings,
+    check_settings,
+    default_settings,
+)
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.launch import is_sharded
-from hf_selfprove.models.hardware import has_fast_bf16, launch_settings, processes, trains_in_bf16
+from hf_selfprove.models.hardware import has_fast_bf16, launch_settings, processes
 from hf_selfprove.training.policy import LOSSES
 
 logger = logging.getLogger(__name__)
@@ -26,11 +36,14 @@ _WHOLE_RATIO = {
 
 
 @dataclass
-class BaseConfig:
-    """Goes before a config of TRL's in a class's bases."""
+class BaseConfig(OptimizerSettings):
+    """Goes before a config of TRL's in a class's bases.
 
-    muon_learning_rate: float | None = None
-    global_batch_size: int | None = None
+    A config keeps its fields as the user wrote them, and None means unset. So it can be copied with
+    `dataclasses.replace`, and a trainer can tell what is left for it to choose. TRL's trainer gets `completed()`.
+    """
+
+    overwrite_output_dir: bool = False
 
     use_cpu: bool | None = None
     bf16: bool | None = None
@@ -45,18 +58,47 @@ class BaseConfig:
     eval_steps: float | None = 0.25
     save_steps: float = 500
     save_total_limit: int | None = 2
-    report_to: str | list[str] | None = "none"
+    report_to: None | str | list[str] = "none"  # noqa: RUF036  HfArgumentParser fails on any other order
     hub_strategy: str = "end"
 
-    def __new__(cls, *_: Any, **settings: Any) -> Any:
-        config = super().__new__(cls)
-        # Not even one that equals its default may give way to a trainer's own choice.
-        vars(config)["named"] = [name for name, value in settings.items() if value is not None]
+    def __post_init__(self: Any) -> None:
+        completed = self.completed()  # so that a bad setting is refused at once
+        # Properties such as `device` and `world_size` rest on attributes that are not fields.
+        written = {each.name for each in fields(self) if each.init}
+        vars(self).update({name: value for name, value in vars(completed).items() if name not in written})
+        if self.torch_compile and not completed.torch_compile:
+            logger.warning("No C++ compiler was found, so the model is not compiled.")
+        if self.device.type == "cuda" and self.world_size == 1 < torch.cuda.device_count():
+            logger.info("Using one of %d GPUs. `accelerate launch` would use them all.", torch.cuda.device_count())
+
+    def completed(self, **planned: Any) -> Self:
+        """A copy in which all that is unset is filled in: from `planned`, then for this machine, and then by TRL."""
+        config = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, dict):  # transformers changes some in place
+                setattr(config, name, copy.copy(value))
+        vars(config).update(check_settings(type(self), vars(self)))
+        for name, value in planned.items():
+            if isinstance(given := getattr(config, name), dict):
+                setattr(config, name, value | given)
+            elif given is None or (name, given) == ("max_steps", -1):
+                setattr(config, name, value)
+        config._complete()
         return config
 
-    def __post_init__(self: Any) -> None:
-        self.given = {f.name: getattr(self, f.name) for f in fields(self) if f.init and _is_given(self, f)}
-        """As the caller wrote them, for the record of the training."""
+    def changed_settings(self) -> dict[str, Any]:
+        """The fields that are not at their defaults."""
+        defaults = {
+            each.name: each.default if each.default_factory is MISSING else each.default_factory()
+            for each in fields(self)
+            if each.init
+        }
+        defaults |= default_settings(type(self))
+        values = vars(self) | check_settings(type(self), vars(self))
+        return {name: values[name] for name, default in defaults.items() if values[name] != default}
+
+    def _complete(self: Any) -> None:
+        """Takes the place of `__post_init__` in a subclass."""
         state = processes(vars(self))
         vars(self).update(launch_settings(vars(self)))
         compat.name_checkpointing(self)
@@ -64,7 +106,6 @@ class BaseConfig:
         if self.bf16 is None:
             self.bf16 = not (self.fp16 or state.device.type == "cpu") and has_fast_bf16(state.device)
         if self.torch_compile and not shutil.which(os.environ.get("CXX", "g++")):
-            logger.warning("No C++ compiler was found, so the model is not compiled.")
             self.torch_compile = False
         if self.global_batch_size:
             self._share_batch(state.num_processes)
@@ -77,27 +118,17 @@ class BaseConfig:
                 "Muon needs whole weight matrices, and FSDP and DeepSpeed split them. Leave out `muon_learning_rate=`, "
                 "or launch with multi_gpu.yaml."
             )
-        if self.load_best_model_at_end and hasattr(self, "validation_samples"):
+        if self.load_best_model_at_end and isinstance(self, TaskSettings):
             self.metric_for_best_model = self.metric_for_best_model or "verifiability"
         require(self, {"remove_unused_columns": False}, "Rows are made from their index")
         require(self, {"hub_strategy": "end"}, "A checkpoint holds pickles, which are never uploaded")
         super().__post_init__()  # type: ignore[misc]
         if self.n_gpu > 1:  # TRL refuses DataParallel
-            logger.info("Using one of %d GPUs. `accelerate launch` would use them all.", self.n_gpu)
             compat.use_one_gpu(self)
 
     @property
-    def is_sharded(self: Any) -> bool:
+    def is_sharded(self) -> bool:
         return is_sharded(vars(self))
-
-    def is_unset(self: Any, name: str) -> bool:
-        return name not in self.named and not _is_given(self, self.__dataclass_fields__[name])
-
-    def choose_precision(self: Any, hidden_size: int) -> None:
-        """Whether bf16 pays on a CPU depends on the model, so a trainer asks again when it knows that."""
-        is_free = "bf16" not in self.given and self.use_cpu and not self.fp16
-        if is_free and trains_in_bf16(self.device, hidden_size, self.torch_compile):
-            compat.use_bf16(self)
 
     def _share_batch(self: Any, count: int) -> None:
         """The micro-batch, no larger than the given one, and the accumulation that make up the global batch."""
@@ -110,11 +141,6 @@ class BaseConfig:
         if self.gradient_accumulation_steps not in (1, share // micro):
             raise SelfProveError("`global_batch_size=` sets `gradient_accumulation_steps=`. Leave one of them out.")
         self.per_device_train_batch_size, self.gradient_accumulation_steps = micro, share // micro
-
-
-def _is_given(config: object, setting: Any) -> bool:
-    default = setting.default if setting.default_factory is MISSING else setting.default_factory()
-    return getattr(config, setting.name) != default
 
 
 def require(args: Any, required: dict[str, Any], why: str) -> None:
@@ -137,16 +163,22 @@ class PolicyConfig(BaseConfig, GRPOConfig):
     logging_steps: float = 10
     save_steps: float = 50
     beta: float = 0.0
-    shuffle_dataset: bool | None = False  # the rows are random draws already
+    shuffle_dataset: bool | None = None
     disable_dropout: bool = True
     num_generations: int = 8
     num_generations_eval: int | None = 1
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _complete(self) -> None:
+        self.shuffle_dataset = bool(self.shuffle_dataset)  # drawn rows are in a random order already
+        if self.generation_batch_size == self._rollouts_per_batch():  # TRL refuses both, though they agree
+            self.generation_batch_size: Any = None
+        super()._complete()
         check_sampling(self)
         if self.loss_type not in LOSSES:  # TRL would notice only after the first rollouts
             raise unknown("`loss_type=`", self.loss_type, LOSSES)
+
+    def _rollouts_per_batch(self) -> int:
+        return (self.steps_per_generation or 0) * self.per_device_train_batch_size * processes(vars(self)).num_processes
 
     @property
     def prompts_per_batch(self) -> int:
@@ -154,9 +186,8 @@ class PolicyConfig(BaseConfig, GRPOConfig):
 
     @property
     def prompts_per_run(self) -> int:
-        return (
-            -(-self.max_steps * self.gradient_accumulation_steps // self.steps_per_generation) * self.prompts_per_batch
-        )
+        batches = math.ceil(self.max_steps * self.gradient_accumulation_steps / self.steps_per_generation)
+        return batches * self.prompts_per_batch
 
 
 @dataclass
@@ -165,16 +196,15 @@ class UngroupedConfig(PolicyConfig):
 
     num_generations: int = 1
 
-    def __post_init__(self) -> None:
+    def _complete(self) -> None:
         if self.num_generations != 1:
-            return super().__post_init__()
+            return super()._complete()
         if self.global_batch_size:
             self._share_batch(processes(vars(self)).num_processes)
         # GRPOConfig refuses 1, although its trainer handles it.
         self.num_generations = self.global_batch_size or max(2, self.per_device_train_batch_size)
-        super().__post_init__()
+        super()._complete()
         self.num_generations = 1
-        self.given.pop("num_generations", None)
 
 
 @dataclass
@@ -187,39 +217,21 @@ class ValueHeadConfig(UngroupedConfig):
     vf_coef: float = 0.5
     cliprange_value: float = 0.2
 
-    def __post_init__(self) -> None:
+    def _complete(self) -> None:
         if not (0 <= self.gamma <= 1 and 0 <= self.lam <= 1):
             raise SelfProveError("`gamma=` and `lam=` must be from 0 to 1.")
         if self.is_sharded:
             raise SelfProveError("PPO's value head is not sharded. Launch it with multi_gpu.yaml, or use GRPO or RLVF.")
-        super().__post_init__()
+        super()._complete()
 
 
 @dataclass
-class TaskFields:
-    """What every trainer of a prover is told about its task. `TranscriptConfig` describes them."""
-
-    annotation: str | None = None
-    annotation_options: dict[str, Any] = field(default_factory=dict)
-    encoding: str | None = None
-    bound: int | None = None
-    distribution: str | dict[str, float] | None = None
-    inputs: str | None = None
-    samples: int | None = None
-    dataset_revision: str | None = None
-    validation_samples: int = 200
-    stop_at: float | None = None
-    model_revision: str | None = None
-    load_in_4bit: bool | None = None
-    learning_rate: float | None = None
-
-
-@dataclass
-class TranscriptConfig(TaskFields, BaseConfig, SFTConfig):
+class TranscriptConfig(TranscriptSettings, BaseConfig, SFTConfig):
     """The settings of a `TranscriptTrainer`: those of `SFTConfig`, and the ones below.
 
     The device and the precision follow the machine, and nothing is checkpointed, padded or cut. Validation runs four
-    times. The learning rate is 1e-3, or 2e-5 where all weights of an LLM are trained.
+    times. The learning rate is 1e-3, or 2e-5 where all weights of an LLM are trained. A setting that is None is left
+    to the trainer, whose `args` show what it chose.
 
     Args:
         annotation: How the model writes its scratchpad and its messages. By default the start model's, or the
@@ -237,6 +249,7 @@ class TranscriptConfig(TaskFields, BaseConfig, SFTConfig):
         load_in_4bit: QLoRA, which needs a GPU and bitsandbytes. By default as the start adapter was trained.
         muon_learning_rate: Trains the hidden matrices with Muon at this rate, and the rest with AdamW.
         global_batch_size: Rows a step over all processes. It sets the gradient accumulation.
+        overwrite_output_dir: Lets the trainer replace another run's model, and delete its checkpoints.
         max_minutes: A time budget, by default 30 where nothing else ends the run. The trainer then plans the run:
             it chooses what is not given of the annotation, a new model and the optimiser, and stops at 99%.
         crop: Trains on windows of this many scratchpad lines, in place of whole transcripts.
@@ -252,20 +265,25 @@ class TranscriptConfig(TaskFields, BaseConfig, SFTConfig):
     0.25
     """
 
-    max_minutes: float | None = None
-    crop: int | None = None
-    mistakes: float = 0.0
-    architecture: str = "qwen3"
-    model_config: dict[str, Any] = field(default_factory=dict)
-    embedding_std: float | None = None
-    attention_gain: float | None = None
-    factored: bool | None = None
-
     max_length: int | None = None
-    train_sampling_strategy: str = "sequential"  # the rows are random draws already
+    learning_rate: float | None = None
+    train_sampling_strategy: str | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    # A planned run chooses these where they are unset. Any other run takes TRL's defaults.
+    per_device_train_batch_size: int | None = None
+    optim: str | None = None
+    adam_beta2: float | None = None
+    weight_decay: float | None = None
+    warmup_steps: float | None = None
+
+    def _complete(self) -> None:
+        for name in "per_device_train_batch_size", "optim", "adam_beta2", "weight_decay", "warmup_steps":
+            if getattr(self, name) is None:
+                setattr(self, name, getattr(SFTConfig, name))
+        self.train_sampling_strategy = self.train_sampling_strategy or "sequential"  # drawn rows are random already
+        super()._complete()
+        if self.mistakes and self.crop:
+            raise SelfProveError("`mistakes=` need whole transcripts. Leave out `crop=`.")
         require(self, {"packing": False}, "Rows are tokenized already, and `crop=` gives even lengths")
         require(self, {"chat_template_path": None, "eos_token": None}, "Rows are in the tokenizer's own template")
         self.dataset_kwargs = {"skip_prepare_dataset": True}
@@ -273,13 +291,14 @@ class TranscriptConfig(TaskFields, BaseConfig, SFTConfig):
 
 
 @dataclass
-class RolloutFields(TaskFields):
+class RolloutSettings(TaskSettings):
+    learning_rate: float | None = None
     constrain: bool = True
     max_completion_length: int | None = None
 
 
 @dataclass
-class VerifierGRPOConfig(RolloutFields, PolicyConfig):
+class VerifierGRPOConfig(RolloutSettings, PolicyConfig):
     """The settings of a `VerifierGRPOTrainer`: those of `GRPOConfig`, and `TranscriptConfig`'s for the task.
 
     There is no KL term unless `beta` is set. The learning rate is 1e-4, or 1e-6 for all weights of an LLM.
@@ -294,7 +313,7 @@ class VerifierGRPOConfig(RolloutFields, PolicyConfig):
 
 
 @dataclass
-class RLVFConfig(RolloutFields, UngroupedConfig):
+class RLVFConfig(RolloutSettings, UngroupedConfig):
     """The settings of an `RLVFTrainer`, as for `VerifierGRPOConfig`, with one rollout an input.
 
     Any setting that would bias the gradient of the acceptance rate is refused, such as `beta` or `temperature`.
@@ -308,8 +327,8 @@ class RLVFConfig(RolloutFields, UngroupedConfig):
     # vLLM's numbers differ a little from the trainer's. A rollout's importance ratio undoes that, unless clipped.
     vllm_importance_sampling_clip_max: float | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _complete(self) -> None:
+        super()._complete()
         exact = {"loss_type": "dr_grpo", "beta": 0.0, "num_iterations": 1, "temperature": 1.0, "entropy_coef": 0.0}
         exact |= {"steps_per_generation": self.gradient_accumulation_steps, "top_entropy_quantile": 1.0}
         if self.use_vllm:
@@ -318,7 +337,7 @@ class RLVFConfig(RolloutFields, UngroupedConfig):
 
 
 @dataclass
-class VerifierPPOConfig(RolloutFields, ValueHeadConfig):
+class VerifierPPOConfig(RolloutSettings, ValueHeadConfig):
     """The settings of a `VerifierPPOTrainer`, as for `VerifierGRPOConfig`, with one rollout an input.
 
     Args:
