@@ -70,6 +70,16 @@ class RunFile(SavedFile):
     recipe: dict[str, Any]
     version: str | None = None
     """Of this package. 0.1.0 did not record it."""
+    fingerprints: dict[str, str] = {}
+    """Digests of the code, the data and the weights that the run has read."""
+
+    @model_validator(mode="after")
+    def _migrated(self) -> Self:
+        """0.1.0 recorded `load_in_4bit: false` where the recipe was silent."""
+        for stage in self.recipe.get("stages", [self.recipe]) if not self.version else ():
+            if stage.get("model", {}).get("load_in_4bit") is False:
+                del stage["model"]["load_in_4bit"]
+        return self
 
 
 class SweepFile(SavedFile):
@@ -155,6 +165,8 @@ class Result(Rates):
     reasons: dict[str, NonNegativeInt]
     breakdown: dict[str, dict[str, Rates]]
     examples: list[Example]
+    held_out: Rates | None = None
+    """The rates without any inputs of the train split."""
 
     @property
     def decoding(self) -> str:

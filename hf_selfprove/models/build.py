@@ -1,14 +1,16 @@
 """A stock architecture with random weights, sized for an annotation."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
 import torch
 from huggingface_hub.errors import StrictDataclassError
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import AutoConfig, AutoModelForCausalLM, PretrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_selfprove import compat
-from hf_selfprove.config.recipe import ModelSection
+from hf_selfprove.config.settings import NewModelSettings
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.models.factors import Factors
 from hf_selfprove.proofs.annotation import Annotation
@@ -17,33 +19,43 @@ from hf_selfprove.proofs.annotation import Annotation
 SMALL = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
 
 
-@compat.outside_zero()
-def build_model(
-    section: ModelSection, tokenizer: PreTrainedTokenizerBase, annotation: Annotation | None = None
-) -> PreTrainedModel:
-    window = annotation.window if annotation else None
-    stock = AutoConfig.for_model(section.architecture)
+def new_config(
+    settings: NewModelSettings, tokenizer: PreTrainedTokenizerBase, annotation: Annotation | None = None
+) -> PretrainedConfig:
+    stock = AutoConfig.for_model(settings.architecture)
     known = {*stock.to_dict(), *stock.attribute_map}
-    for key in section.config.keys() - known:
+    given: Any = deepcopy(settings.model_config or {})  # transformers fills in nested settings in place
+    for key in given.keys() - known:
         raise unknown("key", f"model.config.{key}", [f"model.config.{name}" for name in known])
     canonical = {alias: name for name, alias in stock.attribute_map.items()}
-    # A copy, since transformers fills in nested settings, and the run would then be of another recipe.
-    chosen = {canonical.get(key, key): value for key, value in deepcopy(section.config).items()}
-    try:
-        defaults = {key: value for key, value in _defaults(SMALL | chosen, window).items() if key in known}
-        config = AutoConfig.for_model(
-            section.architecture,
-            **defaults | chosen | {"vocab_size": len(tokenizer), "bos_token_id": None}
-            | {"pad_token_id": tokenizer.pad_token_id, "eos_token_id": tokenizer.eos_token_id},
-        )  # fmt: skip
+    chosen = {canonical.get(key, key): value for key, value in given.items()}
+    tokens = {"pad_token_id": tokenizer.pad_token_id, "eos_token_id": tokenizer.eos_token_id, "bos_token_id": None}
+    with _blaming_the_config(settings):
+        defaults = _defaults(SMALL | chosen, annotation.window if annotation else None)
+        values = {key: value for key, value in defaults.items() if key in known} | chosen | tokens
+        return AutoConfig.for_model(settings.architecture, **values | {"vocab_size": len(tokenizer)})
+
+
+@compat.outside_zero()
+def build_model(
+    settings: NewModelSettings, tokenizer: PreTrainedTokenizerBase, annotation: Annotation | None = None
+) -> PreTrainedModel:
+    config = new_config(settings, tokenizer, annotation)
+    with _blaming_the_config(settings):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
         model(torch.tensor([[tokenizer.eos_token_id]]))  # some mismatched sizes only show in a forward pass
-    except (ValueError, TypeError, ArithmeticError, RuntimeError, StrictDataclassError) as error:
-        raise SelfProveError(f"`model_config=` does not describe a {section.architecture} model: {error}") from None
-    _initialise(model, section)
-    if factors := Factors.of(annotation, tokenizer, section.factored):
-        factors.initialise(model, section.embedding_std)
+    _initialise(model, settings)
+    if factors := Factors.of(annotation, tokenizer, settings.factored):
+        factors.initialise(model, settings.embedding_std)
     return model
+
+
+@contextmanager
+def _blaming_the_config(settings: NewModelSettings) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, ArithmeticError, RuntimeError, StrictDataclassError) as error:
+        raise SelfProveError(f"`model_config=` does not describe a {settings.architecture} model: {error}") from None
 
 
 def _defaults(sizes: dict[str, Any], window: int | None) -> dict[str, Any]:
@@ -57,13 +69,13 @@ def _defaults(sizes: dict[str, Any], window: int | None) -> dict[str, Any]:
 
 
 @torch.no_grad()
-def _initialise(model: PreTrainedModel, section: ModelSection) -> None:
+def _initialise(model: PreTrainedModel, settings: NewModelSettings) -> None:
     """Large embeddings and sharp attention both shorten the plateau before a model finds its fixed offsets."""
-    if section.embedding_std:
-        model.get_input_embeddings().weight.normal_(std=section.embedding_std)
-    if section.attention_gain:
+    if settings.embedding_std:
+        model.get_input_embeddings().weight.normal_(std=settings.embedding_std)
+    if settings.attention_gain:
         gains = [weight for name, weight in model.named_parameters() if name.endswith("q_norm.weight")]
         if not gains:
-            raise SelfProveError(f"`attention_gain=` needs qwen3, not {section.architecture}. Leave it out.")
+            raise SelfProveError(f"`attention_gain=` needs qwen3, not {settings.architecture}. Leave it out.")
         for weight in gains:
-            weight.fill_(section.attention_gain)
+            weight.fill_(settings.attention_gain)

@@ -1,60 +1,54 @@
-"""What every trainer here gains over TRL's: validation by the verifier, Muon, cards, and guards for faults."""
+"""What every trainer here adds to TRL's: a guarded output folder, resuming, Muon, records, and clear errors."""
 
 import os
 import shutil
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
+from accelerate import PartialState
 from huggingface_hub import whoami
 from safetensors import SafetensorError
-from tqdm.auto import tqdm
-from transformers import PreTrainedModel, Trainer, TrainerCallback, TrainerState, TrainingArguments
+from transformers import PreTrainedModel, Trainer, TrainerState
 from transformers.trainer_utils import TrainOutput
 
 from hf_selfprove import compat
 from hf_selfprove.config.recipe import HubSection
+from hf_selfprove.config.saved import RunFile
 from hf_selfprove.errors import SelfProveError, first_line
-from hf_selfprove.evaluation.metrics import RATES
 from hf_selfprove.hub import explained
 from hf_selfprove.models.factors import Factors
 from hf_selfprove.models.loading import base_of, is_adapter
-from hf_selfprove.proving import pipeline  # noqa: F401  so that a script which trains can call pipeline("self-proving")
+from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.publishing.push import check_login, push
-from hf_selfprove.training.folder import drop_torn_checkpoints, last_checkpoint
+from hf_selfprove.training.fingerprints import MODEL_OBJECT
+from hf_selfprove.training.folder import RunFolder, checkpoints, drop_torn_checkpoints, last_checkpoint
 from hf_selfprove.training.generating import generating
 from hf_selfprove.training.muon import MuonAdamW
-from hf_selfprove.training.task import Data, Task
+from hf_selfprove.training.progress import Progress
 
-_SHOWN = (
-    "loss",
-    "mean_token_accuracy",
-    "accuracy",
-    "aligned",
-    "informativeness",
-    "acceptance",
-    "truncated",
-    "no_signal",
-)
+_LENGTH = ("max_steps", "num_train_epochs", "max_minutes", "stop_at")
 
 
 class BaseTrainer(Trainer):
-    """Goes before a TRL trainer in a class's bases. One that trains no prover has no `task`, and its own `validate`."""
+    """Goes before a TRL trainer in a class's bases. A subclass gives `validate`, and may give `write_records`."""
 
     config_type: ClassVar[type]
-    task: Task
+    system: ProofSystem | None = None
 
-    def __init__(self, **kwargs: Any) -> None:
-        self._validated_at = -1
+    def __init__(self, run_folder: RunFolder, **kwargs: Any) -> None:
+        self.run_folder = run_folder
+        self._has_started = self._has_finished = False
         super().__init__(**kwargs)
         for callback in list(self.callback_handler.callbacks):
             if type(callback).__name__ in ("PrinterCallback", "ProgressCallback", "NotebookProgressCallback"):
                 self.remove_callback(callback)
         self.add_callback(Progress())
         compat.finish_checkpoints_together(self)
+        self.check_folder(run_folder.path)
 
     @classmethod
     def checked(cls, args: Any) -> Any:
@@ -65,45 +59,80 @@ class BaseTrainer(Trainer):
         return args
 
     def train(self, resume_from_checkpoint: str | os.PathLike[str] | bool | None = None, **kwargs: Any) -> Any:
-        """With `resume_from_checkpoint=True`, from the last checkpoint that is whole."""
-        checkpoint, self._validated_at = resume_from_checkpoint or None, -1
+        """With `resume_from_checkpoint=True`, from the last checkpoint that is whole.
+
+        A folder that holds another run's model or checkpoints is refused, unless `overwrite_output_dir` is set. A run
+        resumes only with the settings, the code and the data that it began with, but its length may change.
+        """
+        folder, checkpoint = self.run_folder.path, resume_from_checkpoint or None
         self.model.own_tokenizer = self.processing_class  # it holds the format, should the model go on to another use
-        if checkpoint is True and not (checkpoint := last_checkpoint(Path(self.args.output_dir))):
-            raise SelfProveError(
-                f"{self.args.output_dir} has no whole checkpoint. Leave out `resume_from_checkpoint=`."
-            )
-        if checkpoint:
-            self._require_same_base(checkpoint := Path(checkpoint))
-            saved = TrainerState.load_from_json(checkpoint / "trainer_state.json")
-            steps = self.args.max_steps
-            is_over = saved.global_step >= steps if steps > 0 else saved.epoch >= self.args.num_train_epochs
-            if (is_over or any(map(self.is_enough, saved.log_history))) and not self.args.is_sharded:
-                self.state: Any = saved  # only the final save is missing; `train` would take another step
-                compat.load_weights(self, Path(self._best_checkpoint() or checkpoint))
-                return TrainOutput(saved.global_step, 0.0, {})
-        with self._naming_a_full_disk(Path(self.args.output_dir), in_training=True):
-            output = super().train(checkpoint and str(checkpoint), **kwargs)
-        if self._best_checkpoint():
-            self._validated_at = -1
+        if checkpoint is True and not (checkpoint := last_checkpoint(folder)):
+            raise SelfProveError(f"{folder} has no whole checkpoint. Leave out `resume_from_checkpoint=`.")
+        if checkpoint := checkpoint and Path(checkpoint):
+            self.check_checkpoint(checkpoint)
+        starts_over = not (checkpoint and checkpoint.resolve().parent == folder.resolve())
+        if starts_over and not self.args.overwrite_output_dir:
+            self._require_nothing_to_lose()
+        discarded = checkpoints(folder) if starts_over and self.args.overwrite_output_dir else []
+        with self.run_folder.claimed(PartialState(), discarded):
+            self._has_started, self._has_finished = True, False
+            if checkpoint and self._is_over(checkpoint) and not self.args.is_sharded:
+                # Only the final save is missing, and `Trainer.train` would take another step.
+                self.state: Any = TrainerState.load_from_json(checkpoint / "trainer_state.json")
+                compat.load_weights(self, Path(self.best_checkpoint() or checkpoint))
+                output = TrainOutput(self.state.global_step, 0.0, {})
+            else:
+                with self._naming_a_full_disk(folder, in_training=True):
+                    output = super().train(checkpoint and str(checkpoint), **kwargs)
+        self._has_finished = True
         return output
 
-    def _best_checkpoint(self) -> str | None:
-        return self.state.best_model_checkpoint if self.args.load_best_model_at_end else None
-
-    def _require_same_base(self, checkpoint: Path) -> None:
+    def check_checkpoint(self, checkpoint: Path) -> None:
+        """Refuses to resume from a checkpoint of another run."""
+        if not (checkpoint / "trainer_state.json").is_file():
+            raise SelfProveError(f"{checkpoint} is not a whole checkpoint. Check `resume_from_checkpoint=`.")
+        # A model object may have been trained on since, and the checkpoint replaces its weights anyway.
+        fingerprints = {name: each for name, each in self.run_folder.fingerprints.items() if name != MODEL_OBJECT}
+        resumed = replace(self.run_folder, fingerprints=fingerprints, extendable=_LENGTH)
+        if (record := RunFile.read(checkpoint.resolve().parent)) and (difference := resumed.difference(record)):
+            raise SelfProveError(
+                f"{checkpoint} is of another run: {difference}. Resume with that run's settings, or give the "
+                "checkpoint as `model=` and train into a new folder."
+            )
         trained_on = base_of(checkpoint)[1] if is_adapter(checkpoint) else None
         loaded = getattr(getattr(self.model, "active_peft_config", None), "revision", None)
         if loaded and trained_on and len(trained_on) == len(loaded) and trained_on != loaded:
             raise SelfProveError(
                 f"The base model has changed since {checkpoint}. Set `model_revision=` to {trained_on}."
             )
+        self.run_folder = replace(resumed, fingerprints=record.fingerprints | fingerprints) if record else resumed
+
+    def _require_nothing_to_lose(self) -> None:
+        """The same run may be repeated once it is over. Before that, starting again would discard its progress."""
+        self.run_folder.require_own()
+        record, last = RunFile.read(self.run_folder.path), last_checkpoint(self.run_folder.path)
+        if last and record and not (record.finished or self._has_started or self._is_over(last)):
+            raise SelfProveError(
+                f"{last} holds this run's progress. Go on from it by setting `resume_from_checkpoint=` of `train` to "
+                "True, or start again by setting `overwrite_output_dir=` to True."
+            )
+
+    def _is_over(self, checkpoint: Path) -> bool:
+        saved, steps = TrainerState.load_from_json(checkpoint / "trainer_state.json"), self.args.max_steps
+        is_at_end = saved.global_step >= steps if steps > 0 else saved.epoch >= self.args.num_train_epochs
+        return is_at_end or any(map(self.is_enough, saved.log_history))
+
+    def best_checkpoint(self) -> str | None:
+        return self.state.best_model_checkpoint if self.args.load_best_model_at_end else None
+
+    def factors(self) -> Factors | None:
+        """The parts that tokens share of their embeddings, which Muon keeps up."""
+        return None
 
     def create_optimizer(self, model: torch.nn.Module | None = None) -> torch.optim.Optimizer:
         try:
             if rate := self.args.muon_learning_rate:
-                task = getattr(self, "task", None)
-                factors = task and Factors.of(task.codec.annotation, task.tokenizer, task.model.section.factored)
-                self.optimizer: Any = self.optimizer or MuonAdamW(self.model, rate, self.args, factors)
+                self.optimizer: Any = self.optimizer or MuonAdamW(self.model, rate, self.args, self.factors())
             return super().create_optimizer(model)
         except (ValueError, TypeError, ImportError) as error:
             raise SelfProveError(f"A setting does not fit the optimizer: {error}") from None
@@ -127,10 +156,10 @@ class BaseTrainer(Trainer):
                 f"{self.args.output_dir} is from before that. Lower the learning rate, and train into a new folder."
             )
 
-    def evaluate(self, eval_dataset: Data | None = None, *_: Any, **__: Any) -> dict[str, float]:
-        """The verifier's rates on the validation inputs, or on those of `eval_dataset`, in place of a loss."""
+    def evaluate(self, eval_dataset: Any = None, *_: Any, **__: Any) -> dict[str, float]:
+        """The rates on the validation inputs, or on those of `eval_dataset`, in place of a loss."""
         with generating(self) as model:
-            metrics = self.validate(model) if eval_dataset is None else _rates(self.task.validate(model, eval_dataset))
+            metrics = self.validate(model, eval_dataset)
         if (wanted := self.args.metric_for_best_model) and f"eval_{wanted.removeprefix('eval_')}" not in metrics:
             raise SelfProveError(f"Set `metric_for_best_model=` to one of: {', '.join(metrics)}.")
         Trainer.log(self, metrics | self.progress())  # TRL's `log` would mix in the training metrics
@@ -139,15 +168,13 @@ class BaseTrainer(Trainer):
         self.control.should_save |= self.args.load_best_model_at_end and self.is_in_train  # or the best has no file
         return metrics
 
-    def validate(self, model: PreTrainedModel) -> dict[str, float]:
-        """The figures to log, each under a name that begins with `eval_`."""
-        self.task.results, self._validated_at = self.task.validate(model), self.state.global_step
-        return _rates(self.task.results)
+    def validate(self, model: PreTrainedModel, eval_dataset: Any = None) -> dict[str, float]:
+        """The figures to log, each under a name that begins with `eval_`. Every process calls this."""
+        raise NotImplementedError
 
     def is_enough(self, logs: dict[str, float]) -> bool:
         """Whether a validation ends the training."""
-        goal = getattr(self.args, "stop_at", None)
-        return goal is not None and logs.get("eval_verifiability_sampled", 0) >= goal
+        return False
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         compat.weigh_metrics(self)
@@ -182,21 +209,40 @@ class BaseTrainer(Trainer):
                 card.write_bytes(text)
 
     def _save_all(self, folder: Path) -> None:
-        task, step = getattr(self, "task", None), self.state.global_step
-        if task:
-            task.check_folder(folder)
+        run, discarded = replace(self.run_folder, path=folder), []
+        self.check_folder(folder)
         try:
-            if task and task.validation and self._validated_at != step:
-                task.results = []
-                self.evaluate()
+            if folder not in checkpoints(self.run_folder.path):  # a callback may save into the latest
+                run.require_own()
+        except SelfProveError:
+            if not self.args.overwrite_output_dir:
+                raise
+            discarded = checkpoints(folder)  # or they would pass for this run's
+        is_whole = False
+        try:
+            self.before_saving()
+            is_whole = self._has_finished
         finally:  # a verifier that fails must not cost the weights
             with self._naming_a_full_disk(folder):
                 self._save_weights(folder, is_final=True)
                 if self.args.should_save:
                     self.state.save_to_json(str(folder / "trainer_state.json"))
-                if self.args.should_save and task:
-                    kept = self.state.best_global_step if self._best_checkpoint() else step
-                    task.write_records(folder, kept, self.progress()["rows"] * kept // max(step, 1))
+                    self.write_records(folder)
+                    run.record(is_whole, discarded)
+        self.accelerator.wait_for_everyone()
+
+    def check_folder(self, folder: Path) -> None:
+        """An adapter and a whole model cannot share a folder: a loader would take one for the other."""
+        if (folder / "config.json").exists() if hasattr(self.model, "peft_config") else is_adapter(folder):
+            raise SelfProveError(
+                f"{folder} holds a model of another kind, which the new one would mix with. Choose another folder."
+            )
+
+    def before_saving(self) -> None:
+        """Every process calls this before a save that is not a checkpoint."""
+
+    def write_records(self, folder: Path) -> None:
+        """The main process calls this after such a save."""
 
     @contextmanager
     def _naming_a_full_disk(self, folder: Path, in_training: bool = False) -> Iterator[None]:
@@ -245,7 +291,7 @@ class BaseTrainer(Trainer):
         if not self.args.should_save:
             return None
         token = token or self.args.hub_token
-        return push(str(folder.absolute()), self._destination(token, **options), token=token, message=message).url
+        return push(str(folder.absolute()), self._destination(token, **options), token=token, message=message, system=self.system).url
 
     def _destination(self, token: str | None = None, **options: Any) -> HubSection:
         args = self.args
@@ -257,45 +303,3 @@ class BaseTrainer(Trainer):
         return HubSection(
             **{"repo_id": name, "private": bool(args.hub_private_repo), "revision": args.hub_revision} | own
         )
-
-
-def _rates(results: list[dict[str, Any]]) -> dict[str, float]:
-    greedy, sampled = results
-    metrics = {f"eval_{name}": greedy[name] for name in RATES if greedy[name] is not None}
-    return metrics | {"eval_verifiability_sampled": sampled["verifiability"]}
-
-
-class Progress(TrainerCallback):
-    """A bar on a terminal and plain lines elsewhere, in place of the trainer's dictionaries on standard output."""
-
-    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: Any, **_: Any) -> None:
-        hidden = None if state.is_world_process_zero and not args.disable_tqdm else True
-        total = None if getattr(args, "max_minutes", None) else state.max_steps
-        self._bar = tqdm(total=total, initial=state.global_step, desc="Training", disable=hidden)
-
-    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: Any, **_: Any) -> None:
-        self._bar.update()
-
-    def on_log(
-        self, args: TrainingArguments, state: TrainerState, control: Any, logs: dict[str, Any], **_: Any
-    ) -> None:
-        if not state.is_world_process_zero:
-            return
-        step = f"step {state.global_step}/{state.max_steps}"
-        if budget := getattr(args, "max_minutes", None):
-            step = f"step {state.global_step}, minute {logs['minutes']:.1f} of {budget:g}"
-        if "eval_verifiability" in logs:
-            tqdm.write(
-                f"{step}: validation verifiability {logs['eval_verifiability']:.1%} greedy, "
-                f"{logs['eval_verifiability_sampled']:.1%} at temperature 1",
-                file=sys.stderr,
-            )
-        elif found := [f"{key.removeprefix('eval_')} {logs[key]:.3g}" for key in logs if key.startswith("eval_")]:
-            tqdm.write(f"{step}: validation {', '.join(found)}", file=sys.stderr)
-        elif shown := ", ".join(f"{key} {logs[key]:.4g}" for key in _SHOWN if key in logs):
-            self._bar.set_postfix_str(shown, refresh=False)
-            if self._bar.disable:
-                print(f"{step}: {shown}", file=sys.stderr, flush=True)
-
-    def on_train_end(self, args: TrainingArguments, state: TrainerState, control: Any, **_: Any) -> None:
-        self._bar.close()

@@ -130,6 +130,10 @@ class BaseConfig(OptimizerSettings):
     def is_sharded(self) -> bool:
         return is_sharded(vars(self))
 
+    @property
+    def rows_per_run(self: Any) -> int:
+        return self.max_steps * self.train_batch_size * self.gradient_accumulation_steps * self.world_size
+
     def _share_batch(self: Any, count: int) -> None:
         """The micro-batch, no larger than the given one, and the accumulation that make up the global batch."""
         share, rest = divmod(self.global_batch_size, count)

@@ -5,97 +5,103 @@ Round N keeps its transcripts in `kept-N` and its model in `round-N`, so a run r
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
 from accelerate import PartialState
 
-from hf_selfprove.config.recipe import MethodSection, ModelSection, Recipe
+from hf_selfprove.config.recipe import Recipe
 from hf_selfprove.config.saved import DatasetFile
-from hf_selfprove.data.inputs import recipe_inputs
+from hf_selfprove.config.settings import ExpertSettings, NewModelSettings, default_settings
 from hf_selfprove.data.rows import Row
 from hf_selfprove.data.saving import save_rows, split_file
+from hf_selfprove.data.user_datasets import input_source
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.models.start import Start, StartModel
+from hf_selfprove.models.start import load_start
 from hf_selfprove.proofs.provers import Guesser
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.torch_backend import local_prover
-from hf_selfprove.training.recipes import resolve_start
+from hf_selfprove.training.recipes import format_of
 from hf_selfprove.training.repairs import check_repairable, keep_repaired
 from hf_selfprove.training.sampling import GUESS, keep_accepted
+from hf_selfprove.training.task import Task
 from hf_selfprove.writing import whole_folder
 
 logger = logging.getLogger(__name__)
 
-NAME = "expert-iteration"
 INPUTS = 1000
 
 
-def check(recipe: Recipe, start: Start) -> None:
+def check(recipe: Recipe, task: Task) -> None:
     """Refuse what could not run, before the first round."""
-    method, metadata, system = recipe.method, start.metadata, start.metadata.build_system()
-    system.total_soundness_error(method.attempts * (1 + bool(method.curriculum and system.defines("guess"))))
-    if recipe.data.name_or_path:
+    settings, system = recipe.own_settings(), task.codec.system
+    system.total_soundness_error(settings.attempts * (1 + bool(settings.curriculum and system.defines("guess"))))
+    if recipe.train_dataset:
         raise SelfProveError("Expert iteration makes its own transcripts. Give a file of inputs as data.inputs.")
-    if not (recipe.model.name_or_path or system.defines("guess")):
+    if not (recipe.model or system.defines("guess")):
         raise SelfProveError(
             f"Expert iteration needs a first prover that is accepted at times. Name one with model.name_or_path, or "
             f"give the system {system.name!r} a `guess`."
         )
-    if method.repairs:
-        check_repairable(metadata.codec(start.tokenizer))
-    recipe_inputs(metadata, recipe.data, "train").take(1)
-    if method.curriculum:
-        if recipe.data.inputs:
+    if settings.repairs:
+        check_repairable(task.codec)
+    task.inputs("train").take(1)
+    if settings.curriculum:
+        if settings.inputs:
             raise SelfProveError("A curriculum raises the sampler's bound, and data.inputs has none. Leave one out.")
-        if method.curriculum.bound < metadata.bound:
-            raise SelfProveError(f"method.curriculum.bound is below the first bound, {metadata.bound}. Raise it.")
-        system.check_bound(method.curriculum.bound)
+        if settings.curriculum.bound < task.metadata.bound:
+            raise SelfProveError(f"method.curriculum.bound is below the first bound, {task.metadata.bound}. Raise it.")
+        system.check_bound(settings.curriculum.bound)
 
 
 def train_rounds(
     recipe: Recipe, system: ProofSystem, output: Path, state: PartialState, train: Callable[[Recipe, Path], None]
 ) -> Path:
     """Returns the folder of the last round's model."""
-    method, curriculum = recipe.method, recipe.method.curriculum
-    bound = resolve_start(recipe, system).metadata.bound
+    settings, bound = recipe.own_settings(), format_of(recipe, system)[0].bound
+    curriculum = settings.curriculum
     # The format is fixed now, so it has to hold the largest inputs to come.
-    widest = resolve_start(_with(recipe, data={"bound": curriculum.bound if curriculum else bound}), system).metadata
-    stage = _with(recipe, format={"annotation": widest.annotation, "options": widest.options}, data={"samples": None})
-    sft = MethodSection(global_batch_size=method.global_batch_size, muon_learning_rate=method.muon_learning_rate)
-    stage = stage.model_copy(update={"method": sft, "hub": None})
-    for number in range(1, method.rounds + 1):
-        stage, kept, model = _with(stage, data={"bound": bound}), output / f"kept-{number}", output / f"round-{number}"
+    widest, _ = format_of(recipe.with_settings(bound=curriculum.bound if curriculum else bound), system)
+    not_for_sft = dict.fromkeys(["samples", *ExpertSettings.__annotations__])
+    stage = replace(recipe, method="sft", hub=None).with_settings(
+        annotation=widest.annotation, annotation_options=widest.options or None, **not_for_sft
+    )
+    for number in range(1, settings.rounds + 1):
+        stage, kept, model = stage.with_settings(bound=bound), output / f"kept-{number}", output / f"round-{number}"
         if not DatasetFile.is_in(kept):
-            _sample(recipe, stage, resolve_start(stage, system), number, output, state)
-        train(_with(stage, data={"name_or_path": str(kept.resolve())}), model)
-        trained = ModelSection(name_or_path=str(model.resolve()))
-        stage, record = stage.model_copy(update={"model": trained, "lora": None}), DatasetFile.read(kept)
-        if curriculum and record and (record.acceptance or 0) >= curriculum.threshold:
+            _sample(settings, stage, system, number, output, state)
+        train(replace(stage, train_dataset=str(kept.resolve())), model)
+        of_the_first_model = dict.fromkeys(default_settings(NewModelSettings))
+        stage = replace(stage, model=str(model.resolve()), lora=None).with_settings(**of_the_first_model)
+        if curriculum and (record := DatasetFile.read(kept)) and (record.acceptance or 0) >= curriculum.threshold:
             bound = curriculum.after(bound)
     return model
 
 
-def _sample(recipe: Recipe, stage: Recipe, start: Start, number: int, output: Path, state: PartialState) -> None:
-    method = recipe.method
-    codec, seed = start.metadata.codec(start.tokenizer), recipe.trainer.get("seed", 0) * 10_000 + number
+def _sample(
+    settings: ExpertSettings, stage: Recipe, system: ProofSystem, number: int, output: Path, state: PartialState
+) -> None:
+    """Saves the transcripts that the round will train on."""
+    metadata, codec = format_of(stage, system)
+    seed = stage.settings.get("seed", 0) * 10_000 + number
     prover: Any = Guesser(codec.system)
-    if stage.model.name_or_path:
-        model = StartModel(stage.model).load(state.device, start.tokenizer).eval()
-        prover = local_prover(model.to(state.device), codec, method.temperature)
-    inputs = recipe_inputs(start.metadata, stage.data, "train", seed).take(recipe.data.samples or INPUTS)
-    keep = keep_repaired if method.repairs else keep_accepted
-    kept = keep(codec, prover, inputs, method.attempts, f"expert/{seed}", state)
-    size = f" up to {start.metadata.bound}" if start.metadata.distribution else ""
-    logger.info("Round %d of %d, on inputs%s: %s.", number, method.rounds, size, kept)
+    if stage.model:
+        model = load_start(stage.model, stage.own_settings(), state.device).eval()
+        prover = local_prover(model.to(state.device), codec, settings.temperature)
+    inputs = input_source(metadata, codec.annotation, "train", seed, settings.inputs).take(settings.samples or INPUTS)
+    keep = keep_repaired if settings.repairs else keep_accepted
+    kept = keep(codec, prover, inputs, settings.attempts, f"expert/{seed}", state)
+    size = f" up to {metadata.bound}" if metadata.distribution else ""
+    logger.info("Round %d of %d, on inputs%s: %s.", number, settings.rounds, size, kept)
     rows, earlier = kept.rows, DatasetFile.read(output / f"kept-{number - 1}")
-    if earlier and earlier.format.bound < start.metadata.bound and kept.missed and codec.system.defines("guess"):
+    if earlier and earlier.format.bound < metadata.bound and kept.missed and codec.system.defines("guess"):
         # A model may be right on none of the larger inputs, since they bring words that it has never written.
-        guessed = keep(codec, Guesser(codec.system), kept.missed, method.attempts, f"guess/{seed}", state)
+        guessed = keep(codec, Guesser(codec.system), kept.missed, settings.attempts, f"guess/{seed}", state)
         logger.info("The bound is new, so the other inputs got guesses: %s.", guessed)
         rows = rows + guessed.rows
-    if stage.data.inputs and number > 1:
+    if settings.inputs and number > 1:
         rows = _with_earlier(codec.system, rows, output / f"kept-{number - 1}")
     if not rows:
         raise SelfProveError(
@@ -103,11 +109,9 @@ def _sample(recipe: Recipe, stage: Recipe, start: Start, number: int, output: Pa
             "inputs, smaller steps or a stronger prover."
         )
     if state.is_main_process:
-        facts = {"prover": "the model" if stage.model.name_or_path else GUESS, "acceptance": kept.at_once / kept.tried}
+        facts = {"prover": "the model" if stage.model else GUESS, "acceptance": kept.at_once / kept.tried}
         with whole_folder(output / f"kept-{number}") as draft:
-            save_rows(
-                draft, start.metadata, start.tokenizer, {"train": rows}, seed=seed, attempts=method.attempts, **facts
-            )
+            save_rows(draft, metadata, codec, {"train": rows}, seed=seed, attempts=settings.attempts, **facts)
     state.wait_for_everyone()
 
 
@@ -118,9 +122,3 @@ def _with_earlier(system: ProofSystem, rows: list[Row], earlier: Path) -> list[R
         x = system.input_type.parse(row["input"])
         merged[x.model_dump_json()] = row | {"input": x.model_dump(), **system.claim_type.parse(row).model_dump()}
     return list(merged.values())
-
-
-def _with(recipe: Recipe, **sections: dict[str, Any]) -> Recipe:
-    return recipe.model_copy(
-        update={name: getattr(recipe, name).model_copy(update=changes) for name, changes in sections.items()}
-    )

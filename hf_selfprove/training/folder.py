@@ -1,42 +1,36 @@
-"""A run's output folder: who may write to it, stopping at a Ctrl-C, and resuming."""
+"""A run's output folder. `run.json` says which run it belongs to, so that no other replaces it or is passed off as it."""
 
-import logging
-import re
+import reprlib
 import shutil
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from importlib.metadata import version
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-import torch
-from accelerate import Accelerator, PartialState
+from accelerate import PartialState
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ValidationError
-from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
+from hf_selfprove.config.recipe import Chain, Recipe, stages_of
 from hf_selfprove.config.saved import RunFile
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.publishing.provenance import precision
 from hf_selfprove.publishing.state import read_state
 from hf_selfprove.writing import DRAFT
 
-logger = logging.getLogger(__name__)
-
 _LOCK = ".lock"
-# These change what is shown or kept, and not what is learned.
-_INCIDENTAL = re.compile(r"(stages\.\d+\.)?(hub|(\w+\.)*trainer\.(logging_|eval_|save_|report_to|disable_tqdm))")
+# Settings that begin so change what is shown or kept, and not what is learned.
+_INCIDENTAL = ("hub", "log", "eval_", "save_", "dataloader_", "report_to", "disable_tqdm", "run_name", "local_rank")
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
-    recipe: BaseModel
-    reopening: tuple[str, ...] = ()
-    """Keys that may change, after which the run has more to do."""
+    recipe: Recipe | Chain
+    fingerprints: dict[str, str] = field(default_factory=dict)
+    extendable: tuple[str, ...] = ()
+    """Settings that may change, after which the same run has more to do."""
 
     def is_finished(self) -> bool:
         """Whether this recipe's run has ended here. Refuses a folder that holds anything but that run."""
@@ -47,38 +41,79 @@ class RunFolder:
             return False
         if not record.finished and all(_is_bookkeeping(item.name) for item in self.path.rglob("*") if item.is_file()):
             return False  # it stopped before it had saved anything, perhaps at a bad setting
-        saved, finished = record.recipe, record.finished
-        before, now = _flatten(_complete(saved, type(self.recipe))), _flatten(self.recipe.model_dump(mode="json"))
-        for key in sorted(before.keys() | now.keys()):
-            if not record.version and key.endswith("load_in_4bit") and not (before.get(key) or now.get(key)):
-                continue  # 0.1.0 recorded false where the recipe was silent
-            if before.get(key) != now.get(key) and key in self.reopening:
-                finished = False
-            elif before.get(key) != now.get(key) and not _INCIDENTAL.match(key):
-                raise SelfProveError(
-                    f"{self.path} holds a run of another recipe: {key} was {before.get(key)!r} and is now "
-                    f"{now.get(key)!r}. {advice} To build on its model, set model.name_or_path."
-                )
-        return finished
+        if difference := self.difference(record, Recipe.key_of):
+            raise SelfProveError(
+                f"{self.path} holds a run of another recipe: {difference}. {advice} To build on its model, set "
+                "model.name_or_path."
+            )
+        return record.finished and not any(self._changes(record))
+
+    def require_own(self) -> None:
+        """For a script, whose folder may hold other files too. Refuses one with another run's model or checkpoints."""
+        if not (has_model(self.path) or last_checkpoint(self.path)):
+            return
+        record = RunFile.read(self.path)
+        if difference := self.difference(record) if record else "it has no run.json":
+            raise SelfProveError(
+                f"{self.path} holds the work of another run: {difference}. Choose another folder, or set "
+                "`overwrite_output_dir=` to True to replace that work."
+            )
+
+    def difference(
+        self, record: RunFile, spell: Callable[[Recipe, str], str] = lambda recipe, name: f"`{name}=`"
+    ) -> str | None:
+        """Why `record` is of another run, if it is. `spell` gives a setting's name as the user knows it."""
+        for number, stage, name, before, now in self._changes(record):
+            if name not in self.extendable:
+                place = f"in stage {number}, " if isinstance(self.recipe, Chain) else ""
+                return f"{place}{spell(stage, name)} was {reprlib.repr(before)} and is now {reprlib.repr(now)}"
+        for name, digest in self.fingerprints.items():
+            if record.fingerprints.get(name, digest) != digest:
+                return f"{name} has changed since"
+        return None
+
+    def _changes(self, record: RunFile) -> Iterator[tuple[int, Recipe, str, Any, Any]]:
+        """Each setting that differs: the number and the recipe of its stage, its name, and its two values."""
+        saved = [_arguments(sections) for sections in record.recipe.get("stages", [record.recipe])]
+        for number, (before, stage) in enumerate(zip_longest(saved, stages_of(self.recipe)), start=1):
+            before, now = before or {}, stage.arguments() if stage else {}
+            for name in dict.fromkeys([*now, *before]):
+                if before.get(name) != now.get(name) and not name.startswith(_INCIDENTAL):
+                    yield number, stage or Recipe(), name, before.get(name), now.get(name)
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Hold the folder for this run, and clear away checkpoints that were cut short."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.path / _LOCK).acquire(blocking=False)
-        except Timeout:
-            raise SelfProveError(
-                f"Another run is writing to {self.path}. Wait for it, or use another `output=`."
-            ) from None
-        with held:
-            self.record(finished=False)
-            drop_torn_checkpoints(self.path)
+    def claimed(self, state: PartialState, discarded: Sequence[Path] = ()) -> Iterator[None]:
+        """The main process holds the folder for this run, and clears away checkpoints that were cut short."""
+        state.wait_for_everyone()  # each has looked at the folder before it changes
+        with ExitStack() as held:
+            if state.is_main_process:
+                try:
+                    self.path.mkdir(parents=True, exist_ok=True)
+                    held.enter_context(FileLock(self.path / _LOCK).acquire(blocking=False))
+                    self.record(False, discarded)
+                except Timeout:
+                    raise SelfProveError(f"Another run is writing to {self.path}. Wait, or use another folder.") from None
+                except OSError as error:
+                    raise SelfProveError(f"Cannot write to {self.path}: {error.strerror}. Use another folder.") from None
+                drop_torn_checkpoints(self.path)
+            state.wait_for_everyone()
             yield
 
-    def record(self, finished: bool) -> None:
-        recipe = self.recipe.model_dump(mode="json")
-        RunFile(finished=finished, recipe=recipe, version=version("hf_selfprove")).write(self.path)
+    @contextmanager
+    def writing(self, state: PartialState) -> Iterator[None]:
+        """For a run of several trainings: claims the folder, and marks the run as finished if the block ends well."""
+        with self.claimed(state):
+            yield
+            if state.is_main_process:
+                self.record(finished=True)
+        state.wait_for_everyone()
+
+    def record(self, finished: bool, discarded: Sequence[Path] = ()) -> None:
+        """Marks the folder as this run's. Another run's checkpoints, which are `discarded`, have to go first."""
+        for checkpoint in discarded:
+            shutil.rmtree(checkpoint)
+        facts = {"recipe": self.recipe.sections(), "fingerprints": self.fingerprints}
+        RunFile(finished=finished, version=version("hf_selfprove"), **facts).write(self.path)
 
     def adopt(self, run: Path) -> None:
         """Make the model of a stage or a round this folder's own."""
@@ -87,18 +122,22 @@ class RunFolder:
                 shutil.copy(file, self.path)
 
 
+def has_model(folder: Path) -> bool:
+    return any(folder.glob("*model*.safetensors"))
+
+
 def last_checkpoint(folder: Path) -> Path | None:
-    return max(filter(read_state, _checkpoints(folder)), key=_step, default=None)
+    return max(filter(read_state, checkpoints(folder)), key=_step, default=None)
 
 
 def drop_torn_checkpoints(folder: Path) -> None:
     """The trainer writes its state last, so a checkpoint without one was cut short."""
-    for checkpoint in _checkpoints(folder):
+    for checkpoint in checkpoints(folder):
         if not read_state(checkpoint):
             shutil.rmtree(checkpoint, ignore_errors=True)
 
 
-def _checkpoints(folder: Path) -> list[Path]:
+def checkpoints(folder: Path) -> list[Path]:
     return [path for path in folder.glob("checkpoint-*") if path.name.removeprefix("checkpoint-").isdecimal()]
 
 
@@ -106,96 +145,12 @@ def _step(checkpoint: Path) -> int:
     return int(checkpoint.name.removeprefix("checkpoint-"))
 
 
-def fit(trainer: Trainer, method: str, folder: RunFolder, state: PartialState) -> None:
-    """Train, resuming if possible, and save. A Ctrl-C saves a checkpoint, then raises KeyboardInterrupt."""
-    args = trainer.args
-    with writing(folder, state):
-        logger.info(
-            "Training %s parameters by %s on %d x %s, in %s.",
-            *(f"{trainer.get_num_trainable_parameters():,}", method),
-            *(args.world_size, args.device.type, precision(args)),
-        )
-        if checkpoint := last_checkpoint(folder.path):
-            logger.info("Resuming from %s.", checkpoint)
-        interrupt = SaveOnInterrupt(trainer.accelerator)
-        trainer.add_callback(interrupt)
-        with interrupt.listening():
-            trainer.train(checkpoint)
-        if interrupt.stopped:
-            logger.warning("Stopped and saved at step %d. Run the same command to go on.", trainer.state.global_step)
-            state.wait_for_everyone()  # a launcher kills the rest once one process exits
-            raise KeyboardInterrupt
-        trainer.save_model()
-    if interrupt.was_signalled():  # too late to stop this run, but not the stages or the runs after it
-        raise KeyboardInterrupt
-
-
-@contextmanager
-def writing(folder: RunFolder, state: PartialState) -> Iterator[None]:
-    """One process holds the folder, and marks the run as finished if the block ends well."""
-    state.wait_for_everyone()  # each has looked at the folder before it changes
-    with folder.claimed() if state.is_main_process else nullcontext():
-        state.wait_for_everyone()
-        yield
-        if state.is_main_process:
-            folder.record(finished=True)
-    state.wait_for_everyone()
-    logger.info("Saved the model to %s.", folder.path)
-
-
-class SaveOnInterrupt(TrainerCallback):
-    """The first Ctrl-C or SIGTERM finishes the step, saves and stops. A second one acts as usual."""
-
-    def __init__(self, accelerator: Accelerator) -> None:
-        self._accelerator = accelerator
-        self._signalled = False
-        self.stopped = False
-
-    @contextmanager
-    def listening(self) -> Iterator[None]:
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        previous = {number: signal.getsignal(number) for number in numbers}
-
-        def restore() -> None:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
-
-        def request_stop(*_: object) -> None:
-            self._signalled = True
-            if self._accelerator.num_processes == 1:  # a launcher passes the terminal's signal on a second time
-                restore()
-
-        for number in numbers:
-            signal.signal(number, request_stop)
-        try:
-            yield
-        finally:
-            restore()
-
-    def was_signalled(self) -> bool:
-        """In any process, since all must stop at the same point."""
-        return bool(self._accelerator.reduce(torch.tensor(int(self._signalled), device=self._accelerator.device)))
-
-    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        if self.was_signalled() and state.global_step < state.max_steps:
-            self.stopped = control.should_save = control.should_training_stop = True
-
-
 def _is_bookkeeping(name: str) -> bool:
     return name in (RunFile.file, _LOCK) or name.startswith(DRAFT)
 
 
-def _complete(saved: dict[str, Any], kind: type[BaseModel]) -> dict[str, Any]:
-    """With the defaults of any keys that are newer than the run."""
+def _arguments(sections: dict[str, Any]) -> dict[str, Any]:
     try:
-        return kind.model_validate(saved).model_dump(mode="json")
-    except ValidationError:  # it is another kind of recipe, as the comparison will say
-        return saved
-
-
-def _flatten(data: dict[Any, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in data.items():
-        value = dict(enumerate(value, start=1)) if key == "stages" else value
-        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
-    return flat
+        return Recipe.from_sections(sections).arguments()
+    except SelfProveError:  # it is another kind of run, as the comparison will say
+        return {}

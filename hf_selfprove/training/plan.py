@@ -1,4 +1,7 @@
-"""Training without tuning: the settings that suit a small new model, and a schedule that follows the clock."""
+"""Training without tuning: the settings that suit a small new model, and a schedule that follows the clock.
+
+Each function here returns settings and changes nothing. `config.completed` uses them only where the user has set none.
+"""
 
 import sys
 import time
@@ -10,7 +13,7 @@ from tqdm.auto import tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState
 
 from hf_selfprove.config.recipe import MINUTES
-from hf_selfprove.errors import SelfProveError
+from hf_selfprove.models.hardware import trains_in_bf16
 from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.tracing.annotation import Trace
 from hf_selfprove.training.configs import require
@@ -20,7 +23,8 @@ FIRST_CYCLE = 1000  # steps
 _MOST_STEPS_A_MINUTE = 12_000
 _TOKENS_A_STEP = 800
 _WARM_UP, _MEASURED = 20, 40  # steps
-_GOING_ON = {"muon_learning_rate": 0.005, "learning_rate": 0.003}
+_RATES_OF_A_NEW_MODEL = {"muon_learning_rate": 0.015, "learning_rate": 0.01}
+_RATES_OF_A_TRAINED_MODEL = {"muon_learning_rate": 0.005, "learning_rate": 0.003}
 _MODEL = {
     "hidden_size": 96,
     "intermediate_size": 192,
@@ -30,34 +34,45 @@ _MODEL = {
 }
 
 
-def set_budget(args: Any) -> None:
-    """The clock or the target ends the run, unless `max_steps` does before."""
-    args.max_minutes = MINUTES if args.max_minutes is None else args.max_minutes
-    if not 0 < args.max_minutes <= 10_000:
-        raise SelfProveError("`max_minutes=` must be above 0, and at most 10,000.")
+def length(args: Any, has_end: bool) -> dict[str, Any]:
+    """For SFT that has a time budget, or that nothing else would end: the clock or the target ends the run."""
+    if args.max_minutes is None and (has_end or args.max_steps != -1):
+        return {}
     require(args, {"lr_scheduler_type": "linear"}, "A run with a time budget has a schedule of its own")
-    if args.max_steps == -1:
-        args.max_steps = int(args.max_minutes * _MOST_STEPS_A_MINUTE) + 1
-    if args.stop_at is None and args.eval_strategy != "no":
-        args.stop_at = TARGET
+    minutes = args.max_minutes or MINUTES
+    target = None if args.eval_strategy == "no" else TARGET
+    return {"max_minutes": minutes, "max_steps": _most_steps(minutes), "stop_at": target}
 
 
-def choose_settings(args: Any, annotation: Annotation, is_new: bool) -> None:
-    """For a new model, or a traced one that goes on. Whatever the caller has set stays."""
+def _most_steps(minutes: float) -> int:
+    """TRL needs a number of steps. No machine takes this many in the time."""
+    return int(minutes * _MOST_STEPS_A_MINUTE) + 1
+
+
+def optimizer(args: Any, annotation: Annotation, is_new: bool) -> dict[str, Any]:
+    """For a small model: a new one, or a traced one that trains on."""
     chosen: dict[str, Any] = {"adam_beta2": 0.95, "weight_decay": 0.01, "warmup_steps": _WARM_UP}
-    if args.is_unset("optim") and not args.is_sharded:
-        chosen |= {"muon_learning_rate": 0.015, "learning_rate": 0.01} if is_new else _GOING_ON
-    is_traced = isinstance(annotation, Trace)
+    if args.optim is None and not args.is_sharded:
+        chosen |= _RATES_OF_A_NEW_MODEL if is_new else _RATES_OF_A_TRAINED_MODEL
     if not args.global_batch_size:
         rows = round(_TOKENS_A_STEP / annotation.layout.usual_tokens) if isinstance(annotation, Trace) else 16
         chosen["per_device_train_batch_size"] = max(1, rows)
-    if is_new:
-        chosen |= {"embedding_std": 0.2 if is_traced else 0.5, "crop": 4 if annotation.window else None}
-        chosen |= {"attention_gain": 2.0} if args.architecture == "qwen3" else {}
-        args.model_config = _sizes(args, annotation) | args.model_config
-    for name, value in chosen.items():
-        if args.is_unset(name):
-            setattr(args, name, value)
+    return chosen
+
+
+def new_model(args: Any, annotation: Annotation) -> dict[str, Any]:
+    return {
+        "model_config": _sizes(args, annotation),
+        "embedding_std": 0.2 if isinstance(annotation, Trace) else 0.5,
+        "attention_gain": 2.0 if args.architecture == "qwen3" else None,
+        "crop": 4 if annotation.window else None,
+    }
+
+
+def precision(args: Any, hidden_size: int) -> dict[str, Any]:
+    """Whether bf16 pays on a CPU depends on the model. `args` is a completed config."""
+    is_free = args.use_cpu and not args.fp16
+    return {"bf16": True} if is_free and trains_in_bf16(args.device, hidden_size, args.torch_compile) else {}
 
 
 def _sizes(args: Any, annotation: Annotation) -> dict[str, Any]:
@@ -65,7 +80,7 @@ def _sizes(args: Any, annotation: Annotation) -> dict[str, Any]:
         return {"n_embd": 96, "n_layer": 3, "n_head": 4, "n_positions": 2 * annotation.max_tokens}
     if args.architecture != "qwen3":
         return _MODEL
-    # A slow rotation leaves most of a head for finding a variable by its name, however far back it is.
+    # With a large RoPE base, most of a head is free to find a variable by its name, however far back it is.
     rotation = {"rope_parameters": {"rope_type": "default", "rope_theta": 100.0 if annotation.window else 1e5}}
     return _MODEL | rotation | ({} if args.model_config.keys() & _MODEL.keys() else {"head_dim": 32})
 
@@ -79,7 +94,7 @@ class Budget(TrainerCallback):
     def __init__(self, args: Any, annotation: Annotation) -> None:
         self.minutes = 0.0
         self._args, self._annotation = args, annotation
-        self._first_cycle = args.given.get("max_steps", FIRST_CYCLE)
+        self._first_cycle = FIRST_CYCLE if args.max_steps == _most_steps(args.max_minutes) else args.max_steps
 
     def rate(self, step: int) -> float:
         """As a share of the peak."""

@@ -1,26 +1,29 @@
-"""From a recipe to the arguments of its trainer. No trainer reads a recipe."""
+"""From a recipe to the arguments of its trainer."""
 
 import dataclasses
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import reduce
 from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
 from hf_selfprove.config.metadata import Metadata
-from hf_selfprove.config.recipe import ARGUMENT_KEYS, Recipe
+from hf_selfprove.config.recipe import METHODS, Recipe
+from hf_selfprove.config.settings import default_settings
 from hf_selfprove.data.user_datasets import dataset_record
+from hf_selfprove.encoding.codec import Codec
 from hf_selfprove.errors import SelfProveError, unknown
-from hf_selfprove.models.start import Start, StartModel
+from hf_selfprove.models.start import start_tokenizer
 from hf_selfprove.proofs.system import ProofSystem
-from hf_selfprove.systems import Source, get_system, register, saved_parameters
+from hf_selfprove.systems import Source, get_system, saved_parameters, system_class
 from hf_selfprove.training.configs import TranscriptConfig, VerifierPPOConfig
+from hf_selfprove.training.task import resolve_format
 
 _REFUSED = {
     "output_dir": "Use `output=`.",
+    "overwrite_output_dir": "Remove the folder, or choose another with `output=`.",
     "resume_from_checkpoint": "A run resumes by itself when its command is repeated.",
     "ignore_data_skip": "Resuming skips the data at no cost.",
     "save_only_model": "A checkpoint without its optimizer could not be resumed.",
@@ -30,48 +33,44 @@ _REFUSED = {
         "Set hub.repo_id, and keep the token in HF_TOKEN.",
     ),
 }
-_OTHER_KEYS = {"model": "model.name_or_path", "train_dataset": "data.name_or_path", "peft_config": "lora"}
 
 
-def check_keys(config_type: type, given: dict[str, Any]) -> None:
-    """Catch a misspelt key, or text in place of a number, before it fails deep inside the trainer."""
-    types: dict[str, Any] = {
-        f.name: f.type for f in dataclasses.fields(config_type) if f.init and f.name not in ARGUMENT_KEYS
-    }
-    for key, value in given.items():
-        if key in ARGUMENT_KEYS:
-            raise SelfProveError(f"Unknown key 'trainer.{key}'. Did you mean {ARGUMENT_KEYS[key]!r}?")
-        if key not in types:
-            raise unknown("key", f"trainer.{key}", [f"trainer.{name}" for name in types])
-        if key in _REFUSED:
-            raise SelfProveError(f"trainer.{key} cannot be set. {_REFUSED[key]}")
-        if set(get_args(types[key]) or [types[key]]) <= {int, float, bool, type(None)}:
-            try:
-                TypeAdapter(types[key]).validate_python(value, strict=True)
-            except ValidationError as error:
-                raise SelfProveError(f"Bad value for 'trainer.{key}': {error.errors()[0]['msg']}.") from None
-
-
-def build_config(config_type: type, output: Path, trainer: dict[str, Any], **others: Any) -> Any:
-    check_keys(config_type, trainer)
-    # YAML reads a bare `no` as false.
-    trainer = {key: "no" if value is False and key.endswith("_strategy") else value for key, value in trainer.items()}
+def build_config(config_type: type, recipe: Recipe, output: Path) -> Any:
+    """A setting that the method has but this config lacks is left out: see `unused_keys`."""
+    types = {field.name: field.type for field in dataclasses.fields(config_type) if field.init}
+    own, settings = default_settings(METHODS[recipe.method].settings), {}
+    for name, value in recipe.settings.items():
+        if name not in own:
+            _check_trainer_key(name, value, {key: kind for key, kind in types.items() if key not in own})
+        if name in types:
+            settings[name] = "no" if value is False and name.endswith("_strategy") else value  # YAML reads no as false
     try:
-        return config_type(str(output), **others | trainer)
+        return config_type(str(output), **settings)
     except (ValueError, TypeError, ZeroDivisionError) as error:
         raise SelfProveError(f"The trainer section cannot be used: {error}") from None
 
 
-def trainer_arguments(recipe: Recipe, config_type: type, output: Path, system: Source | None) -> dict[str, Any]:
-    names = {field.name for field in dataclasses.fields(config_type)}
-    settings = {name: reduce(getattr, key.split("."), recipe) for name, key in ARGUMENT_KEYS.items() if name in names}
-    return {
-        "model": recipe.model.name_or_path,
-        "args": build_config(config_type, output, recipe.trainer, **settings),
-        "peft_config": lora_config(recipe.lora),
-        "train_dataset": recipe.data.name_or_path,
-        "system": system,
-    }
+def _check_trainer_key(name: str, value: Any, types: dict[str, Any]) -> None:
+    """Catches a misspelt key, or text in place of a number, before it fails deep inside the trainer."""
+    if name not in types:
+        raise unknown("key", f"trainer.{name}", [f"trainer.{each}" for each in types])
+    if name in _REFUSED:
+        raise SelfProveError(f"trainer.{name} cannot be set. {_REFUSED[name]}")
+    if set(get_args(types[name]) or [types[name]]) <= {int, float, bool, type(None)}:
+        try:
+            TypeAdapter(types[name]).validate_python(value, strict=True)
+        except ValidationError as error:
+            raise SelfProveError(f"Bad value for 'trainer.{name}': {error.errors()[0]['msg']}.") from None
+
+
+def unused_keys(recipe: Recipe) -> list[str]:
+    """They are no error, since --set may give a recipe another start model or another method."""
+    unused = {}
+    if recipe.model:
+        unused |= dict.fromkeys(["architecture", "model_config", "embedding_std", "attention_gain"], "a new model")
+    if recipe.method in ("rlvf", "grpo", "ppo"):
+        unused |= dict.fromkeys(["crop", "factored"], "transcripts")
+    return [f"{recipe.key_of(name)}, which is for {use}" for name, use in unused.items() if name in recipe.settings]
 
 
 def lora_config(section: dict[str, Any] | None) -> Any:
@@ -89,33 +88,35 @@ def lora_config(section: dict[str, Any] | None) -> Any:
 
 
 def system_of(recipe: Recipe, earlier: ProofSystem | None = None) -> Source | None:
-    """What the recipe asks to be proved. `earlier` is what the stage before it has asked for."""
-    name, parameters = recipe.system.name, recipe.system.parameters
-    if earlier and (not name or register(name) == earlier.name):
-        return get_system(name or earlier.name, saved_parameters(earlier) | parameters)
+    """What the recipe asks to be proved. `earlier` is the system of the stage before it."""
+    name, parameters = recipe.system, recipe.parameters or {}
+    if earlier and (not name or system_class(name).name == earlier.name):
+        return get_system(name or type(earlier), saved_parameters(earlier) | parameters)
     if not parameters:
         return name
     if not name:  # they are for the system of the start model, or of the dataset
-        tokenizer, record = StartModel(recipe.model).tokenizer(), dataset_record(recipe.data)
-        lender = (tokenizer is not None and Metadata.read(tokenizer.init_kwargs)) or (record and record.format)
-        name = lender.system if lender else None
+        settings = recipe.own_settings()
+        tokenizer = start_tokenizer(recipe.model, settings.model_revision)
+        record = dataset_record(recipe.train_dataset, settings.dataset_revision)
+        saved = (tokenizer is not None and Metadata.read(tokenizer.init_kwargs)) or (record and record.format)
+        name = saved.system if saved else None
     return get_system(name, parameters) if name else None
 
 
-def resolve_start(recipe: Recipe, system: Source | None = None) -> Start:
-    """The format and the tokenizer that the recipe trains with. `system` is the recipe's own unless it is given."""
-    model, writes_at_once = StartModel(recipe.model, lora_config(recipe.lora)), recipe.method.name != "sft"
-    kind = {"writes_at_once": writes_at_once, "may_trace": bool(recipe.method.max_minutes)}
-    return model.resolve(system or system_of(recipe), recipe.format, recipe.data, None, None, None, **kind)
+def format_of(recipe: Recipe, system: Source | None = None) -> tuple[Metadata, Codec]:
+    """The format that the recipe trains in, for work that needs no trainer. `system` is by default the recipe's."""
+    settings = recipe.own_settings()
+    tokenizer = start_tokenizer(recipe.model, settings.model_revision)
+    return resolve_format(recipe.method, system or system_of(recipe), settings, tokenizer, recipe.train_dataset)
 
 
 @contextmanager
 def naming_keys() -> Iterator[None]:
-    """An error names a trainer's argument, which the author of a recipe knows by its key."""
-    settings = {
-        f.name: f"trainer.{f.name}" for kind in (TranscriptConfig, VerifierPPOConfig) for f in dataclasses.fields(kind)
-    }
-    keys = settings | ARGUMENT_KEYS | _OTHER_KEYS | {"system": "the key system"}
+    """An error names a trainer's argument, such as `bound=`, which the author of a recipe knows as data.bound."""
+    keys = {"system": "the key system", "peft_config": "lora"}
+    for name in (field.name for kind in (TranscriptConfig, VerifierPPOConfig) for field in dataclasses.fields(kind)):
+        keys[name] = Recipe().key_of(name)
+    keys |= {name: Recipe().key_of(name) for name in ("model", "train_dataset")}
     try:
         yield
     except SelfProveError as error:

@@ -1,213 +1,205 @@
-"""What a trainer teaches: its model, format and data, which are settled and checked before any weights are loaded."""
+"""`resolve` turns a trainer's arguments into a `Task`, and refuses what cannot work, before any weights are loaded."""
 
-import copy
+import dataclasses
 import os
 from collections.abc import Iterable, Sized
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any, TypeAlias
 
-from accelerate import PartialState
-from transformers import PreTrainedModel, PreTrainedTokenizerBase, set_seed
+from transformers import PretrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-from hf_selfprove import compat
-from hf_selfprove.config.recipe import ARGUMENT_KEYS, DataSection, FormatSection, ModelSection
-from hf_selfprove.config.saved import EvaluationFile
-from hf_selfprove.data.datasets import lazy_dataset
-from hf_selfprove.data.inputs import Inputs, recipe_inputs
-from hf_selfprove.data.user_datasets import UserRows, given_inputs
+from hf_selfprove.config.codecs import attach, codec_of, new_tokenizer
+from hf_selfprove.config.formats import choose_format
+from hf_selfprove.config.metadata import Metadata
+from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.config.settings import TaskSettings
+from hf_selfprove.data.inputs import Inputs
+from hf_selfprove.data.user_datasets import UserRows, dataset_record, input_source, typical_inputs
+from hf_selfprove.encoding.chat import with_template_options
+from hf_selfprove.encoding.codec import Codec
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.evaluation.metrics import evaluate
-from hf_selfprove.models.loading import is_adapter
-from hf_selfprove.models.start import Start, StartModel
-from hf_selfprove.proving.decoding import SMALL_MODEL
-from hf_selfprove.proving.prover import ModelProver
-from hf_selfprove.proving.torch_backend import end_tokens, local_prover
-from hf_selfprove.publishing.cards import add_results
-from hf_selfprove.publishing.provenance import described, training_record
-from hf_selfprove.settings import validated
+from hf_selfprove.models import start
+from hf_selfprove.models.build import build_model, new_config
+from hf_selfprove.proofs.system import ProofSystem, chosen_parameters
+from hf_selfprove.publishing.provenance import PRIVATE
 from hf_selfprove.systems import Source
 from hf_selfprove.tracing.annotation import Trace
 from hf_selfprove.training import plan
-from hf_selfprove.training.drills import Drills
 
 Model: TypeAlias = str | os.PathLike[str] | PreTrainedModel
 Data = str | os.PathLike[str] | Iterable[Any]
 
 
+@dataclass(frozen=True)
 class Task:
-    """Takes a trainer's arguments. `previous` stands in for a start model that an earlier stage has yet to train."""
+    """What a trainer teaches, to which model, and with which settings."""
 
-    def __init__(
-        self,
-        method: str,
-        model: Model | None,
-        system: Source | None,
-        args: Any,
-        train_dataset: Data | None = None,
-        eval_dataset: Data | None = None,
-        tokenizer: PreTrainedTokenizerBase | None = None,
-        peft_config: Any = None,
-        previous: Start | None = None,
-    ) -> None:
-        self.method, self.args = method, copy.copy(args)
-        args, options = self.args, dict(args.model_init_kwargs or {})
-        args.model_init_kwargs, args.model_revision = None, options.pop("revision", args.model_revision)
-        section = _section(ModelSection, "model", args, name_or_path=_name(model))
-        given, template_options = None if _name(model) else model, getattr(args, "chat_template_kwargs", None)
-        self.model = StartModel(section, peft_config, given, options, template_options)
-        self.data = _section(DataSection, "data", args, name_or_path=_name(train_dataset))
-        self.model.check(args.device, args.given.get("use_cpu"), getattr(args, "use_vllm", False))
-        self._settle_end(train_dataset)
-        if not (train_dataset is None or isinstance(train_dataset, Sized | os.PathLike)):  # a stream may have no end
-            train_dataset = list(
-                islice(
-                    train_dataset,
-                    self.data.samples
-                    if args.max_steps < 0 or (self.is_timed and self.data.samples)
-                    else self.rows_per_run,
-                )
-            )
-        wanted = _section(FormatSection, "format", args)
-        kind = {"writes_at_once": method != "sft", "may_trace": self.is_timed}
-        self.start = self.model.resolve(system, wanted, self.data, tokenizer, previous, train_dataset, **kind)
-        self.metadata, self.tokenizer, self.shape = self.start
-        self.codec = self.metadata.codec(self.tokenizer)
-        self.codec.system.total_soundness_error(attempts=1)  # or a lie would be rewarded
-        is_traced = isinstance(self.codec.annotation, Trace)
-        if method == "sft" and self.model.is_new and (self.is_timed or is_traced):
-            plan.choose_settings(args, self.codec.annotation, is_new=True)
-            self.data = _section(DataSection, "data", args, name_or_path=_name(train_dataset))
-            self.model = replace(self.model, section=_section(ModelSection, "model", args))
-            self.shape = self.model.shape()
-        elif self.is_timed and is_traced:
-            plan.choose_settings(args, self.codec.annotation, is_new=False)
-        args.choose_precision(self.shape.hidden_size)
-        self.user_rows = None if train_dataset is None else UserRows(self.codec.system, train_dataset, self.data)
-        self._eval_dataset = eval_dataset
-        self.drills: Drills | None = None
-        self.results: list[dict[str, Any]] = []
-        """Of the latest validation."""
+    args: Any
+    """The completed config."""
+    metadata: Metadata
+    codec: Codec
+    """Holds the system, the annotation and the tokenizer."""
+    model: start.Model | None
+    """A folder or a Hub id, the caller's own object, or None for a new model."""
+    model_config: PretrainedConfig
+    peft_config: Any
+    adapter_base: str | None
+    """The name of the model under the adapter, if one is trained."""
+    train_dataset: UserRows | None
+    recipe: Recipe
+    """The arguments as the user gave them, for the records of the run."""
 
     @property
-    def is_timed(self) -> bool:
-        return getattr(self.args, "max_minutes", None) is not None
+    def tokenizer(self) -> PreTrainedTokenizerBase:
+        return self.codec.encoding.tokenizer
 
     @property
-    def rows_per_run(self) -> int:
-        args = self.args
-        return args.max_steps * args.train_batch_size * args.gradient_accumulation_steps * args.world_size
-
-    def _settle_end(self, train_dataset: Data | None) -> None:
-        args = self.args
-        ends = self.data.samples or isinstance(train_dataset, Sized | os.PathLike)
-        is_open = self.method == "sft" and args.max_steps == -1 and not ends
-        if self.is_timed or is_open:
-            if is_open and train_dataset is not None:
-                raise SelfProveError("`train_dataset=` may have no end, so you must set `max_steps=` or `samples=`.")
-            plan.set_budget(args)
-        if args.stop_at is not None and not (0 < args.stop_at <= 1 and args.eval_strategy != "no"):
-            raise SelfProveError(
-                "`stop_at=` is a rate up to 1, and acts on validation, which `eval_strategy=` must not turn off."
-            )
-        if args.max_steps < 1 and not (args.max_steps == -1 and ends):
-            raise SelfProveError("The data has no end, so you must set `max_steps=` (1 or more) or `samples=`.")
+    def context_length(self) -> int:
+        return context_length(self.model_config)
 
     def inputs(self, split: str, seed: int = 0) -> Inputs:
-        """Without a sampler or `inputs`, they are those of the training rows."""
-        if self.user_rows and not (self.data.inputs or self.codec.system.samplers()):
-            return self.user_rows.inputs(self.codec.annotation, split, seed)
-        return recipe_inputs(self.metadata, self.data, split, seed)
+        return input_source(self.metadata, self.codec.annotation, split, seed, self.args.inputs, self.train_dataset)
 
-    def trainer_arguments(self, learning_rates: tuple[float, float]) -> dict[str, Any]:
-        """Loads the model. The default learning rates are for a small model or an adapter, and for a whole LLM."""
-        args, validation = self.args, []
-        self.check_folder(Path(args.output_dir))
-        if self._eval_dataset is not None:
-            validation = given_inputs(self.codec.system, self._eval_dataset, "eval_dataset")
-            self._description: dict[str, Any] = {"split": "own", "distribution": "rows of eval_dataset", "bound": None}
-        elif args.eval_strategy != "no" or args.eval_on_start:
-            source = self.inputs("validation")
-            validation, self._description = source.take(self.data.validation_samples), source.description()
-        self.validation = validation
-        self.record = training_record(self._settings(), args)  # now, since the start model may be gone by the end
-        set_seed(args.seed)
-        model = self.model.load(args.device, self.tokenizer, self.codec.annotation, shards=True)
-        if len(self.tokenizer) > model.config.get_text_config().vocab_size:
-            raise SelfProveError(
-                "The tokenizer has more tokens than the model. Give the model's own as `processing_class=`."
-            )
-        if args.bf16 and args.device.type == "cpu" and self.model.given is None:
-            model.set_attn_implementation("eager")  # in bf16, a CPU's fused attention is several times slower
-        ends = end_tokens(model, self.codec.encoding)
-        if len(ends) > 1 or model.generation_config.eos_token_id not in (ends, *ends):
-            model.generation_config.eos_token_id = ends  # or stock `generate` would run on past the turn
-        if args.learning_rate is None:
-            is_whole_llm = not self.shape.adapter_base and compat.size_of(model) > SMALL_MODEL
-            args.learning_rate = learning_rates[is_whole_llm]
-            if is_whole_llm and model.dtype.itemsize == 2 and not args.is_sharded:
-                raise SelfProveError(
-                    f"Weights in {model.dtype} would round away most updates at a rate of {args.learning_rate}. Load "
-                    "the model with dtype=torch.float32, add `peft_config=`, or set `learning_rate=` yourself."
-                )
-        rows = [{"input": x.model_dump()} for x in validation]
-        eval_dataset = lazy_dataset(rows, len(rows)) if rows else None
-        return {"model": model, "args": args, "eval_dataset": eval_dataset, "processing_class": self.tokenizer}
+    def load_model(self) -> PreTrainedModel:
+        args = self.args
+        if self.model is None:
+            return build_model(args, self.tokenizer, self.codec.annotation)
+        options = {name: value for name, value in (args.model_init_kwargs or {}).items() if name != "revision"}
+        return start.load_start(self.model, args, args.device, self.peft_config, shards=True, **options)
 
-    def check_folder(self, folder: Path) -> None:
-        if (folder / "config.json").exists() if self.shape.adapter_base else is_adapter(folder):
-            raise SelfProveError(
-                f"{folder} holds a model of another kind, which the new one would mix with. Choose another folder."
-            )
 
-    def prover(self, model: PreTrainedModel, temperature: float, max_tokens: int | None = None) -> ModelProver:
-        constrain = getattr(self.args, "constrain", True)
-        return local_prover(model, self.codec, temperature, max_tokens=max_tokens, constrain=constrain)
+def resolve(
+    method: str,
+    model: Model | None,
+    system: Source | None,
+    args: Any,
+    train_dataset: Data | None = None,
+    tokenizer: PreTrainedTokenizerBase | None = None,
+    peft_config: Any = None,
+    previous: Task | None = None,
+) -> Task:
+    """`previous` is the task of an earlier stage, whose output will be the start model but does not exist yet."""
+    model, train_dataset, is_sft = as_name(model), as_name(train_dataset), method == "sft"
+    planned: dict[str, Any] = {"model_revision": (args.model_init_kwargs or {}).get("revision")}
+    start.check_start(model, args, peft_config)
 
-    def validate(self, model: PreTrainedModel, rows: Data | None = None) -> list[dict[str, Any]]:
-        """Greedy, and at temperature 1. Every process has to call this."""
-        inputs = self.validation if rows is None else given_inputs(self.codec.system, rows, "eval_dataset")
-        if not inputs:
-            raise SelfProveError("There is nothing to validate on. Give `eval_dataset=`, or an `eval_strategy=`.")
-        return [evaluate(self.prover(model, temperature), inputs, PartialState()) for temperature in (0.0, 1.0)]
+    # 1. What ends the run.
+    has_end = bool(args.samples) or isinstance(train_dataset, Sized)
+    if is_sft and train_dataset is not None and not has_end and args.max_steps == -1:
+        raise SelfProveError("`train_dataset=` may have no end, so you must set `max_steps=` or `samples=`.")
+    planned |= plan.length(args, has_end) if is_sft else {}
+    settings, is_timed = args.completed(**planned), "max_minutes" in planned
+    if settings.max_steps < 1 and not (settings.max_steps == -1 and has_end):
+        raise SelfProveError("The data has no end, so you must set `max_steps=` (1 or more) or `samples=`.")
+    if settings.stop_at and settings.eval_strategy == "no":
+        raise SelfProveError("`stop_at=` acts on validation, which `eval_strategy=` must not turn off.")
+    if not (train_dataset is None or isinstance(train_dataset, Sized)):  # a stream is read as far as the run needs
+        has_samples = settings.samples and (is_timed or settings.max_steps < 0)
+        train_dataset = list(islice(train_dataset, settings.samples if has_samples else settings.rows_per_run))
 
-    def write_records(self, folder: Path, steps: int, rows: int) -> None:
-        """How the model was trained, its validation, and its card."""
-        self.record.stages[-1].steps, self.record.stages[-1].rows = steps, rows
-        self.record.write(folder)
-        (folder / EvaluationFile.file).unlink(missing_ok=True)  # it is of the weights that have just been replaced
-        add_results(folder, *(result | self._description for result in self.results if not result["faults"]))
+    # 2. The system, and the format in which the model writes.
+    revision = settings.model_revision
+    tokenizer = previous.tokenizer if previous else start.start_tokenizer(model, revision, tokenizer)
+    metadata, codec = resolve_format(method, system, settings, tokenizer, train_dataset)
+    codec.system.total_soundness_error(attempts=1)  # refuses a verifier that would reward lies
 
-    def _settings(self) -> dict[str, Any]:
-        """The recipe that would train the same."""
-        name = self.model.section.name_or_path or (
-            None if self.model.is_new else self.model.given.name_or_path or "./model"
+    # 3. The settings that suit the model and the data.
+    is_traced = isinstance(codec.annotation, Trace)
+    if is_sft and model is None and (is_timed or is_traced):
+        planned |= plan.optimizer(args, codec.annotation, is_new=True) | plan.new_model(settings, codec.annotation)
+    elif is_timed and is_traced:
+        planned |= plan.optimizer(args, codec.annotation, is_new=False)
+    if train_dataset is not None and settings.max_steps < 0:  # or each epoch would have the same batches
+        if not is_sft:
+            planned["shuffle_dataset"] = True
+        elif settings.num_train_epochs > 1 and not settings.mistakes:
+            planned["train_sampling_strategy"] = "random"
+    if not is_sft:
+        planned["max_completion_length"] = codec.max_tokens
+
+    # 4. The model.
+    if previous:
+        config = previous.model_config
+    elif model is not None:
+        config = start.start_config(model, revision)
+    elif is_sft:
+        config = new_config(args.completed(**planned), codec.encoding.tokenizer, codec.annotation)
+    else:
+        raise SelfProveError("RL needs a prover that is accepted at times. Name one with `model=`.")
+    existing = previous.adapter_base if previous else start.existing_base(model, revision)
+    return Task(
+        args=args.completed(**planned, **plan.precision(settings, config.hidden_size)),
+        metadata=metadata,
+        codec=codec,
+        model=model,
+        model_config=config,
+        peft_config=peft_config,
+        adapter_base=start.adapter_base(model, settings, peft_config, existing),
+        train_dataset=UserRows.of(codec.system, train_dataset, settings.dataset_revision),
+        recipe=as_recipe(method, model, codec.system, args, train_dataset, peft_config),
+    )
+
+
+def resolve_format(
+    method: str,
+    system: Source | None,
+    settings: TaskSettings,
+    tokenizer: PreTrainedTokenizerBase | None,
+    train_dataset: Any = None,
+) -> tuple[Metadata, Codec]:
+    """`tokenizer` is the start model's, and None for a new model. The codec gets a copy of it."""
+    start_format = None if tokenizer is None else Metadata.read(tokenizer.init_kwargs)
+    if getattr(settings, "mistakes", 0) and not start_format:
+        raise SelfProveError(
+            "`mistakes=` are those of the start model, which has to be a prover. Train one without them first, and "
+            "name it with `model=`."
         )
-        given = self.args.given | {
-            "model": name,
-            "train_dataset": self.data.name_or_path or (self.user_rows and "./rows"),
-        }
-        given |= {"load_in_4bit": True} if self.model.is_4bit else {}
-        return described(self.metadata, self.method, given, self.model.peft_config)
+    record = dataset_record(train_dataset, settings.dataset_revision)
+    metadata, verifier = choose_format(
+        system,
+        settings,
+        start_format,
+        record and record.format,
+        is_pretrained=tokenizer is not None,
+        is_untaught=method != "sft",
+        may_trace=bool(getattr(settings, "max_minutes", None)),
+        inputs=partial(typical_inputs, settings, train_dataset),
+    )
+    if tokenizer is None:
+        return metadata, codec_of(metadata, verifier, new_tokenizer(metadata, verifier))
+    tokenizer = with_template_options(tokenizer, getattr(settings, "chat_template_kwargs", None))
+    tokenizer.pad_token, tokenizer.padding_side = tokenizer.pad_token or tokenizer.eos_token, "left"
+    attach(metadata, tokenizer)
+    return metadata, codec_of(metadata, verifier, tokenizer)
 
 
-def _name(given: object) -> str | None:
-    return os.fspath(given) if isinstance(given, str | os.PathLike) else None
+def as_recipe(
+    method: str, model: Any, system: ProofSystem | None, args: Any, train_dataset: Any, peft_config: Any
+) -> Recipe:
+    """A script's arguments as the recipe that would train the same, for the run's records."""
+    settings = {name: value for name, value in args.changed_settings().items() if not PRIVATE.fullmatch(name)}
+    if getattr(model, "is_loaded_in_4bit", False):
+        settings["load_in_4bit"] = True
+    lora = None
+    if peft_config is not None:
+        stock = dataclasses.asdict(type(peft_config)())
+        lora = {key: value for key, value in dataclasses.asdict(peft_config).items() if value != stock[key]}
+    return Recipe(
+        method=method,
+        system=system and system.name,
+        parameters=(system and chosen_parameters(system)) or None,
+        model=None if model is None else start.name_of(as_name(model)) or "./model",
+        train_dataset=name if isinstance(name := as_name(train_dataset), str | None) else "./rows",
+        lora=lora,
+        settings=settings,
+    )
 
 
-def _section(kind: Any, name: str, args: Any, **more: Any) -> Any:
-    """Validates the settings of `args` that a recipe would have in one section."""
-    keys = {argument: key.partition(".")[2] for argument, key in ARGUMENT_KEYS.items() if key.startswith(f"{name}.")}
-    values = {
-        key: _name(value) or value
-        for argument, key in keys.items()
-        if (value := getattr(args, argument, None)) is not None
-    }
-    try:
-        return validated(kind, values | more, name)
-    except SelfProveError as error:
-        message = str(error)
-        for argument, key in keys.items():
-            message = message.replace(f"'{name}.{key}'", f"`{argument}=`")
-        raise SelfProveError(message) from None
+def context_length(config: PretrainedConfig) -> int:
+    return getattr(config, "max_position_embeddings", 10**9)
+
+
+def as_name(given: Any) -> Any:
+    return os.fspath(given) if isinstance(given, os.PathLike) else given

@@ -1,0 +1,145 @@
+"""Digests of what a run reads beside its settings, by which a later run can tell that it has changed."""
+
+import hashlib
+import inspect
+import os
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from hf_selfprove.data.claims import items_of
+from hf_selfprove.data.sources import find_files, split_configuration
+from hf_selfprove.proofs.system import ProofSystem
+
+MODEL_OBJECT = "the model object"
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_LIMITS = ("ge", "gt", "le", "lt", "min_length", "max_length", "pattern")
+_SAMPLE = 1 << 20  # bytes from the end of a file of weights, which differ after any training
+
+
+def fingerprints(system: type[ProofSystem] | None, model: Any, train_dataset: Any, inputs: str | None) -> dict[str, str]:
+    """Each under the words by which an error names it. What is on the Hub, or is missing, has none."""
+    parts = {
+        # Another release of Python compiles the same source to other bytecode.
+        f"the system's code (Python {sys.version_info.major}.{sys.version_info.minor})": _code(system),
+        "the start model" if isinstance(model, str) else MODEL_OBJECT: _weights(model),
+        "the training data": _rows(system, train_dataset),
+        "the file of inputs": _rows(system, inputs),
+    }
+    return {name: digest for name, each in parts.items() if (digest := _digest(each))}
+
+
+def _digest(parts: Iterable[object]) -> str | None:
+    digest, is_empty = hashlib.sha256(), True
+    for part in parts:
+        digest.update(ascii(part).encode())
+        is_empty = False
+    return None if is_empty else digest.hexdigest()[:16]
+
+
+def _local(name: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(name))
+
+
+def _weights(model: Any) -> Iterator[object]:
+    if isinstance(model, str):
+        for path in sorted(_local(model).glob("*model*.safetensors")):
+            with path.open("rb") as file:
+                file.seek(max(0, path.stat().st_size - _SAMPLE))
+                yield hashlib.sha256(file.read()).digest()
+    elif model is not None:
+        whole = (weight for weight in model.parameters() if not (weight.is_meta or hasattr(weight, "to_local")))
+        yield from (weight.detach().flatten()[:16].tolist() for weight in whole)
+
+
+def _rows(system: type[ProofSystem] | None, rows: Any) -> Iterator[object]:
+    if not isinstance(rows, str):
+        yield from () if rows is None else items_of(rows)
+    elif _local(split_configuration(rows)[0]).exists():
+        for path in find_files(system, rows):
+            with path.open("rb") as file:
+                yield hashlib.file_digest(file, "sha256").digest()
+
+
+def _code(system: type[ProofSystem] | None) -> Iterator[object]:
+    """The bytecode and the constants that a user's system can reach, also in the modules beside it.
+
+    A script's other lines, and all comments, are free to change. A list, a set or a dict at the top of a module
+    counts only under an upper-case name, since any other may be a cache.
+    """
+    if system is None or system.__module__.startswith("hf_selfprove."):
+        return
+    package, seen = system.__module__.partition(".")[0], set()
+    waiting: list[Any] = [system]
+    while waiting:
+        value = waiting.pop()
+        if not isinstance(value, type | FunctionType):
+            if (data := _as_data(value)) is not None:
+                yield data
+            waiting += _wrapped(value)
+        elif value not in seen and _is_users(value.__module__, package):
+            seen.add(value)
+            if isinstance(value, type):
+                waiting += [*value.__bases__, *_members(value)]
+            else:
+                codes = list(_nested(value.__code__))
+                yield [(code.co_code, code.co_names, list(map(_as_data, code.co_consts))) for code in codes]
+                waiting += _named_by(value, sorted({name for code in codes for name in code.co_names}), package)
+
+
+def _is_users(module: str | None, package: str) -> bool:
+    file = getattr(sys.modules.get(module or ""), "__file__", None)
+    top = (module or "").partition(".")[0]
+    return top == package or (top != "hf_selfprove" and file is not None and not file.startswith(_LIBRARIES))
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _members(kind: type) -> list[Any]:
+    """Methods and class attributes, without the bookkeeping of Python and pydantic."""
+    members = [value for name, value in vars(kind).items() if not name.startswith("__") or inspect.isfunction(value)]
+    for name, field in getattr(kind, "model_fields", {}).items():
+        limits = [getattr(each, limit, None) for each in field.metadata for limit in _LIMITS]
+        members += [name, field.default, limits, field.annotation]
+    return members
+
+
+def _named_by(function: FunctionType, names: list[str], package: str) -> list[Any]:
+    """The values of the globals that a function names, its defaults, and the functions that it closes over."""
+    scopes = [function.__globals__]
+    modules = (function.__globals__.get(name) for name in names)
+    scopes += [vars(each) for each in modules if isinstance(each, ModuleType) and _is_users(each.__name__, package)]
+    named = [(name, scope[name]) for scope in scopes for name in names if name in scope]
+    named += inspect.getclosurevars(function).nonlocals.items()
+    kept = [value for name, value in named if name.isupper() or not isinstance(value, list | set | dict)]
+    return [*kept, function.__defaults__, function.__kwdefaults__]
+
+
+def _wrapped(value: Any) -> list[Any]:
+    """What a container or a decorator, such as `property` or `cache`, holds."""
+    if isinstance(value, list | tuple | dict):
+        return list(filter(callable, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, ModuleType):
+        return []
+    return [inner for name in ("__wrapped__", "fget", "func") if callable(inner := getattr(value, name, None))]
+
+
+def _as_data(value: Any) -> object:
+    """Plain data in a form that is the same in every process. Anything else is None."""
+    if isinstance(value, list | tuple):
+        return list(map(_as_data, value))
+    if isinstance(value, set | frozenset):
+        return sorted(ascii(_as_data(item)) for item in value)
+    if isinstance(value, dict):
+        return [(_as_data(key), _as_data(item)) for key, item in value.items()]
+    if isinstance(value, int):
+        return hex(value)  # Python refuses to write a very long integer in decimal
+    return value if isinstance(value, str | bytes | float | range) else None
