@@ -18,7 +18,7 @@ from hf_selfprove.data.splits import InputSource
 from hf_selfprove.evaluation.metrics import evaluate
 from hf_selfprove.proving.attempts import Retries
 from hf_selfprove.proving.critics import criticise
-from hf_selfprove.proving.decoding import Row, decode
+from hf_selfprove.proving.decoding import Continuation, decode
 
 STRATEGIES = ["retry=reorder", "retry=resample", "retry=context"]
 STRATEGIES += ["retry=context,critic=verdict", "retry=context,critic=random"]
@@ -27,7 +27,7 @@ BUDGETS = (1.5, 2, 3, 4)  # times the tokens of one attempt, read and written
 _DECODED: dict[Any, list[int]] = {}
 
 
-def decode_once(model: Any, rows: list[Row], **options: Any) -> None:
+def decode_once(model: Any, rows: list[Continuation], **options: Any) -> None:
     """Strategies share many of their rows, whose tokens depend on nothing but these arguments."""
     if any(row.constraint for row in rows):  # a cached row could not follow one
         raise SystemExit("This benchmark is for a prover that writes its own scratchpad, and no constrained JSON.")

@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig
 
 from hf_selfprove.launch import stopping
 from hf_selfprove.proving.architectures import TESTED_ARCHITECTURES, context_length, has_dynamic_rope
-from hf_selfprove.proving.decoding import Row, decode
+from hf_selfprove.proving.decoding import Continuation, decode
 
 END, VOCABULARY = 1, 64
 # Each architecture gets those of these settings that its config has.
@@ -124,11 +124,13 @@ def assert_equals_generate(model):
     """
     untouched, start = deepcopy(model), drawn(10)
     plan = (2, 6), (19, 2), (19, 4), (68, 1), (75, 5)  # the tokens of a prompt after the start, and of its reply
-    rows = [Row(start + drawn(length), constraint=Recorder(reply), goes_on=True) for length, reply in plan]
+    rows = [Continuation(start + drawn(length), constraint=Recorder(reply), goes_on=True) for length, reply in plan]
     assert_rows_equal_generate(model, untouched, rows)
     rows = [replace(r, context=r.context + r.written + drawn(3), written=[], constraint=Recorder(2)) for r in rows[::2]]
     assert_rows_equal_generate(model, untouched, rows)
-    assert_rows_equal_generate(model, untouched, [Row(start + drawn(3), constraint=Recorder(3)) for _ in range(2)])
+    assert_rows_equal_generate(
+        model, untouched, [Continuation(start + drawn(3), constraint=Recorder(3)) for _ in range(2)]
+    )
 
 
 def assert_rows_equal_generate(model, untouched, rows):
@@ -228,13 +230,13 @@ def test_custom_code_under_a_listed_name_goes_to_generate(monkeypatch):
     model = tiny("llama")
     model.config.__class__ = CustomConfig
     shapes = calls_of_generate(model, monkeypatch)
-    decode(model, [Row(drawn(4)) for _ in range(3)], ends=[END], max_tokens=1, temperature=0, size=2)
+    decode(model, [Continuation(drawn(4)) for _ in range(3)], ends=[END], max_tokens=1, temperature=0, size=2)
     assert shapes == [(2, 4), (1, 4)]
 
 
 def test_a_multimodal_model_has_the_context_of_its_text_model():
     model = tiny("gemma3", max_position_embeddings=20)
-    decode(model, [row := Row(drawn(17))], ends=[VOCABULARY], max_tokens=9, temperature=0)
+    decode(model, [row := Continuation(drawn(17))], ends=[VOCABULARY], max_tokens=9, temperature=0)
     assert (context_length(model), len(row.written)) == (20, 3)
 
 
@@ -247,7 +249,7 @@ def test_both_paths_write_the_same_whatever_the_generation_config(temperature, m
     before = model.generation_config.to_dict()
 
     def written():
-        rows = [Row(context, seed) for seed, context in enumerate(contexts)]
+        rows = [Continuation(context, seed) for seed, context in enumerate(contexts)]
         decode(model, rows, ends=range(1, 8), max_tokens=12, temperature=temperature)
         return [row.written for row in rows]
 
@@ -266,7 +268,7 @@ def test_an_interrupt_stops_decoding_at_the_next_token(kind):
                 stopping.set()
             return token
 
-    rows = [Row(drawn(3), constraint=Interrupting(2)), Row(drawn(4))]
+    rows = [Continuation(drawn(3), constraint=Interrupting(2)), Continuation(drawn(4))]
     try:
         decode(tiny(kind), rows, ends=[VOCABULARY], max_tokens=9, temperature=0, size=1)
     finally:

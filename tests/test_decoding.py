@@ -12,7 +12,7 @@ import hf_selfprove
 from hf_selfprove import SelfProveError
 from hf_selfprove.data.splits import InputSource
 from hf_selfprove.proving import decoding, pipeline, torch_backend
-from hf_selfprove.proving.decoding import Row, decode
+from hf_selfprove.proving.decoding import Continuation, decode
 from hf_selfprove.proving.qwen3_step import Qwen3Batch
 from hf_selfprove.proving.stock_step import StockBatch
 from hf_selfprove.proving.verified import Verifying
@@ -94,7 +94,7 @@ def test_a_batch_gives_the_logits_of_a_plain_forward_pass_however_its_rows_come_
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_waiting_rows_take_the_places_of_finished_ones(name, monkeypatch):
     model, shapes = tiny(name), shapes_fed(monkeypatch)
-    rows = [Row(drawn(2 + index % 13).tolist()) for index in range(40)]
+    rows = [Continuation(drawn(2 + index % 13).tolist()) for index in range(40)]
     decode(model, rows, size=8, **GREEDY)
     assert all(is_greedy(model, row) for row in rows) and max(count for count, _ in shapes) <= 8
     if name in JOINING[1:]:
@@ -106,7 +106,7 @@ def test_waiting_rows_take_the_places_of_finished_ones(name, monkeypatch):
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_a_later_turn_reads_only_what_is_new_while_the_caches_fit(name, budget, monkeypatch):
     monkeypatch.setattr(decoding, "_KEPT_BYTES", budget)
-    model, rows = tiny(name), [Row(drawn(length).tolist(), goes_on=True) for length in (3, 30, 12, 12, 50, 7)]
+    model, rows = tiny(name), [Continuation(drawn(length).tolist(), goes_on=True) for length in (3, 30, 12, 12, 50, 7)]
     options = GREEDY | {"ends": range(1, 40, 4)}
     for _ in range(2):
         decode(model, rows, size=4, **options)
@@ -156,7 +156,7 @@ def passes(monkeypatch):
 def test_lossy_decoding_computes_in_bf16_and_leaves_the_model_as_it_was(name, monkeypatch):
     model, sample, logits = tiny(name), decoding._sample, []
     monkeypatch.setattr(decoding, "_sample", lambda *args: logits.append(args[0]) or sample(*args))
-    rows = [Row(drawn(length).tolist()) for length in ((40, 40) if name == "generate" else (3, 40))]
+    rows = [Continuation(drawn(length).tolist()) for length in ((40, 40) if name == "generate" else (3, 40))]
     decode(model, rows, ends=[0], max_tokens=3, temperature=1e-3, lossy=True)
     exact = torch.cat([model(torch.tensor([row.context + row.written[:-1]])).logits[:, -1] for row in rows])
     assert logits[-1].bfloat16().float().equal(logits[-1].float()) and model.dtype == torch.float32

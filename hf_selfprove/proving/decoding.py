@@ -80,7 +80,7 @@ class Memory(NamedTuple):
 
 
 @dataclass(eq=False)
-class Row:
+class Continuation:
     """One context to continue. Decoding appends to `written`."""
 
     context: list[int]
@@ -91,6 +91,9 @@ class Row:
     goes_on: bool = False
     """Whether another turn may follow."""
     written: list[int] = field(default_factory=list)
+
+
+Row = Continuation  # only `decoded` in tests/helpers.py imports this name
 
 
 def seed_of(name: str) -> int:
@@ -112,7 +115,7 @@ def _has_own_step(model: PreTrainedModel) -> bool:
 @torch.no_grad()
 def decode(
     model: PreTrainedModel,
-    rows: Sequence[Row],
+    rows: Sequence[Continuation],
     *,
     ends: Sequence[int],
     max_tokens: int,
@@ -156,12 +159,12 @@ def decode(
 class _Writer:
     """Turns logits into each row's next token, for both paths."""
 
-    def __init__(self, ends: set[int], rooms: dict[Row, int], temperature: float, bar: LateBar) -> None:
+    def __init__(self, ends: set[int], rooms: dict[Continuation, int], temperature: float, bar: LateBar) -> None:
         self.ends, self.rooms = ends, rooms
         self._temperature, self._bar = temperature, bar
         self._streams = {row: np.random.default_rng(row.seed) for row in rooms} if temperature else {}
 
-    def write(self, live: dict[int, Row], logits: Tensor) -> tuple[list[int], dict[int, Row]]:
+    def write(self, live: dict[int, Continuation], logits: Tensor) -> tuple[list[int], dict[int, Continuation]]:
         """Append a token to each row of `live`, which has the unfinished rows by their places in the batch.
 
         Returns a token for every place, and the rows that have now finished. Those are removed from `live`.
@@ -195,7 +198,7 @@ def _sample(logits: Tensor, temperature: float, draws: Tensor) -> Tensor:
     return chosen.clamp(max=logits.shape[-1] - 1)
 
 
-def _generate(model: PreTrainedModel, rows: list[Row], writer: _Writer, lossy: bool) -> None:
+def _generate(model: PreTrainedModel, rows: list[Continuation], writer: _Writer, lossy: bool) -> None:
     """Decode contexts of one length with the model's own `generate`. It keeps no cache for a later turn."""
     live = dict(enumerate(rows))
     contexts = torch.tensor([row.context for row in rows], device=model.device)  # (rows, length)
@@ -226,13 +229,15 @@ def _generate(model: PreTrainedModel, rows: list[Row], writer: _Writer, lossy: b
 class _Prefilled(NamedTuple):
     """Rows whose text so far is in the cache of `batch`, with the logits of their next tokens."""
 
-    rows: list[Row]
+    rows: list[Continuation]
     batch: Batch
     logits: Tensor  # (rows, vocabulary)
 
 
-def _decode_continuously(new_batch: Callable[[int], Batch], waiting: list[Row], writer: _Writer, size: int) -> None:
-    live: dict[int, Row] = {}  # by place in the batch; a finished row holds its place until the batch shrinks
+def _decode_continuously(
+    new_batch: Callable[[int], Batch], waiting: list[Continuation], writer: _Writer, size: int
+) -> None:
+    live: dict[int, Continuation] = {}  # by place in the batch; a finished row holds its place until the batch shrinks
     batch, logits, kept_bytes = new_batch(1), torch.empty(0), 0
     while (waiting or live) and not stopping.is_set():
         # 1. Give the free places to waiting rows.
@@ -263,13 +268,13 @@ def _decode_continuously(new_batch: Callable[[int], Batch], waiting: list[Row], 
             logits = batch.feed(torch.tensor(tokens)[:, None])
 
 
-def _prefill(new_batch: Callable[[int], Batch], rows: list[Row], padding: int) -> list[_Prefilled]:
+def _prefill(new_batch: Callable[[int], Batch], rows: list[Continuation], padding: int) -> list[_Prefilled]:
     """Padding cannot follow a kept cache, so rows that have one are grouped by the number of their new tokens."""
     groups = _grouped(rows, lambda row: len(row.context) - row.memory.length if row.memory else 0)
     return [_resume(group, unread) if unread else _read(new_batch, group, padding) for unread, group in groups.items()]
 
 
-def _read(new_batch: Callable[[int], Batch], rows: list[Row], padding: int) -> _Prefilled:
+def _read(new_batch: Callable[[int], Batch], rows: list[Continuation], padding: int) -> _Prefilled:
     """Read whole contexts. A prefix that they share is read once; then comes each row's padding, and then its rest."""
     batch = new_batch(len(rows))
     contexts = [row.context[-batch.reach :] for row in rows]
@@ -293,7 +298,7 @@ def _common_prefix(contexts: Sequence[list[int]]) -> list[int]:
     return prefix if len(contexts) > 1 and len(prefix) >= _MIN_PREFIX else []
 
 
-def _resume(rows: list[Row], unread: int) -> _Prefilled:
+def _resume(rows: list[Continuation], unread: int) -> _Prefilled:
     """Read the last `unread` tokens of each context, on top of the cache that was kept for it."""
     memories = {row: row.memory for row in rows if row.memory}
     by_batch = _grouped(rows, lambda row: memories[row].batch)
@@ -306,7 +311,7 @@ def _resume(rows: list[Row], unread: int) -> _Prefilled:
     return _Prefilled(rows, batch, batch.feed(torch.tensor([row.context[-unread:] for row in rows])))
 
 
-def _keep_caches(batch: Batch, rows: dict[int, Row]) -> int:
+def _keep_caches(batch: Batch, rows: dict[int, Continuation]) -> int:
     """Give the rows at these places a copy of their caches, which lack their last tokens. Returns its bytes."""
     kept = batch.select(torch.tensor(list(rows)))
     for place, row in enumerate(rows.values()):
@@ -314,7 +319,7 @@ def _keep_caches(batch: Batch, rows: dict[int, Row]) -> int:
     return kept.nbytes
 
 
-def _shrink(batch: Batch, live: dict[int, Row], tokens: list[int]) -> list[int]:
+def _shrink(batch: Batch, live: dict[int, Continuation], tokens: list[int]) -> list[int]:
     """Move the last rows to the places of finished ones, in `batch` and in `live`. Returns the tokens by new place."""
     count = len(live)
     targets = [place for place in range(count) if place not in live]

@@ -12,10 +12,10 @@ from hf_selfprove.encoding.codec import Codec, Encoding, tokens_of
 from hf_selfprove.launch import stopping
 from hf_selfprove.proofs.conversation import Conversation
 from hf_selfprove.proofs.messages import INTERRUPTED, NoReply, Reject
-from hf_selfprove.proving.decoding import Memory, Row, decode, seed_of
+from hf_selfprove.proving.architectures import context_length
+from hf_selfprove.proving.decoding import Continuation, Memory, decode, seed_of
 from hf_selfprove.proving.grammar import Constraint
 from hf_selfprove.proving.prover import Backend, ModelProver, Request
-from hf_selfprove.proving.stock_step import context_length
 
 
 @dataclass
@@ -30,7 +30,7 @@ class TorchBackend(Backend):
     def complete(self, requests: Sequence[Request]) -> list[Conversation | Reject]:
         results: dict[int, Conversation | Reject] = {}
         # Requests with the same sampling settings are decoded together.
-        groups: dict[tuple[int, float, tuple[str, ...]], dict[int, tuple[Conversation, Row]]] = defaultdict(dict)
+        groups: dict[tuple[Any, ...], dict[int, tuple[Conversation, Continuation]]] = defaultdict(dict)
         for index, request in enumerate(requests):
             settings = request.max_tokens, request.temperature, tuple(request.stops)
             try:
@@ -60,16 +60,16 @@ class TorchBackend(Backend):
         challenge = self.encoding.challenge(self.encoding.words(chat.turns[-1]))
         return replace(chat, turn_ids=(*chat.turn_ids, challenge))
 
-    def _row(self, request: Request, chat: Conversation) -> Row:
+    def _row(self, request: Request, chat: Conversation) -> Continuation:
         memory = self._memories.get(tuple(request.conversation.ids))
-        row = Row(chat.ids, seed_of(request.key), memory=memory, goes_on=request.goes_on)
+        row = Continuation(chat.ids, seed_of(request.key), memory=memory, goes_on=request.goes_on)
         if request.schema and isinstance(self.encoding, ChatEncoding):
             ends = self.encoding.tokenizer.convert_tokens_to_ids(list(request.stops))
             room = min(request.max_tokens, context_length(self.model) - len(row.context))
             row.constraint = Constraint(self.encoding, request.schema, ends, room, request.reasoning_tokens)
         return row
 
-    def _with_reply(self, chat: Conversation, row: Row, ends: Sequence[int]) -> Conversation | Reject:
+    def _with_reply(self, chat: Conversation, row: Continuation, ends: Sequence[int]) -> Conversation | Reject:
         ids, start = row.written, len(row.context) - len(chat.prompt_ids)
         is_whole = bool(ids) and ids[-1] in ends
         if stopping.is_set() and not is_whole:
