@@ -82,7 +82,7 @@ def main() -> None:
     for strategy in args.strategy or STRATEGIES:
         options = dict(pair.split("=") for pair in strategy.replace("critic=random", "critic=reason").split(","))
         retries = Retries(**{"attempts": args.attempts} | options)
-        retries.check(metadata)
+        retries.check(metadata, pipeline.system)
         critic = criticise_at_random if "critic=random" in strategy else criticise
         with (
             patch("hf_selfprove.proving.torch_backend.decode", decode_once),

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
 
+from hf_selfprove.config.codecs import annotation_of
 from hf_selfprove.data.splits import InputSource
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.dialogue import Record
@@ -133,5 +134,6 @@ def _outcome(record: Record) -> tuple[str, str]:
 def _scratchpad(prover: Verifying, record: Record) -> str:
     turns = [entry["text"] for entry in record["dialogue"] if entry["text"] and (entry["repetition"] or 1) == 1]
     if prover.metadata.encoding == "scratch":  # such a model writes no line breaks
-        turns = ["\n".join(map(" ".join, prover.metadata.build_annotation().blocks(text))) for text in turns]
+        annotation = annotation_of(prover.metadata, prover.system)
+        turns = ["\n".join(map(" ".join, annotation.blocks(text))) for text in turns]
     return "\n\n".join(turns)

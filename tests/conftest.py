@@ -11,11 +11,10 @@ import sys
 from dataclasses import dataclass
 
 import pytest
+import toy
 from hypothesis import settings
-from toy import TOYS, Copy
 
 from hf_selfprove.cli.app import main
-from hf_selfprove.systems import SYSTEMS
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -80,18 +79,7 @@ def cli(capsys, monkeypatch):
 
 @pytest.fixture
 def toy_systems(monkeypatch):
-    for system in TOYS:
-        monkeypatch.setitem(SYSTEMS, system.name, system)
-    monkeypatch.setattr("hf_selfprove.systems._OBJECTS", {})  # those that a test passes are not the next one's
-
-
-@pytest.fixture
-def own_systems():
-    """Forgets the systems that a test has named by their files."""
-    before = dict(SYSTEMS)
-    yield
-    for name in SYSTEMS.keys() - before.keys():
-        del SYSTEMS[name]
+    toy.install(monkeypatch)
 
 
 @pytest.fixture(scope="session")
@@ -112,7 +100,7 @@ def learner(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("learner")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(SYSTEMS, Copy.name, Copy)
+        toy.install(patch)
         train(load_recipe(str(toy_recipe(folder, "copy", max_steps=30))), folder / "model")
     return folder / "model"
 

@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
+from hf_selfprove.config.codecs import annotation_of, codec_of, new_tokenizer
 from hf_selfprove.config.formats import choose_format
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.config.recipe import Recipe
@@ -38,17 +39,17 @@ def sets(*overrides):
 
 
 def format_of(recipe, start=None):
-    """The record of what a recipe trains, with no look at its start model's files."""
+    """The record and the system of what a recipe trains, with no look at its start model's files."""
     pretrained = bool(recipe.model.name_or_path)
     return choose_format(system_of(recipe), recipe.format, recipe.data, start, is_pretrained=pretrained)
 
 
 def save_untrained(folder, recipe, *overrides):
     recipe = load_recipe(recipe, overrides)
-    metadata = format_of(recipe)
-    tokenizer = metadata.new_tokenizer()
+    metadata, system = format_of(recipe)
+    tokenizer = new_tokenizer(metadata, system)
     torch.manual_seed(0)
-    build_model(recipe.model, tokenizer, metadata.build_annotation()).save_pretrained(folder)
+    build_model(recipe.model, tokenizer, annotation_of(metadata, system)).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
 
@@ -87,8 +88,8 @@ def run_snippet(folder):
 def codec_for(annotation, bound=9999, system="gcd", parameters=(), **options):
     settings = {"system": {"name": system, "parameters": dict(parameters)}}
     settings["format"] = {"annotation": annotation, "options": options}
-    metadata = format_of(Recipe.model_validate(settings | {"data": {"bound": bound}}))
-    return metadata.codec(metadata.new_tokenizer())
+    metadata, built = format_of(Recipe.model_validate(settings | {"data": {"bound": bound}}))
+    return codec_of(metadata, built, new_tokenizer(metadata, built))
 
 
 def draws(system, count, bound=None):

@@ -14,10 +14,9 @@ from functools import partial
 from pathlib import Path
 
 from helpers import ROOT
-from toy import TOYS
+from toy import INSTALLED
 
 from hf_selfprove.cli.app import main
-from hf_selfprove.systems import SYSTEMS
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(["hf_selfprove.legibility.run", "hf_selfprove.training.sweep"])
@@ -28,7 +27,7 @@ _PATIENCE = 300  # seconds
 
 def command(*args):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it as ignored
-    SYSTEMS.update({system.name: system for system in TOYS})
+    sys.path.append(str(INSTALLED))
     sys.argv = ["selfprove", *map(str, args)]
     main()
 

@@ -8,15 +8,23 @@ from helpers import edit_json, rl_recipe, sets
 from pydantic import PrivateAttr
 from served import completion, mock_server
 from systems_of_users import PROVE, write_numbers, write_system
-from toy import Copy, Digit, Echo
+from toy import Copy, Digit, Echo, Guess
 from transformers import AutoTokenizer, pipeline
 
 import hf_selfprove
-from hf_selfprove import Message, ProofSystem, Reject, RLVFConfig, RLVFTrainer, SelfProveError
+from hf_selfprove import (
+    Message,
+    ProofSystem,
+    Reject,
+    RLVFConfig,
+    RLVFTrainer,
+    SelfProveError,
+    TranscriptConfig,
+    TranscriptTrainer,
+)
 from hf_selfprove.hub import locate_model
 from hf_selfprove.systems.sumcheck.system import SumCheck
 
-pytestmark = pytest.mark.usefixtures("own_systems")
 TABLES = {
     "tables": [[3, 1, 4, 1, 5, 2, 2, 6, 5, 3, 5, 1, 2, 0, 2, 3], [2, 0, 1, 1, 2, 1, 1, 1, 2, 1, 4, 5, 2, 0, 4, 5]]
 }
@@ -75,12 +83,56 @@ def test_other_code_than_the_model_recorded_judges_only_if_it_is_named(cli, tmp_
     recipe = {"system": str(system), "data": {"inputs": str(write_numbers(tmp_path))}, "trainer": {"max_steps": 1}}
     (tmp_path / "own.yaml").write_text(json.dumps(recipe))
     hf_selfprove.train(tmp_path / "own.yaml", tmp_path / "run", {"trainer.eval_strategy": "no"})
-    assert hf_selfprove.load(tmp_path / "run").system.name == "last-digit"
+    assert hf_selfprove.load(tmp_path / "run", system=system).system.name == "last-digit"
     write_system(tmp_path, PROVE, change=("% 10", "% 9"))
     assert "was made with the verifier" in cli("prove", "--model", tmp_path / "run", "--system", system, 17).err
-    for record in {}, {"verifier": None}, {"verifier": {"package": "digit-tools", "version": "1.2"}}:
-        changed(tmp_path / "run", lambda saved, record=record: saved.update(record))
-        cli("prove", "--model", tmp_path / "run", 17).refused("The one here is from the file", "--system")
+    cli("prove", "--model", tmp_path / "run", 17).refused("is not installed", "last_digit.py with --system")
+
+
+@pytest.mark.parametrize(
+    "origin", [None, {"file": "copy.py", "sha256": "0" * 64}, {"package": "toy-systems", "version": "0.9"}]
+)
+def test_an_installed_system_judges_a_model_of_other_code_only_if_it_is_named(
+    cli, learner, toy_systems, tmp_path, origin
+):
+    folder = changed(shutil.copytree(learner, tmp_path / "model"), lambda record: record.update(verifier=origin))
+    cli("prove", "--model", folder, 17).refused("The one here is from the package toy-systems 1.0", "--system")
+    assert cli("prove", "--model", folder, "--system", "copy", "--json", 17).records[0]["attempts"] == 1
+
+
+class Near(Copy):
+    slack: int = 0
+
+    def verify(self, x, claim, coins):
+        if abs(claim.answer - x.n % 10) > self.slack:
+            raise Reject("too far")
+
+
+def test_an_earlier_call_changes_no_later_verdict(toy_systems):
+    claim = {"n": 17, "answer": 3}
+    hf_selfprove.verifier_reward(Near(slack=10))
+    assert hf_selfprove.verify(Near, claim)["reason"] == "too far"
+    with pytest.raises(SelfProveError, match="Unknown proof system 'near'"):
+        hf_selfprove.verify("near", claim)
+    hf_selfprove.verifier_reward(Guess(challenges=4))
+    with mock_server(lambda _: completion("{}")) as url:
+        assert hf_selfprove.load("llm", system="guess", base_url=url).system.challenges == 3
+
+
+def test_a_class_that_has_been_mended_since_the_training_judges_no_more(tmp_path):
+    class Mended(Copy):
+        def verify(self, x, claim, coins):
+            pass
+
+    TranscriptTrainer(system=Mended, args=TranscriptConfig(tmp_path, max_steps=1, eval_strategy="no")).save_model()
+
+    class Mended(Copy):
+        def verify(self, x, claim, coins):
+            raise Reject("mended")
+
+    with pytest.raises(SelfProveError, match=r"'mended' is not installed.*`system=`"):
+        hf_selfprove.load(tmp_path)
+    assert hf_selfprove.load(tmp_path, system=Mended).verify({"n": 17, "answer": 3})["reason"] == "mended"
 
 
 class Banning(Copy):
@@ -99,7 +151,7 @@ def test_the_callers_own_object_judges_on_every_path(learner, tmp_path):
     assert any(record["verified"] for record in prover(inputs))
     system._banned = set(range(10))
     stock = pipeline("self-proving", model=str(learner), system=system)
-    for each in prover, stock, hf_selfprove.load(learner):
+    for each in prover, stock:
         assert each.system is system and not any(record["verified"] for record in each(inputs))
     assert hf_selfprove.verify(system, {"n": 17, "answer": 7})["reason"] == "banned"
     assert hf_selfprove.evaluate(learner, system=system, samples=50)["verifiability"] == 0

@@ -28,6 +28,7 @@ from hf_selfprove import (
     VerifierGRPOConfig,
     VerifierGRPOTrainer,
 )
+from hf_selfprove.config.codecs import codec_of
 from hf_selfprove.config.formats import metadata_for
 from hf_selfprove.encoding.chat import ChatEncoding
 from hf_selfprove.encoding.instructions import reply_schema
@@ -100,7 +101,7 @@ def test_a_stock_trainer_prompts_with_the_tokens_that_we_do(llm, tmp_path, templ
     trainer = stock_trainer(tmp_path / "llm", tmp_path, prompts, reward, processing_class=tokenizer)
     ((theirs,), *_), codec = (
         trainer._tokenize_prompts([prompts[0]["prompt"]]),
-        metadata_for("copy", tokenizer).codec(tokenizer),
+        codec_of(*metadata_for("copy", tokenizer), tokenizer),
     )
     assert theirs == codec.prompt(codec.system.input_type(**prompts[0]["input"]))
     assert theirs.count(tokenizer.bos_token_id) == bool(template)
@@ -293,7 +294,7 @@ class Assent(ProofSystem[Number, Vote]):
             raise Reject("it is no assent")
 
 
-def test_constrained_grpo_moves_an_untuned_models_adapter_towards_the_rewarded_reply(llm, tmp_path, own_systems):
+def test_constrained_grpo_moves_an_untuned_models_adapter_towards_the_rewarded_reply(llm, tmp_path):
     options = {"instructions": False, "reasoning_tokens": 0, "limit": 64}
     pace = {"max_steps": 12, "learning_rate": 0.01, "per_device_train_batch_size": 32}  # smaller batches are erratic
     args = VerifierGRPOConfig(tmp_path, annotation_options=options, eval_strategy="no", **pace)

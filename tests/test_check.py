@@ -252,7 +252,7 @@ def test_the_example_in_the_docstring():
     assert doctest.testmod(sys.modules[check.__module__]) == (0, 3)
 
 
-def test_an_error_in_a_system_with_no_file_is_reported_with_its_cell(monkeypatch, own_systems):
+def test_an_error_in_a_system_with_no_file_is_reported_with_its_cell(monkeypatch):
     notebook = types.ModuleType("notebook")
     monkeypatch.setitem(sys.modules, "notebook", notebook)
     cell = (ROOT / "examples/bipartite.py").read_text().replace("paths = search(x)", "paths = [][0]")

@@ -9,6 +9,7 @@ from datasets import Dataset, IterableDataset
 from helpers import ROOT, format_of
 
 from hf_selfprove import SelfProveError, make_dataset, verify
+from hf_selfprove.config.codecs import codec_of, new_tokenizer
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.data.datasets import indexed_rows, lazy_dataset
 from hf_selfprove.data.rows import crop_rows, transcript_rows
@@ -43,17 +44,19 @@ def test_streamed_and_materialised_rows_agree():
 
 
 def test_a_row_is_a_function_of_its_index():
-    metadata = format_of(load_recipe("gcd/quickstart"))
+    metadata, system = format_of(load_recipe("gcd/quickstart"))
     source = InputSource(Gcd(), metadata.distribution, metadata.bound, "train")
-    first, second = (indexed_rows(metadata, metadata.new_tokenizer(), "transcripts", source, 4) for _ in range(2))
+    first, second = (
+        indexed_rows(metadata, new_tokenizer(metadata, system), "transcripts", source, 4) for _ in range(2)
+    )
     in_order = [first[index] for index in range(1100)]
     assert [second[index] for index in (1099, 3, 600)] == [in_order[index] for index in (1099, 3, 600)]
 
 
 def test_loss_falls_on_the_provers_tokens_only(toy_systems):
-    metadata = format_of(load_recipe("gcd/tl", ["system=guess", "format={}"]))
-    tokenizer = metadata.new_tokenizer()
-    (row,) = transcript_rows(metadata.codec(tokenizer), metadata.build_system().input_type(n=47), "key")
+    metadata, system = format_of(load_recipe("gcd/tl", ["system=guess", "format={}"]))
+    tokenizer = new_tokenizer(metadata, system)
+    (row,) = transcript_rows(codec_of(metadata, system, tokenizer), system.input_type(n=47), "key")
     words = tokenizer.convert_ids_to_tokens(row["input_ids"])
     trained = [word for word, label in zip(words, row["labels"], strict=True) if label != -100]
     challenges = [words[index + 1] for index, word in enumerate(words) if word == "?"]
@@ -63,8 +66,8 @@ def test_loss_falls_on_the_provers_tokens_only(toy_systems):
 
 @pytest.mark.parametrize("pair", [(0, 5), (4, 2), (6765, 4181), (9999, 1)])
 def test_crops_cover_the_transcript_and_never_train_without_context(pair):
-    metadata = format_of(load_recipe("gcd/quickstart"))
-    codec, x = metadata.codec(metadata.new_tokenizer()), Pair(a=pair[0], b=pair[1])
+    metadata, system = format_of(load_recipe("gcd/quickstart"))
+    codec, x = codec_of(metadata, system, new_tokenizer(metadata, system)), Pair(a=pair[0], b=pair[1])
     whole = transcript_rows(codec, x, "key")[0]
     covered = set()
     for crop in crop_rows(codec, 4, x, "key"):
@@ -88,7 +91,7 @@ def test_make_dataset_splits_a_list_as_it_does_a_file(tmp_path):
         make_dataset("gcd", inputs=[{"a": 10**30 + n, "b": 2} for n in range(9)], samples=1)
 
 
-def test_a_scripts_own_system_makes_rows_with_no_warning(monkeypatch, recwarn, own_systems):
+def test_a_scripts_own_system_makes_rows_with_no_warning(monkeypatch, recwarn):
     monkeypatch.setitem(sys.modules, "__main__", script := types.ModuleType("__main__"))
     exec((ROOT / "examples/bipartite.py").read_text(), vars(script))
     assert next(iter(make_dataset(script.Bipartite(), "prompts")))["input"]["edges"]

@@ -101,7 +101,7 @@ def test_a_dataset_lends_its_format_and_is_shuffled_each_epoch(make, cli, untrai
     (tmp_path / "recipe.yaml").write_text(json.dumps({"data": {"name_or_path": str(folder)}}))
     recipe = str(tmp_path / "recipe.yaml")
     trainer = build_trainer(load_recipe(recipe, ["trainer.max_steps=8"]), tmp_path / "run")
-    assert trainer.task.metadata == format_of(load_recipe("gcd/atl"))
+    assert trainer.task.metadata == format_of(load_recipe("gcd/atl"))[0]
     saved = sorted(pq.read_table(next(folder.glob("data/train-*")))["labels"].to_pylist())
     first, second = (trainer.train_dataset[start : start + 30]["labels"] for start in (0, 30))
     assert first != second and sorted(first) == sorted(second) == saved

@@ -154,7 +154,7 @@ def test_a_users_system_with_markup_in_every_text(browser, tmp_path):
         assert page.locator("#injected").count() == 0 and page.title() != "run"
 
 
-def test_a_space_runs_from_its_own_folder(browser, cli, tmp_path, own_systems):
+def test_a_space_runs_from_its_own_folder(browser, cli, tmp_path):
     example, space = ROOT / "examples/bipartite.py", tmp_path / "space"
     model = save_untrained(tmp_path / "model", str(example.with_suffix(".yaml")))
     assert cli("export", model, space, "--space", "--system", example, "--license", "mit").status == 0

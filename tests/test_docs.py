@@ -22,7 +22,6 @@ from systems_of_users import write_numbers
 import hf_selfprove
 from hf_selfprove.config.sweep import load_sweep
 from hf_selfprove.hub import locate_model
-from hf_selfprove.systems import SYSTEMS
 
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")) if path.stem != "tutorial")]
 BRIEF = ["trainer.max_steps=1", "trainer.warmup_steps=0", "data.validation_samples=2"]
@@ -99,7 +98,7 @@ def run_command(cli, line):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if re.search("```(sh|py|yaml)", (ROOT / page).read_text())])
-def test_every_example_of_a_page(page, cli, llm, readers_folder, own_systems, monkeypatch):
+def test_every_example_of_a_page(page, cli, llm, readers_folder, monkeypatch):
     reader = types.ModuleType("reader")
     monkeypatch.setitem(sys.modules, "reader", reader)
     with mock_server(served_solver) as url:
@@ -131,7 +130,7 @@ def test_the_demo(cli, tmp_path, monkeypatch):
         run_shortened(cli, command)
 
 
-def test_the_tutorial(cli, tmp_path, monkeypatch, own_systems):
+def test_the_tutorial(cli, tmp_path, monkeypatch):
     page, example = (ROOT / "docs/tutorial.md").read_text(), (ROOT / "examples/max_subarray.py").read_text()
     assert all(block in example for block in blocks("python", page))
     monkeypatch.chdir(tmp_path)
@@ -152,19 +151,18 @@ def test_the_tutorial(cli, tmp_path, monkeypatch, own_systems):
         assert result.status == 0, (line, result.out, result.err)
         assert args[0] != "prove" or "answer=4  verified" in result.out
         assert args[0] != "eval" or result.records[0]["verifiability"] > 0.8, result.out
-        SYSTEMS.pop("max-subarray", None)  # each command is a new process
     (tmp_path / "flawed.py").write_text(example.replace("claim.answer < max", "0 > max"))
     assert "A wrong answer was accepted" in cli("check", "flawed.py", "--samples", 10).out
 
 
-def test_the_example_with_no_scratchpad(cli, tmp_path, own_systems):
+def test_the_example_with_no_scratchpad(cli, tmp_path):
     shorter = sets("trainer.max_steps=400", "trainer.eval_strategy=no", "model.config.num_hidden_layers=2")
     assert cli("train", ROOT / "examples/bipartite.yaml", "--output", tmp_path, *shorter).status == 0
     result = hf_selfprove.evaluate(tmp_path, system=ROOT / "examples/bipartite.py", samples=400, temperature=1)
     assert result["verifiability"] > 0.1
 
 
-def test_an_annotation_of_ones_own(cli, tmp_path, own_systems):
+def test_an_annotation_of_ones_own(cli, tmp_path):
     system, annotation = (
         blocks("python", (ROOT / f"docs/{p}.md").read_text())[0] for p in ("own-systems", "annotations")
     )
@@ -184,7 +182,6 @@ def test_an_annotation_of_ones_own(cli, tmp_path, own_systems):
     for name, status, text in ("right", 0, annotation), ("flawed", 1, annotation.replace("+ 1 :]", "+ 1 :] * 2")):
         (tmp_path / f"{name}.py").write_text(text + system + parts)
         assert cli("check", tmp_path / f"{name}.py").status == status
-        SYSTEMS.pop("factoring", None)
 
 
 @pytest.mark.parametrize("name", ["gcd", "sumcheck", "graph-isomorphism"])
@@ -201,7 +198,7 @@ def test_the_snippet_of_a_card(name):
         ("own_grpo.py", [None, 1], "0.0% after"),
     ],
 )
-def test_the_example_scripts(script, arguments, printed, llm, tmp_path, monkeypatch, capsys, own_systems):
+def test_the_example_scripts(script, arguments, printed, llm, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(ROOT / "examples")
     monkeypatch.setattr("sys.argv", [script, *(str(each or llm) for each in arguments)])
@@ -221,7 +218,7 @@ def test_links_between_pages_lead_somewhere():
 
 
 @pytest.mark.parametrize("name", hf_selfprove.__all__)
-def test_each_public_name_has_an_example_that_runs(name, tmp_path, monkeypatch, own_systems):
+def test_each_public_name_has_an_example_that_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     value = getattr(hf_selfprove, name)
     scope = vars(import_module(value.__module__)).copy()

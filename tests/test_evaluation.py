@@ -102,7 +102,7 @@ def test_a_fault_gives_no_higher_rate_than_a_rejection():
     assert all(faulted[key] == rejected[key] for key in ("verifiability", "correctness", "intervals", "breakdown"))
 
 
-def test_an_input_that_breaks_the_system_costs_one_row(own_systems):
+def test_an_input_that_breaks_the_system_costs_one_row():
     class Fragile(Gcd):
         def verify(self, x, claim, coins):
             return super().verify(x, claim, coins) if 1 / x.a else None

@@ -12,9 +12,11 @@ from datasets import load_dataset
 from helpers import TINY, codec_for, draws, edit_json, history, rl_recipe, run_snippet, sets
 
 import hf_selfprove
+from hf_selfprove.config.codecs import codec_of
 from hf_selfprove.config.formats import metadata_for
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.config.metadata import Metadata
+from hf_selfprove.config.verifiers import described_system
 from hf_selfprove.data.claims import parse_input
 from hf_selfprove.data.rows import honest_dialogue
 from hf_selfprove.data.splits import split_of
@@ -51,7 +53,7 @@ def model(request, tmp_path_factory):
 
 
 def system_of(folder):
-    return Metadata.of(load_tokenizer(folder)).build_system()
+    return described_system(Metadata.of(load_tokenizer(folder)))
 
 
 class Writer:
@@ -101,8 +103,8 @@ def test_the_working_reads_back_as_the_honest_messages(name, parameters, bound, 
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_chat_model_has_room_for_the_working_and_no_loss_on_challenges(name, llm):
-    metadata = metadata_for(name, None).model_copy(update={"encoding": "chat"})
-    codec = metadata.codec(load_tokenizer(llm))
+    metadata, system = metadata_for(name, None)
+    codec = codec_of(metadata.model_copy(update={"encoding": "chat"}), system, load_tokenizer(llm))
     inputs = draws(codec.system, 4)
     assert all(dialogue.accepted for dialogue in driver.run(codec.system, Writer(codec), inputs))
     for x in inputs:

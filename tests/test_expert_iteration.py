@@ -14,8 +14,6 @@ import hf_selfprove
 from hf_selfprove.config.saved import DatasetFile, EvaluationFile, TrainingFile
 from hf_selfprove.proofs.provers import Guesser
 
-pytestmark = pytest.mark.usefixtures("own_systems")
-
 
 def rows_of(dataset, split="train"):
     return pq.read_table(next(dataset.glob(f"data/{split}*"))).to_pylist()

@@ -388,7 +388,7 @@ def test_a_misspelt_key_does_not_give_way_to_a_default():
         parse_input(Kitchen(), order | {"rusj": True})
 
 
-def test_an_error_in_admit_costs_its_row_and_stops_training(cli, tmp_path, own_systems):
+def test_an_error_in_admit_costs_its_row_and_stops_training(cli, tmp_path):
     path = write_system(tmp_path, "\n    def admit(self, x):\n        1 / x.n\n")
     (tmp_path / "f").write_text("n,answer\n0,0\n17,7\n")
     result = cli("verify", path, "--file", tmp_path / "f", "--json")

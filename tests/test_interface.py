@@ -12,7 +12,7 @@ import hf_selfprove
 from hf_selfprove.cli.app import app
 from hf_selfprove.config import loading, sweep
 from hf_selfprove.config.audit import AuditFile
-from hf_selfprove.config.metadata import annotations_of
+from hf_selfprove.config.codecs import annotations_of
 from hf_selfprove.config.recipe import Recipe
 from hf_selfprove.hub import builtin_models
 from hf_selfprove.legibility.recipe import CheckabilityRecipe, MarkovianRecipe

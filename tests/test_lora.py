@@ -7,6 +7,7 @@ from transformers import AutoTokenizer, pipeline
 
 import hf_selfprove
 from hf_selfprove import SelfProvingPipeline
+from hf_selfprove.config.codecs import codec_of
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.data.rows import transcript_rows
 from hf_selfprove.encoding.chat import ChatEncoding
@@ -63,7 +64,7 @@ def test_a_model_with_no_chat_template_gets_plain_lines(llm):
 def test_the_real_chat_model_reads_a_short_transcript():
     recipe = load_recipe("gcd/lora_sft")
     tokenizer = AutoTokenizer.from_pretrained(recipe.model.name_or_path)
-    codec = format_of(recipe).codec(tokenizer)
+    codec = codec_of(*format_of(recipe), tokenizer)
     (row,) = transcript_rows(codec, Pair(a=12, b=8), "key")
     reply = "A>o21u80=40 B<o80v40=40 g40u+00=10 B<o00+10=10 u10 v10<|im_end|>"
     assert tokenizer.decode([label for label in row["labels"] if label != -100]) == reply

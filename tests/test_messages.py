@@ -19,6 +19,7 @@ from systems_of_users import ORDER, SHIFTS, WEEK, Kitchen, Order, Roster, Shifts
 import hf_selfprove
 from hf_selfprove import Message, Reject
 from hf_selfprove.checking.run import check
+from hf_selfprove.config.codecs import codec_of, new_tokenizer
 from hf_selfprove.config.recipe import Recipe
 from hf_selfprove.data.claims import parse_input
 from hf_selfprove.data.columns import row_table
@@ -29,16 +30,11 @@ from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.models.loading import load_tokenizer
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.values import parse_rational
-from hf_selfprove.systems import SYSTEMS, get_system
+from hf_selfprove.systems import get_system
 
+pytestmark = pytest.mark.usefixtures("toy_systems")
 X = Order.parse(ORDER)
 CLAIM = next(Kitchen().prove(X))
-
-
-@pytest.fixture(autouse=True)
-def kitchen(monkeypatch):
-    monkeypatch.setitem(SYSTEMS, "kitchen", Kitchen)
-    monkeypatch.setitem(SYSTEMS, "roster", Roster)
 
 
 def read_as(kind, value):
@@ -201,12 +197,14 @@ def test_an_option_is_named_in_any_case_but_true_is_not_one():
 @pytest.mark.parametrize("encoding", ["scratch", "chat"])
 def test_every_kind_of_field_survives_the_tokens(annotation, encoding, llm):
     recipe = {"system": {"name": "kitchen"}, "format": {"annotation": annotation, "encoding": encoding}}
-    metadata = format_of(Recipe.model_validate(recipe))
+    metadata, system = format_of(Recipe.model_validate(recipe))
     if (annotation, encoding) == ("json", "scratch"):
         with pytest.raises(hf_selfprove.SelfProveError, match="free text"):
-            metadata.new_tokenizer()
+            new_tokenizer(metadata, system)
         return
-    codec = metadata.codec(metadata.new_tokenizer() if encoding == "scratch" else load_tokenizer(llm))
+    codec = codec_of(
+        metadata, system, new_tokenizer(metadata, system) if encoding == "scratch" else load_tokenizer(llm)
+    )
     assert codec.prompt(X)
     for message in X, CLAIM, Total(answer=None, proof=[]):
         ids = [token for block in codec.encoding.turn(codec.annotation.write(X, [message])) for token in block]

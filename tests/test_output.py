@@ -16,12 +16,11 @@ from helpers import SELFPROVE, sets, snapshot
 from processes import signal_once
 from served import bezout, completion, mock_server
 
-from hf_selfprove import Claim, Message, ProofSystem, Reject, SelfProveError, load
+from hf_selfprove import Reject, SelfProveError, load
 from hf_selfprove.hub import locate_model
 from hf_selfprove.launch import stopping
 from hf_selfprove.proving.served import ServedPipeline
 from hf_selfprove.proving.verified import Verifying
-from hf_selfprove.systems import register
 from hf_selfprove.systems.gcd.system import Gcd
 from hf_selfprove.writing import whole_file, whole_folder, write_text
 
@@ -93,28 +92,36 @@ def test_a_table_names_its_system_once_however_often_it_is_verified(cli, tmp_pat
     assert table("twice.csv") == table("once.csv")
 
 
+ADDER = """
+from hf_selfprove import Claim, Message, ProofSystem
+
+
+class Machine(Message):
+    system: int
+    parameters: int
+
+
+class Total(Claim):
+    answer: int
+
+
+class Adder(ProofSystem[Machine, Total]):
+    base: int = 10
+
+    def verify(self, x, claim, coins):
+        assert claim.answer == x.system + x.parameters
+"""
+
+
 @pytest.mark.parametrize("middle", ["middle.csv", "middle.jsonl"])
-def test_an_input_may_have_fields_named_system_and_parameters(cli, own_systems, tmp_path, middle):
-    class Machine(Message):
-        system: int
-        parameters: int
-
-    class Total(Claim):
-        answer: int
-
-    class Adder(ProofSystem[Machine, Total]):
-        base: int = 10
-
-        def verify(self, x, claim, coins):
-            assert claim.answer == x.system + x.parameters
-
-    register(Adder)
+def test_an_input_may_have_fields_named_system_and_parameters(cli, tmp_path, middle):
+    (tmp_path / "adder.py").write_text(ADDER)
     (tmp_path / "in.csv").write_text("system,parameters,answer\n1,2,3\n")
-    assert cli("verify", "adder", "--file", "in.csv", "--output", middle).status == 0
-    assert cli("verify", "adder", "--file", middle, "--output", "out.csv").status == 0
+    assert cli("verify", "adder.py", "--file", "in.csv", "--output", middle).status == 0
+    assert cli("verify", "adder.py", "--file", middle, "--output", "out.csv").status == 0
     expected = {"system": "1", "parameters": "2", "system_2": "adder", "parameters_2": '{"base": 10}'}
     assert {key: cell for key, cell in table("out.csv")[0].items() if key.startswith(("sys", "par"))} == expected
-    assert cli("verify", "adder", "x", 2, 3, "--output", "bad.csv").status == 1
+    assert cli("verify", "adder.py", "x", 2, 3, "--output", "bad.csv").status == 1
     assert (expected | {"system": "x"}).items() <= table("bad.csv")[0].items()
 
 

@@ -11,9 +11,8 @@ from systems_of_users import PROVE, write_numbers, write_system
 
 import hf_selfprove
 from hf_selfprove.data.splits import split_of
-from hf_selfprove.systems import SYSTEMS, get_system, system_names
+from hf_selfprove.systems import get_system, system_names
 
-pytestmark = pytest.mark.usefixtures("own_systems")
 SHORT = [*TINY, "format.options.limit=12"]
 
 
@@ -121,19 +120,19 @@ def trained(cli, tmp_path):
     system, numbers = write_system(tmp_path, PROVE), write_numbers(tmp_path)
     (tmp_path / "own.yaml").write_text(f"system: {system.name}\ndata: {{inputs: {numbers}}}")
     assert cli("train", tmp_path / "own.yaml", "--output", tmp_path / "run", *sets(*SHORT)).status == 0
-    del SYSTEMS["last-digit"]
     return tmp_path / "run"
 
 
 def test_a_stranger_is_told_which_file_to_get(cli, trained, tmp_path, monkeypatch):
     system = tmp_path / "last_digit.py"
     monkeypatch.chdir(tmp_path)  # the file is at hand, and still is not run on a model's word
-    for command in ("prove", "--model", trained, 17), ("eval", "--model", trained), ("export", trained, "clean"):
+    for command in ("prove", "--model", trained, 17), ("eval", "--model", trained):
         cli(*command).refused("'last-digit' is not installed", "the file last_digit.py", "with --system")
+    assert cli("export", trained, "bare").status == 0
+    assert "the file last\\_digit.py" in (tmp_path / "bare/README.md").read_text()
     assert cli("export", trained, "clean", "--system", system).status == 0
     published = "".join(path.read_text() for path in (tmp_path / "clean").iterdir() if path.suffix != ".safetensors")
     assert str(tmp_path) not in published and "class LastDigit" not in published and "own inputs" in published
-    del SYSTEMS["last-digit"]
     assert run_snippet(tmp_path / "clean")["record"]["attempts"] in (0, 1)
     system.write_text(system.read_text() + "\n# changed")
     assert "was made with the verifier from the file" in cli("prove", "--model", trained, "--system", system, 17).err
@@ -199,7 +198,7 @@ def test_an_entry_point_is_listed_recorded_and_named_to_a_stranger(cli, tmp_path
         (tmp_path / "own.yaml").write_text(f"system: last-digit\ndata: {{inputs: {write_numbers(tmp_path)}}}")
         assert cli("train", tmp_path / "own.yaml", "--output", tmp_path / "run", *sets(*SHORT)).status == 0
         assert cli("prove", "--model", tmp_path / "run", "--json", 17).records[0]["attempts"] == 1
-    del SYSTEMS["last-digit"], sys.modules["digit_tools"]
+    del sys.modules["digit_tools"]
     record = json.loads((tmp_path / "run/tokenizer_config.json").read_text())["hf_selfprove"]
     assert record["verifier"] == {"package": "digit-tools", "version": "1.2"}
     assert "pip install digit-tools==1.2" in (tmp_path / "run/README.md").read_text()

@@ -10,12 +10,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
 import hf_selfprove
 from hf_selfprove import SelfProveError, TranscriptConfig, TranscriptTrainer, evaluate, load
+from hf_selfprove.config.codecs import annotation_of
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.models.factors import Factors
-from hf_selfprove.systems import SYSTEMS, get_system
+from hf_selfprove.systems import get_system
 from hf_selfprove.training import plan
-
-pytestmark = pytest.mark.usefixtures("own_systems")
 
 LARGEST = """\
 from hf_selfprove import Claim, Message, ProofSystem, Reject
@@ -61,7 +60,6 @@ def traced(solver):
     """Trained until it reaches its target, in cycles that are shorter than a user's."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(plan, "FIRST_CYCLE", 80)
-        patch.setitem(SYSTEMS, "largest", type(get_system(solver)))
         small = {"model.config": SMALL, "method.stop_at": 0.9, "data.validation_samples": 50}
         hf_selfprove.train(solver, solver.parent / "run", small | {"trainer.per_device_train_batch_size": 8})
     return solver.parent / "run"
@@ -102,7 +100,7 @@ def test_shuffled_weights_prove_nothing_and_eval_names_the_line(traced, solver, 
 
 def test_embeddings_stay_sums_of_their_factors(traced, solver):
     tokenizer = AutoTokenizer.from_pretrained(traced)
-    table = Factors.of(Metadata.of(tokenizer).judged_by(solver).build_annotation(), tokenizer).table.to_dense().double()
+    table = Factors.of(annotation_of(Metadata.of(tokenizer), get_system(solver)), tokenizer).table.to_dense().double()
     assert table.shape[0] > 3 * torch.linalg.matrix_rank(table)
     for name in "model.embed_tokens.weight", "lm_head.weight":
         matrix = weights(traced)[name].double()

@@ -4,7 +4,7 @@ import pytest
 import torch
 from helpers import history, rl_recipe, toy_recipe
 from test_rl import SETTINGS, gradient, rollouts
-from toy import Echo, Number
+from toy import Echo, Number, install
 from trl import GRPOConfig, GRPOTrainer
 
 import hf_selfprove
@@ -12,7 +12,6 @@ from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.evaluation.metrics import judge
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Terms
-from hf_selfprove.systems import SYSTEMS
 from hf_selfprove.training.run import train
 
 pytestmark = pytest.mark.usefixtures("toy_systems")
@@ -20,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("toy_systems")
 
 def trained(folder, steps):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(SYSTEMS, Echo.name, Echo)
+        install(patch)
         train(load_recipe(str(toy_recipe(folder, "echo", max_steps=steps, eval_strategy="no"))), folder / "model")
     return folder / "model"
 

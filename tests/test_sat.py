@@ -92,7 +92,7 @@ def test_a_folder_of_dimacs_files_gives_a_recipe_its_inputs(tmp_path):
     for number, x in enumerate(formulas):
         lines = [f"p cnf {x.variables} {len(x.clauses)}", *(" ".join(map(str, [*clause, 0])) for clause in x.clauses)]
         (tmp_path / f"{number}.cnf").write_text("\n".join(lines))
-    assert recipe_inputs(metadata_for("sat", None), DataSection(inputs=str(tmp_path)), "train").rows == formulas
+    assert recipe_inputs(*metadata_for("sat", None), DataSection(inputs=str(tmp_path)), "train").rows == formulas
 
 
 SOLVED = CASES / "solver_files"

@@ -90,7 +90,7 @@ def test_reordering_mends_a_confident_mistake_that_sampling_repeats():
     assert not prover(pair, retry="resample")["verified"] and prover(pair)["answer"] == math.gcd(*pair.values())
 
 
-def test_a_faulty_reordering_verifies_no_wrong_answer(own_systems):
+def test_a_faulty_reordering_verifies_no_wrong_answer():
     class Muddled(Gcd):
         def reorder(self, x, retry):
             return Pair(a=6, b=4), lambda claim: claim
@@ -99,7 +99,7 @@ def test_a_faulty_reordering_verifies_no_wrong_answer(own_systems):
     assert (record["claimed"], record["verified"]) == (2, False)
 
 
-def test_a_claim_that_cannot_be_mapped_back_is_rejected(own_systems):
+def test_a_claim_that_cannot_be_mapped_back_is_rejected():
     class Indexed(Gcd):
         def reorder(self, x, retry):
             return Pair(a=x.b, b=x.a), lambda claim: [claim][claim.answer]
@@ -117,7 +117,7 @@ def test_a_servers_fault_on_a_retry_leaves_the_rejection_in_the_rate(cli, tmp_pa
     assert (result["samples"], result["verifiability"], sum(result["faults"].values())) == (2, 0.5, 1)
 
 
-def test_a_critique_holds_no_number_of_a_careless_verifier(own_systems):
+def test_a_critique_holds_no_number_of_a_careless_verifier():
     class Careless(Copy):
         def verify(self, x, claim, coins):
             if claim.answer != x.n % 10:

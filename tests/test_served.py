@@ -376,7 +376,7 @@ def test_a_real_server_writes_what_the_same_model_writes_here(cli, tmp_path):
     assert local["dialogue"][0]["text"] and remote.records[0] | {"tokens_read": local["tokens_read"]} == local
 
 
-def test_a_schema_has_no_limit_that_llama_cpp_cannot_compile(own_systems):
+def test_a_schema_has_no_limit_that_llama_cpp_cannot_compile():
     requests, days = [], {day: ["Ann"] for day in ("mon", "tue", "wed", "thu")}
     with mock_server(lambda request: requests.append(request) or completion("")) as url:
         prover = hf_selfprove.load("some-llm", system=ROOT / "examples/roster.py", base_url=url)

@@ -9,8 +9,6 @@ from systems_of_users import write_system
 
 from hf_selfprove import SelfProveError, audit, check, evaluate, make_dataset
 
-pytestmark = pytest.mark.usefixtures("own_systems")
-
 ROWS = [{"n": n} for n in (4, 1, 6, 9)]
 RAISES, LOOPS = "1 // (x.n - 1)", "while x.n == 1: pass"
 ENDINGS = {

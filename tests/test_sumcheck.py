@@ -6,6 +6,7 @@ from helpers import acceptance, codec_for, draws, verdict
 
 import hf_selfprove
 from hf_selfprove import SelfProveError, load
+from hf_selfprove.config.codecs import new_tokenizer
 from hf_selfprove.config.formats import metadata_for
 from hf_selfprove.data.rows import crop_rows, transcript_rows
 from hf_selfprove.data.splits import InputSource
@@ -147,8 +148,8 @@ def test_pinned_repetitions_are_the_ones_that_are_run():
 
 
 def test_an_instance_pins_the_parameters_for_a_users_own_script():
-    tokenizer = metadata_for(SumCheck(modulus=17), None).new_tokenizer()
-    assert metadata_for(SumCheck(modulus=17), tokenizer).parameters["modulus"] == 17
+    tokenizer = new_tokenizer(*metadata_for(SumCheck(modulus=17), None))
+    assert metadata_for(SumCheck(modulus=17), tokenizer)[0].parameters["modulus"] == 17
     for default in "sumcheck", SumCheck():
         with pytest.raises(hf_selfprove.SelfProveError, match="modulus"):
             hf_selfprove.verifier_reward(default, tokenizer=tokenizer)

@@ -21,7 +21,6 @@ from hf_selfprove.tracing.machine import Machine
 from hf_selfprove.tracing.source import check
 from hf_selfprove.tracing.values import Scalar
 
-pytestmark = pytest.mark.usefixtures("own_systems")
 GALLERY = ["max_subarray", "euclid", "bellman_ford", "increasing_subsequence", "sorting", "matching"]
 
 

@@ -34,7 +34,7 @@ from hf_selfprove import (
 )
 from hf_selfprove.data.splits import split_of
 
-pytestmark = pytest.mark.usefixtures("toy_systems", "own_systems")
+pytestmark = pytest.mark.usefixtures("toy_systems")
 RL = {
     "rlvf": (RLVFTrainer, RLVFConfig),
     "grpo": (VerifierGRPOTrainer, VerifierGRPOConfig),

@@ -50,10 +50,10 @@ def test_every_recipe_loads(name):
     system = "gcd" if folder in ("gpu", "paper", "sweeps") else folder
     for stage in (stage for recipe in recipes for stage in getattr(recipe, "stages", [recipe])):
         check_keys(METHODS[stage.method.name].config_type, stage.trainer)
-        start = None if stage.system.name else metadata_for(system, None)
+        start = None if stage.system.name else metadata_for(system, None)[0]
         if start and name in ("gcd/longer", "gcd/self_training"):  # they need a start with room for longer inputs
-            start = format_of(load_recipe("gcd/short"))
-        assert format_of(stage, start).system == system
+            start = format_of(load_recipe("gcd/short"))[0]
+        assert format_of(stage, start)[0].system == system
 
 
 @pytest.mark.parametrize("recipe", ["gcd/quickstart", "gcd/answer_only", "gcd/tl", "gcd/atl"])

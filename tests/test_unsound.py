@@ -14,8 +14,6 @@ from hf_selfprove.data.splits import split_of
 from hf_selfprove.hub import locate_model
 from hf_selfprove.systems.gcd.system import Gcd
 
-pytestmark = pytest.mark.usefixtures("own_systems")
-
 SOLVE = """
     def solve(self, x):
         return x.n % 10

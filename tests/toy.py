@@ -1,5 +1,7 @@
 """Systems that a model learns in seconds. All but the first have rounds and coins."""
 
+import os
+from pathlib import Path
 from typing import ClassVar
 
 from hf_selfprove.proofs.annotation import Annotation
@@ -95,4 +97,11 @@ class Echo(RepeatedSystem, Copy):
     verify, prove = Guess.verify, Guess.prove
 
 
-TOYS = Copy, Guess, Echo
+INSTALLED = Path(__file__).parent / "installed"
+"""Holds the metadata of a package whose entry points are these systems, and two of `systems_of_users`."""
+
+
+def install(patch):
+    """Makes their names known to this process and to those that it starts, until the `MonkeyPatch` is undone."""
+    patch.syspath_prepend(INSTALLED)
+    patch.setenv("PYTHONPATH", os.pathsep.join(map(str, (INSTALLED, INSTALLED.parent))), prepend=os.pathsep)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hf_selfprove.checking.trial import Found, Labelled, Trial
-from hf_selfprove.config.metadata import annotations_of, build_annotation
+from hf_selfprove.config.codecs import annotations_of, build_annotation
 from hf_selfprove.data.claims import parse_input
 from hf_selfprove.encoding.codec import as_text, read_text
 from hf_selfprove.errors import SelfProveError

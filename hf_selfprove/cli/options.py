@@ -147,11 +147,12 @@ def as_flags(message: str) -> str:
     return re.sub(r"--(inputs|parameters)\b", lambda flag: renamed[flag[0]], with_flags(message))
 
 
-def register_file(system: str | None) -> None:
+def check_system(system: str | None) -> None:
+    """Report a faulty file before the slow imports."""
     if system:
-        from hf_selfprove.systems import register
+        from hf_selfprove.systems import recordable_class
 
-        register(system)
+        recordable_class(system)
 
 
 def quiet_libraries() -> None:

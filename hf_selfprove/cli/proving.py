@@ -168,7 +168,7 @@ def evaluate(
             if save and not result["faults"] and not result["malformed"]:
                 from hf_selfprove.publishing.cards import add_results
 
-                add_results(folder, result)
+                add_results(folder, result, system=options.get("system"))
     outcome = "They count as not verified, so the result is not saved" if save else "They count as not verified"
     rows.require_verdicts(result["faults"], outcome, result["malformed"])
 

@@ -13,8 +13,8 @@ from hf_selfprove.cli.options import (
     Revision,
     Source,
     SystemFile,
+    check_system,
     quiet_libraries,
-    register_file,
 )
 
 _REPORT = Path("report.html")
@@ -52,7 +52,7 @@ def export(
     space: Annotated[bool, Option("--space", help="Write a Hugging Face Space with the page of `demo`.")] = False,
 ) -> None:
     """Copy a model or a dataset into a clean folder, with its card."""
-    register_file(system)
+    check_system(system)
     quiet_libraries()
     from hf_selfprove.publishing.cards import Listing
     from hf_selfprove.publishing.export import export
@@ -62,7 +62,7 @@ def export(
     if space:
         export_space(source, output, listing, merge, revision, system)
     else:
-        export(source, output, listing, merge, revision)
+        export(source, output, listing, merge, revision, system)
     typer.echo(f"Exported to {output}.", err=True)
 
 
@@ -80,7 +80,7 @@ def push(
     system: SystemFile = None,
 ) -> None:
     """Publish a model, an adapter or a dataset on the Hub."""
-    register_file(system)
+    check_system(system)
     quiet_libraries()
     from hf_selfprove.config.recipe import HubSection
     from hf_selfprove.publishing.push import push
@@ -88,7 +88,7 @@ def push(
     hub = HubSection(
         repo_id=repo_id, private=private, revision=revision, merge=merge, license=license, related=related or []
     )
-    pushed = push(source, hub, dry_run)
+    pushed = push(source, hub, dry_run, system=system)
     for name, size in pushed.sizes.items():
         print(f"{size:>15,}  {name}")
     typer.echo(f"{'Would push' if dry_run else 'Pushed'} {len(pushed.sizes)} files to {pushed.url}", err=True)

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from hf_selfprove.config.audit import AuditFile
-from hf_selfprove.config.metadata import annotations_of
+from hf_selfprove.config.codecs import annotations_of
 from hf_selfprove.config.study import StudyFile
 from hf_selfprove.config.verifier_provenance import Origin
 from hf_selfprove.errors import SelfProveError
@@ -171,7 +171,7 @@ def print_systems() -> None:
             print(f"{name}: {error}")
             continue
         print(f"{name}: {system.guarantee}")
-        parameters, origin = system.model_dump(mode="json", exclude={"repetitions"}), Origin.of(system)
+        parameters, origin = system.model_dump(mode="json", exclude={"repetitions"}), Origin.of(type(system))
         for label, text in {
             "from": "" if origin.is_built_in else origin,
             "input": ", ".join(system.input_type.model_fields),

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from hf_selfprove.config.metadata import Metadata, annotations_of, build_annotation
+from hf_selfprove.config.codecs import annotation_of, annotations_of, build_annotation
+from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.recipe import DataSection, FormatSection
 from hf_selfprove.config.verifier_provenance import Origin
+from hf_selfprove.config.verifiers import verifier_for
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.settings import validated
-from hf_selfprove.systems import Source, get_system, register
+from hf_selfprove.systems import Source, get_system, recordable_class, saved_parameters
 from hf_selfprove.tracing.annotation import Trace
 from hf_selfprove.tracing.source import NotTraceable
 
@@ -31,7 +33,7 @@ def choose_format(
     writes_at_once: bool = False,
     may_trace: bool = False,
     inputs: Callable[[ProofSystem, int, dict[str, float]], Iterable[Message]] | None = None,
-) -> Metadata:
+) -> tuple[Metadata, ProofSystem]:
     """The start model, the dataset or the system fills in what is not given.
 
     A model that `writes_at_once`, as in RL, has not seen a scratchpad of the system's own, and is asked for JSON.
@@ -45,18 +47,19 @@ def choose_format(
     encoding = start.encoding if start else wanted.encoding or ("chat" if is_pretrained else "scratch")
     # A dataset's text is tokenized afresh, so it has no say in the encoding.
     given = {"start model": start, "dataset": dataset and dataset.model_copy(update={"encoding": encoding})}
-    lenders = {name: each.judged_by(source, of=name) for name, each in given.items() if each}
-    for name, lender in lenders.items():
-        _check_against(lender, wanted, data, name)
+    lenders = {name: each for name, each in given.items() if each}
+    systems = [verifier_for(lender, source, of=name) for name, lender in lenders.items()]
+    for (name, lender), system in zip(lenders.items(), systems, strict=True):
+        _check_against(lender, system, wanted, data, name)
     if lenders:
         first, last = next(iter(lenders.values())), next(reversed(lenders.values()))
-        _check_agreement(first, last)
-        system, annotation, options = first.build_system(), last.annotation, last.options
+        _check_agreement((first, systems[0]), (last, systems[-1]))
+        system, annotation, options = systems[0], last.annotation, last.options
         bound, distribution = data.bound or max(first.bound, last.bound), data.distribution or last.distribution
     elif source is None:
         raise SelfProveError("The training names no system. Give `system=`, such as gcd, or start from a prover.")
     else:
-        register(source)
+        recordable_class(source)
         system, options, distribution = get_system(source), wanted.options, data.distribution or {}
         own = [] if writes_at_once and encoding == "chat" else list(system.annotations())
         is_traceable = system.defines("prove") and system.rounds == 1 and encoding == "scratch"
@@ -74,20 +77,23 @@ def choose_format(
             options = Trace.fitted(system, inputs(system, bound, distribution)) | options
         except NotTraceable as error:
             raise SelfProveError(f"{error}\nOr do without a scratchpad: set `annotation=` to fields.") from None
-    return Metadata(
+    metadata = Metadata(
         system=system.name,
-        parameters={},
+        parameters=saved_parameters(system),
         annotation=annotation,
         options=build_annotation(system, annotation, options, bound).model_dump(mode="json"),
         encoding=encoding,
         bound=bound,
         distribution=distribution,
-        verifier=Origin.of(system),
+        verifier=Origin.of(type(system)),
         closes_thought=start.closes_thought if start else encoding == "chat",
-    ).with_system(system)
+    )
+    return metadata, system
 
 
-def metadata_for(system: Source, tokenizer: "PreTrainedTokenizerBase | None", **data: Any) -> Metadata:
+def metadata_for(
+    system: Source, tokenizer: "PreTrainedTokenizerBase | None", **data: Any
+) -> tuple[Metadata, ProofSystem]:
     """For users' own scripts: a prover's format, JSON for any other tokenizer, and without one the system's default."""
     start = None if tokenizer is None else Metadata.read(tokenizer.init_kwargs)
     stock = tokenizer is not None
@@ -96,8 +102,8 @@ def metadata_for(system: Source, tokenizer: "PreTrainedTokenizerBase | None", **
     )
 
 
-def _check_against(lender: Metadata, wanted: FormatSection, data: DataSection, name: str) -> None:
-    options = lender.build_annotation().model_dump(mode="json")
+def _check_against(lender: Metadata, system: ProofSystem, wanted: FormatSection, data: DataSection, name: str) -> None:
+    options = annotation_of(lender, system).model_dump(mode="json")
     pairs = [
         ("`annotation=`", wanted.annotation, lender.annotation),
         ("`encoding=`", wanted.encoding, lender.encoding),
@@ -112,10 +118,11 @@ def _check_against(lender: Metadata, wanted: FormatSection, data: DataSection, n
             )
 
 
-def _check_agreement(start: Metadata, dataset: Metadata) -> None:
+def _check_agreement(start: tuple[Metadata, ProofSystem], dataset: tuple[Metadata, ProofSystem]) -> None:
     # By way of the annotation, which fills in an option that is newer than either record.
     both = [
-        (each.system, each.annotation, each.build_annotation().model_dump(mode="json")) for each in (start, dataset)
+        (each.system, each.annotation, annotation_of(each, system).model_dump(mode="json"))
+        for each, system in (start, dataset)
     ]
     for key, ours, theirs in zip(("system", "annotation", "options"), *both, strict=True):
         if ours != theirs:

@@ -19,8 +19,8 @@ class Origin(BaseModel):
     sha256: str | None = Field(default=None, pattern=r"^[0-9a-f]{64}$")
 
     @classmethod
-    def of(cls, system: ProofSystem) -> Self:
-        return cls(**origin_of(type(system)))
+    def of(cls, kind: type[ProofSystem]) -> Self:
+        return cls(**origin_of(kind))
 
     @property
     def is_built_in(self) -> bool:
@@ -40,8 +40,3 @@ class Origin(BaseModel):
             pin = f"=={self.version}" if self.version else ""
             return f"If you trust that package, install it: pip install {self.package}{pin}"
         return f"Get that code, read it, and name {self.file or 'it'} with `system=`."
-
-    def is_code_of(self, system: ProofSystem) -> bool:
-        """The built-in verifiers prove the same statements in every release."""
-        here = self.of(system)
-        return here == self or (here.is_built_in and self.is_built_in)

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from datasets import Dataset, IterableDataset
 
+from hf_selfprove.config.codecs import codec_of, new_tokenizer
 from hf_selfprove.config.formats import metadata_for
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.recipe import DataSection
@@ -60,15 +61,14 @@ def make_dataset(
     >>> make_dataset("gcd", samples=2).column_names
     ['input', 'answer', 'proof', 'prompt', 'completion', 'input_ids', 'labels']
     """
-    metadata = metadata_for(system, tokenizer, bound=bound, distribution=distribution, samples=samples)
+    metadata, built = metadata_for(system, tokenizer, bound=bound, distribution=distribution, samples=samples)
     if tokenizer is not None and not (tokenizer.chat_template or metadata.encoding == "scratch"):
         tokenizer.chat_template = PLAIN_TEMPLATE  # a trainer could not render the rows of a base model without one
     if inputs is None or isinstance(inputs, str | os.PathLike):
-        source = recipe_inputs(metadata, DataSection(inputs=os.fspath(inputs) if inputs else None), split, seed)
+        source = recipe_inputs(metadata, built, DataSection(inputs=os.fspath(inputs) if inputs else None), split, seed)
     else:
-        built = metadata.build_annotation().system
         source = FileInputs.among(built, "`inputs=`", given_inputs(built, inputs, "inputs"), split, seed)
-    rows = indexed_rows(metadata, metadata.new_tokenizer() if tokenizer is None else tokenizer, kind, source)
+    rows = indexed_rows(metadata, new_tokenizer(metadata, built) if tokenizer is None else tokenizer, kind, source)
     if samples is None:
         with _quiet_fingerprint():
             return IterableDataset.from_generator(_endless, gen_kwargs={"rows": rows})
@@ -78,7 +78,7 @@ def make_dataset(
 def indexed_rows(
     metadata: Metadata, tokenizer: "PreTrainedTokenizerBase", kind: str, source: Inputs, crop: int | None = None
 ) -> IndexedRows:
-    codec = metadata.codec(tokenizer)
+    codec = codec_of(metadata, source.system, tokenizer)
     makers = {
         "transcripts": partial(crop_rows, codec, crop) if crop else partial(transcript_rows, codec),
         "prompts": partial(prompt_rows, codec),

@@ -7,6 +7,7 @@ from pathlib import Path
 from random import Random
 from typing import Self
 
+from hf_selfprove.config.codecs import annotation_of
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.recipe import DataSection
 from hf_selfprove.data.files.row import FileRow
@@ -71,10 +72,9 @@ def _shuffled(count: int, seed: str) -> list[int]:
 Inputs = InputSource | FileInputs
 
 
-def recipe_inputs(metadata: Metadata, data: DataSection, split: str, seed: int = 0) -> Inputs:
+def recipe_inputs(metadata: Metadata, system: ProofSystem, data: DataSection, split: str, seed: int = 0) -> Inputs:
     """Without a sampler or `data.inputs`, they are those of the recipe's dataset."""
-    annotation = metadata.build_annotation()
-    system = annotation.system
+    annotation = annotation_of(metadata, system)
     name, revision = (data.inputs, None) if data.inputs or system.samplers() else (data.name_or_path, data.revision)
     if not name:
         return InputSource(system, metadata.distribution, metadata.bound, split, seed)

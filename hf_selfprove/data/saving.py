@@ -20,6 +20,7 @@ from hf_selfprove.data.columns import row_table
 from hf_selfprove.data.datasets import indexed_rows
 from hf_selfprove.data.rows import IndexedRows, Row
 from hf_selfprove.data.splits import SPLITS, InputSource
+from hf_selfprove.proofs.system import ProofSystem
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -72,18 +73,29 @@ def save_tables(
 
 
 def save_rows(
-    folder: Path, metadata: Metadata, tokenizer: "PreTrainedTokenizerBase", rows: dict[Any, list[Row]], **facts: Any
+    folder: Path,
+    metadata: Metadata,
+    system: ProofSystem,
+    tokenizer: "PreTrainedTokenizerBase",
+    rows: dict[Any, list[Row]],
+    **facts: Any,
 ) -> None:
     """Write the splits that have rows."""
 
     def tables(as_text: bool) -> Generator[tuple[Any, pa.Table], None, None]:
-        return ((split, row_table(metadata.build_system(), some, as_text)) for split, some in rows.items() if some)
+        return ((split, row_table(system, some, as_text)) for split, some in rows.items() if some)
 
     save_tables(folder, metadata, tokenizer, tables, **facts)
 
 
 def save_transcripts(
-    folder: Path, metadata: Metadata, tokenizer: "PreTrainedTokenizerBase", samples: int, seed: int, workers: int
+    folder: Path,
+    metadata: Metadata,
+    system: ProofSystem,
+    tokenizer: "PreTrainedTokenizerBase",
+    samples: int,
+    seed: int,
+    workers: int,
 ) -> None:
     """Write `samples` of the honest prover's transcripts for training, and a twentieth as many of each other split."""
     if metadata.verifier and not metadata.verifier.package and get_start_method() != "fork":
@@ -91,7 +103,7 @@ def save_transcripts(
 
     def tables(as_text: bool) -> Generator[tuple[Any, pa.Table], None, None]:
         for split, length in split_sizes(samples).items():
-            source = InputSource(metadata.build_system(), metadata.distribution, metadata.bound, split, seed)
+            source = InputSource(system, metadata.distribution, metadata.bound, split, seed)
             rows = indexed_rows(metadata, tokenizer, "transcripts", source)
             groups = [range(start, min(length, start + _ROW_GROUP)) for start in range(0, length, _ROW_GROUP)]
             with (

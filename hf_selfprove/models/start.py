@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from transformers import AutoConfig, BitsAndBytesConfig, PreTrainedModel, PreTrainedTokenizerBase
 
+from hf_selfprove.config.codecs import attach, new_tokenizer
 from hf_selfprove.config.formats import choose_format
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.recipe import DataSection, FormatSection, ModelSection
@@ -33,6 +34,7 @@ from hf_selfprove.models.loading import (
     tokenizer_for,
 )
 from hf_selfprove.proofs.annotation import Annotation
+from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.systems import Source
 
 
@@ -47,6 +49,7 @@ class Start(NamedTuple):
     metadata: Metadata
     tokenizer: PreTrainedTokenizerBase
     shape: Shape
+    system: ProofSystem
 
 
 @dataclass(frozen=True)
@@ -92,13 +95,15 @@ class StartModel:
         tokenizer = self.tokenizer() if tokenizer is None else tokenizer
         start = previous.metadata if previous else None if tokenizer is None else Metadata.read(tokenizer.init_kwargs)
         kind, inputs = kind | {"is_pretrained": tokenizer is not None}, partial(typical_inputs, data, rows)
-        metadata = choose_format(system, wanted, data, start, record.format if record else None, inputs=inputs, **kind)
+        metadata, chosen = choose_format(
+            system, wanted, data, start, record.format if record else None, inputs=inputs, **kind
+        )
         if tokenizer is None:
-            return Start(metadata, metadata.new_tokenizer(), shape)
+            return Start(metadata, new_tokenizer(metadata, chosen), shape, chosen)
         tokenizer = with_template_options(tokenizer, self.template_options)  # the caller's own stays as it is
         tokenizer.pad_token, tokenizer.padding_side = tokenizer.pad_token or tokenizer.eos_token, "left"
-        metadata.attach(tokenizer)
-        return Start(metadata, tokenizer, shape)
+        attach(metadata, tokenizer)
+        return Start(metadata, tokenizer, shape, chosen)
 
     def tokenizer(self) -> PreTrainedTokenizerBase | None:
         if self.is_new:

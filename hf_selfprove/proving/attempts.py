@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
+from hf_selfprove.config.codecs import annotation_of
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
@@ -29,7 +30,7 @@ class Retries(BaseModel):
     critic_noise: float = Field(default=0.0, ge=0, le=1)
     examples: bool = False
 
-    def check(self, metadata: Metadata) -> None:
+    def check(self, metadata: Metadata, system: ProofSystem) -> None:
         """Refuse what this model could not read."""
         if metadata.encoding != "chat":
             if self.retry == "refine":
@@ -37,7 +38,7 @@ class Retries(BaseModel):
             if self.critic.startswith("self"):
                 raise SelfProveError("A model trained from scratch cannot be asked its opinion. Use another critic.")
         if self.examples:
-            solved_examples(metadata.build_annotation())
+            solved_examples(annotation_of(metadata, system))
 
 
 @dataclass

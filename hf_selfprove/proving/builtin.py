@@ -8,7 +8,9 @@ from typing import Any
 
 import torch
 
-from hf_selfprove.config.metadata import Metadata, prover_metadata
+from hf_selfprove.config.codecs import annotation_of
+from hf_selfprove.config.metadata import Metadata
+from hf_selfprove.config.verifiers import prover_metadata
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import builtin_models
 from hf_selfprove.proofs.annotation import Annotation
@@ -20,7 +22,7 @@ from hf_selfprove.proving.pipeline import load_local
 from hf_selfprove.proving.prover import WritingProver
 from hf_selfprove.proving.verified import Options, Verifying
 from hf_selfprove.settings import read_settings
-from hf_selfprove.systems import Source, register
+from hf_selfprove.systems import Source, system_class
 
 
 class BuiltinModels(Verifying):
@@ -31,13 +33,14 @@ class BuiltinModels(Verifying):
     def __init__(self, system: Source, device: str | torch.device | None, **options: Any) -> None:
         settings = {name: read_settings(path / "tokenizer_config.json") for name, path in builtin_models().items()}
         records = {name: record for name, each in settings.items() if (record := Metadata.read(each))}
-        wanted = register(system)
+        wanted = system_class(system).name
         self._bounds = sorted((record.bound, name) for name, record in records.items() if record.system == wanted)
         if not self._bounds:
             raise SelfProveError(f"No built-in model proves {wanted!r}. Name a model with `model=`.")
         largest = self._bounds[-1][1]
-        self.metadata = prover_metadata(settings[largest], system, largest, options.pop("parameters", None))
-        self.system = self.metadata.build_system()
+        self.metadata, self.system = prover_metadata(
+            settings[largest], system, largest, options.pop("parameters", None)
+        )
         self._load = cache(lambda name: load_local(name, None, self.system, device))
         self._defaults = options
         self._options({})
@@ -49,7 +52,7 @@ class BuiltinModels(Verifying):
 
     def _prover(self, system: ProofSystem, options: Options, lossy: bool = False) -> "_Router":
         prover = cache(lambda name: self._load(name)._prover(system, options, lossy))
-        return _Router(system, self.metadata.build_annotation(), self.name_for, prover, options.temperature)
+        return _Router(system, annotation_of(self.metadata, self.system), self.name_for, prover, options.temperature)
 
     def _lossy_prover(self, system: ProofSystem, options: Options) -> "_Router | None":
         is_wanted = options.lossy or is_lossy_faster(self._load(self._bounds[0][1]).model)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proving.verified import Verifying
-from hf_selfprove.systems import Source, register
+from hf_selfprove.systems import Source, recordable_class
 
 if TYPE_CHECKING:
     import torch
@@ -41,7 +41,7 @@ def load(
     53
     """
     if system is not None:
-        register(system)  # a faulty file is reported before the slow imports
+        recordable_class(system)  # a faulty file is reported before the slow imports
     options["parameters"] = parameters
     if model is None:
         if base_url or revision:

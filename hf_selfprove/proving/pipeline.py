@@ -8,7 +8,9 @@ import torch
 from transformers import Pipeline, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from hf_selfprove.config.metadata import KEY, prover_metadata
+from hf_selfprove.config.codecs import codec_of
+from hf_selfprove.config.metadata import KEY
+from hf_selfprove.config.verifiers import prover_metadata
 from hf_selfprove.hub import locate_model
 from hf_selfprove.models.hardware import default_device, warn_of_slow_weights, weight_dtype
 from hf_selfprove.models.loading import VettedAutoModel, load_model, load_tokenizer, tokenizer_for
@@ -50,10 +52,9 @@ class SelfProvingPipeline(Verifying, Pipeline):
     ) -> None:
         parameters = kwargs.pop("parameters", None)
         tokenizer = tokenizer_for(model, tokenizer)
-        self.metadata = prover_metadata(tokenizer.init_kwargs, system, tokenizer.name_or_path, parameters)
+        self.metadata, self.system = prover_metadata(tokenizer.init_kwargs, system, tokenizer.name_or_path, parameters)
         self.is_tuned = KEY in tokenizer.init_kwargs
-        self.codec = self.metadata.codec(tokenizer)
-        self.system = self.codec.system
+        self.codec = codec_of(self.metadata, self.system, tokenizer)
         super().__init__(model, tokenizer, **kwargs)
         self._defaults = {"batch_size": self._batch_size} | self._forward_params
         self._options({})
@@ -95,11 +96,12 @@ def load_local(
 ) -> SelfProvingPipeline:
     tokenizer = load_tokenizer(locate_model(name, revision, weights=False))
     parameters = options.pop("parameters", None)
-    chosen, metadata = validated(Options, options), prover_metadata(tokenizer.init_kwargs, system, name, parameters)
-    chosen.applied(metadata.build_system())  # before any weights are fetched
-    chosen.check(metadata)
-    metadata.codec(tokenizer)
+    chosen = validated(Options, options)
+    metadata, verifier = prover_metadata(tokenizer.init_kwargs, system, name, parameters)
+    chosen.applied(verifier)  # these three refuse what they can before any weights are fetched
+    chosen.check(metadata, verifier)
+    codec_of(metadata, verifier, tokenizer)
     device = torch.device(device) if device else default_device()
     # Under a launcher, `Pipeline` leaves a model where it finds it.
     weights = load_model(locate_model(name, revision), weight_dtype(device)).to(device)
-    return SelfProvingPipeline(weights, tokenizer, system, parameters=parameters, task=TASK, device=device, **options)
+    return SelfProvingPipeline(weights, tokenizer, verifier, task=TASK, device=device, **options)

@@ -93,7 +93,7 @@ class Journal:
 def open_journal(output: Path, system: ProofSystem, settings: Mapping[str, Any]) -> Iterator[Journal]:
     """The block writes `output`. The journal outlives it if it fails, or if the journal `is_needed`."""
     folder = _partial(output)
-    verifier = {"system": system.name, "parameters": parameters_of(system), "verifier": str(Origin.of(system))}
+    verifier = {"system": system.name, "parameters": parameters_of(system), "verifier": str(Origin.of(type(system)))}
     job = json.loads(json.dumps({**settings, **verifier, "repetitions": system.runs}, default=str))
     if folder.is_file() or (not (folder / _JOB).exists() and {*folder.glob("*")} - {folder / _LOCK, folder / _ROWS}):
         raise SelfProveError(f"{folder} is in the way of the rows that this job would keep there. Move it.")

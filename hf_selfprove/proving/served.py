@@ -4,7 +4,9 @@ from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
-from hf_selfprove.config.metadata import Metadata, prover_metadata
+from hf_selfprove.config.codecs import annotation_of
+from hf_selfprove.config.metadata import Metadata
+from hf_selfprove.config.verifiers import prover_metadata
 from hf_selfprove.encoding.chat import takes_system_message
 from hf_selfprove.encoding.codec import longest_text
 from hf_selfprove.errors import SelfProveError
@@ -31,11 +33,10 @@ class ServedPipeline(Verifying):
         folder = _folder(model, revision, must_exist=system is None)
         config = read_settings(path) if (path := folder / "tokenizer_config.json").is_file() else {}
         self.is_tuned = Metadata.read(config) is not None
-        self.metadata = prover_metadata(config, system, model, options.pop("parameters", None))
+        self.metadata, self.system = prover_metadata(config, system, model, options.pop("parameters", None))
         if self.metadata.encoding != "chat":
             raise SelfProveError(f"{model} was trained from scratch, and knows no chat. Leave out the base URL.")
-        self._annotation = self.metadata.build_annotation()
-        self.system = self._annotation.system
+        self._annotation = annotation_of(self.metadata, self.system)
         self._preamble, self._stops = [], []
         if self.is_tuned:  # it is asked as in its training
             path = folder / "chat_template.jinja"

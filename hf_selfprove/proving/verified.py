@@ -116,7 +116,7 @@ class Verifying:
     def _options(self, given: dict[str, Any]) -> Options:
         options = validated(Options, self._defaults | given)
         options.applied(self.system)
-        options.check(self.metadata)
+        options.check(self.metadata, self.system)
         return options
 
     def _all(self, rows: Iterable[object], options: Options) -> list[Record]:

@@ -20,6 +20,7 @@ from markupsafe import Markup
 from hf_selfprove.config.metadata import Metadata, StudyMetadata
 from hf_selfprove.config.saved import DatasetFile, EvaluationFile, Result, TrainingFile
 from hf_selfprove.config.study import StudyFile
+from hf_selfprove.config.verifiers import described_system
 from hf_selfprove.data.saving import split_file
 from hf_selfprove.data.splits import InputSource, describe
 from hf_selfprove.errors import SelfProveError
@@ -27,8 +28,9 @@ from hf_selfprove.evaluation.metrics import RATES
 from hf_selfprove.hub import is_hub_id
 from hf_selfprove.models.loading import base_of, is_adapter, load_config, load_tokenizer
 from hf_selfprove.models.vetting import stored_numbers
-from hf_selfprove.proofs.system import chosen_parameters, parameters_of
+from hf_selfprove.proofs.system import ProofSystem, chosen_parameters, parameters_of
 from hf_selfprove.resources import shipped
+from hf_selfprove.systems import Source
 from hf_selfprove.writing import write_text
 
 logger = logging.getLogger(__name__)
@@ -55,8 +57,13 @@ class Listing:
         return json.dumps(self.name or "path/to/this/folder") + pin
 
 
-def write_card(folder: Path, listing: Listing | None = None, previous: Path | None = None) -> None:
-    """Write the card of a model or a dataset. If the user has edited the one in `previous`, that is kept instead."""
+def write_card(
+    folder: Path, listing: Listing | None = None, previous: Path | None = None, system: Source | None = None
+) -> None:
+    """Write the card of a model or a dataset. If the user has edited the one in `previous`, that is kept instead.
+
+    Without `system`, the installed one is described. If there is none, the card says only what the folder records.
+    """
     listing, path = listing or Listing(), (previous or folder) / CARD
     old = _read(path)
     is_stock = previous and _is_stock(old)
@@ -70,12 +77,12 @@ def write_card(folder: Path, listing: Listing | None = None, previous: Path | No
         return
     license = listing.license or (None if is_stock or not old else (metadata_load(path) or {}).get("license"))
     render = _dataset_card if DatasetFile.is_in(folder) else _model_card
-    write_text(folder / CARD, _sealed(render(folder, listing, license)))
+    write_text(folder / CARD, _sealed(render(folder, listing, license, system)))
 
 
-def add_results(folder: Path, *results: dict[str, Any]) -> None:
+def add_results(folder: Path, *results: dict[str, Any], system: Source | None = None) -> None:
     EvaluationFile.add(folder, *results)
-    write_card(folder)
+    write_card(folder, system=system)
 
 
 def parsed_card(folder: Path | None, license: str | None) -> RepoCard:
@@ -111,7 +118,7 @@ def _is_edited(card: str) -> bool:
     return bool(card.strip()) and card != _sealed(body)
 
 
-def _model_card(folder: Path, listing: Listing, license: str | None) -> str:
+def _model_card(folder: Path, listing: Listing, license: str | None, source: Source | None) -> str:
     tokenizer, adapter = load_tokenizer(folder), is_adapter(folder)
     training = TrainingFile.read(folder) or TrainingFile()
     base = base_of(folder)[0] if adapter else training.base_model
@@ -133,12 +140,13 @@ def _model_card(folder: Path, listing: Listing, license: str | None) -> str:
         facts |= {"metadata": study, "study": StudyFile.read(folder), "is_chat": bool(tokenizer.chat_template)}
         return _render("study.md.jinja", header(tags=[study.method, *["lora"] * adapter]), listing, **facts)
     metadata, results = Metadata.of(tokenizer), EvaluationFile.results_in(folder)
-    system = metadata.build_system()
+    system = described_system(metadata, source)
+    chosen = metadata.statement_parameters if system is None else chosen_parameters(system)
     data = header(
-        model_name=(listing.name or f"{system.name}-prover") if results else None,
-        tags=["self-proving", system.name, *["lora"] * adapter],
+        model_name=(listing.name or f"{metadata.system}-prover") if results else None,
+        tags=["self-proving", metadata.system, *["lora"] * adapter],
         metrics=list(RATES) if results else None,
-        eval_results=[entry for result in results for entry in _index_entries(system.name, result)] or None,
+        eval_results=[entry for result in results for entry in _index_entries(metadata.system, result)] or None,
     )
     proved = [example for result in results for example in result.examples if not example.reason]
     example = max(proved, key=lambda example: len(example.transcript), default=None)
@@ -146,17 +154,18 @@ def _model_card(folder: Path, listing: Listing, license: str | None) -> str:
         "model.md.jinja",
         data,
         listing,
-        row=_literal(example.input if example else _some_input(metadata)),
-        chosen=f", parameters={_literal(chosen)}" if (chosen := chosen_parameters(system)) else "",
+        row=_literal(example.input if example else _some_input(metadata, system)),
+        chosen=f", parameters={_literal(chosen)}" if chosen else "",
         from_scratch=bool(training.stages) and not training.stages[0].setting("model", "name_or_path"),
         own_files=any(stage.setting("data", key) for stage in training.stages for key in ("name_or_path", "inputs")),
         results=results,
-        **facts | _format_of(metadata),
+        **facts | _format_of(metadata, system),
     )
 
 
-def _some_input(metadata: Metadata) -> object:
-    system = metadata.build_system()
+def _some_input(metadata: Metadata, system: ProofSystem | None) -> object:
+    if system is None:
+        return {"...": "..."}
     if metadata.distribution:
         return InputSource(system, metadata.distribution, metadata.bound, "train").take(1)[0].model_dump()
     for example in system.examples:
@@ -183,7 +192,7 @@ def _index_entries(system: str, result: Result) -> list[EvalResult]:
     ]
 
 
-def _dataset_card(folder: Path, listing: Listing, license: str | None) -> str:
+def _dataset_card(folder: Path, listing: Listing, license: str | None, source: Source | None) -> str:
     record = DatasetFile.read(folder)
     assert record
     files = [{"split": split, "path": split_file(split)} for split in record.rows]
@@ -202,13 +211,13 @@ def _dataset_card(folder: Path, listing: Listing, license: str | None) -> str:
         listing,
         record=record,
         transcript=row["prompt"] + row["completion"],  # text, or a list of chat messages
-        **_format_of(record.format),
+        **_format_of(record.format, described_system(record.format, source, of="dataset")),
     )
 
 
-def _format_of(metadata: Metadata) -> dict[str, Any]:
-    system, mixture = metadata.build_system(), describe(metadata.distribution)
-    return {"metadata": metadata, "system": system, "settings": parameters_of(system), "mixture": mixture}
+def _format_of(metadata: Metadata, system: ProofSystem | None) -> dict[str, Any]:
+    settings = metadata.statement_parameters if system is None else parameters_of(system)
+    return {"metadata": metadata, "system": system, "settings": settings, "mixture": describe(metadata.distribution)}
 
 
 def _render(template: str, data: Any, listing: Listing, **values: Any) -> str:

@@ -6,10 +6,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hf_selfprove.config.codecs import codec_of
 from hf_selfprove.config.metadata import Metadata, StudyMetadata
 from hf_selfprove.config.recipe import HubSection
 from hf_selfprove.config.saved import DatasetFile, EvaluationFile, TrainingFile
 from hf_selfprove.config.study import StudyFile
+from hf_selfprove.config.verifiers import described_system
 from hf_selfprove.data.saving import TOKENIZER, split_file
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import NOTICES, is_hub_id, locate_model
@@ -18,6 +20,7 @@ from hf_selfprove.models.vetting import weight_files
 from hf_selfprove.publishing.cards import Listing, write_card
 from hf_selfprove.publishing.merging import save_merged
 from hf_selfprove.settings import read_settings
+from hf_selfprove.systems import Source
 from hf_selfprove.writing import whole_folder, write_json
 
 _CONFIGS = ("config.json", "generation_config.json", "adapter_config.json", "tokenizer_config.json")
@@ -25,7 +28,14 @@ _CONFIGS = ("config.json", "generation_config.json", "adapter_config.json", "tok
 _ORIGIN_KEYS = ("_name_or_path", "name_or_path", "is_local", "local_files_only")
 
 
-def export(name: str, target: Path, listing: Listing, merge: bool = False, revision: str | None = None) -> None:
+def export(
+    name: str,
+    target: Path,
+    listing: Listing,
+    merge: bool = False,
+    revision: str | None = None,
+    system: Source | None = None,
+) -> None:
     """`name` is any model, or the folder of a dataset. `target` appears whole or not at all."""
     with whole_folder(target) as draft:
         source = locate_model(name, revision)
@@ -34,14 +44,14 @@ def export(name: str, target: Path, listing: Listing, merge: bool = False, revis
         if DatasetFile.is_in(source):
             _copy_dataset(source, draft)
         else:
-            _copy_model(source, draft, merge)
+            _copy_model(source, draft, merge, system)
         for path in source.iterdir():
             if path.name in NOTICES and path.is_file():
                 shutil.copyfile(path, draft / path.name)
         for config in _CONFIGS:
             for path in draft.rglob(config):
                 _drop_paths(path)
-        write_card(draft, listing, previous=source)
+        write_card(draft, listing, previous=source, system=system)
 
 
 def check_merge(hub: HubSection, adapter_base: str | None) -> None:
@@ -60,10 +70,12 @@ def _require_public_base(base: str) -> None:
         )
 
 
-def _copy_model(source: Path, draft: Path, merge: bool) -> None:
+def _copy_model(source: Path, draft: Path, merge: bool, named: Source | None) -> None:
     tokenizer = load_tokenizer(source)
     if not StudyMetadata.read(tokenizer.init_kwargs):
-        Metadata.of(tokenizer).codec(tokenizer)
+        metadata = Metadata.of(tokenizer)
+        if (system := described_system(metadata, named)) is not None:
+            codec_of(metadata, system, tokenizer)  # refuses a tokenizer that does not fit its record
     vet(source)
     tokenizer.save_pretrained(draft)
     if merge:

@@ -8,12 +8,11 @@ from importlib.metadata import version
 from pathlib import PureWindowsPath
 from typing import Any
 
-from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.recipe import ARGUMENT_KEYS, Section
 from hf_selfprove.config.saved import Stage, TrainingFile
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import is_hub_id, is_path, locate_model
-from hf_selfprove.proofs.system import chosen_parameters
+from hf_selfprove.proofs.system import ProofSystem, chosen_parameters
 
 _PATH = re.compile(r"[/\\~]|\.\.?[/\\]|[A-Za-z]:[/\\]|.*\.py$")
 _PATH_KEY = re.compile(r"(_dir|_path|_file|fsdp_config|accelerator_config|deepspeed)$")
@@ -24,9 +23,9 @@ def settings_of(recipe: Section) -> dict[str, Any]:
     return recipe.model_dump(mode="json", exclude_defaults=True, exclude={"hub"})
 
 
-def described(metadata: Metadata, method: str, given: dict[str, Any], peft_config: Any) -> dict[str, Any]:
+def described(verifier: ProofSystem, method: str, given: dict[str, Any], peft_config: Any) -> dict[str, Any]:
     """A trainer's arguments, as the recipe that would train the same."""
-    system = {"name": metadata.system, "parameters": chosen_parameters(metadata.build_system())}
+    system = {"name": verifier.name, "parameters": chosen_parameters(verifier)}
     settings: dict[str, Any] = {
         "system": {key: value for key, value in system.items() if value},
         "method": {"name": method},

@@ -14,6 +14,7 @@ from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.hub import explained
 from hf_selfprove.publishing.cards import CARD, Listing, parsed_card
 from hf_selfprove.publishing.export import export
+from hf_selfprove.systems import Source
 
 # Left from an earlier push, these would be loaded in place of the new files, or describe another model.
 _STALE = [
@@ -60,13 +61,18 @@ def _check_card(folder: Path | None, hub: HubSection, kind: str) -> None:
 
 
 def push(
-    name: str, hub: HubSection, dry_run: bool = False, token: str | None = None, message: str | None = None
+    name: str,
+    hub: HubSection,
+    dry_run: bool = False,
+    token: str | None = None,
+    message: str | None = None,
+    system: Source | None = None,
 ) -> Pushed:
     """Export `name`, and upload that. The source is only read, so after any failure the same call can be repeated."""
     _check_destination(hub, not (dry_run or token))
     with tempfile.TemporaryDirectory(prefix="selfprove-") as scratch:
         folder = Path(scratch, "upload")
-        export(name, folder, Listing(hub.repo_id, hub.revision, hub.license, hub.related), hub.merge)
+        export(name, folder, Listing(hub.repo_id, hub.revision, hub.license, hub.related), hub.merge, system=system)
         kind = "dataset" if DatasetFile.is_in(folder) else "model"
         if not dry_run:
             with explained(f"Cannot push {hub.repo_id} to the Hub", f" {name} is unchanged."):

@@ -12,6 +12,7 @@ import yaml
 from packaging.requirements import Requirement
 
 from hf_selfprove.config.metadata import Metadata
+from hf_selfprove.config.verifiers import described_system
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import locate_model
 from hf_selfprove.models.loading import load_tokenizer
@@ -52,7 +53,9 @@ def export_space(
     """Write the model, the page, the verifier's code and what builds them into `target`."""
     with whole_folder(target) as draft:
         metadata = Metadata.of(load_tokenizer(locate_model(name, revision, weights=False)))
-        system = metadata.build_system()
+        system = described_system(metadata, system_file)
+        if system is None:
+            raise SelfProveError("A Space needs the verifier's code. Name its file with `system=`.")
         origin, named = origin_of(type(system)), repr(system.name)
         needs = _requirements()
         if system_file and plugins.is_file_name(system_file):
@@ -60,11 +63,9 @@ def export_space(
             (draft / "system").mkdir()
             shutil.copyfile(source, draft / "system" / source.name)
             named = f'here / "system" / {source.name!r}'
-        elif "package" not in origin:
-            raise SelfProveError("A Space needs the verifier's code. Name its file with `system=`.")
         elif origin["package"] != "hf_selfprove":
             needs.append(f"{origin['package']}=={origin['version']}")
-        export(name, draft / "model", listing, merge, revision)
+        export(name, draft / "model", listing, merge, revision, system)
         _copy_package(draft)
         (draft / "Dockerfile").write_text(_DOCKERFILE)
         (draft / "requirements.txt").write_text("\n".join(needs) + "\n")

@@ -5,6 +5,7 @@ import inspect
 import os
 import re
 import sys
+import traceback
 from collections.abc import Mapping, Sequence
 from os.path import expanduser
 from pathlib import Path
@@ -15,7 +16,7 @@ from pydantic import PydanticUserError
 
 from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.proofs.dialogue import VERDICT_KEYS
-from hf_selfprove.proofs.faults import SystemFault, blame, place_of, source_files
+from hf_selfprove.proofs.faults import SystemFault, blame, source_files
 from hf_selfprove.proofs.messages import Claim, Message
 from hf_selfprove.proofs.system import NAME, ProofSystem, RepeatedSystem
 from hf_selfprove.settings import record_type
@@ -32,7 +33,6 @@ _VALUES: dict[str, tuple[Any, str]] = {
     "soundness_error": (int | float, "a float"),
     "bounds": (Sequence, "three integers"),
 }
-_ORIGINS: dict[type[ProofSystem], dict[str, str]] = {}
 
 
 def is_file_name(source: str) -> bool:
@@ -45,13 +45,22 @@ def entry_points() -> "dict[str, EntryPoint]":
     return {point.name: point for point in metadata.entry_points(group=GROUP)}
 
 
+def is_built_in(kind: type) -> bool:
+    return kind.__module__.startswith(f"{__package__}.")
+
+
 def origin_of(kind: type[ProofSystem]) -> dict[str, str]:
     """Where a verifier came from, as a model records it. Empty for a class that the caller handed over."""
-    if kind.__module__.startswith(f"{__package__}."):
+    if is_built_in(kind):
         from importlib import metadata
 
         return {"package": "hf_selfprove", "version": metadata.version("hf_selfprove")}
-    return _ORIGINS.get(kind, {})
+    if kind.__module__.startswith(_PREFIX):
+        return sys.modules[kind.__module__].__origin__
+    point = entry_points().get(kind.name)
+    if point and point.dist and is_same(from_entry_point(point), kind):
+        return {"package": point.dist.name, "version": point.dist.version}
+    return {}
 
 
 def is_same(first: type, second: type) -> bool:
@@ -62,9 +71,10 @@ def is_same(first: type, second: type) -> bool:
 
 def fault_of_a_user(error: BaseException) -> SystemFault | None:
     """The report of an error that has come through a user's system, such as from its sampler."""
-    for kind in reversed(_ORIGINS):
-        if place_of(error, source_files(kind)[:1]):
-            return blame(error, source_files(kind), f"The system {kind.name!r}")
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        kinds = _systems_defined_in(frame.f_globals)
+        if kinds and not kinds[-1].__module__.startswith("hf_selfprove."):
+            return blame(error, source_files(kinds[-1]), f"The system {kinds[-1].name!r}")
     return None
 
 
@@ -74,11 +84,12 @@ def from_file(source: str | os.PathLike[str]) -> type[ProofSystem]:
         code = path.read_bytes()
     except OSError as error:
         raise SelfProveError(f"Cannot read the system {source}: {error.strerror}. Check the path.") from None
-    digest = hashlib.sha256(code.replace(b"\r\n", b"\n")).hexdigest()
     name = _PREFIX + hashlib.sha256(os.fsencode(path) + code).hexdigest()[:16]
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)
-        vars(module).update(__file__=str(path), __source__=code)  # a worker process runs this very code
+        digest = hashlib.sha256(code.replace(b"\r\n", b"\n")).hexdigest()
+        origin = {"file": re.sub(r"[^A-Za-z0-9._-]", "_", path.name), "sha256": digest}
+        vars(module).update(__file__=str(path), __origin__=origin)
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))  # as for a script, so that it can import a checker from beside it
         try:
@@ -86,13 +97,11 @@ def from_file(source: str | os.PathLike[str]) -> type[ProofSystem]:
         except (Exception, SystemExit) as error:
             del sys.modules[name]
             raise blame(error, [str(path)], "Importing the system") from error
-    kind = require_well_formed(_only_system(sys.modules[name], source))
-    _ORIGINS[kind] = {"file": re.sub(r"[^A-Za-z0-9._-]", "_", path.name), "sha256": digest}
-    return kind
+    return require_well_formed(_only_system(sys.modules[name], source))
 
 
-def from_entry_point(name: str) -> type[ProofSystem]:
-    point = entry_points()[name]
+def from_entry_point(point: "EntryPoint") -> type[ProofSystem]:
+    name = point.name
     assert point.dist
     try:
         kind = point.load()
@@ -101,21 +110,25 @@ def from_entry_point(name: str) -> type[ProofSystem]:
         raise blame(error, [point.value, *files], f"Importing {name!r} from {point.dist.name}") from error
     if require_well_formed(kind).name != name:
         raise SystemFault(f"{point.dist.name} offers the system {kind.name!r} as {name!r}. Make the two names agree.")
-    _ORIGINS[kind] = {"package": point.dist.name, "version": point.dist.version}
     return kind
 
 
 def _only_system(module: ModuleType, source: object) -> Any:
     if hasattr(module, "SYSTEM"):
         return module.SYSTEM
-    found = [kind for kind in vars(module).values() if _is_system(kind) and kind.__module__ == module.__name__]
-    found = [kind for kind in found if not kind.__pydantic_generic_metadata__["origin"]]  # ProofSystem[Input, Answer]
-    found = [kind for kind in found if not inspect.isabstract(kind)] or found
+    found = _systems_defined_in(vars(module))
     if not found:
         raise SystemFault(f"{source} defines no proof system. Add a subclass of hf_selfprove.ProofSystem.")
     if len(set(found)) > 1:
         raise SystemFault(f"{source} defines several proof systems. Pick one with `SYSTEM = {found[-1].__name__}`.")
     return found[0]
+
+
+def _systems_defined_in(namespace: Mapping[str, Any]) -> list[type[ProofSystem]]:
+    """The systems that a module writes itself. Abstract ones count only if it has no other."""
+    found = [kind for kind in namespace.values() if _is_system(kind) and kind.__module__ == namespace.get("__name__")]
+    found = [kind for kind in found if not kind.__pydantic_generic_metadata__["origin"]]  # ProofSystem[Input, Answer]
+    return [kind for kind in found if not inspect.isabstract(kind)] or found
 
 
 def _is_system(kind: object) -> bool:
@@ -138,7 +151,7 @@ def require_well_formed(kind: Any) -> type[ProofSystem]:
 
 def require_right_types(system: ProofSystem) -> ProofSystem:
     """Of the members that may depend on the parameters."""
-    if type(system).__module__.startswith(f"{__package__}."):
+    if is_built_in(type(system)):
         return system
     for name, (kind, wanted) in _VALUES.items():
         value = getattr(system, name, 0)

@@ -245,7 +245,9 @@ class BaseTrainer(Trainer):
         if not self.args.should_save:
             return None
         token = token or self.args.hub_token
-        return push(str(folder.absolute()), self._destination(token, **options), token=token, message=message).url
+        task, destination = getattr(self, "task", None), self._destination(token, **options)
+        system = task and task.codec.system
+        return push(str(folder.absolute()), destination, token=token, message=message, system=system).url
 
     def _destination(self, token: str | None = None, **options: Any) -> HubSection:
         args = self.args

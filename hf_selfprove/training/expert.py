@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow.parquet as pq
 from accelerate import PartialState
 
+from hf_selfprove.config.codecs import codec_of
 from hf_selfprove.config.recipe import MethodSection, ModelSection, Recipe
 from hf_selfprove.config.saved import DatasetFile
 from hf_selfprove.data.inputs import recipe_inputs
@@ -34,7 +35,7 @@ INPUTS = 1000
 
 def check(recipe: Recipe, start: Start) -> None:
     """Refuse what could not run, before the first round."""
-    method, metadata, system = recipe.method, start.metadata, start.metadata.build_system()
+    method, metadata, system = recipe.method, start.metadata, start.system
     system.total_soundness_error(method.attempts * (1 + bool(method.curriculum and system.defines("guess"))))
     if recipe.data.name_or_path:
         raise SelfProveError("Expert iteration makes its own transcripts. Give a file of inputs as data.inputs.")
@@ -44,8 +45,8 @@ def check(recipe: Recipe, start: Start) -> None:
             f"give the system {system.name!r} a `guess`."
         )
     if method.repairs:
-        check_repairable(metadata.codec(start.tokenizer))
-    recipe_inputs(metadata, recipe.data, "train").take(1)
+        check_repairable(codec_of(metadata, system, start.tokenizer))
+    recipe_inputs(metadata, system, recipe.data, "train").take(1)
     if method.curriculum:
         if recipe.data.inputs:
             raise SelfProveError("A curriculum raises the sampler's bound, and data.inputs has none. Leave one out.")
@@ -79,12 +80,15 @@ def train_rounds(
 
 def _sample(recipe: Recipe, stage: Recipe, start: Start, number: int, output: Path, state: PartialState) -> None:
     method = recipe.method
-    codec, seed = start.metadata.codec(start.tokenizer), recipe.trainer.get("seed", 0) * 10_000 + number
+    codec, seed = (
+        codec_of(start.metadata, start.system, start.tokenizer),
+        recipe.trainer.get("seed", 0) * 10_000 + number,
+    )
     prover: Any = Guesser(codec.system)
     if stage.model.name_or_path:
         model = StartModel(stage.model).load(state.device, start.tokenizer).eval()
         prover = local_prover(model.to(state.device), codec, method.temperature)
-    inputs = recipe_inputs(start.metadata, stage.data, "train", seed).take(recipe.data.samples or INPUTS)
+    inputs = recipe_inputs(start.metadata, start.system, stage.data, "train", seed).take(recipe.data.samples or INPUTS)
     keep = keep_repaired if method.repairs else keep_accepted
     kept = keep(codec, prover, inputs, method.attempts, f"expert/{seed}", state)
     size = f" up to {start.metadata.bound}" if start.metadata.distribution else ""
@@ -106,7 +110,14 @@ def _sample(recipe: Recipe, stage: Recipe, start: Start, number: int, output: Pa
         facts = {"prover": "the model" if stage.model.name_or_path else GUESS, "acceptance": kept.at_once / kept.tried}
         with whole_folder(output / f"kept-{number}") as draft:
             save_rows(
-                draft, start.metadata, start.tokenizer, {"train": rows}, seed=seed, attempts=method.attempts, **facts
+                draft,
+                start.metadata,
+                start.system,
+                start.tokenizer,
+                {"train": rows},
+                seed=seed,
+                attempts=method.attempts,
+                **facts,
             )
     state.wait_for_everyone()
 

@@ -16,7 +16,7 @@ from hf_selfprove.data.user_datasets import dataset_record
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.models.start import Start, StartModel
 from hf_selfprove.proofs.system import ProofSystem
-from hf_selfprove.systems import Source, get_system, register, saved_parameters
+from hf_selfprove.systems import Source, get_system, saved_parameters, system_class
 from hf_selfprove.training.configs import TranscriptConfig, VerifierPPOConfig
 
 _REFUSED = {
@@ -91,8 +91,8 @@ def lora_config(section: dict[str, Any] | None) -> Any:
 def system_of(recipe: Recipe, earlier: ProofSystem | None = None) -> Source | None:
     """What the recipe asks to be proved. `earlier` is what the stage before it has asked for."""
     name, parameters = recipe.system.name, recipe.system.parameters
-    if earlier and (not name or register(name) == earlier.name):
-        return get_system(name or earlier.name, saved_parameters(earlier) | parameters)
+    if earlier and (not name or system_class(name).name == earlier.name):
+        return get_system(name or type(earlier), saved_parameters(earlier) | parameters)
     if not parameters:
         return name
     if not name:  # they are for the system of the start model, or of the dataset

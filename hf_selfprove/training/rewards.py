@@ -8,6 +8,7 @@ from functools import cache
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from hf_selfprove.config import codecs
 from hf_selfprove.config.formats import metadata_for
 from hf_selfprove.config.metadata import KEY
 from hf_selfprove.data.claims import parse_input
@@ -251,16 +252,16 @@ def verifier_rollout(
 
 def _codecs(system: Source, tokenizer: "PreTrainedTokenizerBase | None") -> Callable[[Any], Codec]:
     """By the trainer that calls, whose `chat_template_kwargs` may turn a model's thinking on or off."""
-    metadata = metadata_for(system, tokenizer)
-    own = metadata.new_tokenizer() if tokenizer is None else tokenizer
-    codecs = {"None": metadata.codec(own)}
-    metadata.build_system().total_soundness_error(attempts=1)  # or a lie would be rewarded
+    metadata, chosen = metadata_for(system, tokenizer)
+    own = codecs.new_tokenizer(metadata, chosen) if tokenizer is None else tokenizer
+    by_options = {"None": codecs.codec_of(metadata, chosen, own)}
+    chosen.total_soundness_error(attempts=1)  # or a lie would be rewarded
 
     def codec_of(trainer: Any) -> Codec:
         options = getattr(trainer, "chat_template_kwargs", None) or None
-        if repr(options) not in codecs:
-            codecs[repr(options)] = metadata.codec(with_template_options(own, options))
-        return codecs[repr(options)]
+        if repr(options) not in by_options:
+            by_options[repr(options)] = codecs.codec_of(metadata, chosen, with_template_options(own, options))
+        return by_options[repr(options)]
 
     return codec_of
 

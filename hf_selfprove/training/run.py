@@ -49,14 +49,19 @@ def train(recipe: Recipe | Chain, output: Path, earlier: ProofSystem | None = No
     """
     folder, hub = RunFolder(output, recipe), (recipe.stages[-1] if isinstance(recipe, Chain) else recipe).hub
     if isinstance(recipe, Chain):
-        finish(folder, launch(recipe), hub, partial(_train_stages, recipe))
+        named = next((stage.system.name for stage in reversed(recipe.stages) if stage.system.name), None)
+        finish(folder, launch(recipe), hub, partial(_train_stages, recipe), named)
     else:
         work = _train_rounds if recipe.method.name == expert.NAME else _train_one
-        finish(folder, launch(recipe), hub, partial(work, recipe, earlier=earlier))
+        finish(folder, launch(recipe), hub, partial(work, recipe, earlier=earlier), recipe.system.name)
 
 
 def finish(
-    folder: RunFolder, state: PartialState, hub: HubSection | None, work: Callable[[RunFolder, PartialState], None]
+    folder: RunFolder,
+    state: PartialState,
+    hub: HubSection | None,
+    work: Callable[[RunFolder, PartialState], None],
+    system: Source | None = None,
 ) -> None:
     """For a recipe of any method: check the login, do the `work` unless it is finished, and push the model."""
     hub = hub if state.is_main_process else None
@@ -67,7 +72,7 @@ def finish(
     else:
         work(folder, state)
     if hub:
-        logger.info("Pushed the model to %s.", push(str(folder.path), hub).url)
+        logger.info("Pushed the model to %s.", push(str(folder.path), hub, system=system).url)
 
 
 def launch(recipe: Recipe | Chain) -> PartialState:
@@ -149,14 +154,14 @@ def _train_stages(chain: Chain, folder: RunFolder, state: PartialState) -> None:
         for (path, stage), earlier in zip(_stages(chain, folder.path).items(), [None, *systems], strict=False):
             train(stage.model_copy(update={"hub": None}), path, earlier)  # the whole run pushes, after its evaluation
         evaluator, count = Evaluator(str(path), system=systems[-1]), stage.data.validation_samples
-        source = recipe_inputs(evaluator.metadata, stage.data, "validation")
+        source = recipe_inputs(evaluator.metadata, systems[-1], stage.data, "validation")
         result = evaluator.on_source(source, count) if isinstance(source, FileInputs) else evaluator.on_draws(count)
         logger.info(
             "Verifiability: %.1f%% greedy, on %d validation draws.", 100 * result["verifiability"], result["samples"]
         )
         if state.is_main_process:
             folder.adopt(path)
-            add_results(folder.path, result)
+            add_results(folder.path, result, system=systems[-1])
 
 
 def _train_rounds(recipe: Recipe, folder: RunFolder, state: PartialState, earlier: ProofSystem | None) -> None:
@@ -170,4 +175,4 @@ def _train_rounds(recipe: Recipe, folder: RunFolder, state: PartialState, earlie
             rounds = (TrainingFile.read(last) or record).stages[-recipe.method.rounds :]
             record.stages[-1].steps, record.stages[-1].rows = sum(r.steps for r in rounds), sum(r.rows for r in rounds)
             record.write(folder.path)
-            add_results(folder.path)
+            add_results(folder.path, system=system)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tqdm.auto import tqdm
 
+from hf_selfprove.config.codecs import codec_of
 from hf_selfprove.config.recipe import Recipe
 from hf_selfprove.data.columns import row_table
 from hf_selfprove.data.inputs import FileInputs, Inputs, recipe_inputs
@@ -197,8 +198,8 @@ def write_dataset(
     """`options` are those of `load`. Returns the faults, whose inputs have no rows until the call is repeated."""
     if recipe.data.name_or_path and Path(expanduser(recipe.data.name_or_path)).resolve() == output.resolve():
         recipe = recipe.model_copy(update={"data": recipe.data.model_copy(update={"name_or_path": None})})
-    metadata, tokenizer, shape = resolve_start(recipe)
-    codec, faults, sizes = metadata.codec(tokenizer), Counter[str](), split_sizes(samples)
+    metadata, tokenizer, shape, system = resolve_start(recipe)
+    codec, faults, sizes = codec_of(metadata, system, tokenizer), Counter[str](), split_sizes(samples)
     if recipe.data.mistakes and codec.system.is_interactive:
         raise SelfProveError(
             "Mistakes in an interactive proof cannot be saved. `selfprove train` makes them as it goes."
@@ -207,11 +208,11 @@ def write_dataset(
     mistakes = Mistakes(sampler_of(StartModel(recipe.model)), codec, share, shape.positions) if share else None
     if metadata.distribution and not (prover or mistakes):
         with whole_folder(output) as draft:
-            save_transcripts(draft, metadata, tokenizer, samples, seed, workers)
-            write_card(draft)
+            save_transcripts(draft, metadata, system, tokenizer, samples, seed, workers)
+            write_card(draft, system=system)
         return faults
     check_folder(output, overwrite := is_unfinished(output))
-    sources = {split: recipe_inputs(metadata, recipe.data, split, seed) for split in sizes}
+    sources = {split: recipe_inputs(metadata, system, recipe.data, split, seed) for split in sizes}
     retries, pipeline = _retries(codec, attempts), None
     settings: dict[str, Any] = {"model": prover}
     if prover not in (None, GUESS):
@@ -246,7 +247,7 @@ def write_dataset(
         sampler = _Sampler(codec, writer, retries, journal, limits.chunk, limits.concurrency)
         name = Path(prover).name if prover and is_path(prover) else prover
         save_tables(draft, metadata, tokenizer, tables, seed=seed, prover=name, attempts=attempts)
-        write_card(draft)
+        write_card(draft, system=system)
     return faults
 
 

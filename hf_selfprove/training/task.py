@@ -12,6 +12,7 @@ from accelerate import PartialState
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, set_seed
 
 from hf_selfprove import compat
+from hf_selfprove.config.codecs import codec_of
 from hf_selfprove.config.recipe import ARGUMENT_KEYS, DataSection, FormatSection, ModelSection
 from hf_selfprove.config.saved import EvaluationFile
 from hf_selfprove.data.datasets import lazy_dataset
@@ -72,8 +73,8 @@ class Task:
         wanted = _section(FormatSection, "format", args)
         kind = {"writes_at_once": method != "sft", "may_trace": self.is_timed}
         self.start = self.model.resolve(system, wanted, self.data, tokenizer, previous, train_dataset, **kind)
-        self.metadata, self.tokenizer, self.shape = self.start
-        self.codec = self.metadata.codec(self.tokenizer)
+        self.metadata, self.tokenizer, self.shape, chosen = self.start
+        self.codec = codec_of(self.metadata, chosen, self.tokenizer)
         self.codec.system.total_soundness_error(attempts=1)  # or a lie would be rewarded
         is_traced = isinstance(self.codec.annotation, Trace)
         if method == "sft" and self.model.is_new and (self.is_timed or is_traced):
@@ -118,7 +119,7 @@ class Task:
         """Without a sampler or `inputs`, they are those of the training rows."""
         if self.user_rows and not (self.data.inputs or self.codec.system.samplers()):
             return self.user_rows.inputs(self.codec.annotation, split, seed)
-        return recipe_inputs(self.metadata, self.data, split, seed)
+        return recipe_inputs(self.metadata, self.codec.system, self.data, split, seed)
 
     def trainer_arguments(self, learning_rates: tuple[float, float]) -> dict[str, Any]:
         """Loads the model. The default learning rates are for a small model or an adapter, and for a whole LLM."""
@@ -177,7 +178,11 @@ class Task:
         self.record.stages[-1].steps, self.record.stages[-1].rows = steps, rows
         self.record.write(folder)
         (folder / EvaluationFile.file).unlink(missing_ok=True)  # it is of the weights that have just been replaced
-        add_results(folder, *(result | self._description for result in self.results if not result["faults"]))
+        add_results(
+            folder,
+            *(result | self._description for result in self.results if not result["faults"]),
+            system=self.codec.system,
+        )
 
     def _settings(self) -> dict[str, Any]:
         """The recipe that would train the same."""
@@ -189,7 +194,7 @@ class Task:
             "train_dataset": self.data.name_or_path or (self.user_rows and "./rows"),
         }
         given |= {"load_in_4bit": True} if self.model.is_4bit else {}
-        return described(self.metadata, self.method, given, self.model.peft_config)
+        return described(self.codec.system, self.method, given, self.model.peft_config)
 
 
 def _name(given: object) -> str | None:
