@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from hf_selfprove.config.settings import ExpertSettings, Section, TranscriptSettings, check_settings, default_settings
 from hf_selfprove.errors import SelfProveError, unknown
@@ -68,7 +68,7 @@ class HubSection(Section):
     revision: str | None = None
     merge: bool = False
     license: str | None = None
-    related: list[str] = []
+    related: list[str] = Field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from pydantic import Field, PositiveInt
 
 from hf_selfprove.config.loading import beside, load_recipe, parse, read_file
 from hf_selfprove.config.recipe import Chain, Recipe, stages_of
-from hf_selfprove.config.settings import Section
 from hf_selfprove.config.saved import MAX_SWEEP_RUNS, SweepFile
+from hf_selfprove.config.settings import Section
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.settings import validated
 

@@ -7,26 +7,22 @@ from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pyarrow as pa
 from datasets import Dataset, IterableDataset
 
 from hf_selfprove.config.codecs import codec_of, new_tokenizer
 from hf_selfprove.config.formats import metadata_for
-from hf_selfprove.config.metadata import Metadata
-from hf_selfprove.config.recipe import DataSection
 from hf_selfprove.data.columns import fitting_tables
-from hf_selfprove.data.inputs import FileInputs, Inputs, recipe_inputs
+from hf_selfprove.data.inputs import FileInputs, Inputs
 from hf_selfprove.data.rows import IndexedRows, Row, Rows, crop_rows, prompt_rows, transcript_rows
-from hf_selfprove.data.user_datasets import given_inputs
+from hf_selfprove.data.user_datasets import given_inputs, input_source
 from hf_selfprove.encoding.chat import PLAIN_TEMPLATE
-from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.encoding.codec import Codec
+from hf_selfprove.errors import unknown
 from hf_selfprove.systems import Source
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
-
-_MOST_ROWS = 10**9  # their indices take 8 GB
 
 
 def make_dataset(
@@ -64,21 +60,20 @@ def make_dataset(
     metadata, built = metadata_for(system, tokenizer, bound=bound, distribution=distribution, samples=samples)
     if tokenizer is not None and not (tokenizer.chat_template or metadata.encoding == "scratch"):
         tokenizer.chat_template = PLAIN_TEMPLATE  # a trainer could not render the rows of a base model without one
+    codec = codec_of(metadata, built, new_tokenizer(metadata, built) if tokenizer is None else tokenizer)
     if inputs is None or isinstance(inputs, str | os.PathLike):
-        source = recipe_inputs(metadata, built, DataSection(inputs=os.fspath(inputs) if inputs else None), split, seed)
+        source = input_source(metadata, codec.annotation, split, seed, os.fspath(inputs) if inputs else None)
     else:
         source = FileInputs.among(built, "`inputs=`", given_inputs(built, inputs, "inputs"), split, seed)
-    rows = indexed_rows(metadata, new_tokenizer(metadata, built) if tokenizer is None else tokenizer, kind, source)
+    rows = indexed_rows(codec, kind, source)
     if samples is None:
-        with _quiet_fingerprint():
+        # `datasets` pickles the system for a cache key that goes unused, and warns at each class of a script.
+        with warnings.catch_warnings(action="ignore"):
             return IterableDataset.from_generator(_endless, gen_kwargs={"rows": rows})
     return Dataset(fitting_tables(source.system, [[rows[index] for index in range(samples)]])[0][0])
 
 
-def indexed_rows(
-    metadata: Metadata, tokenizer: "PreTrainedTokenizerBase", kind: str, source: Inputs, crop: int | None = None
-) -> IndexedRows:
-    codec = codec_of(metadata, source.system, tokenizer)
+def indexed_rows(codec: Codec, kind: str, source: Inputs, crop: int | None = None) -> IndexedRows:
     makers = {
         "transcripts": partial(crop_rows, codec, crop) if crop else partial(transcript_rows, codec),
         "prompts": partial(prompt_rows, codec),
@@ -88,31 +83,30 @@ def indexed_rows(
     return IndexedRows(source, makers[kind])
 
 
-def lazy_dataset(rows: Rows, length: int) -> Dataset:
-    """The first `length` rows, made when they are read. Read them in order: a jump costs a chunk."""
-    if length > _MOST_ROWS:
-        raise SelfProveError(
-            f"The run would take {length:,} distinct rows, and the limit is {_MOST_ROWS:,}. Set `samples=` to fewer, "
-            "which are then repeated."
-        )
-    indices = pa.table({"index": np.arange(length)})
-    # Without a fingerprint, `datasets` would hash the whole table and the generator to make one.
-    dataset = Dataset(indices, fingerprint="selfprove")
-    with _quiet_fingerprint():
-        dataset.set_transform(partial(_columns, rows))
-    return dataset
+class LazyDataset(Dataset):
+    """The first `length` of `rows`, made when they are read. Read them in order: a jump costs a chunk.
 
+    TRL takes only a `datasets.Dataset`. This one has no table, since a planned run may allow for a billion rows.
+    """
 
-def _quiet_fingerprint() -> warnings.catch_warnings:
-    """`datasets` pickles the system for a cache key that goes unused, and warns at each class of a script."""
-    return warnings.catch_warnings(action="ignore")
+    def __init__(self, rows: Rows, length: int) -> None:
+        super().__init__(pa.table({"index": [0]}), fingerprint="selfprove")
+        self.rows, self._length = rows, length
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int) -> Row:
+        index = range(self._length)[index]
+        return {"index": index, **self.rows[index]}
+
+    def __getitems__(self, indices: list[int]) -> list[Row]:
+        return [self[index] for index in indices]
+
+    def __iter__(self) -> Iterator[Row]:
+        return map(self.__getitem__, range(self._length))
 
 
 def _endless(rows: IndexedRows) -> Iterator[Row]:
     for index in count():
         yield rows[index]
-
-
-def _columns(rows: Rows, batch: Mapping[str, list[int]]) -> dict[str, list[Any]]:
-    made = [rows[index] for index in batch["index"]]
-    return {**batch, **{name: [row[name] for row in made] for name in made[0]}}

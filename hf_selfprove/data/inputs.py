@@ -1,4 +1,4 @@
-"""Where a recipe's inputs come from: the system's samplers, or the user's own rows."""
+"""The user's own rows as a source of inputs, in place of the system's samplers."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,12 +7,7 @@ from pathlib import Path
 from random import Random
 from typing import Self
 
-from hf_selfprove.config.codecs import annotation_of
-from hf_selfprove.config.metadata import Metadata
-from hf_selfprove.config.recipe import DataSection
-from hf_selfprove.data.files.row import FileRow
-from hf_selfprove.data.sources import find_files, usable_rows
-from hf_selfprove.data.splits import SPLITS, InputSource, split_of
+from hf_selfprove.data.splits import SPLITS, InputSource, is_in_split
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.system import ProofSystem
@@ -34,7 +29,7 @@ class FileInputs:
 
     @classmethod
     def among(cls, system: ProofSystem, name: str, rows: list[Message], split: str, seed: int) -> Self:
-        return cls(system, name, [x for x in rows if split_of(system, x) == split], split, seed)
+        return cls(system, name, [x for x in rows if is_in_split(system, x, split)], split, seed)
 
     def stream(self, start: int = 0) -> Iterator[Message]:
         """Every row once and then again, without end, in a new order each time. `start` rows are skipped."""
@@ -70,19 +65,3 @@ def _shuffled(count: int, seed: str) -> list[int]:
 
 
 Inputs = InputSource | FileInputs
-
-
-def recipe_inputs(metadata: Metadata, system: ProofSystem, data: DataSection, split: str, seed: int = 0) -> Inputs:
-    """Without a sampler or `data.inputs`, they are those of the recipe's dataset."""
-    annotation = annotation_of(metadata, system)
-    name, revision = (data.inputs, None) if data.inputs or system.samplers() else (data.name_or_path, data.revision)
-    if not name:
-        return InputSource(system, metadata.distribution, metadata.bound, split, seed)
-
-    def keep(x: Message, row: FileRow) -> list[Message]:
-        annotation.prompt(x)  # refuses one that is too large
-        return [x]
-
-    files, columns = find_files(system, name, revision), list(system.input_type.model_fields)
-    rows = usable_rows(system, name, files, columns, keep, quiet=split != "train")
-    return FileInputs.among(system, name, rows, split, seed)

@@ -17,13 +17,14 @@ from hf_selfprove.proofs.faults import SystemFault
 from hf_selfprove.proofs.messages import ABSTAINED, Message, NoReply, Reject, Unfit
 from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proofs.workers import reusing_workers
 
 logger = logging.getLogger(__name__)
 
 Row = dict[str, Any]
 NO_LOSS = -100
 RUN_OF_FAULTS = 8
-"""Inputs in a row on which the verifier gives no verdict, after which training stops."""
+"""Inputs in a row on which the system fails, after which training stops."""
 _CHUNK = 512
 
 
@@ -64,6 +65,7 @@ class IndexedRows:
             Random(f"order/{key}").shuffle(rows)
         return rows
 
+    @reusing_workers()
     def _made(self, inputs: Iterator[Message], key: str) -> tuple[list[Row], int]:
         """A chunk's rows, and how many inputs they took."""
         rows: list[Row] = []
@@ -75,7 +77,7 @@ class IndexedRows:
                 faults = 0
             except NoReply as fault:
                 if (faults := faults + 1) == RUN_OF_FAULTS:
-                    raise SystemFault(f"The verifier failed on {faults} inputs in a row. The last: {fault}") from None
+                    raise SystemFault(f"The system failed on {faults} inputs in a row. The last: {fault}") from None
                 if not self._has_warned:
                     logger.warning("An input is left out: %s", fault)
                 self._has_warned = True

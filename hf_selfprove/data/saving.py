@@ -8,7 +8,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import ExitStack, closing
 from multiprocessing import get_start_method
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -20,10 +20,7 @@ from hf_selfprove.data.columns import row_table
 from hf_selfprove.data.datasets import indexed_rows
 from hf_selfprove.data.rows import IndexedRows, Row
 from hf_selfprove.data.splits import SPLITS, InputSource
-from hf_selfprove.proofs.system import ProofSystem
-
-if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase
+from hf_selfprove.encoding.codec import Codec
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +40,7 @@ def split_sizes(samples: int) -> dict[Any, int]:
 def save_tables(
     folder: Path,
     metadata: Metadata,
-    tokenizer: "PreTrainedTokenizerBase",
+    codec: Codec,
     tables: Callable[[bool], Generator[tuple[Any, pa.Table], None, None]],
     **facts: Any,
 ) -> None:
@@ -69,42 +66,27 @@ def save_tables(
     except OverflowError:
         logger.info("Some integers need more than 64 bits, so all are saved as decimal strings.")
         write(as_text=True)
-    tokenizer.save_pretrained(folder / TOKENIZER)
+    codec.encoding.tokenizer.save_pretrained(folder / TOKENIZER)
 
 
-def save_rows(
-    folder: Path,
-    metadata: Metadata,
-    system: ProofSystem,
-    tokenizer: "PreTrainedTokenizerBase",
-    rows: dict[Any, list[Row]],
-    **facts: Any,
-) -> None:
+def save_rows(folder: Path, metadata: Metadata, codec: Codec, rows: dict[Any, list[Row]], **facts: Any) -> None:
     """Write the splits that have rows."""
 
     def tables(as_text: bool) -> Generator[tuple[Any, pa.Table], None, None]:
-        return ((split, row_table(system, some, as_text)) for split, some in rows.items() if some)
+        return ((split, row_table(codec.system, some, as_text)) for split, some in rows.items() if some)
 
-    save_tables(folder, metadata, tokenizer, tables, **facts)
+    save_tables(folder, metadata, codec, tables, **facts)
 
 
-def save_transcripts(
-    folder: Path,
-    metadata: Metadata,
-    system: ProofSystem,
-    tokenizer: "PreTrainedTokenizerBase",
-    samples: int,
-    seed: int,
-    workers: int,
-) -> None:
+def save_transcripts(folder: Path, metadata: Metadata, codec: Codec, samples: int, seed: int, workers: int) -> None:
     """Write `samples` of the honest prover's transcripts for training, and a twentieth as many of each other split."""
     if metadata.verifier and not metadata.verifier.package and get_start_method() != "fork":
         workers = 1  # a new interpreter could not import the system
 
     def tables(as_text: bool) -> Generator[tuple[Any, pa.Table], None, None]:
         for split, length in split_sizes(samples).items():
-            source = InputSource(system, metadata.distribution, metadata.bound, split, seed)
-            rows = indexed_rows(metadata, tokenizer, "transcripts", source)
+            source = InputSource(codec.system, metadata.distribution, metadata.bound, split, seed)
+            rows = indexed_rows(codec, "transcripts", source)
             groups = [range(start, min(length, start + _ROW_GROUP)) for start in range(0, length, _ROW_GROUP)]
             with (
                 closing(_tables(rows, groups, as_text, min(workers, len(groups)))) as made,
@@ -114,7 +96,7 @@ def save_transcripts(
                     yield split, table
                     bar.update(len(table))
 
-    save_tables(folder, metadata, tokenizer, tables, seed=seed)
+    save_tables(folder, metadata, codec, tables, seed=seed)
 
 
 def _tables(rows: IndexedRows, groups: list[range], as_text: bool, workers: int) -> Generator[pa.Table, None, None]:

@@ -16,14 +16,15 @@ from huggingface_hub.repocard import metadata_load
 from tqdm.auto import tqdm
 
 from hf_selfprove.config.saved import DatasetFile
-from hf_selfprove.data.claims import parse_input, with_proofs
-from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.opening import COMPRESSED
 from hf_selfprove.data.files.row import FileRow
+from hf_selfprove.data.rows import RUN_OF_FAULTS
 from hf_selfprove.errors import SelfProveError, first_line, unknown
 from hf_selfprove.hub import locate
-from hf_selfprove.proofs.messages import Message, NoReply, Reject
+from hf_selfprove.proofs.faults import SystemFault
+from hf_selfprove.proofs.messages import NoReply, Reject
 from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proofs.workers import reusing_workers
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ _SHOWN_REASONS = 5
 
 
 def find_files(
-    system: ProofSystem | None, name: str, revision: str | None = None, train_only: bool = False
+    system: ProofSystem | type[ProofSystem] | None, name: str, revision: str | None = None, train_only: bool = False
 ) -> list[Path]:
     """The files of one configuration: `name` may end in `:CONFIGURATION`, and otherwise it is the card's default.
 
@@ -113,20 +114,7 @@ def _configured_splits(folder: Path, name: str, chosen: str | None) -> dict[str,
     return splits
 
 
-def usable_rows(
-    system: ProofSystem,
-    name: str,
-    files: list[Path],
-    columns: list[str],
-    make: Callable[[Message, FileRow], list[T]],
-    most: int | None = None,
-    quiet: bool = False,
-) -> list[T]:
-    """`kept_rows` for the rows of `files`, each with its input."""
-    rows = ((path.name, row) for path in files for row in with_proofs(system, read_rows(str(path), columns, system)))
-    return kept_rows(name, rows, lambda row: make(parse_input(system, row.data), row), most, quiet)
-
-
+@reusing_workers()
 def kept_rows(
     name: str,
     rows: Iterable[tuple[str, FileRow]],
@@ -134,21 +122,28 @@ def kept_rows(
     most: int | None = None,
     quiet: bool = False,
 ) -> list[T]:
-    """What `make` gives for the first `most` rows for which it raises no `Reject`."""
+    """What `make` gives for the first `most` rows that are not rejected, and on which the system does not fail."""
     made: list[T] = []
-    used = 0
+    used = faults = 0
     dropped: Counter[str] = Counter()
     first: dict[str, str] = {}
     for file, row in tqdm(rows, desc="Checking", unit=" rows", leave=False, disable=None):
         try:
             made += make(row)
-        except NoReply as fault:  # leaving the row out would pass off a fault as a verdict
-            raise SelfProveError(f"{file}, {row.locate(fault)}") from None
+        except NoReply as fault:
+            if (faults := faults + 1) == RUN_OF_FAULTS:
+                raise SystemFault(
+                    f"The system failed on {faults} rows in a row. At {file}, {row.locate(fault)}"
+                ) from None
+            dropped["fault"] += 1
+            first.setdefault("fault", f"{file}, {row.locate(fault)}")
+            continue
         except Reject as rejection:
             reason = str(rejection).partition(":")[0]  # what follows is the row's own value
             dropped[reason] += 1
             first.setdefault(reason, f"{file}, {row.locate(rejection)}")
             continue
+        faults = 0
         if (used := used + 1) == most:
             break
     counts = "".join(f"\n  {n} such as {first[reason]}" for reason, n in dropped.most_common(_SHOWN_REASONS))

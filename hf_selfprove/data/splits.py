@@ -9,7 +9,8 @@ from random import Random
 
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.proofs.faults import SystemFault
-from hf_selfprove.proofs.messages import Message
+from hf_selfprove.proofs.guard import canonical_of
+from hf_selfprove.proofs.messages import Message, NoReply
 from hf_selfprove.proofs.system import ProofSystem
 
 SPLITS = ("train", "validation", "test")
@@ -17,7 +18,19 @@ _PATIENCE = 20_000
 
 
 def split_of(system: ProofSystem, x: Message) -> str:
-    return split_by(system.canonical(x))
+    """Raises `NoReply` if the system's `canonical` fails."""
+    try:
+        return split_by(system.canonical(x))
+    except Exception:  # the guard words the error, but its timer would slow down every draw
+        return split_by(canonical_of(system, x))
+
+
+def is_in_split(system: ProofSystem, x: Message, split: str) -> bool:
+    """An input on which `canonical` fails is in none, so that it costs one row."""
+    try:
+        return split_of(system, x) == split
+    except NoReply:
+        return False
 
 
 def split_by(canonical: str) -> str:
@@ -67,10 +80,14 @@ class InputSource:
                 x = samplers[bisect(sums, rng.random() * sums[-1], hi=len(sums) - 1)](rng, self.bound)
                 if not isinstance(x, self.system.input_type):
                     raise SystemFault(f"A sampler of {self.system.name!r} gave no {self.system.input_type.__name__}.")
-                if split_of(self.system, x) == self.split:
+                if is_in_split(self.system, x, self.split):
                     yield x
                     break
             else:
+                try:
+                    split_of(self.system, x)
+                except NoReply as fault:
+                    raise SystemFault(fault) from None
                 raise SelfProveError(f"No input up to {self.bound} falls in the {self.split} split. Raise the bound.")
 
     def description(self) -> dict[str, object]:

@@ -7,16 +7,17 @@ from itertools import count
 from os.path import expanduser
 from pathlib import Path
 from random import Random
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from hf_selfprove.config.recipe import DataSection
+from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.saved import DatasetFile
+from hf_selfprove.config.settings import TaskSettings, TranscriptSettings
 from hf_selfprove.data.claims import claim_columns, items_of, parse_input, with_proofs
 from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.row import FileRow
-from hf_selfprove.data.inputs import FileInputs
+from hf_selfprove.data.inputs import FileInputs, Inputs
 from hf_selfprove.data.rows import (
     Row,
     after_mistakes,
@@ -28,7 +29,7 @@ from hf_selfprove.data.rows import (
     prompt_rows,
     replayed_dialogue,
 )
-from hf_selfprove.data.sources import find_files, kept_rows, split_configuration, usable_rows
+from hf_selfprove.data.sources import find_files, kept_rows, split_configuration
 from hf_selfprove.data.splits import InputSource, split_of
 from hf_selfprove.encoding.codec import TRUNCATED, Block, Codec, as_text, completion_text, read_text
 from hf_selfprove.errors import SelfProveError
@@ -59,79 +60,112 @@ class Epochs:
         return {name: cell.tolist() if isinstance(cell, np.ndarray) else cell for name, cell in row.items()}
 
 
-def dataset_record(data: DataSection) -> DatasetFile | None:
-    """What `selfprove data` saved with the recipe's dataset. No rows are fetched."""
-    if not data.name_or_path or Path(expanduser(data.name_or_path)).is_file():
+def dataset_record(dataset: Any, revision: str | None) -> DatasetFile | None:
+    """What `selfprove data` saved with a dataset that is given by name. No rows are fetched."""
+    if not isinstance(dataset, str) or Path(expanduser(dataset)).is_file():
         return None
-    name, _ = split_configuration(data.name_or_path)
-    return DatasetFile.read(locate("dataset", name, data.revision, [DatasetFile.file, "README.md"]))
+    name, _ = split_configuration(dataset)
+    return DatasetFile.read(locate("dataset", name, revision, [DatasetFile.file, "README.md"]))
 
 
 @dataclass(frozen=True)
 class UserRows:
-    """`source` is the name of a file, a folder or a Hub dataset, or the caller's rows."""
-
     system: ProofSystem
     source: Any
-    data: DataSection
+    """The name of a file, a folder or a Hub dataset, or the caller's rows."""
+    revision: str | None = None
 
-    def transcripts(self, codec: Codec, seed: int, room: int) -> Epochs:
+    @classmethod
+    def of(cls, system: ProofSystem, source: Any, revision: str | None) -> Self | None:
+        return None if source is None else cls(system, source, revision)
+
+    @property
+    def name(self) -> str | None:
+        return self.source if isinstance(self.source, str) else None
+
+    def transcripts(self, codec: Codec, settings: TranscriptSettings, seed: int, room: int) -> Epochs:
         """A row's mistakes are kept as far as they fit in `room` tokens."""
-        system, data = self.system, self.data
-        keys = (f"brought/{seed}/{number}" for number in count())  # they seed the coins, so the word has to stay
+        system = self.system
+        keys = (f"brought/{seed}/{number}" for number in count())  # they seed the verifier's coins
 
         def make(x: Message, row: FileRow) -> list[Row]:
             if system.is_interactive:
                 blocks = _dialogue_blocks(codec, x, row, next(keys))
             else:
-                blocks = _claim_blocks(codec, x, row, in_memory=not data.name_or_path)
-            if data.crop:
-                pieces = list(map(labelled, crops(codec, blocks, data.crop)))
+                blocks = _claim_blocks(codec, x, row, in_memory=not self.name)
+            if settings.crop:
+                pieces = list(map(labelled, crops(codec, blocks, settings.crop)))
             else:
-                plain, mistakes = labelled(blocks), [] if data.mistakes else _mistakes(codec, x, row)
+                plain, mistakes = labelled(blocks), [] if settings.mistakes else _mistakes(codec, x, row)
                 pieces = [after_mistakes(codec, x, plain, fitting(codec, x, plain, mistakes, room))]
-            kept = {"input": x.model_dump()} if data.mistakes else {}
+            kept = {"input": x.model_dump()} if settings.mistakes else {}
             return [kept | {name: np.array(ids, np.int32) for name, ids in piece.items()} for piece in pieces]
 
-        return Epochs(self._of_train_split(make, has_claims=not system.is_interactive), seed)
+        return Epochs(self._of_train_split(make, settings.samples, has_claims=not system.is_interactive), seed)
 
-    def prompts(self, codec: Codec, seed: int) -> Epochs:
+    def prompts(self, codec: Codec, samples: int | None, seed: int) -> Epochs:
         """Only the inputs are read, so the rows need no answers."""
-        return Epochs(self._of_train_split(lambda x, _: prompt_rows(codec, x)), seed)
+        return Epochs(self._of_train_split(lambda x, _: prompt_rows(codec, x), samples), seed)
 
     def inputs(self, annotation: Annotation, split: str, seed: int) -> FileInputs:
-        fitting = self.usable(lambda x, _: [x] * bool(annotation.prompt(x)), quiet=True)
-        return FileInputs.among(self.system, self.data.name_or_path or "train_dataset", fitting, split, seed)
+        def keep(x: Message, row: FileRow) -> list[Message]:
+            annotation.prompt(x)  # refuses an input that is too large
+            return [x]
 
-    def _of_train_split(self, make: Callable[[Message, FileRow], list[Row]], has_claims: bool = False) -> list[Row]:
+        inputs = self.usable(keep, quiet=split != "train")
+        return FileInputs.among(self.system, self.name or "train_dataset", inputs, split, seed)
+
+    def _of_train_split(
+        self, make: Callable[[Message, FileRow], list[Row]], most: int | None, has_claims: bool = False
+    ) -> list[Row]:
         def unless_held_out(x: Message, row: FileRow) -> list[Row]:
             if split_of(self.system, x) != "train":
                 raise Reject("the input is in the validation or the test split")
             return make(x, row)
 
-        return self.usable(unless_held_out, has_claims, train_only=True, most=self.data.samples)
+        return self.usable(unless_held_out, has_claims, train_only=True, most=most)
 
     def usable(
         self, make: Callable[..., list[T]], has_claims: bool = False, train_only: bool = False, **options: Any
     ) -> list[T]:
-        system, name = self.system, self.data.name_or_path
-        if name:
+        """What `make` gives for each input and its row. `options` are those of `kept_rows`."""
+        system = self.system
+        if self.name:
             columns = claim_columns(system) if has_claims else list(system.input_type.model_fields)
-            files = find_files(system, name, self.data.revision, train_only=train_only)
-            return usable_rows(system, name, files, columns, make, **options)
-        rows = (("train_dataset", row) for row in with_proofs(system, _numbered(self.source)))
-        return kept_rows("train_dataset", rows, lambda row: make(parse_input(system, row.data), row), **options)
+            files = find_files(system, self.name, self.revision, train_only=train_only)
+            tables = ((path.name, read_rows(str(path), columns, system)) for path in files)
+        else:
+            tables = (("train_dataset", rows) for rows in [_numbered(self.source)])
+        rows = ((file, row) for file, table in tables for row in with_proofs(system, table))
+        name = self.name or "train_dataset"
+        return kept_rows(name, rows, lambda row: make(parse_input(system, row.data), row), **options)
+
+
+def input_source(
+    metadata: Metadata,
+    annotation: Annotation,
+    split: str,
+    seed: int = 0,
+    inputs: str | None = None,
+    dataset: UserRows | None = None,
+) -> Inputs:
+    """The file of `inputs`, or else the system's samplers, or if it has none the inputs of the training `dataset`."""
+    system = annotation.system
+    if inputs:
+        return UserRows(system, inputs).inputs(annotation, split, seed)
+    if dataset and not system.samplers():
+        return dataset.inputs(annotation, split, seed)
+    return InputSource(system, metadata.distribution, metadata.bound, split, seed)
 
 
 def typical_inputs(
-    data: DataSection, rows: Any, system: ProofSystem, bound: int, distribution: dict[str, float]
+    settings: TaskSettings, dataset: Any, system: ProofSystem, bound: int, distribution: dict[str, float]
 ) -> Iterable[Message]:
     """What a format is fitted to: the caller's inputs in a fixed random order, or else draws from the samplers."""
-    if data.inputs:
-        data = DataSection(name_or_path=data.inputs)
-    if not data.name_or_path and rows is None:
+    source, revision = (settings.inputs, None) if settings.inputs else (dataset, settings.dataset_revision)
+    if source is None:
         return InputSource(system, distribution, bound, "train").stream()
-    inputs = UserRows(system, rows, data).usable(lambda x, _: [x], quiet=True)
+    inputs = UserRows(system, source, revision).usable(lambda x, _: [x], quiet=True)
     return Random(0).sample(inputs, len(inputs))
 
 

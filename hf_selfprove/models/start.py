@@ -68,7 +68,9 @@ def adapter_base(model: Model | None, settings: ModelSettings, peft_config: Any,
             raise SelfProveError("Weights in 4 bits cannot be trained themselves. Add `peft_config=`.")
         return existing
     if existing:
-        raise SelfProveError("The start model is an adapter, whose training goes on as it is. Leave out `peft_config=`.")
+        raise SelfProveError(
+            "The start model is an adapter, whose training goes on as it is. Leave out `peft_config=`."
+        )
     if model is None or not name_of(model):
         raise SelfProveError("LoRA adapts a trained model that can be loaded again. Name a saved one with `model=`.")
     return name_of(model)

@@ -12,7 +12,9 @@ from hf_selfprove.config.saved import Stage, TrainingFile
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import is_hub_id, is_path, locate_model
 
-PRIVATE = re.compile(r"(overwrite_)?output_dir|resume_from_checkpoint|push_to_hub|hub_.*|model_init_kwargs|vllm_server_.*")
+PRIVATE = re.compile(
+    r"(overwrite_)?output_dir|resume_from_checkpoint|push_to_hub|hub_.*|model_init_kwargs|vllm_server_.*"
+)
 """Settings that no record holds: they say nothing of what is learned, and some may hold a token."""
 _PATH = re.compile(r"[/\\~]|\.\.?[/\\]|[A-Za-z]:[/\\]|.*\.py$")
 _PATH_KEY = re.compile(r"(_dir|_path|_file|fsdp_config|accelerator_config|deepspeed)$")

@@ -291,7 +291,13 @@ class BaseTrainer(Trainer):
         if not self.args.should_save:
             return None
         token = token or self.args.hub_token
-        return push(str(folder.absolute()), self._destination(token, **options), token=token, message=message, system=self.system).url
+        return push(
+            str(folder.absolute()),
+            self._destination(token, **options),
+            token=token,
+            message=message,
+            system=self.system,
+        ).url
 
     def _destination(self, token: str | None = None, **options: Any) -> HubSection:
         args = self.args

@@ -20,7 +20,9 @@ _LIMITS = ("ge", "gt", "le", "lt", "min_length", "max_length", "pattern")
 _SAMPLE = 1 << 20  # bytes from the end of a file of weights, which differ after any training
 
 
-def fingerprints(system: type[ProofSystem] | None, model: Any, train_dataset: Any, inputs: str | None) -> dict[str, str]:
+def fingerprints(
+    system: type[ProofSystem] | None, model: Any, train_dataset: Any, inputs: str | None
+) -> dict[str, str]:
     """Each under the words by which an error names it. What is on the Hub, or is missing, has none."""
     parts = {
         # Another release of Python compiles the same source to other bytecode.

@@ -1,4 +1,4 @@
-"""A run's output folder. `run.json` says which run it belongs to, so that no other replaces it or is passed off as it."""
+"""A run's output folder. `run.json` says which run it belongs to, so that no other run can take its place."""
 
 import reprlib
 import shutil
@@ -92,9 +92,13 @@ class RunFolder:
                     held.enter_context(FileLock(self.path / _LOCK).acquire(blocking=False))
                     self.record(False, discarded)
                 except Timeout:
-                    raise SelfProveError(f"Another run is writing to {self.path}. Wait, or use another folder.") from None
+                    raise SelfProveError(
+                        f"Another run is writing to {self.path}. Wait, or use another folder."
+                    ) from None
                 except OSError as error:
-                    raise SelfProveError(f"Cannot write to {self.path}: {error.strerror}. Use another folder.") from None
+                    raise SelfProveError(
+                        f"Cannot write to {self.path}: {error.strerror}. Use another folder."
+                    ) from None
                 drop_torn_checkpoints(self.path)
             state.wait_for_everyone()
             yield

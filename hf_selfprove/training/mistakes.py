@@ -16,9 +16,9 @@ from hf_selfprove import compat
 from hf_selfprove.data.rows import Row, Rows, after_mistakes, fitting
 from hf_selfprove.encoding.codec import Codec, as_text
 from hf_selfprove.hub import locate_model
-from hf_selfprove.models.hardware import default_device, weight_dtype
+from hf_selfprove.models.hardware import weight_dtype
 from hf_selfprove.models.loading import load_model
-from hf_selfprove.models.start import StartModel
+from hf_selfprove.models.start import Model
 from hf_selfprove.proofs.dialogue import REJECTED, Attempt, critique_of
 from hf_selfprove.proving.attempts import Retries, as_attempt, attempt_all
 from hf_selfprove.proving.prover import ModelProver
@@ -29,17 +29,11 @@ _MOST = 3  # mistakes in a row
 _BARE = 0.25  # the share of rows whose critiques give no reason, so that the model can read either critic
 
 
-def sampler_of(start: StartModel, device: torch.device | None = None) -> Callable[[], PreTrainedModel]:
+def sampler_of(model: Model, revision: str | None, device: torch.device) -> Callable[[], PreTrainedModel]:
     """A frozen copy of the start model, so that a resumed run meets the same mistakes. It is loaded when needed."""
-    # No lambdas: `datasets` hashes the rows' maker, and would go through all the globals of one.
-    if start.given is not None:
-        return partial(compat.frozen_copy(start.given).to, device)
-    return partial(_loaded, start, device or default_device())
-
-
-def _loaded(start: StartModel, device: torch.device) -> PreTrainedModel:
-    folder = locate_model(str(start.section.name_or_path), start.section.revision)
-    return load_model(folder, weight_dtype(device)).to(device)
+    if isinstance(model, str):
+        return lambda: load_model(locate_model(model, revision), weight_dtype(device)).to(device)
+    return partial(compat.frozen_copy(model).to, device)
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """What the trainers of provers share: loading a `Task`'s model, validation by the verifier, and the model's card."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -9,6 +8,7 @@ from transformers import PreTrainedModel, set_seed
 
 from hf_selfprove import compat
 from hf_selfprove.config.metadata import Metadata
+from hf_selfprove.config.recipe import stages_of
 from hf_selfprove.config.saved import EvaluationFile
 from hf_selfprove.data.datasets import LazyDataset
 from hf_selfprove.data.user_datasets import given_inputs
@@ -104,7 +104,9 @@ class ProverTrainer(BaseTrainer):
         metrics["eval_verifiability_sampled"] = sampled["verifiability"]
         if eval_dataset is not None or self._description["split"] == "own":  # they may hold rows of the train split
             held_out = greedy["held_out"] or {"samples": 0}
-            metrics |= {f"eval_held_out_{key}": held_out[key] for key in ("samples", "verifiability") if key in held_out}
+            metrics |= {
+                f"eval_held_out_{key}": held_out[key] for key in ("samples", "verifiability") if key in held_out
+            }
         return metrics
 
     def is_enough(self, logs: dict[str, float]) -> bool:
@@ -119,14 +121,10 @@ class ProverTrainer(BaseTrainer):
         """How the model was trained, its validation, and its card."""
         steps = self.state.best_global_step if self.best_checkpoint() else self.state.global_step
         rows = self.progress()["rows"] * steps // max(self.state.global_step, 1)
-        training_record(self._history, self.task.recipe, self.args, steps, rows).write(folder)
+        training_record(self._history, stages_of(self.run_folder.recipe)[-1], self.args, steps, rows).write(folder)
         (folder / EvaluationFile.file).unlink(missing_ok=True)  # it is of the weights that have just been replaced
         results = (result | self._description for result in self.results if not result["faults"])
         add_results(folder, *results, system=self.system)
-
-    def follow(self, run_folder: RunFolder) -> None:
-        """Records the run under the recipe that this trainer was built from, as its author wrote it."""
-        self.run_folder, self.task = run_folder, replace(self.task, recipe=run_folder.recipe)
 
 
 def _validation_inputs(task: Task, eval_dataset: Data | None) -> tuple[list[Message], dict[str, Any]]:

@@ -17,6 +17,7 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.annotation import Words
 from hf_selfprove.proofs.dialogue import Attempt, Dialogue, critique_of
 from hf_selfprove.proofs.messages import Message, Reject
+from hf_selfprove.proofs.workers import reusing_workers
 from hf_selfprove.proving.attempts import Retries, Tries
 from hf_selfprove.proving.sharing import attempt_share, gathered
 from hf_selfprove.training.sampling import Kept
@@ -41,6 +42,7 @@ def check_repairable(codec: Codec) -> None:
         raise SelfProveError("method.repairs could find a lie that a randomized verifier accepts. Leave it out.")
 
 
+@reusing_workers()
 def keep_repaired(
     codec: Codec, prover: Any, inputs: Sequence[Message], attempts: int, key: str, state: "PartialState | None" = None
 ) -> Kept:

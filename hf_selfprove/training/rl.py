@@ -12,20 +12,20 @@ from tqdm.auto import tqdm
 from transformers import PreTrainedTokenizerBase, TrainerCallback
 from trl import GRPOTrainer
 
-from hf_selfprove.data.datasets import indexed_rows, lazy_dataset
+from hf_selfprove.data.datasets import LazyDataset, indexed_rows
 from hf_selfprove.data.rows import Rows
 from hf_selfprove.encoding.codec import TRUNCATED
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.systems import Source
-from hf_selfprove.training.base_trainer import BaseTrainer
 from hf_selfprove.training.configs import RLVFConfig, VerifierGRPOConfig, VerifierPPOConfig
 from hf_selfprove.training.generating import generating
 from hf_selfprove.training.policy import Batch, PolicyHooks
 from hf_selfprove.training.ppo import ValueHead
+from hf_selfprove.training.prover_trainer import ProverTrainer
 from hf_selfprove.training.rewards import FAULT, FaultWatch, Verdict, judge_completions, rollout_tokens
-from hf_selfprove.training.task import Data, Model, Task
+from hf_selfprove.training.task import Data, Model, Task, resolve
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ _PATIENCE = 256  # rollouts without an acceptance before the warning
 _LOGGED_REASONS = 8
 
 
-class VerifierGRPOTrainer(BaseTrainer, PolicyHooks, GRPOTrainer):
+class VerifierGRPOTrainer(ProverTrainer, PolicyHooks, GRPOTrainer):
     """GRPO with a reward of 1 where the verifier accepts, and 0 where it rejects. It needs no solver.
 
     A rollout on which the verifier fails has no reward and is left out. A run of such faults stops the training.
@@ -56,6 +56,7 @@ class VerifierGRPOTrainer(BaseTrainer, PolicyHooks, GRPOTrainer):
 
     method = "grpo"
     config_type: ClassVar[type] = VerifierGRPOConfig
+    learning_rates = 1e-4, 1e-6
 
     def __init__(
         self,
@@ -74,47 +75,42 @@ class VerifierGRPOTrainer(BaseTrainer, PolicyHooks, GRPOTrainer):
                 f"The verifier alone rewards here, so leave out `{min(taken)}=`. To mix it with other rewards, give "
                 "verifier_reward to a stock GRPOTrainer."
             )
-        given = train_dataset, eval_dataset, processing_class, peft_config
-        task = self.task = Task(self.method, model, system, self.checked(args), *given)
+        task = resolve(self.method, model, system, self.checked(args), train_dataset, processing_class, peft_config)
         kwargs |= {"train_dataset": self.dataset(task), "callbacks": callbacks}
-        task.args.max_completion_length = task.args.max_completion_length or task.codec.max_tokens
         self.dialogues: list[Dialogue] = []
         """This process's latest rollouts."""
         self._faults, self._reasons = FaultWatch(), Counter[str | None]()
         self._fruitless: int | None = 0  # rollouts so far, until one is accepted or the warning is given
-        is_as_saved = task.model.given is None and not task.model.options
-        super().__init__(**task.trainer_arguments((1e-4, 1e-6)), is_as_saved=is_as_saved, **kwargs)
+        is_as_saved = isinstance(task.model, str) and not task.args.model_init_kwargs
+        super().__init__(task, eval_dataset, is_as_saved=is_as_saved, **kwargs)
 
     @staticmethod
     def dataset(task: Task) -> Dataset:
         """The prompts. Refuses a task that cannot be learned this way."""
         args = task.args
-        if task.model.is_new:
-            raise SelfProveError("RL needs a prover that is accepted at times. Name one with `model=`.")
         if args.use_vllm and task.codec.system.rounds > 1:
             raise SelfProveError(
                 f"TRL's vLLM generation gives finished completions, so the challenges of {task.metadata.system!r} "
                 "could not be put to the model. Leave out `use_vllm=`."
             )
         rows: Rows
-        if task.user_rows:
-            rows = task.user_rows.prompts(task.codec, args.seed)
+        if task.train_dataset:
+            rows = task.train_dataset.prompts(task.codec, args.samples, args.seed)
             length = args.prompts_per_run if args.max_steps > 0 else len(rows.rows)
-            args.shuffle_dataset |= args.max_steps < 0  # TRL drops an epoch's last few rows, and they must differ
         else:
-            rows = indexed_rows(task.metadata, task.tokenizer, "prompts", task.inputs("train", args.seed))
-            length = task.data.samples or args.prompts_per_run
+            rows = indexed_rows(task.codec, "prompts", task.inputs("train", args.seed))
+            length = args.samples or args.prompts_per_run
         if length < args.prompts_per_batch:
             raise SelfProveError(
                 f"One batch of rollouts takes {args.prompts_per_batch} inputs. Raise `samples=` to that or more."
             )
-        return lazy_dataset(rows, length)
+        return LazyDataset(rows, length)
 
     def roll_out(self) -> dict[str, Any]:
         system = self.task.codec.system
         inputs = [system.input_type.parse(row["input"]) for row in self.rows]
         with generating(self) as model:
-            prover = self.task.prover(model, self.args.temperature, self.args.max_completion_length)
+            prover = self.prover(model, self.args.temperature, self.args.max_completion_length)
             self.dialogues = driver.run(system, prover, inputs, self.rollout_keys(), seeded_coins=True)
         self.grammar_steps = {
             tuple(chat.ids): {len(chat.prompt_ids) + place: step for place, step in chat.grammar_steps}

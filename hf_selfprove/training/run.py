@@ -61,7 +61,7 @@ def train(recipe: Recipe | Chain, output: Path, earlier: ProofSystem | None = No
     else:
         _train_one(recipe, folder, earlier)
     if hub:
-        system = next((system_of(stage) for stage in reversed(stages) if stage.system), None)
+        system = next((stage.system for stage in reversed(stages) if stage.system), None)
         logger.info("Pushed the model to %s.", push(str(output), hub, system=system).url)
 
 
@@ -114,17 +114,21 @@ def _task(recipe: Recipe, output: Path, earlier: ProofSystem | None, previous: T
     return task
 
 
-def _train_one(recipe: Recipe, folder: RunFolder, earlier: ProofSystem | None) -> None:
+def build_trainer(recipe: Recipe, output: Path, earlier: ProofSystem | None = None) -> Any:
     if recipe.hub:
-        _task(recipe, folder.path, earlier)  # a model that could not be pushed is refused before it is loaded
-    arguments = _arguments(recipe, folder.path, earlier)
-    if recipe.lora is not None and (checkpoint := last_checkpoint(folder.path)) and is_adapter(checkpoint):
+        _task(recipe, output, earlier)  # a model that could not be pushed is refused before it is loaded
+    arguments = _arguments(recipe, output, earlier)
+    if recipe.lora is not None and (checkpoint := last_checkpoint(output)) and is_adapter(checkpoint):
         arguments["args"].model_revision = base_of(checkpoint)[1]  # its branch may have moved on
     try:
-        trainer = TRAINERS[recipe.method](**arguments)
+        return TRAINERS[recipe.method](**arguments)
     except (ValueError, ImportError, RuntimeError) as error:  # such as a tracker that is not installed
         raise SelfProveError(f"The trainer cannot start: {error}") from error
-    trainer.follow(folder)
+
+
+def _train_one(recipe: Recipe, folder: RunFolder, earlier: ProofSystem | None) -> None:
+    trainer = build_trainer(recipe, folder.path, earlier)
+    trainer.run_folder = folder  # the records then hold the recipe as its author wrote it
     if unused := unused_keys(recipe):
         logger.warning("Not used in this run: %s.", "; ".join(unused))
     fit(trainer, recipe.method)

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from os.path import expanduser
 from pathlib import Path
@@ -11,22 +11,24 @@ from typing import TYPE_CHECKING, Any
 
 from tqdm.auto import tqdm
 
-from hf_selfprove.config.codecs import codec_of
 from hf_selfprove.config.recipe import Recipe
 from hf_selfprove.data.columns import row_table
-from hf_selfprove.data.inputs import FileInputs, Inputs, recipe_inputs
+from hf_selfprove.data.inputs import FileInputs, Inputs
 from hf_selfprove.data.rows import Row, dialogue_row, replayed_dialogue
 from hf_selfprove.data.saving import save_tables, save_transcripts, split_sizes
+from hf_selfprove.data.user_datasets import UserRows, input_source
 from hf_selfprove.encoding.codec import Codec, as_text
 from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import is_path
 from hf_selfprove.launch import stopping
-from hf_selfprove.models.start import StartModel
+from hf_selfprove.models.hardware import default_device
+from hf_selfprove.models.start import start_config
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.provers import Guesser, HonestProver, RecordedProver
+from hf_selfprove.proofs.workers import reusing_workers
 from hf_selfprove.proving.attempts import Retries, Tries, attempt_all
 from hf_selfprove.proving.loading import load
 from hf_selfprove.proving.resuming import Entry, Journal, is_unfinished, model_settings, open_journal
@@ -35,7 +37,8 @@ from hf_selfprove.proving.streaming import SMALLEST_BATCH, attempt_concurrently,
 from hf_selfprove.proving.verified import Verifying
 from hf_selfprove.publishing.cards import write_card
 from hf_selfprove.training.mistakes import Mistakes, sampler_of
-from hf_selfprove.training.recipes import naming_keys, resolve_start
+from hf_selfprove.training.recipes import format_of, naming_keys
+from hf_selfprove.training.task import context_length
 from hf_selfprove.writing import check_folder, whole_folder
 
 if TYPE_CHECKING:
@@ -73,6 +76,7 @@ class Kept:
         )
 
 
+@reusing_workers()
 def keep_accepted(
     codec: Codec, prover: Any, inputs: Sequence[Message], attempts: int, key: str, state: "PartialState | None" = None
 ) -> Kept:
@@ -146,9 +150,10 @@ class _Sampler:
         with tqdm(total=size, desc="Sampling", leave=False, disable=None) as bar:
             while chunk := dict(islice(inputs, self.chunk)):
                 entries, rows = self._entries(chunk, first, f"data/{source.seed}/{source.split}"), []
-                for place, x in chunk.items():
-                    kept.count(entries[place], row := _row(self.codec, x, entries[place]))
-                    rows += [] if isinstance(row, str) else [row]
+                with reusing_workers():
+                    for place, x in chunk.items():
+                        kept.count(entries[place], row := _row(self.codec, x, entries[place]))
+                        rows += [] if isinstance(row, str) else [row]
                 yield rows
                 bar.update(len(chunk))
 
@@ -196,23 +201,19 @@ def write_dataset(
     **options: Any,
 ) -> Counter[str]:
     """`options` are those of `load`. Returns the faults, whose inputs have no rows until the call is repeated."""
-    if recipe.data.name_or_path and Path(expanduser(recipe.data.name_or_path)).resolve() == output.resolve():
-        recipe = recipe.model_copy(update={"data": recipe.data.model_copy(update={"name_or_path": None})})
-    metadata, tokenizer, shape, system = resolve_start(recipe)
-    codec, faults, sizes = codec_of(metadata, system, tokenizer), Counter[str](), split_sizes(samples)
-    if recipe.data.mistakes and codec.system.is_interactive:
-        raise SelfProveError(
-            "Mistakes in an interactive proof cannot be saved. `selfprove train` makes them as it goes."
-        )
-    share = recipe.data.mistakes
-    mistakes = Mistakes(sampler_of(StartModel(recipe.model)), codec, share, shape.positions) if share else None
+    if recipe.train_dataset and Path(expanduser(recipe.train_dataset)).resolve() == output.resolve():
+        recipe = replace(recipe, train_dataset=None)
+    (metadata, codec), wanted = format_of(recipe), recipe.own_settings()
+    system, faults, sizes = codec.system, Counter[str](), split_sizes(samples)
+    mistakes = _mistakes(recipe, codec) if wanted.mistakes else None
     if metadata.distribution and not (prover or mistakes):
         with whole_folder(output) as draft:
-            save_transcripts(draft, metadata, system, tokenizer, samples, seed, workers)
+            save_transcripts(draft, metadata, codec, samples, seed, workers)
             write_card(draft, system=system)
         return faults
     check_folder(output, overwrite := is_unfinished(output))
-    sources = {split: recipe_inputs(metadata, system, recipe.data, split, seed) for split in sizes}
+    dataset = UserRows.of(system, recipe.train_dataset, wanted.dataset_revision)
+    sources = {split: input_source(metadata, codec.annotation, split, seed, wanted.inputs, dataset) for split in sizes}
     retries, pipeline = _retries(codec, attempts), None
     settings: dict[str, Any] = {"model": prover}
     if prover not in (None, GUESS):
@@ -246,9 +247,19 @@ def write_dataset(
         limits = pipeline or Verifying
         sampler = _Sampler(codec, writer, retries, journal, limits.chunk, limits.concurrency)
         name = Path(prover).name if prover and is_path(prover) else prover
-        save_tables(draft, metadata, tokenizer, tables, seed=seed, prover=name, attempts=attempts)
+        save_tables(draft, metadata, codec, tables, seed=seed, prover=name, attempts=attempts)
         write_card(draft, system=system)
     return faults
+
+
+def _mistakes(recipe: Recipe, codec: Codec) -> Mistakes:
+    if codec.system.is_interactive:
+        raise SelfProveError(
+            "Mistakes in an interactive proof cannot be saved. `selfprove train` makes them as it goes."
+        )
+    model, settings = str(recipe.model), recipe.own_settings()
+    room = context_length(start_config(model, settings.model_revision))
+    return Mistakes(sampler_of(model, settings.model_revision, default_device()), codec, settings.mistakes, room)
 
 
 def _stop_if_asked() -> None:

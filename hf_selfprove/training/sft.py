@@ -4,28 +4,27 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from datasets import Dataset
 from torch.optim.lr_scheduler import LambdaLR
 from transformers import PreTrainedTokenizerBase, TrainerCallback
 from trl import SFTTrainer
 
 from hf_selfprove import compat
-from hf_selfprove.data.datasets import indexed_rows, lazy_dataset
+from hf_selfprove.data.datasets import LazyDataset, indexed_rows
 from hf_selfprove.data.rows import Rows
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.systems import Source
 from hf_selfprove.tracing.annotation import Trace
 from hf_selfprove.training import plan
-from hf_selfprove.training.base_trainer import BaseTrainer
 from hf_selfprove.training.configs import TranscriptConfig
 from hf_selfprove.training.drills import Drills
 from hf_selfprove.training.mistakes import Mistakes, RowsWithMistakes, sampler_of
-from hf_selfprove.training.task import Data, Model, Task
+from hf_selfprove.training.prover_trainer import ProverTrainer
+from hf_selfprove.training.task import Data, Model, Task, resolve
 
 _INSPECTED = 2048
 
 
-class TranscriptTrainer(BaseTrainer, SFTTrainer):
+class TranscriptTrainer(ProverTrainer, SFTTrainer):
     """Supervised fine-tuning on transcripts that the verifier accepts, with loss on the prover's tokens only.
 
     Args:
@@ -49,6 +48,7 @@ class TranscriptTrainer(BaseTrainer, SFTTrainer):
     """
 
     method, config_type = "sft", TranscriptConfig
+    learning_rates = 1e-3, 2e-5
 
     def __init__(
         self,
@@ -62,34 +62,31 @@ class TranscriptTrainer(BaseTrainer, SFTTrainer):
         callbacks: list[TrainerCallback] | None = None,
         **kwargs: Any,
     ) -> None:
-        given = train_dataset, eval_dataset, processing_class, peft_config
-        self.task = Task(self.method, model, system, self.checked(args), *given)
-        rows = self.dataset(self.task)
-        self.budget = plan.Budget(self.task.args, self.task.codec.annotation) if self.task.is_timed else None
+        task = resolve(self.method, model, system, self.checked(args), train_dataset, processing_class, peft_config)
+        rows = self.dataset(task)
+        self.drills = rows.rows if isinstance(rows.rows, Drills) else None
+        self.budget = plan.Budget(task.args, task.codec.annotation) if task.args.max_minutes else None
         callbacks = [*(callbacks or ()), *filter(None, [self.budget])]
-        super().__init__(**self.task.trainer_arguments((1e-3, 2e-5)), train_dataset=rows, callbacks=callbacks, **kwargs)
+        super().__init__(task, eval_dataset, train_dataset=rows, callbacks=callbacks, **kwargs)
 
     @staticmethod
-    def dataset(task: Task) -> Dataset:
+    def dataset(task: Task) -> LazyDataset:
         """The training rows. Refuses a task that cannot be learned this way."""
-        args, data, metadata, length = task.args, task.data, task.metadata, task.rows_per_run
-        if data.crop and not (task.codec.annotation.can_be_cropped and metadata.encoding == "scratch"):
+        args, codec, metadata, length = task.args, task.codec, task.metadata, task.args.rows_per_run
+        if args.crop and not (codec.annotation.can_be_cropped and metadata.encoding == "scratch"):
             raise SelfProveError(
                 f"Transcripts in the annotation {metadata.annotation!r} and the {metadata.encoding} encoding cannot "
                 "be learned from crops. Leave out `crop=`."
             )
-        room = min(task.shape.positions, args.max_length or task.shape.positions)
+        room = min(task.context_length, args.max_length or task.context_length)
         rows: Rows
-        if task.user_rows:
-            rows = task.user_rows.transcripts(task.codec, args.seed, room)
-            if length <= 0:
-                length = len(rows.rows)
-                if args.num_train_epochs > 1 and not data.mistakes:  # or each epoch would have the same batches
-                    args.train_sampling_strategy = "random"
+        if task.train_dataset:
+            rows = task.train_dataset.transcripts(codec, args, args.seed, room)
+            length = length if length > 0 else len(rows.rows)
         else:
-            rows = indexed_rows(metadata, task.tokenizer, "transcripts", task.inputs("train", args.seed), data.crop)
+            rows = indexed_rows(codec, "transcripts", task.inputs("train", args.seed), args.crop)
             rows[0]  # a system that cannot give transcripts is refused before any weights are loaded
-            length = data.samples or length
+            length = args.samples or length
         if args.max_length:
             # Rows are never cut, so a longer one that comes later is still trained on whole.
             longest = max(len(rows[index]["input_ids"]) for index in range(min(length, _INSPECTED)))
@@ -98,18 +95,17 @@ class TranscriptTrainer(BaseTrainer, SFTTrainer):
                     f"`max_length=` is {args.max_length}, which would cut the proof off a row of {longest} tokens. "
                     "Raise it, or leave it out."
                 )
-        if data.mistakes:
+        if args.mistakes:
             if args.dataloader_num_workers:
                 raise SelfProveError("`mistakes=` runs a model, so set `dataloader_num_workers=` to 0.")
-            mistakes = Mistakes(sampler_of(task.model, args.device), task.codec, data.mistakes, room)
+            mistakes = Mistakes(sampler_of(task.model, args.model_revision, args.device), codec, args.mistakes, room)
             rows = RowsWithMistakes(rows, mistakes, length, args.seed)
-        elif isinstance(task.codec.annotation, Trace) and args.train_sampling_strategy == "sequential":
-            rows = task.drills = Drills(rows, args.train_batch_size, length, args.seed)
-            if task.is_timed and not (task.user_rows or data.samples):  # any other run has to resume exactly
-                task.drills.spare = indexed_rows(
-                    metadata, task.tokenizer, "transcripts", task.inputs("train", ~args.seed)
-                )
-        return lazy_dataset(rows, length)
+        elif isinstance(codec.annotation, Trace) and args.train_sampling_strategy == "sequential":
+            # Rows that the model's losses choose cannot be made again, and only a timed run may resume inexactly.
+            may_choose = args.max_minutes and not (task.train_dataset or args.samples)
+            spare = indexed_rows(codec, "transcripts", task.inputs("train", ~args.seed)) if may_choose else None
+            rows = Drills(rows, args.train_batch_size, length, args.seed, spare)
+        return LazyDataset(rows, length)
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
         if budget := self.budget:
@@ -126,9 +122,9 @@ class TranscriptTrainer(BaseTrainer, SFTTrainer):
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, **kwargs: Any) -> Any:
         longest = int(inputs["position_ids"].max()) + 1 if self.padding_free else inputs["input_ids"].shape[1]
-        if longest > self.task.shape.positions:
+        if longest > self.task.context_length:
             raise SelfProveError(
-                f"A transcript has {longest:,} tokens, and the model's context holds {self.task.shape.positions:,}. "
+                f"A transcript has {longest:,} tokens, and the model's context holds {self.task.context_length:,}. "
                 "Lower `bound=`, or use a longer context: for a new model, max_position_embeddings in `model_config=`."
             )
         compat.count_tokens(self, inputs["labels"][:, 1:] != -100)
@@ -138,7 +134,7 @@ class TranscriptTrainer(BaseTrainer, SFTTrainer):
 
     def _observed(self, head: Callable[..., Any]) -> Callable[..., Any]:
         """The same forward pass, which also tells the drills each token's loss."""
-        drills = self.task.drills
+        drills = self.drills
         # In the first cycle every step still fails, and tracing spare rows would be time lost.
         if not (drills and drills.spare and self.state.global_step >= plan.FIRST_CYCLE):
             return head
