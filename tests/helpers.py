@@ -12,8 +12,10 @@ from hf_selfprove.config.codecs import annotation_of, codec_of, new_tokenizer
 from hf_selfprove.config.formats import choose_format
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.config.settings import TranscriptSettings
 from hf_selfprove.config.study import StudyFile
 from hf_selfprove.data.splits import InputSource
+from hf_selfprove.data.user_datasets import UserRows
 from hf_selfprove.models.build import build_model
 from hf_selfprove.proofs import driver
 from hf_selfprove.training.recipes import system_of
@@ -40,8 +42,7 @@ def sets(*overrides):
 
 def format_of(recipe, start=None):
     """The record and the system of what a recipe trains, with no look at its start model's files."""
-    pretrained = bool(recipe.model.name_or_path)
-    return choose_format(system_of(recipe), recipe.format, recipe.data, start, is_pretrained=pretrained)
+    return choose_format(system_of(recipe), recipe.own_settings(), start, is_pretrained=bool(recipe.model))
 
 
 def save_untrained(folder, recipe, *overrides):
@@ -49,9 +50,14 @@ def save_untrained(folder, recipe, *overrides):
     metadata, system = format_of(recipe)
     tokenizer = new_tokenizer(metadata, system)
     torch.manual_seed(0)
-    build_model(recipe.model, tokenizer, annotation_of(metadata, system)).save_pretrained(folder)
+    build_model(recipe.own_settings(), tokenizer, annotation_of(metadata, system)).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def transcripts_in(dataset, codec, room=1000):
+    """The rows that a trainer would make of a file or a folder."""
+    return UserRows(codec.system, str(dataset)).transcripts(codec, TranscriptSettings(), 0, room).rows
 
 
 def save_llm(folder):
@@ -88,7 +94,7 @@ def run_snippet(folder):
 def codec_for(annotation, bound=9999, system="gcd", parameters=(), **options):
     settings = {"system": {"name": system, "parameters": dict(parameters)}}
     settings["format"] = {"annotation": annotation, "options": options}
-    metadata, built = format_of(Recipe.model_validate(settings | {"data": {"bound": bound}}))
+    metadata, built = format_of(Recipe.from_sections(settings | {"data": {"bound": bound}}))
     return codec_of(metadata, built, new_tokenizer(metadata, built))
 
 

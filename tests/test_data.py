@@ -11,7 +11,7 @@ from helpers import ROOT, format_of
 from hf_selfprove import SelfProveError, make_dataset, verify
 from hf_selfprove.config.codecs import codec_of, new_tokenizer
 from hf_selfprove.config.loading import load_recipe
-from hf_selfprove.data.datasets import indexed_rows, lazy_dataset
+from hf_selfprove.data.datasets import LazyDataset, indexed_rows
 from hf_selfprove.data.rows import crop_rows, transcript_rows
 from hf_selfprove.data.splits import InputSource, split_of
 from hf_selfprove.systems.gcd.system import Gcd, Pair
@@ -47,7 +47,8 @@ def test_a_row_is_a_function_of_its_index():
     metadata, system = format_of(load_recipe("gcd/quickstart"))
     source = InputSource(Gcd(), metadata.distribution, metadata.bound, "train")
     first, second = (
-        indexed_rows(metadata, new_tokenizer(metadata, system), "transcripts", source, 4) for _ in range(2)
+        indexed_rows(codec_of(metadata, system, new_tokenizer(metadata, system)), "transcripts", source, 4)
+        for _ in range(2)
     )
     in_order = [first[index] for index in range(1100)]
     assert [second[index] for index in (1099, 3, 600)] == [in_order[index] for index in (1099, 3, 600)]
@@ -95,5 +96,5 @@ def test_a_scripts_own_system_makes_rows_with_no_warning(monkeypatch, recwarn):
     monkeypatch.setitem(sys.modules, "__main__", script := types.ModuleType("__main__"))
     exec((ROOT / "examples/bipartite.py").read_text(), vars(script))
     assert next(iter(make_dataset(script.Bipartite(), "prompts")))["input"]["edges"]
-    assert lazy_dataset([{"system": script.Bipartite}], 1)[0]["system"] is script.Bipartite
+    assert LazyDataset([{"system": script.Bipartite}], 1)[0]["system"] is script.Bipartite
     assert not recwarn.list

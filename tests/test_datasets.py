@@ -6,7 +6,19 @@ import math
 import pyarrow.parquet as pq
 import pytest
 from datasets import DatasetDict, List, Value, load_dataset
-from helpers import TINY, codec_for, edit_json, format_of, history, rl_recipe, run_snippet, sets, snapshot, toy_recipe
+from helpers import (
+    TINY,
+    codec_for,
+    edit_json,
+    format_of,
+    history,
+    rl_recipe,
+    run_snippet,
+    sets,
+    snapshot,
+    toy_recipe,
+    transcripts_in,
+)
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 
@@ -14,7 +26,6 @@ import hf_selfprove
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.data.rows import transcript_rows
 from hf_selfprove.data.splits import InputSource, split_of
-from hf_selfprove.data.user_datasets import UserRows
 from hf_selfprove.systems.gcd.system import Gcd, Pair
 from hf_selfprove.training.run import build_trainer
 
@@ -132,8 +143,7 @@ def test_a_users_transcripts_pass_the_verifier_on_the_way_in(tmp_path, caplog, m
     ]
     rows[1]["input_ids"] = [5, 5, 5]  # never trusted
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    data = load_recipe("gcd/tl", [f"data.name_or_path={tmp_path}"]).data
-    kept = UserRows(codec.system, None, data).transcripts(codec, 0, 1000).rows
+    kept = transcripts_in(tmp_path, codec)
     assert [codec.encoding.text(row["input_ids"]).partition("<y> ")[2] for row in kept] == [
         "+ 4 <u> - 5 <v> <eos>",
         "+ 1 <u> - 1 <v> <eos>",

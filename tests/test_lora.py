@@ -63,7 +63,7 @@ def test_a_model_with_no_chat_template_gets_plain_lines(llm):
 
 def test_the_real_chat_model_reads_a_short_transcript():
     recipe = load_recipe("gcd/lora_sft")
-    tokenizer = AutoTokenizer.from_pretrained(recipe.model.name_or_path)
+    tokenizer = AutoTokenizer.from_pretrained(recipe.model)
     codec = codec_of(*format_of(recipe), tokenizer)
     (row,) = transcript_rows(codec, Pair(a=12, b=8), "key")
     reply = "A>o21u80=40 B<o80v40=40 g40u+00=10 B<o00+10=10 u10 v10<|im_end|>"

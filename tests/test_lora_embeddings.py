@@ -112,5 +112,5 @@ def test_an_adapter_trains_with_muon_and_then_with_ppo(name, base, tmp_path):
 @pytest.mark.parametrize("name", ["LoRA on the head", "LoRA tied"])
 def test_training_lora_on_the_head_is_refused(name, base, tmp_path):
     args = TranscriptConfig(tmp_path, **SHORT)
-    with pytest.raises((SelfProveError, ValueError), match="lm_head"):
+    with pytest.raises(SelfProveError, match="lm_head"):
         TranscriptTrainer(str(base), "gcd", args, train_dataset=PAIRS, peft_config=lora(**OTHERS[name]))

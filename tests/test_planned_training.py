@@ -159,7 +159,7 @@ def test_a_trainer_with_no_settings_plans_its_run(solver, tmp_path, monkeypatch)
     args = TranscriptTrainer(system=get_system(solver), args=stock).args
     assert (args.per_device_train_batch_size, args.weight_decay, args.muon_learning_rate) == (8, 0, None)
     own = TranscriptTrainer(system="gcd").task
-    assert (own.metadata.annotation, own.data.crop) == ("steps", 4)
+    assert (own.metadata.annotation, own.args.crop) == ("steps", 4)
 
 
 def test_a_planned_run_can_be_evaluated_before_it_begins(solver, tmp_path):
@@ -171,7 +171,7 @@ def test_training_draws_more_of_the_steps_that_fail(solver, tmp_path, monkeypatc
     monkeypatch.setattr(plan, "FIRST_CYCLE", 0)
     args = TranscriptConfig(tmp_path, max_minutes=5, max_steps=64, model_config=SMALL, eval_strategy="no")
     trainer = TranscriptTrainer(system=solver, args=args)
-    drills, tokenizer = trainer.task.drills, trainer.task.tokenizer
+    drills, tokenizer = trainer.drills, trainer.task.tokenizer
     hard, size = tokenizer.convert_tokens_to_ids("out:answer.0=5"), 32 * trainer.args.train_batch_size
 
     def rows_with_it(window):
@@ -231,5 +231,5 @@ def test_refusals(solver, llm, cli, tmp_path):
     cli("train", solver, *run, *sets("method.name=grpo", "trainer.max_steps=1")).refused("RL needs a prover")
     cli("train", solver, *run, *sets(f"model.name_or_path={llm}", "format.annotation=trace")).refused("new model")
     assert not (tmp_path / "run").exists()
-    with pytest.raises(SelfProveError, match="above 0"):
+    with pytest.raises(SelfProveError, match="greater than 0"):
         TranscriptTrainer(system=solver, args=TranscriptConfig(tmp_path, max_minutes=0))

@@ -113,7 +113,7 @@ def test_each_method_raises_the_reward_over_many_rounds(cli, novice, tmp_path, m
 def test_a_weak_verifier_and_vllm_are_refused(cli, novice, tmp_path, monkeypatch):
     recipe = rl_recipe(tmp_path, "rlvf", novice)
     cli("train", recipe, "--set", "system.parameters.repetitions=1").refused("above the limit of 0.001")
-    monkeypatch.setattr("hf_selfprove.models.start.StartModel.check", lambda *_: None)
+    monkeypatch.setattr("hf_selfprove.models.start.check_start", lambda *_: None)
     cli("train", recipe, "--set", "trainer.use_vllm=true").refused("challenges of 'echo'", "Leave out")
 
 

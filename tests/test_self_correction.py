@@ -7,7 +7,7 @@ from random import Random
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import codec_for, edit_json, format_of, history, same_tensors, sets, weights
+from helpers import codec_for, edit_json, history, same_tensors, sets, transcripts_in, weights
 from served import bezout, completion, mock_server
 from toy import Copy, Number
 
@@ -15,7 +15,6 @@ import hf_selfprove
 from hf_selfprove import Reject, SelfProveError
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.data.rows import NO_LOSS, judged
-from hf_selfprove.data.user_datasets import UserRows
 from hf_selfprove.proofs.dialogue import REJECTED, Attempt, Dialogue, critique_of
 from hf_selfprove.proofs.provers import RecordedProver
 from hf_selfprove.proving.critics import REFINE
@@ -299,8 +298,7 @@ def test_expert_iteration_trains_on_repairs_of_the_clause_that_feedback_names(cl
             changed in critique[2:5]
             and hf_selfprove.verify("sat", {key: row[key] for key in ("input", "answer")})["verified"]
         )
-    data = load_recipe("gcd/tl", [f"data.name_or_path={tmp_path / 'run/kept-1'}"]).data
-    trained_on = UserRows(codec.system, None, data).transcripts(codec, 0, 1000).rows
+    trained_on = transcripts_in(tmp_path / "run/kept-1", codec)
     assert [row["labels"].tolist() for row in trained_on] == [row["labels"] for row in saved]
 
 
@@ -326,19 +324,17 @@ def test_saved_mistakes_are_judged_again_and_trained_on(cli, recipe, learner, tm
     saved = pq.read_table(tmp_path / "data/data/train-00000-of-00001.parquet").to_pylist()
     liar = saved[0] | {"mistakes": [str(saved[0]["answer"])]}
     (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in [liar, *saved]))
-    data = load_recipe("gcd/mistakes", [f"data.name_or_path={tmp_path / 'rows.jsonl'}", "data.mistakes=0"]).data
     codec = hf_selfprove.load(learner).codec
-    given = UserRows(codec.system, None, data)
-    rows = given.transcripts(codec, 0, 1000).rows
+    rows = transcripts_in(tmp_path / "rows.jsonl", codec)
     assert any(row["mistakes"] for row in saved)
     assert [row["labels"].tolist() for row in rows] == [row["labels"] for row in saved]
-    assert max(len(row["labels"]) for row in given.transcripts(codec, 0, 9).rows) < 9
+    assert max(len(row["labels"]) for row in transcripts_in(tmp_path / "rows.jsonl", codec, room=9)) < 9
 
 
 @pytest.mark.parametrize(
     ("name", "phrase"),
-    [("gcd/tl", "has to be a prover"), ("gcd/quickstart", "Leave out crop"), ("gcd/grpo", "key of sft")],
+    [("gcd/tl", "has to be a prover"), ("gcd/quickstart", "Leave out data.crop"), ("gcd/grpo", "key of sft")],
 )
-def test_mistakes_need_sft_on_whole_transcripts_from_a_prover(name, phrase):
-    with pytest.raises(SelfProveError, match=phrase):
-        format_of(load_recipe(name, ["data.mistakes=0.5"]))
+def test_mistakes_need_sft_on_whole_transcripts_from_a_prover(cli, name, phrase, tmp_path):
+    for command in "train", "data":
+        cli(command, name, "--output", tmp_path / "out", *sets("data.mistakes=0.5")).refused(phrase)

@@ -12,10 +12,8 @@ from trl.trainer import grpo_trainer
 
 import hf_selfprove
 from hf_selfprove import RLVFConfig, SelfProveError, TranscriptConfig, TranscriptTrainer
-from hf_selfprove.config.recipe import ModelSection
 from hf_selfprove.config.saved import TrainingFile
 from hf_selfprove.models import start
-from hf_selfprove.models.start import StartModel
 
 pytestmark = pytest.mark.usefixtures("toy_systems")
 
@@ -82,7 +80,7 @@ def vllm(monkeypatch):
             return prompts, completions, log_probs, None, *[None] * has_masks
 
     monkeypatch.setattr("trl.trainer.grpo_trainer.VLLMGeneration", Generation)
-    monkeypatch.setattr(StartModel, "check", lambda *_: None)  # it would ask for a GPU
+    monkeypatch.setattr(start, "check_start", lambda *_: None)  # it would ask for a GPU
     return Generation
 
 
@@ -119,11 +117,11 @@ def test_an_adapter_goes_on_with_its_base_as_it_was_quantised(adapter, tmp_path,
     )
     monkeypatch.setattr(start, "BitsAndBytesConfig", dict)
     monkeypatch.setattr(start, "load_model", lambda _, **options: options)
-    model = StartModel(ModelSection(name_or_path=str(folder), load_in_4bit=given))
-    assert ("quantization_config" in model.load(torch.device("cpu"), None)) == expected
+    args = TranscriptConfig(tmp_path / "run", max_steps=1, load_in_4bit=given)
+    assert ("quantization_config" in start.load_start(str(folder), args, torch.device("cpu"))) == expected
     if expected:
         with pytest.raises(SelfProveError, match="QLoRA adapter unless you set it"):
-            model.check(torch.device("cpu"))
+            TranscriptTrainer(folder, args=args)
 
 
 def test_a_setting_that_is_turned_off_is_in_the_record_of_the_training(tmp_path):

@@ -141,7 +141,7 @@ def test_labels_that_differ_get_folders_that_differ():
 def test_vary_picks_among_a_files_groups_and_its_order_changes_no_folder():
     options = ["cutoff=1,3", f"{RATE}=0.5"]
     recipes = load_sweep("sweeps/cutoff", options, seeds=1).recipes
-    assert [recipe.format.options["cutoff"] for recipe in recipes.values()] == [1, 3]
+    assert [recipe.settings["annotation_options"]["cutoff"] for recipe in recipes.values()] == [1, 3]
     options[0] = "data.bound=9"
     assert load_sweep("gcd/tl", options).recipes.keys() == load_sweep("gcd/tl", options[::-1]).recipes.keys()
     with pytest.raises(SelfProveError, match="Unknown group of cutoff '2'"):

@@ -288,7 +288,7 @@ def test_rows_of_make_dataset_in_another_format_give_their_claims():
 
 def test_a_failing_validation_does_not_cost_the_weights(monkeypatch):
     trainer = TranscriptTrainer(system="copy", args=TranscriptConfig("out", max_steps=1, validation_samples=2))
-    monkeypatch.setattr(trainer.task, "validate", lambda model: 1 / 0)
+    monkeypatch.setattr(trainer, "validate", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         trainer.save_model()
     assert hf_selfprove.load("out").metadata.system == "copy"

@@ -28,10 +28,9 @@ from hf_selfprove.config.sweep import load_sweep
 from hf_selfprove.data.splits import split_of
 from hf_selfprove.models import hardware
 from hf_selfprove.systems.gcd.system import Gcd, Pair
-from hf_selfprove.training.folder import RunFolder
 from hf_selfprove.training.muon import MuonAdamW
-from hf_selfprove.training.recipes import check_keys
-from hf_selfprove.training.run import METHODS, build_trainer
+from hf_selfprove.training.recipes import build_config
+from hf_selfprove.training.run import TRAINERS, build_trainer
 from hf_selfprove.training.sft import TranscriptTrainer
 
 
@@ -44,13 +43,13 @@ def train(cli, tmp_path):
 
 
 @pytest.mark.parametrize("name", [name for name in recipe_names() if not is_study(name)])
-def test_every_recipe_loads(name):
+def test_every_recipe_loads(name, tmp_path):
     folder = name.partition("/")[0]
     recipes = load_sweep(name, seeds=1).recipes.values()  # a plain recipe is a sweep of one
     system = "gcd" if folder in ("gpu", "paper", "sweeps") else folder
     for stage in (stage for recipe in recipes for stage in getattr(recipe, "stages", [recipe])):
-        check_keys(METHODS[stage.method.name].config_type, stage.trainer)
-        start = None if stage.system.name else metadata_for(system, None)[0]
+        build_config(TRAINERS[stage.method].config_type, stage.with_settings(use_cpu=True), tmp_path)
+        start = None if stage.system else metadata_for(system, None)[0]
         if start and name in ("gcd/longer", "gcd/self_training"):  # they need a start with room for longer inputs
             start = format_of(load_recipe("gcd/short"))[0]
         assert format_of(stage, start)[0].system == system
@@ -61,7 +60,7 @@ def test_each_format_trains_into_a_model_that_loads(train, tmp_path, recipe):
     result = train(recipe=recipe)
     assert (result.status, result.out) == (0, "") and "validation verifiability" in result.err
     prover = hf_selfprove.load(tmp_path / "run")
-    assert prover.metadata.annotation == load_recipe(recipe).format.annotation and prover.metadata.bound == 60
+    assert prover.metadata.annotation == load_recipe(recipe).settings["annotation"] and prover.metadata.bound == 60
     assert prover.model.config.use_cache and prover({"a": 4, "b": 6})["attempts"] == 1
 
 
@@ -134,7 +133,7 @@ def test_a_run_killed_after_its_last_checkpoint_takes_no_further_step(train, tmp
     assert train(*overrides).status == 0
     expected = (tmp_path / "run/model.safetensors").read_bytes()
     (tmp_path / "run/model.safetensors").unlink()
-    RunFolder(tmp_path / "run", load_recipe("gcd/quickstart", [*TINY, *overrides])).record(finished=False)
+    edit_json(tmp_path / "run/run.json", lambda record: record.update(finished=False))
     assert "Resuming from" in train(*overrides).err
     assert (tmp_path / "run/model.safetensors").read_bytes() == expected
 
@@ -247,7 +246,7 @@ def test_mistakes_are_not_sampled_in_loader_workers(train, untrained):
 
 def test_yaml_reads_no_octal_and_no_date():
     recipe = load_recipe("gcd/tl", ["data.bound=0100", "trainer.run_name=2025-02-30"])
-    assert (recipe.data.bound, recipe.trainer["run_name"]) == (100, "2025-02-30")
+    assert (recipe.settings["bound"], recipe.settings["run_name"]) == (100, "2025-02-30")
 
 
 def test_a_start_model_lends_its_format_and_only_the_range_may_widen(cli, untrained, tmp_path):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from hf_selfprove.config.codecs import annotation_of, annotations_of, build_annotation
 from hf_selfprove.config.metadata import Metadata
-from hf_selfprove.config.settings import TaskSettings, check_settings
+from hf_selfprove.config.settings import TaskSettings, TranscriptSettings, check_settings
 from hf_selfprove.config.verifier_provenance import Origin
 from hf_selfprove.config.verifiers import verifier_for
 from hf_selfprove.errors import SelfProveError, unknown
@@ -37,6 +37,14 @@ def choose_format(
     An LLM that `is_untaught` will be shown no transcripts, so it is asked for JSON and not for a scratchpad.
     With `may_trace`, a solver's trace comes before the generic annotation. It is fitted to what `inputs` gives.
     """
+    if isinstance(settings, TranscriptSettings) and settings.mistakes:
+        if settings.crop:
+            raise SelfProveError("`mistakes=` need whole transcripts. Leave out `crop=`.")
+        if not start:
+            raise SelfProveError(
+                "`mistakes=` are those of the start model, which has to be a prover. Train one without them first, and "
+                "name it with `model=`."
+            )
     encoding = start.encoding if start else settings.encoding or ("chat" if is_pretrained else "scratch")
     # A dataset's text is tokenized afresh, so it has no say in the encoding.
     given = {"start model": start, "dataset": dataset and dataset.model_copy(update={"encoding": encoding})}

@@ -109,7 +109,7 @@ def load_start(
     if isinstance(model, str):
         folder = locate_model(name, settings.model_revision)
         is_frozen = peft_config is not None or is_adapter(folder)
-        chosen = {"dtype": weight_dtype(device) if is_frozen else torch.float32}
+        chosen: dict[str, Any] = {"dtype": weight_dtype(device) if is_frozen else torch.float32}
         chosen |= _quantized(device) if _is_4bit(name, settings) else {}
         model, revision = load_model(folder, trainable=True, **chosen | options), commit_of(name, folder)
         name = name if revision else str(folder)

@@ -64,11 +64,12 @@ class BaseTrainer(Trainer):
         A folder that holds another run's model or checkpoints is refused, unless `overwrite_output_dir` is set. A run
         resumes only with the settings, the code and the data that it began with, but its length may change.
         """
-        folder, checkpoint = self.run_folder.path, resume_from_checkpoint or None
+        folder, checkpoint = self.run_folder.path, None
         self.model.own_tokenizer = self.processing_class  # it holds the format, should the model go on to another use
-        if checkpoint is True and not (checkpoint := last_checkpoint(folder)):
-            raise SelfProveError(f"{folder} has no whole checkpoint. Leave out `resume_from_checkpoint=`.")
-        if checkpoint := checkpoint and Path(checkpoint):
+        if resume_from_checkpoint:
+            checkpoint = last_checkpoint(folder) if resume_from_checkpoint is True else Path(resume_from_checkpoint)
+            if not checkpoint:
+                raise SelfProveError(f"{folder} has no whole checkpoint. Leave out `resume_from_checkpoint=`.")
             self.check_checkpoint(checkpoint)
         starts_over = not (checkpoint and checkpoint.resolve().parent == folder.resolve())
         if starts_over and not self.args.overwrite_output_dir:

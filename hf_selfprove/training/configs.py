@@ -118,7 +118,7 @@ class BaseConfig(OptimizerSettings):
                 "Muon needs whole weight matrices, and FSDP and DeepSpeed split them. Leave out `muon_learning_rate=`, "
                 "or launch with multi_gpu.yaml."
             )
-        if self.load_best_model_at_end and isinstance(self, TaskSettings):
+        if self.load_best_model_at_end and hasattr(self, "validation_samples"):
             self.metric_for_best_model = self.metric_for_best_model or "verifiability"
         require(self, {"remove_unused_columns": False}, "Rows are made from their index")
         require(self, {"hub_strategy": "end"}, "A checkpoint holds pickles, which are never uploaded")
@@ -274,7 +274,7 @@ class TranscriptConfig(TranscriptSettings, BaseConfig, SFTConfig):
     train_sampling_strategy: str | None = None
 
     # A planned run chooses these where they are unset. Any other run takes TRL's defaults.
-    per_device_train_batch_size: int | None = None
+    per_device_train_batch_size: int | None = None  # type: ignore[assignment]
     optim: str | None = None
     adam_beta2: float | None = None
     weight_decay: float | None = None
@@ -286,8 +286,6 @@ class TranscriptConfig(TranscriptSettings, BaseConfig, SFTConfig):
                 setattr(self, name, getattr(SFTConfig, name))
         self.train_sampling_strategy = self.train_sampling_strategy or "sequential"  # drawn rows are random already
         super()._complete()
-        if self.mistakes and self.crop:
-            raise SelfProveError("`mistakes=` need whole transcripts. Leave out `crop=`.")
         require(self, {"packing": False}, "Rows are tokenized already, and `crop=` gives even lengths")
         require(self, {"chat_template_path": None, "eos_token": None}, "Rows are in the tokenizer's own template")
         self.dataset_kwargs = {"skip_prepare_dataset": True}

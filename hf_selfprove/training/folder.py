@@ -116,7 +116,7 @@ class RunFolder:
         """Marks the folder as this run's. Another run's checkpoints, which are `discarded`, have to go first."""
         for checkpoint in discarded:
             shutil.rmtree(checkpoint)
-        facts = {"recipe": self.recipe.sections(), "fingerprints": self.fingerprints}
+        facts: dict[str, Any] = {"recipe": self.recipe.sections(), "fingerprints": self.fingerprints}
         RunFile(finished=finished, version=version("hf_selfprove"), **facts).write(self.path)
 
     def adopt(self, run: Path) -> None:

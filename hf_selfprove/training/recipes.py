@@ -65,7 +65,7 @@ def _check_trainer_key(name: str, value: Any, types: dict[str, Any]) -> None:
 
 def unused_keys(recipe: Recipe) -> list[str]:
     """They are no error, since --set may give a recipe another start model or another method."""
-    unused = {}
+    unused: dict[str, str] = {}
     if recipe.model:
         unused |= dict.fromkeys(["architecture", "model_config", "embedding_std", "attention_gain"], "a new model")
     if recipe.method in ("rlvf", "grpo", "ppo"):

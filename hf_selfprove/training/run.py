@@ -66,7 +66,7 @@ def train(recipe: Recipe | Chain, output: Path, earlier: ProofSystem | None = No
 
 
 def run_folder(recipe: Recipe | Chain, output: Path) -> RunFolder:
-    digests = {}
+    digests: dict[str, str] = {}
     for number, stage in enumerate(stages_of(recipe), start=1):
         system = system_class(stage.system) if stage.system else None
         found = fingerprints(system, stage.model, stage.train_dataset, stage.settings.get("inputs"))

@@ -151,17 +151,12 @@ def resolve_format(
 ) -> tuple[Metadata, Codec]:
     """`tokenizer` is the start model's, and None for a new model. The codec gets a copy of it."""
     start_format = None if tokenizer is None else Metadata.read(tokenizer.init_kwargs)
-    if getattr(settings, "mistakes", 0) and not start_format:
-        raise SelfProveError(
-            "`mistakes=` are those of the start model, which has to be a prover. Train one without them first, and "
-            "name it with `model=`."
-        )
     record = dataset_record(train_dataset, settings.dataset_revision)
     metadata, verifier = choose_format(
         system,
         settings,
         start_format,
-        record and record.format,
+        record.format if record else None,
         is_pretrained=tokenizer is not None,
         is_untaught=method != "sft",
         may_trace=bool(getattr(settings, "max_minutes", None)),
@@ -188,7 +183,7 @@ def as_recipe(
         lora = {key: value for key, value in dataclasses.asdict(peft_config).items() if value != stock[key]}
     return Recipe(
         method=method,
-        system=system and system.name,
+        system=system.name if system else None,
         parameters=(system and chosen_parameters(system)) or None,
         model=None if model is None else start.name_of(as_name(model)) or "./model",
         train_dataset=name if isinstance(name := as_name(train_dataset), str | None) else "./rows",
