@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM, TrainerCallback
 import hf_selfprove
 from hf_selfprove import RLVFConfig, RLVFTrainer, SelfProveError, TranscriptConfig, TranscriptTrainer
 
+pytestmark = pytest.mark.usefixtures("toy_systems")
 SYSTEM = """\
 from functools import cache
 
@@ -210,9 +211,9 @@ def test_a_recipe_notices_changed_code(cli, file, old, new, is_another):
 def test_a_recipe_notices_a_changed_file_of_rows(cli, key):
     Path("recipe.yaml").write_text(json.dumps({"system": "copy"}))
     command = ["train", "recipe.yaml", "--output", "run", *sets(*SHORT, f"{key}=rows.csv")]
-    Path("rows.csv").write_text("n\n1\n2\n3\n")
+    Path("rows.csv").write_text("n,answer\n1,1\n2,2\n3,3\n")
     assert cli(*command).status == 0 and "already holds" in cli(*command).err
-    Path("rows.csv").write_text("n\n1\n2\n4\n")
+    Path("rows.csv").write_text("n,answer\n1,1\n2,2\n4,4\n")
     cli(*command).refused("has changed")
 
 

@@ -25,7 +25,7 @@ from hf_selfprove.models.loading import base_of, is_adapter
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.publishing.push import check_login, push
 from hf_selfprove.training.fingerprints import MODEL_OBJECT
-from hf_selfprove.training.folder import RunFolder, checkpoints, drop_torn_checkpoints, last_checkpoint
+from hf_selfprove.training.folder import RunFolder, checkpoints, drop_torn_checkpoints, last_checkpoint, unwritable
 from hf_selfprove.training.generating import generating
 from hf_selfprove.training.muon import MuonAdamW
 from hf_selfprove.training.progress import Progress
@@ -42,7 +42,12 @@ class BaseTrainer(Trainer):
     def __init__(self, run_folder: RunFolder, **kwargs: Any) -> None:
         self.run_folder = run_folder
         self._has_started = self._has_finished = False
-        super().__init__(**kwargs)
+        try:
+            super().__init__(**kwargs)
+        except OSError as error:  # from making the output folder
+            if error.filename and run_folder.path.is_relative_to(error.filename):
+                raise unwritable(run_folder.path, error) from None
+            raise
         for callback in list(self.callback_handler.callbacks):
             if type(callback).__name__ in ("PrinterCallback", "ProgressCallback", "NotebookProgressCallback"):
                 self.remove_callback(callback)

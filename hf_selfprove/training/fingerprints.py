@@ -1,11 +1,13 @@
 """Digests of what a run reads beside its settings, by which a later run can tell that it has changed."""
 
+import dis
 import hashlib
 import inspect
 import os
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -69,8 +71,8 @@ def _rows(system: type[ProofSystem] | None, rows: Any) -> Iterator[object]:
 def _code(system: type[ProofSystem] | None) -> Iterator[object]:
     """The bytecode and the constants that a user's system can reach, also in the modules beside it.
 
-    A script's other lines, and all comments, are free to change. A list, a set or a dict at the top of a module
-    counts only under an upper-case name, since any other may be a cache.
+    A script's other lines, and all comments, are free to change. A list, a set or a dict counts only under an
+    upper-case name, since any other may be a cache.
     """
     if system is None or system.__module__.startswith("hf_selfprove."):
         return
@@ -89,7 +91,7 @@ def _code(system: type[ProofSystem] | None) -> Iterator[object]:
             else:
                 codes = list(_nested(value.__code__))
                 yield [(code.co_code, code.co_names, list(map(_as_data, code.co_consts))) for code in codes]
-                waiting += _named_by(value, sorted({name for code in codes for name in code.co_names}), package)
+                waiting += _named_by(value, codes, package)
 
 
 def _is_users(module: str | None, package: str) -> bool:
@@ -106,23 +108,35 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _members(kind: type) -> list[Any]:
-    """Methods and class attributes, without the bookkeeping of Python and pydantic."""
-    members = [value for name, value in vars(kind).items() if not name.startswith("__") or inspect.isfunction(value)]
+    """Methods, class attributes and fields, without the bookkeeping of Python and pydantic."""
+    members = _constants(each for each in vars(kind).items() if not each[0].startswith("__") or callable(each[1]))
     for name, field in getattr(kind, "model_fields", {}).items():
         limits = [getattr(each, limit, None) for each in field.metadata for limit in _LIMITS]
         members += [name, field.default, limits, field.annotation]
     return members
 
 
-def _named_by(function: FunctionType, names: list[str], package: str) -> list[Any]:
-    """The values of the globals that a function names, its defaults, and the functions that it closes over."""
-    scopes = [function.__globals__]
-    modules = (function.__globals__.get(name) for name in names)
-    scopes += [vars(each) for each in modules if isinstance(each, ModuleType) and _is_users(each.__name__, package)]
-    named = [(name, scope[name]) for scope in scopes for name in names if name in scope]
-    named += inspect.getclosurevars(function).nonlocals.items()
-    kept = [value for name, value in named if name.isupper() or not isinstance(value, list | set | dict)]
-    return [*kept, function.__defaults__, function.__kwdefaults__]
+def _named_by(function: FunctionType, codes: list[CodeType], package: str) -> list[Any]:
+    """The globals that a function only reads, also those of users' modules, with its closure and its defaults."""
+    uses = {
+        (each.opname, each.argval)
+        for code in codes
+        for each in dis.get_instructions(code)
+        if each.opcode in dis.hasname
+    }
+    names, scope = sorted({name for _, name in uses}), function.__globals__
+    read = [name for name in names if ("LOAD_GLOBAL", name) in uses and ("STORE_GLOBAL", name) not in uses]
+    named = [(name, scope[name]) for name in read if name in scope]
+    for _, module in list(named):
+        if isinstance(module, ModuleType) and _is_users(module.__name__, package):
+            named += [(name, vars(module)[name]) for name in names if name in vars(module)]
+    with suppress(ValueError):  # a variable of the closure has no value yet
+        named += inspect.getclosurevars(function).nonlocals.items()
+    return [*_constants(named), function.__defaults__, function.__kwdefaults__]
+
+
+def _constants(named: Iterable[tuple[str, Any]]) -> list[Any]:
+    return [value for name, value in named if name.isupper() or not isinstance(value, list | set | dict)]
 
 
 def _wrapped(value: Any) -> list[Any]:

@@ -96,9 +96,7 @@ class RunFolder:
                         f"Another run is writing to {self.path}. Wait, or use another folder."
                     ) from None
                 except OSError as error:
-                    raise SelfProveError(
-                        f"Cannot write to {self.path}: {error.strerror}. Use another folder."
-                    ) from None
+                    raise unwritable(self.path, error) from None
                 drop_torn_checkpoints(self.path)
             state.wait_for_everyone()
             yield
@@ -124,6 +122,10 @@ class RunFolder:
         for file in run.iterdir():
             if file.is_file() and not _is_bookkeeping(file.name):
                 shutil.copy(file, self.path)
+
+
+def unwritable(folder: Path, error: OSError) -> SelfProveError:
+    return SelfProveError(f"Cannot write to {folder}: {error.strerror}. Use another folder.")
 
 
 def has_model(folder: Path) -> bool:
