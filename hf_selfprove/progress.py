@@ -13,10 +13,13 @@ _QUIET_SECONDS = 2
 
 
 class LateBar(tqdm):
-    """Shows on a terminal once there has been a wait, and leaves no line. The Hub's switches for bars apply."""
+    """A bar that appears on a terminal only after two seconds, and leaves no line behind.
+
+    It obeys `huggingface_hub`'s switches for progress bars.
+    """
 
     def __init__(self, *args: Any, **options: Any) -> None:
-        self._shown_from = time.monotonic() + _QUIET_SECONDS  # tqdm's own `delay` gives way to any `refresh`
+        self._shown_from = time.monotonic() + _QUIET_SECONDS  # tqdm's own `delay` is ignored by `refresh`
         hidden = True if options.get("disable") or not speaks() else None
         super().__init__(*args, **options | {"leave": False, "disable": hidden})
 
@@ -32,7 +35,10 @@ class LateBar(tqdm):
 
 @contextmanager
 def closing_bars() -> Iterator[type[LateBar]]:
-    """For the Hub client, which leaves its bars open, and so above any later one."""
+    """Yield a `tqdm_class` for `huggingface_hub`, and close its bars afterwards.
+
+    The Hub client leaves its bars open, and any later bar would be drawn below their lines.
+    """
     with ExitStack() as opened:
 
         class Bar(LateBar):

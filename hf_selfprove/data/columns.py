@@ -14,21 +14,26 @@ _CHAT = pa.list_(pa.struct({"role": pa.string(), "content": pa.string()}))
 
 
 def row_table(system: ProofSystem, rows: list[Row], as_text: bool) -> pa.Table:
-    """Arrow's integers have 64 bits. Raises `OverflowError` past that, unless messages are to hold them `as_text`."""
+    """`rows` as a table. With `as_text`, the integers in messages are stored as strings.
+
+    Without it, an integer past Arrow's 64 bits raises `OverflowError`.
+    """
     integer, tokens = pa.string() if as_text else pa.int64(), pa.list_(pa.int32())
     types = {
-        "input": _type(system.input_type, integer),
+        "input": _arrow_type(system.input_type, integer),
         "input_ids": tokens,
         "labels": tokens,
         "turns": pa.list_(pa.string()),
         "mistakes": pa.list_(pa.string()),
     }
     types |= {name: _CHAT for name in ("prompt", "completion") if isinstance(rows[0].get(name), list)}
-    types |= {field.name: field.type for field in _type(system.claim_type, integer)}
+    types |= {field.name: field.type for field in _arrow_type(system.claim_type, integer)}
     columns = {}
     for name in rows[0]:
-        kind, cells = types.get(name, pa.string()), [row[name] for row in rows]
-        columns[name] = pa.array([_spelled(cell, kind) for cell in cells] if "string" in str(kind) else cells, kind)
+        column_type, cells = types.get(name, pa.string()), [row[name] for row in rows]
+        if "string" in str(column_type):
+            cells = [_with_json_strings(cell, column_type) for cell in cells]
+        columns[name] = pa.array(cells, column_type)
     return pa.table(columns)
 
 
@@ -40,27 +45,30 @@ def fitting_tables(system: ProofSystem, groups: list[list[Row]]) -> tuple[list[p
         return [row_table(system, rows, as_text=True) for rows in groups], True
 
 
-def _type(annotation: Any, integer: pa.DataType, within: tuple[type, ...] = ()) -> pa.DataType:
+def _arrow_type(annotation: Any, integer: pa.DataType, within: tuple[type, ...] = ()) -> pa.DataType:
+    """The Arrow type of a Python type. `within` holds the enclosing messages, to detect recursion."""
     origin, parts = get_origin(annotation), [part for part in get_args(annotation) if part not in (NoneType, ...)]
     if origin is Annotated or (origin in (Union, UnionType) and len(parts) == 1):
-        return _type(parts[0], integer, within)
+        return _arrow_type(parts[0], integer, within)
     if origin is Literal and len(set(map(type, parts))) == 1:
-        return _type(type(parts[0]), integer)
+        return _arrow_type(type(parts[0]), integer)
     if origin in (list, tuple) and parts and parts.count(parts[0]) == len(parts):
-        return pa.list_(_type(parts[0], integer, within))
+        return pa.list_(_arrow_type(parts[0], integer, within))
     if isinstance(annotation, type) and issubclass(annotation, BaseModel) and annotation not in within:
         fields = annotation.model_fields.items()
-        return pa.struct({name: _type(field.annotation, integer, (*within, annotation)) for name, field in fields})
-    # Text also holds a fraction, a decimal, a dict (`datasets` has no type for a map), a field of several types,
-    # and a message within one of its own type.
+        within = (*within, annotation)
+        return pa.struct({name: _arrow_type(field.annotation, integer, within) for name, field in fields})
+    # Everything else is a string: a fraction, a decimal, a dict (`datasets` has no type for a map), a union,
+    # and a recursive message.
     return {int: integer, bool: pa.bool_()}.get(annotation, pa.string())
 
 
-def _spelled(data: Any, kind: pa.DataType) -> Any:
+def _with_json_strings(data: Any, column_type: pa.DataType) -> Any:
+    """`data` with every value that `column_type` stores as a string written as JSON."""
     if data is None or isinstance(data, str):
         return data
-    if pa.types.is_struct(kind):
-        return {field.name: _spelled(data[field.name], field.type) for field in kind}
-    if pa.types.is_list(kind):
-        return [_spelled(item, kind.value_type) for item in data]
-    return json.dumps(data, ensure_ascii=False) if pa.types.is_string(kind) else data
+    if pa.types.is_struct(column_type):
+        return {field.name: _with_json_strings(data[field.name], field.type) for field in column_type}
+    if pa.types.is_list(column_type):
+        return [_with_json_strings(item, column_type.value_type) for item in data]
+    return json.dumps(data, ensure_ascii=False) if pa.types.is_string(column_type) else data

@@ -1,1 +1,1 @@
-"""Words and messages to tokens and back."""
+"""Turning a proof system's messages into a model's tokens, and the model's replies back into messages."""

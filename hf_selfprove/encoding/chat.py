@@ -30,17 +30,19 @@ PLAIN_TEMPLATE = (
     "{% endfor %}"
 )
 """For a base model: one turn a line."""
-_RECORD, _FOLLOWS_TEMPLATE = "hf_selfprove", "hf_selfprove_follows_template"  # keys of a saved tokenizer's config
+# Keys of a saved tokenizer's config. A prover of release 0.2.0 or earlier has the first and lacks the second.
+_RECORD, _FOLLOWS_TEMPLATE = "hf_selfprove", "hf_selfprove_follows_template"
 _TEMPLATE_ERRORS = (TemplateError, TypeError, ValueError, LookupError, ArithmeticError, RecursionError)
-_DAY = date(2025, 1, 1)  # for templates that print the date, so that a prompt is the same in training and after it
+_FIXED_DATE = date(2025, 1, 1)  # for templates that print the date, so that a prompt never changes after training
 _NOW = re.compile(r"""strftime_now\(\s*(["'])([^"'\\]{0,99})\1\s*\)""")
-_SECONDS = 5
+_SECONDS = 5  # for rendering one chat
 
 
 class ChatEncoding:
-    """Later turns are appended as tokens, since some templates rewrite earlier turns when they render a chat again.
+    """The `Encoding` of a chat model, whose methods are described there.
 
-    With `closes_thought`, a reply has to close a <think> block that the template has opened.
+    Later turns are appended as tokens, since some templates rewrite earlier turns when they render a chat again. With
+    `closes_thought`, a reply has to close a <think> block that the template has opened.
     """
 
     vocabulary: Words | None = None
@@ -50,11 +52,11 @@ class ChatEncoding:
             raise SelfProveError("The model's tokenizer has no end token, so a turn could not end. Use another model.")
         self.tokenizer = tokenizer
         self._template = tokenizer.get_chat_template() if tokenizer.chat_template else PLAIN_TEMPLATE
-        self._dated = _NOW.sub(lambda call: json.dumps(_DAY.strftime(call[2])), self._template)
+        self._template_with_date = _NOW.sub(lambda call: json.dumps(_FIXED_DATE.strftime(call[2])), self._template)
         # An empty system message displaces the template's default one, which would cost tokens in every row.
         self.preamble: Chat = [{"role": "system", "content": ""}] if takes_system_message(self._template) else []
         # The templates of some vision models drop any content that is not a list of parts.
-        self._needs_parts = False
+        self._needs_parts = False  # for the trial on the next line
         self._needs_parts = QUESTION not in self._try_render(as_chat([QUESTION]), True)
         if QUESTION not in self._render(as_chat([QUESTION])):
             raise SelfProveError("The model's chat template leaves out the user's message. Use another model.")
@@ -63,16 +65,16 @@ class ChatEncoding:
         self.markup = Markup.of(self._try_render, self._template, added, tokenizer.eos_token)
         self._follows_template = _RECORD not in tokenizer.init_kwargs or _FOLLOWS_TEMPLATE in tokenizer.init_kwargs
         if not self._follows_template or (self.markup.is_in_thought and not closes_thought):
-            self.markup = self._without_lead(closes_thought)
+            self.markup = self._markup_of_content_only(closes_thought)
         self.is_in_thought = self.markup.is_in_thought
         self.end: int = tokenizer.convert_tokens_to_ids(self.markup.end)
         self.end_in_history: int = tokenizer.convert_tokens_to_ids(self.markup.end_in_history)
         self.ends = frozenset([self.end, tokenizer.eos_token_id])
-        if self.markup.end_in_history not in self.markup.thought_closes:  # or it ends a channel, and the turn goes on
+        if self.markup.end_in_history not in self.markup.thought_closes:  # otherwise it also ends the reasoning
             self.ends |= {self.end_in_history}
 
-    def _without_lead(self, closes_thought: bool) -> Markup:
-        """The markup that a prover of release 0.2.0 or earlier has learned: its bare content, and one end token."""
+    def _markup_of_content_only(self, closes_thought: bool) -> Markup:
+        """The markup of a model that was trained on a reply's bare content and one end token, as in release 0.2.0."""
         special = [token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special]
         end = max(filter(self._after_reply(QUESTION).startswith, special), key=len, default=self.tokenizer.eos_token)
         markup = replace(self.markup, lead="", closing="", end=end, end_in_history=end, is_in_thought=False)
@@ -83,13 +85,13 @@ class ChatEncoding:
         return replace(markup, thought_closes=CLOSED_THOUGHT)
 
     def adopt(self) -> None:
-        """Give the tokenizer this template, and as its end token the one that ends a turn."""
+        """Write the template and the end-of-turn token into the tokenizer, so that they are saved with the model."""
         self.tokenizer.chat_template = self.tokenizer.chat_template or PLAIN_TEMPLATE
         if self._follows_template:
             self.tokenizer.init_kwargs[_FOLLOWS_TEMPLATE] = True
         before, chat = self.tokenizer.eos_token, as_chat([QUESTION, REPLY, QUESTION])
         rendered, self.tokenizer.eos_token = self._render(chat), self.markup.end
-        if self._render(chat) != rendered:  # the template prints it somewhere else
+        if self._render(chat) != rendered:  # the template prints `eos_token` elsewhere, so it must not change
             self.tokenizer.eos_token = before
 
     def prompt(self, words: Words) -> list[int]:
@@ -122,7 +124,7 @@ class ChatEncoding:
         return self._last_turn(text, self.markup.last_turn_start(text))
 
     def _last_turn(self, text: str, start: int) -> str:
-        """The reply that begins at `start`, without any tool call: a call's arguments are no answer."""
+        """The reply that begins at `start`, without any tool call, whose arguments must not be read as the answer."""
         reply = self.markup.read(text[start:], self.is_in_thought and not start)
         content = outside_thoughts(reply)
         if self.markup.tool_call and self.markup.tool_call in content:
@@ -152,7 +154,7 @@ class ChatEncoding:
             raise SelfProveError(f"The model's chat template fails: {first_line(error)}. Use another model.") from None
 
     def _try_render(self, chat: Sequence[dict[str, Any]], add_generation_prompt: bool) -> str:
-        """Empty if the template refuses the chat, as many do with tools."""
+        """The rendered chat, or an empty string if the template refuses it, as many do a chat with tools."""
         try:
             return self._apply_template(chat, add_generation_prompt)
         except _TEMPLATE_ERRORS:
@@ -164,12 +166,15 @@ class ChatEncoding:
             messages = [each | {"content": [{"type": "text", "text": each["content"]}]} for each in messages]
         with _template_deadline():
             return self.tokenizer.apply_chat_template(
-                messages, chat_template=self._dated, add_generation_prompt=add_generation_prompt, tokenize=False
+                messages,
+                chat_template=self._template_with_date,
+                add_generation_prompt=add_generation_prompt,
+                tokenize=False,
             )
 
 
 def with_template_options(tokenizer: Any, options: Mapping[str, Any] | None) -> Any:
-    """A copy whose template sets `chat_template_kwargs` itself, so that they are saved with it."""
+    """A copy of `tokenizer` whose template sets these `chat_template_kwargs` itself, so that they are saved with it."""
     tokenizer = copy.deepcopy(tokenizer)
     if options and tokenizer.chat_template:
         settings = "".join(f"{{% set {name} = {value!r} %}}" for name, value in options.items())
@@ -178,7 +183,7 @@ def with_template_options(tokenizer: Any, options: Mapping[str, Any] | None) -> 
 
 
 # Jinja's sandbox bounds neither time nor memory, and one operation such as 9**9**9 cannot be interrupted.
-_TRIAL = """
+_TRIAL_SCRIPT = """
 import contextlib, json, re, sys
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 with contextlib.suppress(ImportError, ValueError):
@@ -200,34 +205,39 @@ for messages in chats:
     except Exception:
         print("refused")
 """
-_ENDLESS = "The model's chat template takes too much time or memory, and is refused. Use another model."
+_TOO_COSTLY = "The model's chat template takes too much time or memory, and is refused. Use another model."
 
 
 @cache
 def takes_system_message(template: str) -> bool:
-    """Tries the template in a process of its own, and refuses one that exceeds the limits there."""
+    """Whether the template accepts a system message.
+
+    It is rendered in a subprocess with limits on time and memory. Raises `SelfProveError` if it exceeds them.
+    """
     if template == PLAIN_TEMPLATE:
         return True
     chat = as_chat([QUESTION, REPLY, QUESTION])
     given = json.dumps([template, [[{"role": "system", "content": ""}, *chat], chat]]).encode()
     try:
-        trial = subprocess.run([sys.executable, "-P", "-c", _TRIAL], input=given, capture_output=True, timeout=60)
+        trial = subprocess.run(
+            [sys.executable, "-P", "-c", _TRIAL_SCRIPT], input=given, capture_output=True, timeout=60
+        )
         trial.check_returncode()
     except subprocess.SubprocessError:
-        raise SelfProveError(_ENDLESS) from None
+        raise SelfProveError(_TOO_COSTLY) from None
     return trial.stdout.split() != [b"refused", b"rendered"]
 
 
 @contextmanager
 def _template_deadline() -> Iterator[None]:
-    """For a template that loops only on some messages."""
+    """Limit the time of rendering, for a template that passed `takes_system_message` and loops on other messages."""
     deadline, previous = time.thread_time() + _SECONDS, sys.gettrace()
 
     def on_line(frame: FrameType, *_: object) -> Any:
         if frame.f_code.co_filename != "<template>":
             return None
         if time.thread_time() > deadline:
-            raise SelfProveError(_ENDLESS)
+            raise SelfProveError(_TOO_COSTLY)
         return on_line
 
     sys.settrace(on_line)

@@ -1,4 +1,4 @@
-"""An annotation and an encoding together: dialogues to tokens and back."""
+"""Dialogues to tokens and back. An `Annotation` writes messages as words, and an `Encoding` turns words into tokens."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -21,19 +21,22 @@ _NUMBER = re.compile(r"(?<![0-9])-?[0-9]{1,99}")
 
 
 class Encoding(Protocol):
+    """Words to tokens and back: `ScratchEncoding` for a model trained from scratch, `ChatEncoding` for an LLM."""
+
     tokenizer: Any
     end: int
+    """The token that ends the model's turn in training data."""
     ends: frozenset[int]
-    """`end`, which closes a turn in training, and any other token that may."""
+    """`end`, and any other token with which the model may end a turn."""
     end_in_history: int
-    """What closes a turn of an earlier attempt, which is only read."""
+    """The token that ends the model's turn in an earlier attempt, which a prompt shows."""
     vocabulary: Words | None
-    """Sorted. None if any text can be encoded."""
+    """All words, sorted. None if any text can be encoded."""
 
     def prompt(self, words: Words) -> list[int]: ...
 
     def challenge(self, words: Words) -> list[int]:
-        """A later message of the user."""
+        """The tokens of a later message of the user, which follow the model's end token."""
 
     def turn(self, blocks: Sequence[Words]) -> list[list[int]]:
         """The prover's turn and its end token, in as many blocks as can be tokenized apart."""
@@ -46,16 +49,18 @@ class Encoding(Protocol):
         """The text of one turn without its end token. Any reasoning is in a <think> block, whatever the template."""
 
     def last_reply(self, ids: Sequence[int]) -> str | None:
-        """That of the last turn in a trainer's completion, which may hold tool calls. None if the turn has no end."""
+        """The text of the last turn in a trainer's completion, which may hold tool calls. None if it is cut off."""
 
     def last_reply_in(self, text: str) -> str:
-        """The same for a completion that has been decoded, and is taken to be whole."""
+        """`last_reply` for a completion that is already text. It is taken to be complete."""
 
     def columns(self, prompt: str, turns: Sequence[str]) -> dict[str, Any]:
         """A dataset's `prompt` and `completion`."""
 
 
 class Block(NamedTuple):
+    """A run of tokens. Those that are `by_prover` count in the loss."""
+
     ids: list[int]
     by_prover: bool
 
@@ -69,13 +74,15 @@ class Script(NamedTuple):
 
 @dataclass(frozen=True)
 class Codec:
+    """A proof system with the annotation and the encoding in which one model reads and writes its dialogues."""
+
     system: ProofSystem
     annotation: Annotation
     encoding: Encoding
 
     @cached_property
     def max_tokens(self) -> int:
-        """The most tokens in an honest turn, with its markup and its end token."""
+        """The most tokens in a turn of the honest prover, with the template's markup and the end token."""
         content = self.annotation.max_tokens if self.encoding.vocabulary else longest_text(self.annotation)
         return content + len(self.encoding.turn([[]])[0])
 
@@ -86,7 +93,7 @@ class Codec:
         return self.encoding.columns(" ".join(script.prompt), list(map(as_text, script.turns)))
 
     def script(self, dialogue: Dialogue, texts: Sequence[str] = ()) -> Script:
-        """A finished dialogue. The prover's turns are `texts`, or else its messages with the honest working."""
+        """A finished dialogue in words. The prover's turns are `texts`, or else are written by the annotation."""
         x, messages = dialogue.input, dialogue.messages
         prompt = self.annotation.prompt(x)  # first, since it is what refuses an input that is too large
         turns = []
@@ -115,19 +122,22 @@ class Codec:
         return self.tokens(self.script(dialogue))
 
     def excerpts(self, blocks: Sequence[Block]) -> list[Block]:
-        """What crops are cut from. They need the scratch encoding, in which a word is a token."""
+        """The parts of `blocks` that crops, the short windows of a transcript used in training, are cut from.
+
+        This needs the scratch encoding, in which a word is one token.
+        """
         parts = ((block, self.annotation.excerpt(self.encoding.text(block.ids).split())) for block in blocks)
         return [Block(ids[part], by_prover) for (ids, by_prover), part in parts if ids[part]]
 
     def recap(self, earlier: Sequence[Block], crop: Sequence[Block]) -> list[Block]:
-        """What has to be put before a crop for it to be learned alone."""
+        """The context to put before a crop, so that it can be learned without the `earlier` part of its transcript."""
         if self.annotation.window:
             return []
         before, within = (self.encoding.text([i for block in part for i in block.ids]) for part in (earlier, crop))
         return [Block(self.encoding.prompt(self.annotation.recap(before.split(), within.split()) or []), False)]
 
     def turn(self, text: str) -> list[int]:
-        """The tokens of one of the prover's turns, which a model has to be able to write."""
+        """The tokens of one of the prover's turns. Raises `Reject` if a model could not write them."""
         ids = [token for block in self.encoding.turn(self.annotation.blocks(text) or [[]]) for token in block]
         if ids.index(self.encoding.end) < len(ids) - 1:
             raise Reject("the completion goes on after an end token")
@@ -136,13 +146,13 @@ class Codec:
         return ids
 
     def read(self, dialogue: Dialogue, ids: Sequence[int]) -> object:
-        """The message in the model's last turn, or the `Reject` that it has earned."""
+        """The message in the model's last turn, or a `Reject` that says why there is none."""
         text = self.encoding.last_reply(list(ids))
         return Reject(TRUNCATED) if text is None else read_text(self.annotation, dialogue, text)
 
 
 def longest_text(annotation: Annotation) -> int:
-    """In a pretrained model's tokens, of which a word may take as many as it has bytes."""
+    """An upper bound on a turn's length in a pretrained model's tokens, of which a word takes at most one a byte."""
     return annotation.max_tokens * max((len(word.encode()) + 1 for word in annotation.vocabulary() or ()), default=1)
 
 
@@ -159,9 +169,10 @@ def opening_messages(
 
 
 def _in_words(critique: str, vocabulary: Words) -> str:
-    """For a model that reads no English: two words that a hash of the wording picks, and then a word for each number.
+    """A critique for a model that reads no English: two words chosen by a hash of its wording, and one for each number.
 
-    Training on mistakes gives them their meaning. Only feedback has numbers, since a reason's are blanked.
+    Training on mistakes gives these words their meaning. Numbers come only from a verifier's feedback, since those in
+    its reason have been blanked.
     """
     code, size = crc32(_NUMBER.sub("?", critique).encode(errors="replace")), len(vocabulary)
     numbers = (n if n in vocabulary else vocabulary[int(n) % size] for n in _NUMBER.findall(critique))
@@ -169,7 +180,7 @@ def _in_words(critique: str, vocabulary: Words) -> str:
 
 
 def tokens_of(encoding: Encoding, texts: Sequence[str]) -> list[int]:
-    """Of a chat that begins and ends with the user."""
+    """The tokens of a chat that begins and ends with the user."""
     ids = encoding.prompt(encoding.words(texts[0]))
     for reply, question in zip(texts[1::2], texts[2::2], strict=True):
         *turn, _ = encoding.turn([encoding.words(reply)])[0]
@@ -178,7 +189,7 @@ def tokens_of(encoding: Encoding, texts: Sequence[str]) -> list[int]:
 
 
 def read_text(annotation: Annotation, dialogue: Dialogue, text: str) -> object:
-    """The reply in the text of a whole turn, or the `Reject` that it has earned."""
+    """The message in the text of a complete turn, or a `Reject` that says why there is none."""
     content = outside_thoughts(text)
     if not content.strip() and re.sub("</?think>", "", text).strip():
         return Reject(ONLY_REASONING)
@@ -198,7 +209,7 @@ def as_chat(texts: Sequence[str]) -> Chat:
 
 
 def content_text(content: Any) -> str:
-    """Of a chat message, whose content is text, null, or a list of parts."""
+    """The text of a chat message's content, which may be a string, None, or a list of parts."""
     if content is None or isinstance(content, str):
         return content or ""
     return "".join([part["text"] for part in content if part.get("type", "text") == "text"])
@@ -211,7 +222,7 @@ def reasoning_of(message: Mapping[str, Any]) -> str:
 
 
 def completion_text(completion: Any) -> str:
-    """Of a completion as TRL has it: text, or chat messages that end with the assistant's.
+    """The text of a completion as TRL passes it: a string, or chat messages that end with the assistant's.
 
     A message with no content gives its reasoning, so that the reason for rejecting it can say so.
     """

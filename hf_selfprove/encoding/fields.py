@@ -1,4 +1,4 @@
-"""The annotation that serves any system in the scratch encoding: its messages, spelled out, with no scratchpad.
+"""The annotation `fields`, for any system in the scratch encoding: messages are spelled out, with no scratchpad.
 
 docs/annotations.md has an example.
 """
@@ -19,18 +19,18 @@ from hf_selfprove.proofs.system import ProofSystem
 _CONSTANTS = {"null": None, "true": True, "false": False}
 _CLOSERS = {"]": "[", "}": "{", "»": "«"}
 _NUMBER = re.compile(r"-?[0-9]+([/.][0-9]+)?")
-_CANONICAL = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.([0-9]+))?")
+_DECIMAL = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.([0-9]+))?")
 _UNREADABLE = "the output is not a well-formed message"
 _MAX_DEPTH = 64
 
 
 class Fields(Annotation):
     digits: int = Field(1, ge=1, le=3)
-    """Of a number in one word. A longer one takes several words, all but the last ending in `_`."""
+    """The most digits in one word. A longer number takes several words, all but the last ending in `_`."""
     limit: int = Field(512, ge=1, le=100_000)
     """The most words in an input, and in a turn."""
     repeats_input: bool = True
-    """Whether a retry in context reads the input again after each critique. Without that it costs few tokens more."""
+    """Whether `retry="context"` repeats the input after each critique. Without that, a retry adds only a few tokens."""
 
     @classmethod
     def defaults(cls, bound: int, options: dict[str, Any]) -> dict[str, Any]:
@@ -48,14 +48,15 @@ class Fields(Annotation):
             )
         chunks = dict.fromkeys(f"{n:0{width}}" for width in (1, self.digits) for n in range(10**self.digits))
         numbers = [sign + chunk + more for sign in ("", "-") for more in ("", "_") for chunk in chunks]
-        nodes = _nodes(self.system.__class__)
+        nodes = _schema_nodes(self.system.__class__)
         texts = [node for node in nodes if node.get("type") == "string" or _is_dict(node)]
-        letters = ["«", "»", *map(_letter, range(256))] if not all(map(_options, texts)) else []
-        marks = [*"[]{}/?", *self._marks]
-        return [*marks, *_CONSTANTS, *numbers, *sorted(self._keys), *map(_symbol, self._symbols), *letters]
+        has_free_text = not all(map(_allowed_values, texts))
+        letters = ["«", "»", *map(_byte_word, range(256))] if has_free_text else []
+        marks = [*"[]{}/?", *self._optional_marks]
+        return [*marks, *_CONSTANTS, *numbers, *sorted(self._keys), *map(_enum_word, self._enum_values), *letters]
 
     def prompt(self, x: Message) -> Words:
-        words = [*self._record(x.model_dump()), "?"]
+        words = [*self._record_words(x.model_dump()), "?"]
         if len(words) > self.limit:
             raise Reject(f"the input is too large for this model, which reads up to {self.limit} words")
         return words
@@ -64,80 +65,84 @@ class Fields(Annotation):
         return self.prompt(x) if self.repeats_input else ["?"]
 
     def challenge(self, message: Message, expects: type[Message]) -> Words:
-        return [*self._record(message.model_dump()), "?"]
+        return [*self._record_words(message.model_dump()), "?"]
 
     def write(self, x: Message, messages: Sequence[Message]) -> list[Words]:
         data = messages[-1].model_dump()
         if isinstance(messages[-1], Claim):  # the proof first, since it is what leads to the answer
             data = {key: data[key] for key in ("proof", "answer") if key == "answer" or data[key] is not None}
-        return [list(self._record(data))]
+        return [list(self._record_words(data))]
 
     def read(self, x: Message, words: Words, expects: type[Message]) -> object:
-        stack: list[tuple[str, list[Any]]] = [("{", [])]
-        number = ""
+        stack: list[tuple[str, list[Any]]] = [("{", [])]  # each open bracket, with the items in it so far
+        number = ""  # the words so far of a number that has several
         for word, following in zip(words, [*words[1:], ""], strict=False):
+            opener, items = stack[-1]
             if word in _CLOSERS.values() and not number and len(stack) < _MAX_DEPTH:
                 stack.append((word, []))
-            elif len(stack) > 1 and _CLOSERS.get(word) == stack[-1][0] and not number:
-                value = _closed(*stack.pop())
-                stack[-1][1].append(value)
-            elif stack[-1][0] == "«":
-                stack[-1][1].append(word)
-            elif word == ":" and not number and stack[-1][1] and type(stack[-1][1][-1]) in (str, int):
-                stack[-1][1][-1] = _Key(stack[-1][1][-1])
+            elif len(stack) > 1 and _CLOSERS.get(word) == opener and not number:
+                stack.pop()
+                stack[-1][1].append(_container(opener, items))
+            elif opener == "«":
+                items.append(word)
+            elif word == ":" and not number and items and type(items[-1]) in (str, int):
+                items[-1] = _Key(items[-1])
             elif (word.endswith("_") and word[0] != "=") or not {"/", "."}.isdisjoint((word, following)):
                 number += word.removesuffix("_")
             else:
-                stack[-1][1].append(_atom(number + word))
+                items.append(_atom(number + word))
                 number = ""
         if len(stack) > 1 or number:
             raise Reject(_UNREADABLE)
-        return _closed(*stack[0])
+        return _container(*stack[0])
 
     @cached_property
-    def _symbols(self) -> list[str]:
+    def _enum_values(self) -> list[str]:
         return symbols_of(type(self.system))
 
     @cached_property
     def _keys(self) -> set[str]:
-        return {f"{name}:" for node in _nodes(self.system.__class__) for name in node.get("properties", ())}
+        return {f"{name}:" for node in _schema_nodes(self.system.__class__) for name in node.get("properties", ())}
 
     @cached_property
-    def _marks(self) -> list[str]:
-        """Only a system with decimals has a point, and only one with dicts a colon: a saved vocabulary is fixed."""
-        nodes = _nodes(self.system.__class__)
+    def _optional_marks(self) -> list[str]:
+        """The point if the system has decimals, and the colon if it has dicts.
+
+        Other systems go without them, since the vocabulary of a saved model must not change.
+        """
+        nodes = _schema_nodes(self.system.__class__)
         is_needed = {".": any("number" in node.get("type", ()) for node in nodes), ":": any(map(_is_dict, nodes))}
         return [mark for mark in is_needed if is_needed[mark]]
 
-    def _record(self, data: dict[str, Any]) -> Iterator[str]:
+    def _record_words(self, data: dict[str, Any]) -> Iterator[str]:
         for key, value in data.items():
-            if ":" not in self._marks or f"{key}:" in self._keys:
+            if ":" not in self._optional_marks or f"{key}:" in self._keys:
                 yield f"{key}:"
             else:  # a dict's key is spelled as any value is
-                yield from self._number(key) if re.fullmatch("0|-?[1-9][0-9]*", key) else self._words(key)
+                yield from self._number_words(key) if re.fullmatch("0|-?[1-9][0-9]*", key) else self._value_words(key)
                 yield ":"
-            yield from self._words(value)
+            yield from self._value_words(value)
 
-    def _words(self, value: Any) -> Sequence[str]:
+    def _value_words(self, value: Any) -> Sequence[str]:
         if type(value) is int:
-            return self._number(str(value))
+            return self._number_words(str(value))
         if isinstance(value, list):
-            return ["[", *[word for item in value for word in self._words(item)], "]"]
+            return ["[", *[word for item in value for word in self._value_words(item)], "]"]
         if isinstance(value, dict):
-            return ["{", *self._record(value), "}"]
+            return ["{", *self._record_words(value), "}"]
         if not isinstance(value, str):
             return [next(word for word, constant in _CONSTANTS.items() if constant is value)]
-        if value in self._symbols:
-            return [_symbol(value)]
+        if value in self._enum_values:
+            return [_enum_word(value)]
         if "/" in value and _NUMBER.fullmatch(value):  # a fraction; text that looks like one reads back the same
-            above, below = value.split("/")
-            return [*self._number(above), "/", *self._number(below)]
-        if "." in value and "." in self._marks and (decimal := _CANONICAL.fullmatch(value)):
+            numerator, denominator = value.split("/")
+            return [*self._number_words(numerator), "/", *self._number_words(denominator)]
+        if "." in value and "." in self._optional_marks and (decimal := _DECIMAL.fullmatch(value)):
             *places, last = list(decimal[2])
-            return [*self._number(decimal[1]), ".", *(f"{digit}_" for digit in places), last]
-        return ["«", *map(_letter, value.encode()), "»"]
+            return [*self._number_words(decimal[1]), ".", *(f"{digit}_" for digit in places), last]
+        return ["«", *map(_byte_word, value.encode()), "»"]
 
-    def _number(self, text: str) -> Words:
+    def _number_words(self, text: str) -> Words:
         digits = text.removeprefix("-")
         if len(digits) <= self.digits:
             return [text]
@@ -147,14 +152,14 @@ class Fields(Annotation):
 
 
 class _Key(str):
-    """A field's name, as against a string value."""
+    """A field's name or a dict's key, as opposed to a string value."""
 
 
-def _symbol(text: str) -> str:
+def _enum_word(text: str) -> str:
     return f"={quote(text, safe='')}"
 
 
-def _letter(byte: int) -> str:
+def _byte_word(byte: int) -> str:
     return f"'{quote(bytes([byte]), safe='')}"
 
 
@@ -170,7 +175,8 @@ def _atom(word: str) -> Any:
     raise Reject(_UNREADABLE)
 
 
-def _closed(opener: str, items: list[Any]) -> Any:
+def _container(opener: str, items: list[Any]) -> Any:
+    """The string, list or dict that `items` make between brackets."""
     if opener == "«":
         if not all(isinstance(item, str) and item[:1] == "'" for item in items):
             raise Reject(_UNREADABLE)
@@ -185,11 +191,13 @@ def _closed(opener: str, items: list[Any]) -> Any:
 
 def symbols_of(system: type[ProofSystem]) -> list[str]:
     """The words that the enums and literals in a system's messages allow."""
-    return sorted({option for node in _nodes(system) for option in _options(node) if isinstance(option, str)})
+    return sorted(
+        {option for node in _schema_nodes(system) for option in _allowed_values(node) if isinstance(option, str)}
+    )
 
 
 @cache
-def _nodes(system: type[ProofSystem]) -> list[dict[str, Any]]:
+def _schema_nodes(system: type[ProofSystem]) -> list[dict[str, Any]]:
     types = system.input_type, system.claim_type, *system.exchanges
     return [node for kind in types for node in _walk(kind.model_json_schema())]
 
@@ -213,5 +221,5 @@ def _is_dict(node: dict[str, Any]) -> bool:
     return node.get("type") == "object" and "properties" not in node
 
 
-def _options(node: dict[str, Any]) -> list[Any]:
+def _allowed_values(node: dict[str, Any]) -> list[Any]:
     return [node["const"]] if "const" in node else node.get("enum", [])

@@ -1,4 +1,4 @@
-"""The annotation that serves any system with any chat model: instructions, then free reasoning that ends in JSON."""
+"""The annotation `json`, for any system and any chat model: instructions, then free reasoning that ends in JSON."""
 
 import json
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 from pydantic.json_schema import GenerateJsonSchema
 
-from hf_selfprove.encoding.limits import without_hard_limits
+from hf_selfprove.encoding.limits import without_unsupported_limits
 from hf_selfprove.encoding.replies import last_object
 from hf_selfprove.proofs.annotation import Annotation, Words
 from hf_selfprove.proofs.faults import SystemFault
@@ -21,14 +21,14 @@ MAX_INPUT = 20_000
 
 
 class Json(Annotation):
-    """Each text is one word, so that the white space in it is kept."""
+    """An annotation works on lists of words. Here a whole text is one word, so that its white space is kept."""
 
     instructions: bool = True
-    """Without them the prompt is the input alone, which is cheaper for a model that is tuned anyway."""
+    """Whether the prompt explains the task. If not, it is the input alone, which is cheaper for a fine-tuned model."""
     limit: int = Field(default=2048, ge=1, le=1_000_000)
     """The most tokens in a turn."""
     reasoning_tokens: int | None = Field(default=None, ge=0, exclude_if=lambda budget: budget is None)
-    """Under constrained decoding, the most that may come before the message."""
+    """Under constrained decoding, the most tokens that may come before the message."""
 
     @property
     def max_tokens(self) -> int:
@@ -46,18 +46,18 @@ class Json(Annotation):
 
     def challenge(self, message: Message, expects: type[Message]) -> Words:
         text = _compact(message.model_dump())
-        return [f"The verifier asks: {text}\n\n{self._wanted(expects)}" if self.instructions else text]
+        return [f"The verifier asks: {text}\n\n{self._reply_instruction(expects)}" if self.instructions else text]
 
     def write(self, x: Message, messages: Sequence[Message]) -> list[Words]:
-        return [[_reply(messages[-1])]]
+        return [[_reply_json(messages[-1])]]
 
     def blocks(self, text: str) -> list[Words]:
         return [[text]]
 
     def read(self, x: Message, words: Words, expects: type[Message]) -> object:
-        return _fitted(last_object("".join(words), expects.field_names()), expects)
+        return _with_field_names(last_object("".join(words), expects.field_names()), expects)
 
-    def _wanted(self, kind: type[Message]) -> str:
+    def _reply_instruction(self, kind: type[Message]) -> str:
         opening = "Reply" if self.reasoning_tokens == 0 else "You may reason first. End your reply"
         return f"{opening} with one JSON object of this schema: {_schema(kind)}"
 
@@ -67,7 +67,10 @@ class Json(Annotation):
         parts = [system.statement, f"A program will check your reply. {system.guarantee}"]
         if parameters := parameters_of(system):
             parts.append(f"Parameters: {_compact(parameters)}")
-        parts += [f"The input has this JSON schema: {_schema(system.input_type)}", self._wanted(system.claim_type)]
+        parts += [
+            f"The input has this JSON schema: {_schema(system.input_type)}",
+            self._reply_instruction(system.claim_type),
+        ]
         if _may_abstain(system.claim_type):
             parts.append('If you find no answer, reply {"answer":null}.')
         if system.rounds > 1:
@@ -78,13 +81,13 @@ class Json(Annotation):
                 system.admit(x)
             except Reject as rejection:
                 raise SystemFault(f"An example of {system.name!r} is malformed: {rejection}. Mend it.") from None
-            parts.append(f"Example input: {_compact(x.model_dump())}\nExample reply: {_reply(claim)}")
+            parts.append(f"Example input: {_compact(x.model_dump())}\nExample reply: {_reply_json(claim)}")
         return "".join(f"{part.strip()}\n\n" for part in parts if part)
 
 
 def reply_schema(kind: type[Message]) -> dict[str, Any]:
-    """For constrained decoding: every field, in order, and no others."""
-    return json.loads(_schema(kind, _Closed), object_hook=without_hard_limits)
+    """The schema for constrained decoding, which requires every field, in order, and allows no others."""
+    return json.loads(_schema(kind, _StrictSchema), object_hook=without_unsupported_limits)
 
 
 def holds_message(text: str, schema: dict[str, Any]) -> bool:
@@ -96,23 +99,23 @@ def holds_message(text: str, schema: dict[str, Any]) -> bool:
     return {key.lower() for key in schema["properties"]} <= keys
 
 
-def _fitted(data: Any, kind: type[BaseModel]) -> Any:
-    """With the fields' names in any case, and a proof's fields beside the answer. No value is touched."""
+def _with_field_names(data: Any, kind: type[BaseModel]) -> Any:
+    """Match keys to the fields in any case, and gather a proof's fields from beside the answer. No value is changed."""
     if not isinstance(data, dict):
         return data
     names = {name.lower(): name for name in kind.model_fields}
-    fitted: dict[Any, Any] = {
+    renamed: dict[Any, Any] = {
         key if key in kind.model_fields else names.get(key.lower(), key): value for key, value in data.items()
     }
-    if len(fitted) < len(data):
+    if len(renamed) < len(data):
         raise Reject("the last JSON object in the output gives a key twice")
-    if issubclass(kind, Claim) and "proof" not in fitted and (proof := record_type(kind, "proof")):
-        parts = {key: fitted.pop(key) for key in list(fitted) if key.lower() in proof.model_fields}
-        fitted |= {"proof": parts} if parts else {}
-    for name in fitted.keys() & kind.model_fields.keys():
+    if issubclass(kind, Claim) and "proof" not in renamed and (proof := record_type(kind, "proof")):
+        parts = {key: renamed.pop(key) for key in list(renamed) if key.lower() in proof.model_fields}
+        renamed |= {"proof": parts} if parts else {}
+    for name in renamed.keys() & kind.model_fields.keys():
         if inner := record_type(kind, name):
-            fitted[name] = _fitted(fitted[name], inner)
-    return fitted
+            renamed[name] = _with_field_names(renamed[name], inner)
+    return renamed
 
 
 def _may_abstain(kind: type[Claim]) -> bool:
@@ -123,16 +126,16 @@ def _may_abstain(kind: type[Claim]) -> bool:
     return True
 
 
-def _reply(message: Message) -> str:
+def _reply_json(message: Message) -> str:
     return _compact({key: value for key, value in message.model_dump().items() if (key, value) != ("proof", None)})
 
 
-class _Untitled(GenerateJsonSchema):
+class _SchemaWithoutTitles(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
 
-class _Closed(_Untitled):
+class _StrictSchema(_SchemaWithoutTitles):
     def model_fields_schema(self, schema: Any) -> Any:
         record = super().model_fields_schema(schema)
         for field in record["properties"].values():
@@ -141,7 +144,7 @@ class _Closed(_Untitled):
 
 
 @cache
-def _schema(kind: type[Message], generator: type[GenerateJsonSchema] = _Untitled) -> str:
+def _schema(kind: type[Message], generator: type[GenerateJsonSchema] = _SchemaWithoutTitles) -> str:
     return _compact(kind.model_json_schema(schema_generator=generator))
 
 

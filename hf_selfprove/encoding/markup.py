@@ -20,21 +20,21 @@ _THOUGHT, _TOOL, _RESULT = "A thought.", "a_tool", "A result."
 _USER, _ASSISTANT = {"role": "user", "content": QUESTION}, {"role": "assistant", "content": REPLY}
 
 Render = Callable[[Sequence[dict[str, Any]], bool], str]
-"""Gives the text of a chat, with or without a generation prompt. It is empty if the template refuses the chat."""
+"""Renders a chat, with or without a generation prompt. It gives an empty string if the template refuses the chat."""
 
 
 @dataclass(frozen=True)
 class Markup:
-    """The examples are from gpt-oss, unless they name another model."""
+    """The strings that a template puts around a reply. Examples are from gpt-oss, unless they name another model."""
 
     lead: str
-    """Between the generation prompt and content that follows no reasoning: `<|channel|>final<|message|>`."""
+    """Between the generation prompt and the content, if there is no reasoning: `<|channel|>final<|message|>`."""
     closing: str
     """Between the content and the end token: Command R's `<|END_RESPONSE|>`."""
     end: str
     """The token that ends the model's turn: `<|return|>`."""
     end_in_history: str
-    """The token in its place once the user has spoken again: `<|end|>`."""
+    """The token that replaces `end` once the user has spoken again: `<|end|>`."""
     thought_opens: str
     """Before reasoning: `<|channel|>analysis<|message|>`."""
     thought_closes: str
@@ -46,26 +46,29 @@ class Markup:
     tool_call: str
     """The token that opens a tool call, if there is one: Qwen's `<tool_call>`."""
     tokens: re.Pattern[str]
-    """Matches the tokenizer's added tokens, of which markup is made."""
+    """Matches those of the tokenizer's added tokens that the template uses."""
 
     @classmethod
     def of(cls, render: Render, template: str, added_tokens: Iterable[str], eos: str) -> Self:
         def after_question(*messages: dict[str, Any], prompts: bool = False) -> str:
             return render([_USER, *messages], prompts).partition(QUESTION)[2]
 
+        # 1. Render the generation prompt, and a reply that is plain, has reasoning, is followed up, or calls a tool.
         prompt, plain = after_question(prompts=True), after_question(_ASSISTANT)
         reasoned = after_question(_ASSISTANT | dict.fromkeys(REASONING_KEYS, _THOUGHT))
         continued = after_question(_ASSISTANT, _USER, prompts=True)
         with_tool = (after_question(*messages, prompts=True) for messages in _tool_exchanges())
         before_result, _, after_result = next((text for text in with_tool if _RESULT in text), "").partition(_RESULT)
 
+        # 2. Find the added tokens that the template uses.
         seen = "".join([template, prompt, plain, reasoned, continued, before_result, after_result])
         used = sorted({eos, *(token for token in added_tokens if token.strip() and token in seen)}, key=_longest_first)
         tokens = re.compile("|".join(map(re.escape, used)))
 
+        # 3. Find what surrounds the reasoning, and what precedes the content.
         opens, closes = (
             _rendered_thought(prompt, reasoned, tokens)
-            or _dropped_thought(lambda text: after_question(_ASSISTANT | {"content": text}, _USER), used)
+            or _thought_dropped_from_history(lambda text: after_question(_ASSISTANT | {"content": text}, _USER), used)
             or (THINK, CLOSED_THOUGHT)
         )
         is_in_thought = prompt.rstrip().endswith(opens.strip())
@@ -74,11 +77,13 @@ class Markup:
         if is_in_thought and closes.strip() not in lead:
             lead = closes
 
-        last, earlier = _leading(after_reply, tokens), _leading(continued.partition(REPLY)[2], tokens)
-        if after_question() == prompt:  # the template adds its generation prompt unasked, and that is no closing
+        # 4. Find what ends the last turn, and what ends an earlier one.
+        last, earlier = _leading_tokens(after_reply, tokens), _leading_tokens(continued.partition(REPLY)[2], tokens)
+        if after_question() == prompt:  # the template always adds a generation prompt, which is not part of the turn
             last = last[:1]
         closing, end, end_in_history = _turn_end(last, earlier, eos)
 
+        # 5. Find what precedes a turn, and what opens a tool call.
         separators = (_separator(text, opens, tokens) for text in (prompt, after_result))
         in_call = tokens.findall(before_result.partition(_TOOL)[0]) if _TOOL in before_result else []
         tool_call = next((token for token in in_call if token not in plain + reasoned + continued + opens + closes), "")
@@ -100,7 +105,7 @@ class Markup:
         return THOUGHT_ENDS in self.thought_closes
 
     def write(self, reply: str) -> str:
-        """What the model writes for `reply`, between the generation prompt and the end token."""
+        """The text that the model writes for `reply`, between the generation prompt and the end token."""
         if self.has_think_tags and outside_thoughts(reply) != reply:
             text = reply.removeprefix(THINK) if self.is_in_thought else reply
         elif reply.startswith(THINK):
@@ -111,7 +116,7 @@ class Markup:
         return text + self.closing
 
     def read(self, written: str, is_in_thought: bool) -> str:
-        """The reply in what the model has written of a turn so far. Reasoning that it has not closed stays open."""
+        """The inverse of `write`, also for an unfinished turn. Reasoning that the model has not closed stays open."""
         text = written.removesuffix(self.closing)
         if self.has_think_tags:
             return THINK + text if is_in_thought else text.removeprefix(self._plain_lead)
@@ -120,8 +125,10 @@ class Markup:
         reasoning, content = self._split(text)
         # Any other channel after the content is no part of it.
         content, opening, unfinished = content.partition(self._first_token(self.thought_opens))
-        reply = (as_thought(self._bare(reasoning)) if reasoning else "") + content
-        return reply + as_thought(self._bare(opening + unfinished)).removesuffix(THOUGHT_ENDS) if opening else reply
+        reply = (as_thought(self._without_markup(reasoning)) if reasoning else "") + content
+        if opening:
+            reply += as_thought(self._without_markup(opening + unfinished)).removesuffix(THOUGHT_ENDS)
+        return reply
 
     def last_turn_start(self, completion: str) -> int:
         """Where the model's last turn begins, in a completion that may hold tool results and further questions."""
@@ -129,7 +136,10 @@ class Markup:
         return max(places, default=0)
 
     def restored(self, text: str) -> str:
-        """Text that was decoded without special tokens, with its markup put back where words of it are left."""
+        """Put the reasoning's markup back into text that was decoded without special tokens.
+
+        Such decoding leaves only the markup's plain words, such as gpt-oss's "analysis" and "assistantfinal".
+        """
         opens, closes = (self.tokens.sub("", each).strip() for each in (self.thought_opens, self.thought_closes))
         if self.has_think_tags or not (opens and closes and text.lstrip().startswith(opens)):
             return text
@@ -137,11 +147,11 @@ class Markup:
 
     @property
     def _plain_lead(self) -> str:
-        """An empty <think> block is shown as the model wrote it."""
+        """The part of `lead` that `read` strips. An empty <think> block is left as the model wrote it."""
         return "" if THOUGHT_ENDS in self.lead else self.lead
 
     def _split(self, text: str) -> tuple[str, str]:
-        """The text before the last content, and that content."""
+        """Split a turn into its reasoning, still with markup, and its final content."""
         if self.lead.strip() and self.thought_closes.endswith(self.lead):
             # The content has a channel of its own, whose header may also name a format before its last token.
             *_, last = self.tokens.findall(self.lead) or [self.lead]
@@ -155,14 +165,13 @@ class Markup:
     def _first_token(self, markup: str) -> str:
         return (self.tokens.findall(markup) or [markup])[0]
 
-    def _bare(self, reasoning: str) -> str:
-        """Without the markup around it."""
+    def _without_markup(self, reasoning: str) -> str:
         reasoning = reasoning.removeprefix(self.thought_opens)
         return reasoning.removesuffix(self.thought_closes.removesuffix(self.lead or self.thought_closes.strip()))
 
 
 def _tool_exchanges() -> Iterator[list[dict[str, Any]]]:
-    """A tool call and its result, as transformers has them and then as OpenAI does. Templates take one or the other."""
+    """A tool call and its result, in the form of transformers and then of OpenAI. A template takes one or the other."""
     forms: list[tuple[str | None, object]] = [("", {}), (None, "{}")]
     for content, arguments in forms:
         call = {"id": "call12345", "type": "function", "function": {"name": _TOOL, "arguments": arguments}}
@@ -190,8 +199,11 @@ def _rendered_thought(prompt: str, reasoned: str, tokens: re.Pattern[str]) -> tu
     return (before[found[-1].start() :], closes) if found else None
 
 
-def _dropped_thought(in_history: Callable[[str], str], tokens: Sequence[str]) -> tuple[str, str] | None:
-    """The two tokens between which the template drops an earlier reply's text, as Gemma 4's does with reasoning."""
+def _thought_dropped_from_history(in_history: Callable[[str], str], tokens: Sequence[str]) -> tuple[str, str] | None:
+    """The two tokens between which the template drops an earlier reply's text, as Gemma 4's does with reasoning.
+
+    They are found by rendering a reply in which each token is followed by a number, and seeing which numbers vanish.
+    """
     twice = [*tokens, *tokens]  # so that any token follows any other
     rendered = in_history(REPLY + "".join(f"{token}({number})" for number, token in enumerate(twice)))
     is_kept = [f"({number})" in rendered for number in range(len(twice))]
@@ -203,7 +215,7 @@ def _dropped_thought(in_history: Callable[[str], str], tokens: Sequence[str]) ->
     return twice[opening], twice[is_kept.index(True, opening)]
 
 
-def _leading(text: str, tokens: re.Pattern[str]) -> list[str]:
+def _leading_tokens(text: str, tokens: re.Pattern[str]) -> list[str]:
     """The tokens with which `text` begins, each with the white space before it."""
     found, token = [], re.compile(rf"\s*(?:{tokens.pattern})")
     while match := token.match(text):
@@ -215,7 +227,8 @@ def _leading(text: str, tokens: re.Pattern[str]) -> list[str]:
 def _turn_end(last: list[str], earlier: list[str], eos: str) -> tuple[str, str, str]:
     """`closing`, `end` and `end_in_history`, from the tokens that follow the last reply and an earlier one.
 
-    What follows both belongs to the turn. After that, one goes on to the end of the text and the other to the user.
+    The tokens with which both lists begin belong to the turn. The rest of `last` ends the whole text, and the rest of
+    `earlier` opens the user's next message.
     """
     shared = 0
     while shared < min(len(last), len(earlier)) and last[shared] == earlier[shared]:
@@ -226,7 +239,7 @@ def _turn_end(last: list[str], earlier: list[str], eos: str) -> tuple[str, str, 
 
 
 def _separator(after_message: str, thought_opens: str, tokens: re.Pattern[str]) -> str:
-    """From the first token after a message to the model's turn. Reasoning that it opens is left to that turn."""
+    """The text from the first added token after a message to the model's turn, without any opening of reasoning."""
     first = tokens.search(after_message)
     text = after_message[first.start() :] if first else after_message
     return text.rstrip().removesuffix(thought_opens.strip()).rstrip()

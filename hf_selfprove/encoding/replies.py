@@ -14,8 +14,8 @@ THINK, THOUGHT_ENDS = "<think>", "</think>"
 REASONING_KEYS = ("reasoning", "reasoning_content", "thinking")
 """Where a chat message keeps its reasoning. Templates and servers differ."""
 
-_TAIL = 200_000  # characters of a reply that are searched
-_LOOSE = 20_000  # characters of an object that is not strict JSON, whose parser is slow
+_MAX_SEARCHED = 200_000  # characters, from the end of a reply
+_MAX_JSON5 = 20_000  # characters of an object that is not strict JSON, whose parser is slow
 _TAG = re.compile(f"{THINK}|{THOUGHT_ENDS}")
 _STRING = r""" "(?:[^"\\\n]|\\.)*+"? | '(?:[^'\\\n]|\\.)*+'? """
 # A # in the place of a value is prose, as in "{n: # of items}".
@@ -69,8 +69,12 @@ def _tags(reply: str) -> Iterator[re.Match[str]]:
 
 
 def last_object(reply: str, fields: Iterable[str]) -> dict[str, Any]:
-    """The last that has one of `fields`. An earlier one is a draft, and is not used even if the last is broken."""
-    found, wanted = list(_objects(outside_thoughts(reply)[-_TAIL:])), {name.lower() for name in fields}
+    """The last JSON object in the reply's content that has one of `fields`.
+
+    An earlier object is a draft, and is not used even if the last is broken.
+    """
+    found = list(_objects(outside_thoughts(reply)[-_MAX_SEARCHED:]))
+    wanted = {name.lower() for name in fields}
     if not found:
         raise Reject("the output holds no JSON object")
     last = next((each for each in reversed(found) if each.keys & wanted), found[-1])
@@ -87,30 +91,32 @@ def with_literal_backslashes(string: str) -> str:
 
 
 def _parsed(text: str) -> dict[str, Any] | None:
+    """`text` as strict JSON, or else as JSON5 with Python's constants and comments. None if it is neither."""
     with suppress(ValueError):
         return from_json(text.encode(), float_mode="decimal", catch_duplicate_keys=True)
     with suppress(ValueError, ArithmeticError, RecursionError):
-        if len(text) <= _LOOSE:
+        if len(text) <= _MAX_JSON5:
             import json5
 
             text = _TOKEN.sub(_as_json5, text)
-            return json5.loads(text, parse_float=Decimal, parse_constant=_no_number, allow_duplicate_keys=False)
+            return json5.loads(text, parse_float=Decimal, parse_constant=_refuse_constant, allow_duplicate_keys=False)
     return None
 
 
 def _as_json5(token: re.Match[str]) -> str:
     if token["comment"]:
         return " "
-    return (
-        with_literal_backslashes(token[0]) if token["name"] and "\\" in token[0] else _SPELLINGS.get(token[0], token[0])
-    )
+    if token["name"] and "\\" in token[0]:
+        return with_literal_backslashes(token[0])
+    return _SPELLINGS.get(token[0], token[0])
 
 
 def _objects(text: str) -> Iterator[_Object]:
-    """The outermost ones, in one pass."""
+    """The outermost JSON objects in `text`, closed or not, found in one pass."""
     end = 0
     while opening := _OPENING.search(text, end):
-        depth, lists, keys, end, previous = 0, 0, set(), len(text), ":"
+        depth = lists = 0  # open braces, and open square brackets
+        keys, end, previous = set(), len(text), ":"
         for token in _TOKEN.finditer(text, opening.start()):
             expects_value = previous[-1] in ":[" or (previous == "," and lists > 0)
             if token[0] == "```" or (token[0] == "{" and not expects_value):  # a draft was never closed
@@ -127,5 +133,5 @@ def _objects(text: str) -> Iterator[_Object]:
         yield _Object(opening.start(), text[opening.start() : end], keys, not depth)
 
 
-def _no_number(name: str) -> NoReturn:
+def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(name)

@@ -1,4 +1,4 @@
-"""The encoding of a model trained from nothing: one token a word."""
+"""The encoding of a model trained from scratch: each word is one token."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

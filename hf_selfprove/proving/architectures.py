@@ -1,7 +1,7 @@
-"""What decoding may assume about a model: how long a text it takes, and whether our shortcuts hold for it.
+"""What decoding may assume about a model: its context length, and whether continuous batching is exact for it.
 
-The shortcuts are padding, reading a prompt in pieces, and moving rows from one cache to another. Each changes the
-output of some architecture, with no error, so they are taken only for the architectures that are listed here.
+Continuous batching takes shortcuts: padding, chunked prefill, and moving rows from one cache to another. Each changes
+the output of some architecture, with no error, so they are taken only for the architectures that are listed here.
 """
 
 from typing import Any
@@ -52,7 +52,7 @@ def shortcut_length(model: PreTrainedModel) -> int:
 
 
 def takes_batches(model: PreTrainedModel) -> bool:
-    """In RWKV's own `generate`, even rows of one length change each other."""
+    """False for RWKV, in whose own `generate` even rows of one length change each other."""
     return bool(model.config.model_type != "rwkv")
 
 
@@ -77,6 +77,6 @@ def _is_causal(config: PreTrainedConfig) -> bool:
 
 
 def _has_plain_adapters(model: PreTrainedModel) -> bool:
-    """Prompt tuning adds tokens, and activated LoRA looks for its own in the whole prompt."""
+    """Whether every adapter is plain LoRA. Prompt tuning adds tokens, and activated LoRA searches the whole prompt."""
     adapters = getattr(model, "peft_config", {}).values()
     return all(adapter.peft_type == "LORA" and not adapter.alora_invocation_tokens for adapter in adapters)

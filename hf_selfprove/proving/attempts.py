@@ -1,8 +1,8 @@
-"""Asking a prover again: in another order, with fresh samples, or with its attempts and their critiques in view."""
+"""Retrying an input: reordered, with fresh samples, or with the earlier attempts and their critiques in the prompt."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
@@ -15,12 +15,12 @@ from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.critics import REFINE, CriticName, criticise, solved_examples
 
-_MOST_IN_CONTEXT = 16  # earlier attempts, however much room the context has
-_OPEN = 256  # dialogues that wait for a challenge at a time, so that a local model can keep all their caches
+_MAX_EARLIER_ATTEMPTS = 16  # in a prompt, however much room the context has
+_MAX_OPEN_DIALOGUES = 256  # interactive proofs that run at once, so that a local model can keep all their KV caches
 
 
 class Retries(BaseModel):
-    """docs/self-correction.md describes each option."""
+    """The options for retrying a rejected input. docs/self-correction.md describes each."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
@@ -31,7 +31,7 @@ class Retries(BaseModel):
     examples: bool = False
 
     def check(self, metadata: Metadata, system: ProofSystem) -> None:
-        """Refuse what this model could not read."""
+        """Raise `SelfProveError` if these options need a prompt that this model cannot read."""
         if metadata.encoding != "chat":
             if self.retry == "refine":
                 raise SelfProveError("A model trained from scratch reads no instruction to refine. Retry by context.")
@@ -41,49 +41,39 @@ class Retries(BaseModel):
             solved_examples(annotation_of(metadata, system))
 
 
-@dataclass
+@dataclass(eq=False)
 class Tries:
-    """All attempts on one input."""
+    """One input, and all the attempts on it so far."""
 
+    input: Any
+    key: str
+    """Seeds the sampling, so that a reply does not depend on its batch."""
+    earlier: Sequence[Attempt] = ()
+    """What the next prompt shows before the input: solved examples, and perhaps attempts with their critiques."""
     dialogues: list[Dialogue] = field(default_factory=list)
+    """One for each attempt."""
     objections: list[bool] = field(default_factory=list)
     """Whether the critic objected, for each attempt that it was shown."""
 
-    @property
-    def best(self) -> Dialogue:
-        """A verified answer is kept, whatever the critic made of it."""
-        return next((dialogue for dialogue in self.dialogues if dialogue.accepted), self.dialogues[-1])
-
-    @property
-    def judged(self) -> "Tries":
-        """Without a last attempt that got no verdict."""
-        return Tries([dialogue for dialogue in self.dialogues if not dialogue.fault], self.objections)
-
-
-@dataclass(eq=False)
-class Question:
-    """An input on its way through its attempts."""
-
-    input: Message
-    key: str
-    """Seeds the sampling, so that a reply does not depend on its batch."""
-    earlier: Sequence[Attempt]
-    """What the prover reads before the input: solved examples, and perhaps its own attempts with their critiques."""
-    tries: Tries = field(default_factory=Tries)
-
     @classmethod
-    def of(cls, system: ProofSystem, x: Message, key: str, examples: Sequence[Attempt]) -> "Question":
+    def start(cls, system: ProofSystem, x: Message, key: str, examples: Sequence[Attempt]) -> Self:
         # An example on the input itself would give its answer away.
         return cls(x, key, [each for each in examples if system.canonical(each.input) != system.canonical(x)])
 
     @property
-    def number(self) -> int:
-        """Of the next attempt, from 1."""
-        return len(self.tries.dialogues) + 1
+    def next_key(self) -> str:
+        """Seeds the next attempt."""
+        return f"{self.key}/attempt-{len(self.dialogues) + 1}" if self.dialogues else self.key
 
     @property
-    def attempt_key(self) -> str:
-        return self.key if self.number == 1 else f"{self.key}/attempt-{self.number}"
+    def best(self) -> Dialogue:
+        """The first attempt that the verifier accepted, even if the critic objected to it, or else the last."""
+        return next((dialogue for dialogue in self.dialogues if dialogue.accepted), self.dialogues[-1])
+
+    @property
+    def judged(self) -> Self:
+        """A copy without any attempt that got no verdict because the verifier or the server failed."""
+        return replace(self, dialogues=[dialogue for dialogue in self.dialogues if not dialogue.fault])
 
 
 def attempt_all(
@@ -94,64 +84,72 @@ def attempt_all(
     retries: Retries,
     seeded_coins: bool = False,
 ) -> list[Tries]:
-    """An input is tried until the critic lets an attempt stand, a fault occurs, or the attempts run out."""
+    """Try each input until the critic has no objection, the verifier or the server fails, or the attempts run out."""
     examples = solved_examples(prover.annotation) if retries.examples else []
-    questions = [Question.of(system, x, key, examples) for x, key in zip(inputs, keys, strict=True)]
-    open_each = system.runs if system.rounds > 2 else 1  # repetitions share their first turn
-    size = max(1, _OPEN // open_each if system.rounds > 1 else len(questions))
-    for start in range(0, len(questions), size):
-        pending = questions[start : start + size]
+    all_tries = [Tries.start(system, x, key, examples) for x, key in zip(inputs, keys, strict=True)]
+    # The repetitions of a proof share their first turn, so each needs a cache of its own only past two rounds.
+    caches_per_input = system.runs if system.rounds > 2 else 1
+    size = max(1, _MAX_OPEN_DIALOGUES // caches_per_input if system.rounds > 1 else len(all_tries))
+    for start in range(0, len(all_tries), size):
+        pending = all_tries[start : start + size]
         while pending:
-            asker = asker_for(system, prover, retries, pending[0].number)
-            pending = attempt_once(system, prover, asker, pending, retries, seeded_coins)
-    return [question.tries for question in questions]
+            replier = next_replier(system, prover, retries, pending[0])
+            pending = attempt_once(system, prover, replier, pending, retries, seeded_coins)
+    return all_tries
 
 
 def attempt_once(
     system: ProofSystem,
     prover: Any,
-    asker: driver.Prover,
-    questions: Sequence[Question],
+    replier: driver.Prover,
+    pending: Sequence[Tries],
     retries: Retries,
     seeded_coins: bool,
-) -> list[Question]:
-    """Add an attempt by `asker` to each question. Returns those that are to be asked again."""
-    inputs, keys = [each.input for each in questions], [each.attempt_key for each in questions]
-    earlier = [each.earlier for each in questions]
-    dialogues = driver.run(system, asker, inputs, keys, seeded_coins=seeded_coins, earlier=earlier)
+) -> list[Tries]:
+    """Add one attempt to each of `pending`, and return those that are to be tried again.
+
+    `replier` makes this attempt. `prover` is the model behind it, which a `self` critic asks for its opinion.
+    """
+    inputs, keys = [tries.input for tries in pending], [tries.next_key for tries in pending]
+    earlier = [tries.earlier for tries in pending]
+    dialogues = driver.run(system, replier, inputs, keys, seeded_coins=seeded_coins, earlier=earlier)
     retriable = {}
-    for question, dialogue in zip(questions, dialogues, strict=True):
-        question.tries.dialogues.append(dialogue)
-        if not dialogue.fault and question.number <= retries.attempts:
-            retriable[question] = dialogue
+    for tries, dialogue in zip(pending, dialogues, strict=True):
+        tries.dialogues.append(dialogue)
+        if not dialogue.fault and len(tries.dialogues) < retries.attempts:
+            retriable[tries] = dialogue
     if not retriable:
         return []
     critiques = criticise(prover, list(retriable.values()), retries.critic, retries.critic_noise)
     again = []
-    for (question, dialogue), critique in zip(retriable.items(), critiques, strict=True):
-        question.tries.objections.append(critique is not None)
+    for (tries, dialogue), critique in zip(retriable.items(), critiques, strict=True):
+        tries.objections.append(critique is not None)
         if critique is None:
             continue
-        again.append(question)
+        again.append(tries)
         if retries.retry == "refine":
             critique += REFINE
         if retries.retry in ("context", "refine"):
-            question.earlier = [*dialogue.earlier, as_attempt(prover, dialogue, critique)][-_MOST_IN_CONTEXT:]
+            tries.earlier = [*dialogue.earlier, as_attempt(prover, dialogue, critique)][-_MAX_EARLIER_ATTEMPTS:]
     return again
 
 
-def asker_for(system: ProofSystem, prover: Any, retries: Retries, number: int) -> driver.Prover:
-    """Greedy decoding would mostly repeat itself, so a retry samples, unless it is the first in a new order."""
-    if number == 1:
+def next_replier(system: ProofSystem, prover: Any, retries: Retries, tries: Tries) -> driver.Prover:
+    """`prover` as it is to make the next attempt.
+
+    Greedy decoding would mostly repeat itself, so a retry samples, unless it is the first on a reordered input.
+    """
+    retry = len(tries.dialogues)
+    if not retry:
         return prover
     sampler = replace(prover, temperature=1.0) if getattr(prover, "temperature", None) == 0 else prover
     if retries.retry == "reorder" and system.rounds == 1:
-        return Reordering(system, number - 1, prover if number == 2 else sampler, sampler)
+        return _ReorderingProver(system, retry, prover if retry == 1 else sampler, sampler)
     return sampler
 
 
 def as_attempt(prover: Any, dialogue: Dialogue, critique: str) -> Attempt:
-    """Of several repetitions, the one that was rejected stands for all."""
+    """A dialogue and its critique as a later prompt shows them. Of several repetitions, the rejected one is shown."""
     annotation, deciding = prover.annotation, dialogue.deciding
     messages, turns = deciding.messages, []
     for index, text in enumerate(prover.turns(deciding) or [""]):
@@ -164,31 +162,40 @@ def as_attempt(prover: Any, dialogue: Dialogue, critique: str) -> Attempt:
 
 
 @dataclass
-class Reordering:
-    """Puts the input in another order, which a confident mistake seldom survives. The verifier gets it as it was."""
+class _ReorderingProver:
+    """Shows the model an equivalent input, such as (b, a) for (a, b), on which it seldom repeats its mistake.
+
+    The claim is mapped back, so the verifier judges it against the original input.
+    """
 
     system: ProofSystem
     retry: int
-    for_new: Any
-    """The prover for an input that the system has reordered."""
-    for_same: Any
+    """The number of this retry, from 1."""
+    for_reordered: Any
+    for_unchanged: Any
+    """The prover for an input that the system cannot reorder."""
 
     def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
-        orders = {each: self.system.reorder(each.input.private_copy(), self.retry) for each in dialogues}
-        new = {each: order for each, order in orders.items() if order and order[0] != each.input}
-        same = [each for each in dialogues if each not in new]
-        twins = [replace(each, input=x) for each, (x, _) in new.items()]
-        replies = dict(zip(same, self.for_same.reply(same), strict=True))
-        for (each, (_, back)), twin, reply in zip(new.items(), twins, self.for_new.reply(twins), strict=True):
-            each.conversation = twin.conversation
-            each.tokens_read, each.tokens_written = twin.tokens_read, twin.tokens_written
-            replies[each] = reply if isinstance(reply, Reject) else self._mapped(reply, back)
-        return [replies[each] for each in dialogues]
+        unchanged: list[Dialogue] = []
+        reordered: dict[Dialogue, tuple[Dialogue, Any]] = {}
+        for dialogue in dialogues:
+            x, map_back = self.system.reorder(dialogue.input.private_copy(), self.retry) or (dialogue.input, None)
+            if x == dialogue.input:
+                unchanged.append(dialogue)
+            else:
+                reordered[dialogue] = replace(dialogue, input=x), map_back
+        replies = dict(zip(unchanged, self.for_unchanged.reply(unchanged), strict=True))
+        claims = self.for_reordered.reply([shown for shown, _ in reordered.values()])
+        for (dialogue, (shown, map_back)), claim in zip(reordered.items(), claims, strict=True):
+            dialogue.conversation = shown.conversation
+            dialogue.tokens_read, dialogue.tokens_written = shown.tokens_read, shown.tokens_written
+            replies[dialogue] = claim if isinstance(claim, Reject) else self._mapped_back(claim, map_back)
+        return [replies[dialogue] for dialogue in dialogues]
 
-    def _mapped(self, reply: object, back: Callable[[Any], object]) -> object:
+    def _mapped_back(self, reply: object, map_back: Callable[[Any], object]) -> object:
         try:
             claim = self.system.claim_type.parse(reply)
-            return claim if claim.answer is None else back(claim)
+            return claim if claim.answer is None else map_back(claim)
         except Reject as rejection:
             return rejection
         except (LookupError, ValueError, ArithmeticError):  # such as an index that the verifier would have refused

@@ -1,4 +1,4 @@
-"""Critics, which decide whether an input is tried again and what the prover is told. None can verify an answer."""
+"""Critics, which decide whether an input is tried again and what the prover is told. They never change a verdict."""
 
 import re
 from collections.abc import Sequence
@@ -22,15 +22,15 @@ CriticName = Literal["reason", "verdict", "self", "self-reasoning"]
 REFINE = " Look for the mistake in that reply, and then write a better one."
 ACCEPTED = "That was accepted. Here is the next task."
 _EDITS = 50  # tries at making a wrong claim from a right one
-_REQUESTS = {  # with the most tokens in the reply
+_SELF_CRITICS = {  # the instruction that the model gets, and the most tokens in its reply
     "self": ("Answer with one word, yes or no.", 8),
     "self-reasoning": ("Check it step by step. Then end your reply with one word, yes or no.", 512),
 }
 
 
 def criticise(prover: Any, dialogues: Sequence[Dialogue], critic: CriticName, noise: float) -> list[str | None]:
-    """A critique of each dialogue, or None to let it stand. `noise` is the chance that a verdict is flipped."""
-    passed = _opinions(prover, dialogues, critic) if critic in _REQUESTS else [each.accepted for each in dialogues]
+    """A critique of each dialogue, or None for no objection. With probability `noise`, the critic errs on purpose."""
+    passed = _opinions(prover, dialogues, critic) if critic in _SELF_CRITICS else [each.accepted for each in dialogues]
     critiques: list[str | None] = []
     for dialogue, passes in zip(dialogues, passed, strict=True):
         is_flipped = noise > 0 and Random(f"critic/{dialogue.key}").random() < noise
@@ -42,8 +42,8 @@ def criticise(prover: Any, dialogues: Sequence[Dialogue], critic: CriticName, no
 
 
 def _opinions(prover: ModelProver, dialogues: Sequence[Dialogue], critic: CriticName) -> list[bool]:
-    """Only the last yes or no leaves this function, since the model's reasoning may hold an answer."""
-    request, max_tokens = _REQUESTS[critic]
+    """Whether the model approves of each of its claims. Its reasoning is dropped, since that may hold an answer."""
+    request, max_tokens = _SELF_CRITICS[critic]
     claimed = [each for each in dialogues if each.claim and each.claim.answer is not None]
     replies = prover.chat(claimed, [_question(prover.system, each, request) for each in claimed], max_tokens)
     verdicts = (re.findall(r"\b(yes|no)\b", outside_thoughts(reply).lower()) for reply in replies)

@@ -1,4 +1,4 @@
-"""Decoding a local model, with a random stream and an optional grammar for each row.
+"""Decoding a local model, with a random stream and an optional grammar for each row of the batch.
 
 `decode` has two paths, which write the same tokens:
 
@@ -34,10 +34,10 @@ from hf_selfprove.proving.qwen3_step import Qwen3Batch
 from hf_selfprove.proving.stock_step import StockBatch
 
 SMALL_MODEL = 20_000_000  # parameters
-_BATCH_TOKENS = 1 << 16  # of context in a batch; the cache, and the attention over it, grow with this
-_KEPT_BYTES = 1 << 30  # of caches for later turns; rows past this are read again
+_BATCH_TOKENS = 1 << 16  # the most prompt tokens in a batch; the cache, and the attention over it, grow with this
+_KEPT_BYTES = 1 << 30  # the most memory in caches that are kept for later turns; other rows are prefilled again
 _SHRINK = 0.9  # some kernels are built anew for each shape, so wait until a tenth of the rows have finished
-_REFILL = 0.75  # reading new rows costs a pass of its own, so wait until a quarter of the batch is free
+_REFILL = 0.75  # prefilling new rows costs a pass of its own, so wait until a quarter of the batch is free
 _MIN_PREFIX = 8  # a shorter common prefix is not worth a pass of its own
 
 T = TypeVar("T")
@@ -47,32 +47,32 @@ class Batch(Protocol):
     """Rows that are decoded together, with their key-value cache. Arguments may be on the CPU."""
 
     reach: int
-    """No token further back than this has an effect on the next."""
+    """The receptive field: no token further back than this has an effect on the next."""
     can_join: bool
     """Whether `select`, `join` and `nbytes` work, which they do not on the state of a recurrent layer."""
     takes_gaps: bool
     """Whether padding may stand in the middle of a row, and not only at its start."""
     refills: bool
-    """Whether it is faster to add rows than to let the batch run empty."""
+    """Whether adding rows midway is faster than finishing the batch first."""
 
     @property
     def nbytes(self) -> int: ...
 
     def feed(self, tokens: Tensor, pads: Tensor | None = None) -> Tensor:
-        """The logits that follow each row's last token. A row's first `pads` tokens are padding."""
+        """Run the model on `tokens`, and return each row's next logits. A row's first `pads` tokens are padding."""
 
     def select(self, rows: Tensor) -> Self:
         """A new batch of these rows, which may repeat."""
 
     def shrink(self, count: int, targets: Tensor, sources: Tensor) -> None:
-        """Move the rows at `sources` to `targets`, and keep the first `count`. The others are not copied."""
+        """Move the rows at `sources` to `targets` in place, and keep the first `count` rows."""
 
     def join(self, others: Sequence[Self]) -> Self:
-        """A batch of all the rows, in order. The parts are not used again."""
+        """A batch of these rows and those of `others`, in order. The old batches must not be used again."""
 
 
 class Memory(NamedTuple):
-    """The cache of the first `length` tokens of a context, as one row of a batch that is no longer fed."""
+    """A saved key-value cache: row `place` of `batch` holds the first `length` tokens of a context."""
 
     batch: Batch
     place: int
@@ -81,13 +81,13 @@ class Memory(NamedTuple):
 
 @dataclass(eq=False)
 class Continuation:
-    """One context to continue. Decoding appends to `written`."""
+    """One context to continue, which is one row of a batch. Decoding appends to `written`."""
 
     context: list[int]
     seed: int = 0
     constraint: Constraint | None = None
     memory: Memory | None = None
-    """The cache from an earlier turn. Decoding takes it, and may leave a new one if `goes_on` is set."""
+    """The cache from an earlier turn. Decoding uses it up, and may leave a new one if `goes_on` is set."""
     goes_on: bool = False
     """Whether another turn may follow."""
     written: list[int] = field(default_factory=list)
@@ -101,14 +101,17 @@ def seed_of(name: str) -> int:
 
 
 def is_lossy_faster(model: PreTrainedModel) -> bool:
-    """Autocast repays its casts only in a wide model, and would cast a frozen weight anew at each step."""
+    """Whether decoding in bf16 would be faster than in fp32.
+
+    Autocast repays its casts only in a wide model, and would cast a frozen weight anew at each step.
+    """
     if model.dtype != torch.float32 or not has_fast_bf16(model.device):
         return False
     is_wide = model.config.get_text_config().hidden_size >= WIDE
-    return _has_own_step(model) or (is_wide and all(weight.requires_grad for weight in model.parameters()))
+    return _uses_qwen3_step(model) or (is_wide and all(weight.requires_grad for weight in model.parameters()))
 
 
-def _has_own_step(model: PreTrainedModel) -> bool:
+def _uses_qwen3_step(model: PreTrainedModel) -> bool:
     return Qwen3Batch.suits(model) and model.num_parameters() < SMALL_MODEL
 
 
@@ -123,14 +126,14 @@ def decode(
     size: int | None = None,
     lossy: bool = False,
 ) -> None:
-    """Write after each context, up to and including one of `ends`, or for `max_tokens`, or until the context is full.
+    """Continue each context, up to and including one of `ends`, or for `max_tokens`, or until the context is full.
 
     Temperature 0 is greedy. A batch has `size` rows, or as many as suit the model. `lossy` computes in bf16.
     """
     # 1. Sort the rows that have room to write, since similar lengths need less padding.
     positions = context_length(model)
-    rooms = {row: min(max_tokens, positions - len(row.context)) for row in rows}
-    rows = sorted((row for row in rows if rooms[row] > 0), key=lambda row: len(row.context))
+    max_new_tokens = {row: min(max_tokens, positions - len(row.context)) for row in rows}
+    rows = sorted((row for row in rows if max_new_tokens[row] > 0), key=lambda row: len(row.context))
     if not rows:
         return
 
@@ -140,29 +143,31 @@ def decode(
     if not takes_batches(model):
         size = 1
 
-    # 3. Take the shortcuts for the rows on which they are known to hold, and `generate` for the others.
+    # 3. Use continuous batching for the rows on which it is known to be exact, and `generate` for the others.
     limit = shortcut_length(model)
-    fast = [row for row in rows if len(row.context) + rooms[row] <= limit]
-    stock = [row for row in rows if len(row.context) + rooms[row] > limit]
+    fast = [row for row in rows if len(row.context) + max_new_tokens[row] <= limit]
+    stock = [row for row in rows if len(row.context) + max_new_tokens[row] > limit]
     with _eval_mode(model), LateBar(desc="Writing", total=len(rows), miniters=0, smoothing=0) as bar:
-        writer = _Writer(set(ends), rooms, temperature, bar)
+        sampler = _Sampler(set(ends), max_new_tokens, temperature, bar)
         if fast:
             with _batch_maker(model, lossy) as new_batch:
-                _decode_continuously(new_batch, fast, writer, size)
+                _decode_continuously(new_batch, fast, sampler, size)
         # Padding changes the output of some architectures, even in `generate`, so a batch has rows of one length.
         for group in _grouped(stock, lambda row: len(row.context)).values():
             for start in range(0, len(group), size):
                 if not stopping.is_set():
-                    _generate(model, group[start : start + size], writer, lossy)
+                    _generate(model, group[start : start + size], sampler, lossy)
 
 
-class _Writer:
+class _Sampler:
     """Turns logits into each row's next token, for both paths."""
 
-    def __init__(self, ends: set[int], rooms: dict[Continuation, int], temperature: float, bar: LateBar) -> None:
-        self.ends, self.rooms = ends, rooms
+    def __init__(
+        self, ends: set[int], max_new_tokens: dict[Continuation, int], temperature: float, bar: LateBar
+    ) -> None:
+        self.ends, self.max_new_tokens = ends, max_new_tokens
         self._temperature, self._bar = temperature, bar
-        self._streams = {row: np.random.default_rng(row.seed) for row in rooms} if temperature else {}
+        self._streams = {row: np.random.default_rng(row.seed) for row in max_new_tokens} if temperature else {}
 
     def write(self, live: dict[int, Continuation], logits: Tensor) -> tuple[list[int], dict[int, Continuation]]:
         """Append a token to each row of `live`, which has the unfinished rows by their places in the batch.
@@ -183,22 +188,22 @@ class _Writer:
         finished = {}
         for place, row in list(live.items()):
             row.written.append(tokens[place])
-            if tokens[place] in self.ends or len(row.written) == self.rooms[row]:
+            if tokens[place] in self.ends or len(row.written) == self.max_new_tokens[row]:
                 finished[place] = live.pop(place)
         self._bar.update(len(finished))
         return tokens, finished
 
 
 def _sample(logits: Tensor, temperature: float, draws: Tensor) -> Tensor:
-    """Invert the cumulative distribution, so that a row's tokens do not depend on its neighbours."""
+    """Sample by inverse CDF from one uniform draw a row, so that a row's tokens do not depend on its neighbours."""
     logits = logits.float()
     cumulative = ((logits - logits.amax(dim=-1, keepdim=True)) / max(temperature, 1e-6)).exp().cumsum(dim=-1)
-    # Never 0, or a token of no probability could be drawn.
+    # A draw must not be 0, or it could select a token of probability 0.
     chosen = torch.searchsorted(cumulative, draws[:, None].clamp(min=1e-12) * cumulative[:, -1:]).squeeze(1)
     return chosen.clamp(max=logits.shape[-1] - 1)
 
 
-def _generate(model: PreTrainedModel, rows: list[Continuation], writer: _Writer, lossy: bool) -> None:
+def _generate(model: PreTrainedModel, rows: list[Continuation], sampler: _Sampler, lossy: bool) -> None:
     """Decode contexts of one length with the model's own `generate`. It keeps no cache for a later turn."""
     live = dict(enumerate(rows))
     contexts = torch.tensor([row.context for row in rows], device=model.device)  # (rows, length)
@@ -206,20 +211,21 @@ def _generate(model: PreTrainedModel, rows: list[Continuation], writer: _Writer,
         row.memory = None
 
     def force_token(_: Tensor, logits: Tensor) -> Tensor:
-        """`generate` is greedy here, so it takes the one token that is left."""
-        tokens, _finished = writer.write(live, logits)
+        """Mask every token but the one that `sampler` chooses. `generate` is greedy here, so it takes that one."""
+        tokens, _finished = sampler.write(live, logits)
         return torch.full_like(logits, -torch.inf).scatter_(1, contexts.new_tensor(tokens)[:, None], 0.0)
 
     def is_done(*_: Any, **__: Any) -> Tensor:
         return torch.full((len(rows),), not live or stopping.is_set(), device=contexts.device)
 
-    if has_dynamic_rope(model):  # it keeps the frequencies of the longest text so far, until it reads a short one
+    # Dynamic RoPE keeps the frequencies of the longest text so far. A forward pass on a short text resets them.
+    if has_dynamic_rope(model):
         model(input_ids=contexts[:1, :1], use_cache=False)
     with _default_generation_config(model), _autocast(model, lossy):
         model.generate(
             input_ids=contexts,
             attention_mask=torch.ones_like(contexts),
-            max_new_tokens=writer.rooms[rows[0]],
+            max_new_tokens=sampler.max_new_tokens[rows[0]],
             logits_processor=LogitsProcessorList([force_token]),
             stopping_criteria=StoppingCriteriaList([is_done]),
             synced_gpus=False,  # each process decodes its own rows, on whole weights
@@ -235,7 +241,7 @@ class _Prefilled(NamedTuple):
 
 
 def _decode_continuously(
-    new_batch: Callable[[int], Batch], waiting: list[Continuation], writer: _Writer, size: int
+    new_batch: Callable[[int], Batch], waiting: list[Continuation], sampler: _Sampler, size: int
 ) -> None:
     live: dict[int, Continuation] = {}  # by place in the batch; a finished row holds its place until the batch shrinks
     batch, logits, kept_bytes = new_batch(1), torch.empty(0), 0
@@ -243,7 +249,7 @@ def _decode_continuously(
         # 1. Give the free places to waiting rows.
         if waiting and len(live) <= (_REFILL * size if batch.refills else 0):
             free = size - len(live)
-            parts = _prefill(new_batch, waiting[:free], padding=min(writer.ends))
+            parts = _prefill(new_batch, waiting[:free], padding=min(sampler.ends))
             if live:
                 places = torch.tensor(list(live))
                 parts.insert(0, _Prefilled(list(live.values()), batch.select(places), logits[places]))
@@ -252,10 +258,10 @@ def _decode_continuously(
             del waiting[:free], parts
 
         # 2. Write one token of each row.
-        tokens, finished = writer.write(live, logits)
+        tokens, finished = sampler.write(live, logits)
 
         # 3. Keep the cache of each row that has ended its turn and may get another.
-        going_on = {place: row for place, row in finished.items() if row.goes_on and tokens[place] in writer.ends}
+        going_on = {place: row for place, row in finished.items() if row.goes_on and tokens[place] in sampler.ends}
         if going_on and batch.can_join and kept_bytes < _KEPT_BYTES:
             kept_bytes += _keep_caches(batch, going_on)
 
@@ -269,13 +275,19 @@ def _decode_continuously(
 
 
 def _prefill(new_batch: Callable[[int], Batch], rows: list[Continuation], padding: int) -> list[_Prefilled]:
-    """Padding cannot follow a kept cache, so rows that have one are grouped by the number of their new tokens."""
+    """Run the model on the contexts of `rows`, reusing any kept caches.
+
+    Padding cannot follow a kept cache, so rows that have one are grouped by the number of their new tokens.
+    """
     groups = _grouped(rows, lambda row: len(row.context) - row.memory.length if row.memory else 0)
-    return [_resume(group, unread) if unread else _read(new_batch, group, padding) for unread, group in groups.items()]
+    return [
+        _prefill_on_cache(group, unread) if unread else _prefill_whole(new_batch, group, padding)
+        for unread, group in groups.items()
+    ]
 
 
-def _read(new_batch: Callable[[int], Batch], rows: list[Continuation], padding: int) -> _Prefilled:
-    """Read whole contexts. A prefix that they share is read once; then comes each row's padding, and then its rest."""
+def _prefill_whole(new_batch: Callable[[int], Batch], rows: list[Continuation], padding: int) -> _Prefilled:
+    """Prefill whole contexts. A shared prefix is computed once, and each row's padding then comes after it."""
     batch = new_batch(len(rows))
     contexts = [row.context[-batch.reach :] for row in rows]
     longest = max(map(len, contexts))
@@ -291,15 +303,19 @@ def _read(new_batch: Callable[[int], Batch], rows: list[Continuation], padding: 
 
 
 def _common_prefix(contexts: Sequence[list[int]]) -> list[int]:
-    """It stops before any row's last token, whose logits are needed."""
+    """The tokens with which all contexts begin, if they are worth a pass of their own.
+
+    A row's last token is never among them, since its logits are needed.
+    """
     # What the first and the last in sorted order share, all share.
-    columns = zip(min(contexts), max(contexts), strict=False)
-    prefix = [first for first, _ in takewhile(lambda pair: pair[0] == pair[1], columns)][: min(map(len, contexts)) - 1]
+    pairs = zip(min(contexts), max(contexts), strict=False)
+    shared = [first for first, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
+    prefix = shared[: min(map(len, contexts)) - 1]
     return prefix if len(contexts) > 1 and len(prefix) >= _MIN_PREFIX else []
 
 
-def _resume(rows: list[Continuation], unread: int) -> _Prefilled:
-    """Read the last `unread` tokens of each context, on top of the cache that was kept for it."""
+def _prefill_on_cache(rows: list[Continuation], unread: int) -> _Prefilled:
+    """Prefill the last `unread` tokens of each context, on top of the cache that was kept for it."""
     memories = {row: row.memory for row in rows if row.memory}
     by_batch = _grouped(rows, lambda row: memories[row].batch)
     batch = _joined(
@@ -312,7 +328,7 @@ def _resume(rows: list[Continuation], unread: int) -> _Prefilled:
 
 
 def _keep_caches(batch: Batch, rows: dict[int, Continuation]) -> int:
-    """Give the rows at these places a copy of their caches, which lack their last tokens. Returns its bytes."""
+    """Save the caches of the rows at these places, each without its last token. Returns the bytes used."""
     kept = batch.select(torch.tensor(list(rows)))
     for place, row in enumerate(rows.values()):
         row.memory = Memory(kept, place, len(row.context) + len(row.written) - 1)
@@ -344,8 +360,8 @@ def _grouped(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
 @contextmanager
 def _batch_maker(model: PreTrainedModel, lossy: bool) -> Iterator[Callable[[int], Batch]]:
     """Yields a function that makes an empty batch of a given number of rows."""
-    if _has_own_step(model):
-        template = Qwen3Batch(model, 1, torch.bfloat16 if lossy else torch.float32)  # folds the weights once
+    if _uses_qwen3_step(model):
+        template = Qwen3Batch(model, 1, torch.bfloat16 if lossy else torch.float32)  # prepares the weights once
         yield lambda count: template.select(torch.zeros(count, dtype=torch.long))
         return
     uses_eager = _is_eager_faster(model)

@@ -1,7 +1,7 @@
-"""Constrained decoding: free reasoning, and then one JSON message that llguidance holds to its schema.
+"""Constrained decoding: free reasoning, and then one JSON message that llguidance constrains to its schema.
 
-The message begins where the model opens a line with a brace, outside its reasoning. A model that would end its reply
-without a message, or has spent its reasoning budget, is taken to a new line and has to write one there.
+The message begins where the model opens a line with a brace, outside its reasoning. If the model would end its reply
+without a message, or has spent its reasoning budget, a line break is inserted and the message has to follow.
 """
 
 import json
@@ -17,63 +17,63 @@ from hf_selfprove.encoding.instructions import holds_message
 from hf_selfprove.encoding.replies import is_thinking, outside_thoughts
 from hf_selfprove.errors import SelfProveError, first_line
 
-_MESSAGE_TOKENS = 512  # kept for the message by default, or half of a smaller limit
+_MESSAGE_TOKENS = 512  # reserved for the message by default, but never more than half of the reply's limit
 # White space is bounded, since a weak model would write it without end.
 _OPTIONS: Any = {"whitespace_pattern": r"[\x20\x0A]{1,16}", "lenient": True, "coerce_one_of": True}
 
 
 class Step(NamedTuple):
-    """How one token came about, so that RL can give it the probability with which it was sampled."""
+    """How the constraint affected one token, so that RL can give it the probability with which it was sampled."""
 
     allowed: bytes | None = None
-    """One bit for each token that could have been drawn. None allows all."""
+    """One bit for each token that could have been drawn. It is None if the token was inserted."""
     drawn: Sequence[int] | None = None
-    """The tokens for which it stands: none if it was inserted, the end tokens if it took their place."""
+    """For an inserted token that replaced a drawn end token, all the end tokens. Otherwise its probability is 1."""
 
     def log_probability(self, log_probs: torch.Tensor, token: int) -> torch.Tensor:
-        """`log_probs` are the model's own, over the vocabulary."""
+        """The log-probability of `token` under the constraint, from the model's `log_probs` over the vocabulary."""
         if self.allowed is not None:
             return log_probs[token] - _masked(log_probs, self.allowed).logsumexp(dim=0)
         return log_probs[list(self.drawn)].logsumexp(dim=0) if self.drawn else log_probs[token] * 0
 
 
 class Constraint:
-    """Follows one reply. `restrict` is called before each token is drawn, and `accept` after."""
+    """The constraint on one reply. `restrict` is called before each token is drawn, and `accept` after."""
 
     def __init__(
         self, encoding: ChatEncoding, schema: dict[str, Any], ends: Sequence[int], room: int, reasoning: int | None
     ) -> None:
-        self.steps: dict[int, Step] = {}
+        self.steps: dict[int, Step] = {}  # by position in the reply
         self._encoding, self._schema, self._ends = encoding, schema, ends
         self._matcher = _matcher(encoding.tokenizer, encoding.end, json.dumps(schema))
-        self._budget = room - min(_MESSAGE_TOKENS, room // 2)
-        self._budget = self._budget if reasoning is None else min(reasoning, room - 1)
+        default_budget = room - min(_MESSAGE_TOKENS, room // 2)
+        self._reasoning_budget = default_budget if reasoning is None else min(reasoning, room - 1)
         self._ids: list[int] = []
-        self._inserted: list[int] = []
+        self._to_insert: list[int] = []
         self._in_message = False
 
     def restrict(self, logits: torch.Tensor) -> torch.Tensor:
-        if not self._in_message and len(self._ids) >= self._budget:
+        if not self._in_message and len(self._ids) >= self._reasoning_budget:
             self._begin_message()
-        if not self._in_message or self._inserted:
+        if not self._in_message or self._to_insert:
             return logits
         step = self.steps[len(self._ids)] = Step(self._matcher.compute_bitmask())
         assert step.allowed
         return _masked(logits, step.allowed)
 
     def accept(self, token: int) -> int:
-        """The token that is written in the place of the one drawn."""
-        if self._inserted:
-            self.steps[len(self._ids)], token = Step(drawn=()), self._inserted.pop(0)
+        """Take the drawn token, and return the one to write, which differs while tokens are being inserted."""
+        if self._to_insert:
+            self.steps[len(self._ids)], token = Step(drawn=()), self._to_insert.pop(0)
         elif self._in_message:
             self._matcher.consume_token(token)
             if (closing := self._encoding.markup.closing) and self._matcher.is_accepting():
-                self._inserted = [*self._encoding.encode(closing), self._encoding.end]
+                self._to_insert = [*self._encoding.encode(closing), self._encoding.end]
         elif token not in self._ends:
             self._in_message = self._opens_message(token)
         elif not holds_message(self._encoding.reply(self._ids), self._schema):
             self._begin_message(new_line=True)
-            self.steps[len(self._ids)], token = Step(drawn=self._ends), self._inserted.pop(0)
+            self.steps[len(self._ids)], token = Step(drawn=self._ends), self._to_insert.pop(0)
         self._ids.append(token)
         return token
 
@@ -85,7 +85,7 @@ class Constraint:
         return is_line_start and not is_thinking(text) and self._matcher.consume_token(token)
 
     def _begin_message(self, new_line: bool = False) -> None:
-        """Queue the tokens that take the model from where it is to where content may begin."""
+        """Queue the tokens that must precede the message, such as a closing </think> or a line break."""
         markup = self._encoding.markup
         if not self._ids and markup.lead:
             gap = markup.lead
@@ -93,7 +93,7 @@ class Constraint:
             gap = markup.thought_closes
         else:
             gap = "\n" if new_line or self._ids else ""
-        self._inserted, self._in_message = self._encoding.encode(gap), True
+        self._to_insert, self._in_message = self._encoding.encode(gap), True
 
 
 def _masked(logits: torch.Tensor, allowed: bytes) -> torch.Tensor:

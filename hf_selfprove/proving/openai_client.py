@@ -19,7 +19,7 @@ from pydantic import BaseModel, Field, PositiveFloat
 from tqdm.auto import tqdm
 
 from hf_selfprove.encoding.codec import Chat, as_chat, content_text, reasoning_of
-from hf_selfprove.encoding.limits import without_hard_limits
+from hf_selfprove.encoding.limits import without_unsupported_limits
 from hf_selfprove.encoding.replies import as_thought, last_object, with_literal_backslashes
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.launch import stopping
@@ -30,29 +30,31 @@ from hf_selfprove.proving.prover import Backend, Refused, Request
 logger = logging.getLogger(__name__)
 
 RETRIES = 3
-_PATIENCE = 8  # failed requests in a row, each after its retries, before the server is given up
+_MAX_FAILURES = 8  # failed requests in a row, each after its retries, before the server is given up
 _LONGEST_WAIT = 3600  # seconds that a server may ask for with Retry-After
 _OPENAI_KEY, _NO_KEY = "OPENAI_API_KEY", "none"  # a local server wants no key, but the client does
-_HOPELESS = {
+_FATAL_STATUSES = {
     401: "wants a valid key (401); name the variable that holds it with api_key_env (--api-key-env)",
     402: "wants payment (402); check the account",
     403: "denies this key access (403); check the key",
     404: "has no such model or path (404); check its name, and that the base URL ends as the server says, often in /v1",
 }
-# A server fills in filters of its own for these, and its temperature 1 would not be the model's distribution.
+# Unless these are sent, a server applies its own defaults, and temperature 1 would not be the model's distribution.
 _UNFILTERED = {"top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0, "repeat_penalty": 1.0}
 _OPTIONAL = ("max_tokens", "temperature", "seed", "stop", "strict", "response_format", *_UNFILTERED)
 _REASONING = re.compile(r'\s*\{\s*"reasoning"\s*:\s*("(?:[^"\\]|\\.)*+")\s*,')
 
 
 class Traffic(BaseModel):
+    """The options that only a served model takes."""
+
     concurrency: int = Field(16, ge=1, le=256)
     timeout: PositiveFloat = Field(300, allow_inf_nan=False)
     api_key_env: str | None = None
 
 
 def connect(base_url: str, traffic: Traffic) -> openai.OpenAI:
-    """OpenAI's own credentials go only to OpenAI, or to the server that OPENAI_BASE_URL names."""
+    """A client for `base_url`. OpenAI's credentials go only to OpenAI, or to the server that OPENAI_BASE_URL names."""
     if not (origin := _origin(base_url)):
         raise SelfProveError("The base URL is not an http or https address. Write it as http://localhost:8000/v1.")
     is_openai = origin in (_origin("https://api.openai.com"), _origin(os.environ.get("OPENAI_BASE_URL", "")))
@@ -75,7 +77,7 @@ def connect(base_url: str, traffic: Traffic) -> openai.OpenAI:
 
 
 def _drop_openai_headers(headers: Any, key: str) -> None:
-    """The client takes them from the environment, whatever the server."""
+    """Remove the OpenAI account's headers, which the client takes from the environment whatever the server."""
     custom = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
     for name in "OpenAI-Organization", "OpenAI-Project", *custom:
         headers.pop(name, None)
@@ -97,9 +99,10 @@ def _is_loopback(host: str) -> bool:
 
 
 class OpenAIBackend(Backend):
-    """The requests of one job. Once the server seems gone, the rest fail at once.
+    """Sends the requests of one job. Once the server seems to be down, the remaining requests fail at once.
 
-    The client retries a time-out, a 429 and a 5xx by itself.
+    The client retries a time-out, a 429 and a 5xx by itself. A setting that the server refuses is left out from then
+    on.
     """
 
     def __init__(self, client: openai.OpenAI, model: str, concurrency: int, preamble: Chat) -> None:
@@ -115,7 +118,9 @@ class OpenAIBackend(Backend):
         pool = ThreadPoolExecutor(self._concurrency)
         try:
             results = pool.map(self._complete, requests)
-            return list(tqdm(results, total=len(requests), desc="Asking", leave=False, disable=None))
+            # The caller that sends single requests shows a bar of its own.
+            hidden = True if len(requests) == 1 else None
+            return list(tqdm(results, total=len(requests), desc="Asking", leave=False, disable=hidden))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)  # a Ctrl-C must not wait for the queue
 
@@ -124,9 +129,9 @@ class OpenAIBackend(Backend):
 
     def _complete(self, request: Request) -> Conversation | NoReply:
         waits = 0
-        on_trial: frozenset[str] = frozenset()  # left out of this request alone, to see whether it then succeeds
+        omitted_once: frozenset[str] = frozenset()  # left out of this request alone, to see whether it then succeeds
         while not (stopping.is_set() or self._given_up):
-            left_out = self._unsupported | on_trial
+            left_out = self._unsupported | omitted_once
             body = self._body(request, left_out)
             schema = request.schema if "response_format" in body else None
             try:
@@ -137,14 +142,14 @@ class OpenAIBackend(Backend):
                 if named := _named_settings(error, body, left_out):
                     self._leave_out(named)
                 elif schema and schema not in self._accepted_schemas and _may_refuse_schema(error):
-                    on_trial = frozenset(["response_format"])
+                    omitted_once = frozenset(["response_format"])
                 elif (seconds := _long_wait(error)) and (waits := waits + 1) <= RETRIES:
                     logger.warning("The server asks for a wait of %d seconds.", seconds)
                     stopping.wait(seconds)
                 else:
                     return self._fault(error, request)
                 continue
-            self._leave_out(on_trial)
+            self._leave_out(omitted_once)
             with self._lock:
                 self._failures, self._has_answered = 0, True
                 if schema and schema not in self._accepted_schemas:
@@ -155,29 +160,32 @@ class OpenAIBackend(Backend):
     def _body(self, request: Request, left_out: frozenset[str]) -> dict[str, Any]:
         limit = "max_completion_tokens" if "max_tokens" in left_out else "max_tokens"
         body: dict[str, Any] = {limit: request.max_tokens, "temperature": request.temperature, **_UNFILTERED}
-        body |= {"seed": Random(request.key).getrandbits(31)} | ({"stop": list(request.stops)} if request.stops else {})
+        body["seed"] = Random(request.key).getrandbits(31)
+        if request.stops:
+            body["stop"] = list(request.stops)
         if request.schema:
             schema = {"name": "reply", "schema": _with_reasoning(request), "strict": "strict" not in left_out}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         return {name: value for name, value in body.items() if name not in left_out}
 
     def _leave_out(self, settings: frozenset[str]) -> None:
-        """Later requests go without these."""
+        """Leave `settings` out of all later requests."""
         with self._lock:
             for name in (settings - self._unsupported) & {"temperature", "response_format"}:
                 logger.warning("The server refuses %s, so requests go without it.", name)
             self._unsupported |= settings
 
     def _fault(self, error: Exception, request: Request) -> NoReply:
+        """The result of a failed request. It also decides whether to give up on the server."""
         status = error.status_code if isinstance(error, openai.APIStatusError) else 0
-        reason = f"no verdict: the server {_HOPELESS.get(status) or self._cause(error, status)}"
+        reason = f"no verdict: the server {_FATAL_STATUSES.get(status) or self._cause(error, status)}"
         is_refusal = status in (400, 413, 422)
         with self._lock:
-            self._failures += not (is_refusal or isinstance(error, _Filtered))
+            self._failures += not (is_refusal or isinstance(error, _ContentFiltered))
             # Some rows may be too long for any server. One that has refused many and answered none refuses all.
             self._refusals += is_refusal and len(request.conversation.messages) == 1
-            is_closed = self._refusals >= 4 * _PATIENCE and not self._has_answered
-            if status in _HOPELESS or self._failures >= _PATIENCE or is_closed:
+            refuses_all = self._refusals >= 4 * _MAX_FAILURES and not self._has_answered
+            if status in _FATAL_STATUSES or self._failures >= _MAX_FAILURES or refuses_all:
                 self._given_up = reason
         return Refused(reason) if is_refusal else NoReply(reason)
 
@@ -186,7 +194,7 @@ class OpenAIBackend(Backend):
             return f"timed out {RETRIES + 1} times; raise the timeout, or lower the concurrency"
         if isinstance(error, openai.APIConnectionError):
             return "cannot be reached; check that it runs, and the base URL"
-        if isinstance(error, _Filtered):
+        if isinstance(error, _ContentFiltered):
             return "withheld the reply by its content filter"
         if status == 429:
             return "had too many requests (429); lower the concurrency, or try again later"
@@ -202,7 +210,7 @@ class OpenAIBackend(Backend):
         return "did not send a chat completion, or broke it off; check the base URL, and its log"
 
 
-class _Filtered(ValueError):
+class _ContentFiltered(ValueError):
     pass
 
 
@@ -236,22 +244,22 @@ def _long_wait(error: Exception) -> int:
 
 
 def _with_reasoning(request: Request) -> dict[str, Any]:
-    """A server holds the whole reply to the schema, so the model gets a first field in which to reason."""
+    """The request's schema with a first field `reasoning`, since a server constrains the whole reply."""
     assert request.schema
     schema, budget = request.schema, request.reasoning_tokens
     if budget == 0 or "reasoning" in schema["properties"]:
         return schema
     # The budget is in tokens and the limit in characters. Arithmetic has about two to a token.
     reasoning = {"type": "string"} | ({"maxLength": 2 * budget} if budget else {})
-    properties = {"reasoning": without_hard_limits(reasoning), **schema["properties"]}
+    properties = {"reasoning": without_unsupported_limits(reasoning), **schema["properties"]}
     return schema | {"properties": properties, "required": ["reasoning", *schema.get("required", ())]}
 
 
 def _with_reply(chat: Conversation, response: Any, schema: dict[str, Any] | None) -> Conversation:
-    """`schema` is that of the message, if the server was asked to hold the reply to it."""
+    """`chat` with the server's reply added. `schema` is the message's, if the server was asked to enforce it."""
     choice = response.choices[0]
     if choice.finish_reason in ("abort", "error", "content_filter"):
-        raise _Filtered if choice.finish_reason == "content_filter" else ValueError
+        raise _ContentFiltered if choice.finish_reason == "content_filter" else ValueError
     text = content_text(choice.message.content)
     if schema and "reasoning" not in schema["properties"]:
         text = _reasoning_first(text, schema)
@@ -266,7 +274,7 @@ def _with_reply(chat: Conversation, response: Any, schema: dict[str, Any] | None
 
 
 def _reasoning_first(text: str, schema: dict[str, Any]) -> str:
-    """Moves the field that `_with_reasoning` added out of the message, as a local model writes it and would learn it.
+    """Move the field that `_with_reasoning` added to before the message, where a local model writes its reasoning.
 
     It becomes prose, or a <think> block if braces or tags in that prose would change which message is read.
     """

@@ -1,4 +1,4 @@
-"""A language model as the prover. It writes the user's side of a conversation, and a backend adds the model's."""
+"""A language model as the prover. `ModelProver` writes the user's side of a chat, and a `Backend` adds the replies."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -25,30 +25,30 @@ class Request(NamedTuple):
     stops: Sequence[str] = ()
     """The tokens that end a reply, as text."""
     schema: dict[str, Any] | None = None
-    """The JSON schema to which the message is held, after any reasoning."""
+    """The JSON schema that constrains the message, which comes after any free reasoning."""
     reasoning_tokens: int | None = None
-    """With a schema, the most that may be spent before the message."""
+    """With a schema, the most tokens that may come before the message."""
     goes_on: bool = False
     """Whether the verifier may answer the reply with a challenge."""
 
 
 class Refused(NoReply):
-    """The backend objects to this request alone, such as to a prompt that is too long."""
+    """A server has refused this one request, for instance because its prompt is too long."""
 
 
 class Backend:
-    """Where a model runs. It knows nothing of proofs."""
+    """Generates chat replies with a local model or a server. It knows nothing of proofs."""
 
     def complete(self, requests: Sequence[Request]) -> Sequence[Conversation | Reject]:
         """Each request's conversation with the model's reply added, or the reason why there is no reply."""
         raise NotImplementedError
 
     def takes_temperature(self) -> bool:
-        """Whether every request so far has had the temperature that it asked for."""
+        """False once a server has refused `temperature`, so that requests go without it."""
         return True
 
     def has_room(self, messages: Sequence[str], tokens: int) -> bool:
-        """Whether so many tokens could follow. A server shows that only by refusing the request."""
+        """Whether a reply of `tokens` tokens fits after `messages`. A server shows that only by refusing a request."""
         return True
 
     def transcript(self, chat: Conversation) -> str:
@@ -56,7 +56,7 @@ class Backend:
 
 
 class WritingProver(Prover, Protocol):
-    """One language model or several. It is a dataclass, so that `replace` can change its temperature."""
+    """A `ModelProver`, or a router among several. It is a dataclass, so that `replace` can change its temperature."""
 
     system: ProofSystem
     annotation: Annotation
@@ -71,6 +71,8 @@ class WritingProver(Prover, Protocol):
 
 @dataclass
 class ModelProver:
+    """Turns each dialogue into a request to the backend, and parses the reply into the verifier's next message."""
+
     backend: Backend
     system: ProofSystem
     annotation: Annotation
@@ -78,9 +80,9 @@ class ModelProver:
     temperature: float = 0.0
     stops: Sequence[str] = ()
     vocabulary: Words | None = None
-    """Of a model that was trained from scratch, and so reads no English."""
+    """The words of a model that was trained from scratch, and so reads no English. None for a pretrained model."""
     constrain: bool = True
-    """Whether a reply in JSON is held to its schema."""
+    """Whether a reply in JSON is decoded under its schema."""
     reasoning_tokens: int | None = None
 
     def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
@@ -96,7 +98,7 @@ class ModelProver:
             results = self._complete({dialogue: self._request(dialogue, chat) for dialogue, chat in chats.items()})
             waiting = []
             for (dialogue, chat), result in zip(chats.items(), results, strict=True):
-                if isinstance(result, Refused) and dialogue.earlier:  # it may fit without the oldest attempt
+                if isinstance(result, Refused) and dialogue.earlier:  # it may fit without its oldest attempt
                     dialogue.earlier = dialogue.earlier[1:]
                     waiting.append(dialogue)
                 elif isinstance(result, Reject):
@@ -106,7 +108,7 @@ class ModelProver:
         return [replies[dialogue] for dialogue in dialogues]
 
     def chat(self, dialogues: Sequence[Dialogue], questions: Sequence[str], max_tokens: int) -> list[str]:
-        """The greedy reply to each question, in a chat of its own. Its tokens are counted to its dialogue."""
+        """The greedy reply to each question, in a new chat. The tokens are added to the matching dialogue's counts."""
         requests = {
             dialogue: Request(Conversation((question,)), _key(dialogue), max_tokens, 0, self.stops)
             for dialogue, question in zip(dialogues, questions, strict=True)
@@ -127,9 +129,9 @@ class ModelProver:
         if dialogue.messages:
             chat = dialogue.conversation
             challenge = " ".join(self.annotation.challenge(dialogue.messages[-1], dialogue.expects))
-            # An attempt that was dropped, after a refusal, took its own turns and its critique with it.
-            kept = sum(len(attempt.turns) + 1 for attempt in dialogue.earlier) + 1
-            opening = chat.opening if len(chat.opening) == kept else self._opening(dialogue)
+            # The opening is built again only if `reply` has dropped an earlier attempt since the last turn.
+            expected_length = sum(len(attempt.turns) + 1 for attempt in dialogue.earlier) + 1
+            opening = chat.opening if len(chat.opening) == expected_length else self._opening(dialogue)
             return replace(chat, opening=opening, turns=(*chat.turns, challenge))
         opening = self._opening(dialogue)
         while dialogue.earlier and not self.backend.has_room(opening, self.max_tokens * self.system.rounds):
@@ -162,7 +164,10 @@ def _key(dialogue: Dialogue) -> str:
 
 
 def dialogue_entries(prover: WritingProver, dialogue: Dialogue) -> list[dict[str, Any]]:
-    """The claim, which all repetitions share, and then the rest of each. An unreadable turn has no message."""
+    """A record's `dialogue`: the claim, which all repetitions share, and then the later turns of each repetition.
+
+    A turn that could not be parsed has a `text` and no `message`.
+    """
     entries = []
     for number, repetition in enumerate(dialogue.repetitions, start=1):
         turns, messages = prover.turns(repetition), repetition.messages

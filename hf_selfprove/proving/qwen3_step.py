@@ -1,7 +1,7 @@
-"""The decoding step of a small Qwen3 on a CPU, which is what a prover trained from scratch is by default.
+"""A faster forward pass for a small Qwen3 on a CPU, which is the default architecture of a prover trained from scratch.
 
-The weights and the function are the model's own. At this size the stock step spends most of its time on temporaries
-and on thousands of tiny matrix products, and not on arithmetic. A test holds the two to the same logits.
+It computes the model's own function from its own weights. At this size the stock forward pass spends most of its time
+on temporaries and on thousands of tiny matrix products, and not on arithmetic. A test compares the logits of the two.
 """
 
 import sys
@@ -14,20 +14,20 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, pad, silu
 from transformers import PreTrainedModel
 
-_ROOM = 32  # slots by which a ring grows; a softmax in bf16 is several times slower on other sizes
+_GROWTH = 32  # slots by which a ring grows; a softmax in bf16 is several times slower on other sizes
 _MASKED = torch.finfo(torch.bfloat16).min
 
 
 class Qwen3Batch:
-    """Each layer's keys and values lie in a ring buffer, one slot a token, which grows to the layer's window.
+    """A `decoding.Batch` that keeps each layer's keys and values in a ring buffer, which grows to the layer's window.
 
-    Rotary attention depends only on differences of position, so all rows share one position counter, and shorter
-    rows begin later.
+    Rotary attention depends only on differences of position, so all rows share one position counter, and shorter rows
+    begin later.
     """
 
     can_join = True
     takes_gaps = False
-    refills = False  # a step costs by the row, and a new row would pay for the length of the old ones
+    refills = False  # a step's cost is proportional to its rows, and a new row would cost as much as the longest
 
     @staticmethod
     def suits(model: PreTrainedModel) -> bool:
@@ -69,27 +69,32 @@ class Qwen3Batch:
         return self._normed(self._step(last)) @ self._head
 
     def select(self, rows: Tensor) -> Self:
-        twin = copy(self)
-        twin._starts = self._starts[rows]
-        twin._keys, twin._values = ([x.index_select(0, rows) for x in kind] for kind in (self._keys, self._values))
-        return twin
+        batch = copy(self)
+        batch._starts = self._starts[rows]
+        batch._keys = [keys.index_select(0, rows) for keys in self._keys]
+        batch._values = [values.index_select(0, rows) for values in self._values]
+        return batch
 
     def shrink(self, count: int, targets: Tensor, sources: Tensor) -> None:
         for tensor in self._starts, *self._keys, *self._values:
             tensor.index_copy_(0, targets, tensor.index_select(0, sources))
         self._starts = self._starts[:count]
-        self._keys, self._values = ([x[:count] for x in kind] for kind in (self._keys, self._values))
+        self._keys = [keys[:count] for keys in self._keys]
+        self._values = [values[:count] for values in self._values]
 
     def join(self, others: Sequence[Self]) -> Self:
-        batches, twin = [self, *others], copy(self)
-        twin._position = max(each._position - int(each._starts.min()) for each in batches)
-        twin._starts = torch.cat([each._starts + twin._position - each._position for each in batches])
-        rings = [[each._moved(index, twin._position) for each in batches] for index in range(len(self._layers))]
-        twin._keys, twin._values = ([torch.cat([pair[kind] for pair in ring]) for ring in rings] for kind in (0, 1))
-        return twin
+        batches, batch = [self, *others], copy(self)
+        batch._position = max(each._position - int(each._starts.min()) for each in batches)
+        batch._starts = torch.cat([each._starts + batch._position - each._position for each in batches])
+        batch._keys, batch._values = [], []
+        for index in range(len(self._layers)):
+            keys, values = zip(*(each._shifted_cache(index, batch._position) for each in batches), strict=True)
+            batch._keys.append(torch.cat(keys))
+            batch._values.append(torch.cat(values))
+        return batch
 
-    def _moved(self, index: int, position: int) -> tuple[Tensor, Tensor]:
-        """A layer's ring as it would be if these rows had got to `position`."""
+    def _shifted_cache(self, index: int, position: int) -> tuple[Tensor, Tensor]:
+        """The keys and values of layer `index`, rotated and moved as if these rows ended at `position`."""
         keys, values, shift = self._keys[index], self._values[index], position - self._position
         if not shift:
             return keys, values
@@ -97,8 +102,14 @@ class Qwen3Batch:
         return self._rotation(shift).T.to(keys) @ keys[..., slots], values[:, :, slots]
 
     def _step(self, tokens: Tensor, only_caches: bool = False) -> Tensor:
-        count, rotation, masks = len(tokens), self._rotation(self._position), dict[int, Tensor]()
-        state, size = self._embeddings.index_select(0, tokens), len(rotation)
+        """Run one token of each row through the layers, and return the hidden states, of (rows, hidden size).
+
+        With `only_caches` it stops once the last layer's key and value are stored.
+        """
+        rotation = self._rotation(self._position)
+        count, size = len(tokens), len(rotation)  # rows, and head size
+        state = self._embeddings.index_select(0, tokens)
+        masks: dict[int, Tensor] = {}  # by window
         for index, layer in enumerate(self._layers):
             if index:
                 queries, keys, values = map(self._normed(state).mm, layer.qkv)
@@ -112,9 +123,9 @@ class Qwen3Batch:
             if layer.window not in masks:
                 masks[layer.window] = self._mask(slots, layer.window).to(keys)
             queries = self._normed(queries.view(-1, size)) @ (layer.query_gain * rotation).to(queries)
-            scores = self._combine(keys.view(-1, slots), queries)
+            scores = self._weighted_sums(keys.view(-1, slots), queries)
             scores.view(count, -1, slots).add_(masks[layer.window])
-            state.addmm_(self._combine(values.view(-1, size), scores.softmax(-1)).view(count, -1), layer.output)
+            state.addmm_(self._weighted_sums(values.view(-1, size), scores.softmax(-1)).view(count, -1), layer.output)
             normed = self._normed(state)
             state.addmm_(silu(normed.mm(layer.gate), inplace=True).mul_(normed.mm(layer.up)), layer.down)
         self._position += 1
@@ -131,6 +142,7 @@ class Qwen3Batch:
         return keys, values
 
     def _mask(self, slots: int, window: int) -> Tensor:
+        """The additive attention mask, of (rows, 1, slots). It has one row if that serves for all."""
         earliest = self._starts.clamp(min=self._position - window + 1)
         is_shared = earliest.min() == earliest.max()
         return (_positions(slots, self._position) < earliest[: 1 if is_shared else None, None, None]) * _MASKED
@@ -142,12 +154,15 @@ class Qwen3Batch:
         return torch.cat([torch.cat([cos, sin], 1), torch.cat([-sin, cos], 1)])
 
     def _normed(self, rows: Tensor) -> Tensor:
-        """RMS normalisation, less a constant factor that is folded into the weights with the gain."""
+        """RMS normalisation without its gain and its factor of sqrt(size), which are folded into the weights."""
         length = torch.linalg.vector_norm(rows, dim=1, keepdim=True)
         return rows * length.square_().add_(self._epsilon * rows.shape[1]).rsqrt_()
 
-    def _combine(self, vectors: Tensor, weights: Tensor) -> Tensor:
-        """Each row of `weights` times its own run of `vectors`. A batched product pays for a call on each row."""
+    def _weighted_sums(self, vectors: Tensor, weights: Tensor) -> Tensor:
+        """For each row of `weights`, the weighted sum of its own consecutive rows of `vectors`.
+
+        This is `bmm`, which on a CPU would make a separate call for each row.
+        """
         if len(self._range) < len(vectors):
             self._range = torch.arange(len(vectors), dtype=torch.int32)
         bags = self._range[: len(vectors)].view(weights.shape)
@@ -160,19 +175,21 @@ def _positions(slots: int, latest: int) -> Tensor:
 
 
 class _Layer:
+    """The weights of one decoder layer, transposed and with the norms' gains folded in."""
+
     def __init__(self, layer: Any, dtype: torch.dtype) -> None:
         attention, mlp, norm = layer.self_attn, layer.mlp, layer.post_attention_layernorm
         self.window: int = attention.sliding_window or sys.maxsize
         parts = attention.q_proj, attention.k_proj, attention.v_proj
         self.qkv = [_folded(layer.input_layernorm, part, dtype) for part in parts]
-        self.query_gain = attention.q_norm.weight[:, None]  # attention's scaling cancels the constant factor
+        self.query_gain = attention.q_norm.weight[:, None]  # attention's scaling cancels the factor of sqrt(size)
         self.key_gain = attention.k_norm.weight[:, None] * attention.head_dim**0.5
         self.gate, self.up = (_folded(norm, part, dtype) for part in (mlp.gate_proj, mlp.up_proj))
         self.output, self.down = (part.weight.T.contiguous().to(dtype) for part in (attention.o_proj, mlp.down_proj))
 
     def slots(self, tokens: int) -> int:
         """The size of the ring when so many tokens have been read."""
-        size = -(-min(tokens, self.window) // _ROOM) * _ROOM
+        size = -(-min(tokens, self.window) // _GROWTH) * _GROWTH
         return size if self.output.dtype == torch.bfloat16 else min(size, self.window)
 
 

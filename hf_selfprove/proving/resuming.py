@@ -1,6 +1,7 @@
-"""Keeping the finished rows of a job in `OUTPUT.partial`, so that the same command resumes it.
+"""Keeping the finished rows of a job in the folder `OUTPUT.partial`, so that the same command resumes it.
 
-Anyone may have edited that folder since, so a kept row saves a request to the model and is never a verdict.
+The folder holds the rows, the job's settings, and the hash of any incomplete output that the job has written. Anyone
+may have edited it since, so a kept row only saves a request to the model: its claim is verified again.
 """
 
 import hashlib
@@ -37,7 +38,7 @@ _MODEL_FILES = ("*.safetensors", "*config.json", "tokenizer.json", "*.jinja")
 
 
 class Journal:
-    """JSON lines that are only ever appended, each with its row's number. Only their offsets are held in memory."""
+    """An append-only file of JSON lines, each with its row's number. Only their offsets are held in memory."""
 
     def __init__(self, folder: Path, file: BinaryIO, system: ProofSystem) -> None:
         self._folder, self._file, self._system = folder, file, system
@@ -45,8 +46,9 @@ class Journal:
         self.tries = Counter[int]()
         """How many lines each row had when the journal was opened."""
         self.has_faults = False
-        self.asks_again = False
-        """Whether the lines only count tries, and save no request."""
+        """Whether some row got no verdict because the verifier or the server failed."""
+        self.only_counts_tries = False
+        """True for an interactive proof, which cannot be verified later. Its rows are all asked again."""
         offset = file.seek(0)
         for line in file:
             if not line.endswith(b"\n"):  # a kill or a full disk cut it short
@@ -63,7 +65,7 @@ class Journal:
 
     @property
     def is_needed(self) -> bool:
-        """Whether some row has no verdict yet, or is kept for a longer file than this run was given."""
+        """Whether some row has no verdict yet, or the journal holds rows past the end of this run's input."""
         return self.has_faults or bool(self._unused)
 
     def add(self, index: int, entry: Entry) -> None:
@@ -72,7 +74,7 @@ class Journal:
         self._file.flush()
 
     def kept(self, index: int, row: object) -> Entry | None:
-        """The latest line of a row. Refuses to go on if the row in that place is another than it was."""
+        """The latest entry for row `index`, if any. Raises `SelfProveError` if it was for another input than `row`."""
         if index not in self._offsets:
             return None
         self._unused.discard(index)
@@ -91,11 +93,15 @@ class Journal:
 
 @contextmanager
 def open_journal(output: Path, system: ProofSystem, settings: Mapping[str, Any]) -> Iterator[Journal]:
-    """The block writes `output`. The journal outlives it if it fails, or if the journal `is_needed`."""
-    folder = _partial(output)
+    """Lock and open the journal of `output`, which the `with` block writes.
+
+    The journal is deleted afterwards, unless the block fails or the journal `is_needed`.
+    """
+    folder = _journal_folder(output)
     verifier = {"system": system.name, "parameters": parameters_of(system), "verifier": str(Origin.of(type(system)))}
     job = json.loads(json.dumps({**settings, **verifier, "repetitions": system.runs}, default=str))
-    if folder.is_file() or (not (folder / _JOB).exists() and {*folder.glob("*")} - {folder / _LOCK, folder / _ROWS}):
+    other_files = set(folder.glob("*")) - {folder / _LOCK, folder / _ROWS}
+    if folder.is_file() or (other_files and not (folder / _JOB).exists()):
         raise SelfProveError(f"{folder} is in the way of the rows that this job would keep there. Move it.")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.chmod(0o700)
@@ -117,11 +123,11 @@ def open_journal(output: Path, system: ProofSystem, settings: Mapping[str, Any])
             yield journal
             is_done = not journal.is_needed
             if not is_done:
-                write_json(folder / _WRITTEN, {"sha256": _digest(_files(output))})
+                write_json(folder / _WRITTEN, {"sha256": _output_digest(output)})
         finally:
             if is_done or not (len(journal) or (folder / _WRITTEN).exists()):
                 shutil.rmtree(folder, ignore_errors=True)
-            elif journal.asks_again:
+            elif journal.only_counts_tries:
                 logger.warning("An interactive proof cannot be kept. The same command asks for every row again.")
             else:
                 kept = f"{len(journal):,} finished row(s) are kept in {folder / _ROWS}."
@@ -129,13 +135,13 @@ def open_journal(output: Path, system: ProofSystem, settings: Mapping[str, Any])
 
 
 def is_unfinished(output: Path) -> bool:
-    """Whether `output` is as an unfinished job left it, so that the resumed job may replace it."""
-    written = _read_json(_partial(output) / _WRITTEN)
-    return bool(written) and written.get("sha256") == _digest(_files(output))
+    """Whether `output` is still what an unfinished job wrote, so that the resumed job may replace it."""
+    written = _read_json(_journal_folder(output) / _WRITTEN)
+    return bool(written) and written.get("sha256") == _output_digest(output)
 
 
 def model_settings(model: str | None, pipeline: Verifying, options: Mapping[str, Any]) -> dict[str, Any]:
-    """What decides the replies of `load(model, **options)`. A folder may have been trained anew."""
+    """The settings that decide the replies of `load(model, **options)`, with a hash of any local weights."""
     settings: dict[str, Any] = {"model": model}
     if url := options.get("base_url"):
         settings["base_url"] = hashlib.sha256(url.encode()).hexdigest()[:12]  # it may hold a password
@@ -145,7 +151,7 @@ def model_settings(model: str | None, pipeline: Verifying, options: Mapping[str,
         settings["weights"] = folder.name if is_hub_id(model) else _digest(files)[:12]  # on the Hub, the commit
     chosen = pipeline.retries()
     settings |= chosen.model_dump(exclude={"max_soundness_error", "lossy"})
-    if chosen.lossy:  # it enters a record's soundness error
+    if chosen.lossy:  # only an explicit `lossy=True` changes a record, by raising its soundness error
         settings["lossy"] = True
     return settings | pipeline.metadata.model_dump(include={"annotation", "options"})
 
@@ -154,7 +160,7 @@ def resumed_records(pipeline: Verifying, journal: Journal, rows: Iterable[object
     """One record a row, as `pipeline(rows)` gives them. The model is asked only for the rows that are not kept."""
     system = pipeline.prover().system
     terms, restored = Terms.of(system, pipeline.retries().chances), dict[int, Record]()
-    journal.asks_again = system.is_interactive
+    journal.only_counts_tries = system.is_interactive
 
     def to_ask() -> Iterator[tuple[int, object]]:
         for index, row in enumerate(rows):
@@ -162,11 +168,11 @@ def resumed_records(pipeline: Verifying, journal: Journal, rows: Iterable[object
                 return
             entry = journal.kept(index, row)
             if system.is_interactive:
-                # The try is noted first, since a prover has had its chance even if the job is killed midway.
+                # Note the try before it is made: it adds to the soundness error even if the job is killed midway.
                 with suppress(Reject):
                     journal.add(index, {"input": parse_input(system, row).model_dump()})
             elif entry and (record := _judged_again(system, terms, entry)):
-                # The pipeline refuses a `Reject` at no cost, so the kept row holds its place in the stream.
+                # A `Reject` passes through the pipeline with no request, and its record is replaced below.
                 restored[index], row = record, Reject("kept")
             yield index, row
 
@@ -188,7 +194,7 @@ def resumed_records(pipeline: Verifying, journal: Journal, rows: Iterable[object
 
 
 def _judged_again(system: ProofSystem, terms: Terms, entry: Entry) -> Record | None:
-    """Today's verdict on a kept claim. None if it has lost its acceptance, so that the model gets its attempts."""
+    """A new record for a kept claim. None if it was accepted and no longer is, so that the model is asked again."""
     if entry.get("claimed") is None:  # the reply was unreadable, or the model gave up
         record = refusal(entry.get("reason"), terms, parse_input(system, {"input": entry["input"]}))
     else:
@@ -199,7 +205,7 @@ def _judged_again(system: ProofSystem, terms: Terms, entry: Entry) -> Record | N
     return record | {name: entry[name] for name in _FROM_THE_MODEL if name in entry}
 
 
-def _partial(output: Path) -> Path:
+def _journal_folder(output: Path) -> Path:
     return Path(f"{output if output.name not in ('', '..') else output.resolve()}.partial")
 
 
@@ -217,8 +223,8 @@ def _read_json(path: Path) -> dict[str, Any]:
         return {}
 
 
-def _files(output: Path) -> list[Path]:
-    return [path for path in (output, *output.rglob("*")) if path.is_file()]
+def _output_digest(output: Path) -> str:
+    return _digest(path for path in (output, *output.rglob("*")) if path.is_file())
 
 
 def _digest(files: Iterable[Path]) -> str:

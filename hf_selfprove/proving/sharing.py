@@ -1,4 +1,4 @@
-"""Work on many inputs, which the processes of a launch share."""
+"""Splitting the work on many inputs among the processes of `accelerate launch`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -25,14 +25,18 @@ def attempt_share(
     state: "PartialState | None",
     label: str | None,
 ) -> Iterator[tuple[int, Tries]]:
-    """This process's inputs, by their places, with seeded coins. With a `label` there is a progress bar."""
+    """Attempt this process's share of `inputs`, and yield each one's index and attempts.
+
+    The verifier's coins are seeded by `key`. With a `label` there is a progress bar.
+    """
     rank, processes = (state.process_index, state.num_processes) if state else (0, 1)
     mine = range(rank, len(inputs), processes)
     with tqdm(total=len(mine), desc=label, leave=False, disable=None if label and not rank else True) as bar:
-        for places in (mine[start : start + _CHUNK] for start in range(0, len(mine), _CHUNK)):
-            chunk, keys = [inputs[place] for place in places], [f"{key}/{place}" for place in places]
-            yield from zip(places, attempt_all(system, prover, chunk, keys, retries, seeded_coins=True), strict=True)
-            bar.update(len(places))
+        for start in range(0, len(mine), _CHUNK):
+            indices = mine[start : start + _CHUNK]
+            chunk, keys = [inputs[index] for index in indices], [f"{key}/{index}" for index in indices]
+            yield from zip(indices, attempt_all(system, prover, chunk, keys, retries, seeded_coins=True), strict=True)
+            bar.update(len(indices))
 
 
 def shared(work: Callable[[Sequence[T]], list[Any]], items: Sequence[T]) -> list[Any]:
@@ -45,6 +49,7 @@ def shared(work: Callable[[Sequence[T]], list[Any]], items: Sequence[T]) -> list
 
 
 def gathered(own: list[T], state: "PartialState | None") -> list[T]:
+    """The lists of all processes, concatenated in the order of their ranks."""
     if state is None or state.num_processes == 1:
         return own
     from accelerate.utils import gather_object  # it imports torch, which a served model does without

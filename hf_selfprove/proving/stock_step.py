@@ -18,12 +18,12 @@ from hf_selfprove import compat
 from hf_selfprove.proving.architectures import context_length as context_length
 from hf_selfprove.proving.architectures import shortcut_length
 
-_ROOM = 128  # tokens by which the cache grows
-_PIECE = 64  # a long context is read in pieces, or its attention would take memory by the square
+_GROWTH = 128  # tokens by which the cache grows
+_PREFILL_CHUNK = 64  # tokens; attention over a whole long context would take quadratic memory
 
 
 class StockBatch:
-    """Rows end in the same column of the cache. A mask hides their padding, and each has its own positions."""
+    """A `decoding.Batch` whose rows end in the same column of the cache. A mask hides their padding."""
 
     reach = sys.maxsize
 
@@ -34,14 +34,14 @@ class StockBatch:
         layers = self._cache.layers
         for index, layer in enumerate(layers):
             if type(layer) in (DynamicLayer, DynamicSlidingWindowLayer):
-                layers[index] = _Window(layer.sliding_window) if layer.is_sliding else _Layer()
-        self.can_join = self.refills = all(isinstance(layer, _Layer) for layer in layers)
-        # A sliding window or a recurrent layer would count a gap as text.
-        self.takes_gaps = all(type(layer) is _Layer for layer in layers)
+                layers[index] = _SlidingLayer(layer.sliding_window) if layer.is_sliding else _InPlaceLayer()
+        self.can_join = self.refills = all(isinstance(layer, _InPlaceLayer) for layer in layers)
+        # A sliding window or a recurrent layer would count padding in the middle of a row as text.
+        self.takes_gaps = all(type(layer) is _InPlaceLayer for layer in layers)
 
     @property
     def nbytes(self) -> int:
-        return sum(store.nbytes for layer in self._cache.layers for store in layer.stores)
+        return sum(buffer.nbytes for layer in self._cache.layers for buffer in layer.buffers)
 
     def feed(self, tokens: Tensor, pads: Tensor | None = None) -> Tensor:
         tokens = tokens.to(self._mask.device)
@@ -49,11 +49,13 @@ class StockBatch:
         if pads is not None and pads.any():
             is_text = (torch.arange(tokens.shape[1]) >= pads[:, None]).to(tokens.device)
             self._is_padded = True
-        for piece, columns in zip(tokens.split(_PIECE, dim=1), is_text.split(_PIECE, dim=1), strict=True):
+        for chunk, columns in zip(
+            tokens.split(_PREFILL_CHUNK, dim=1), is_text.split(_PREFILL_CHUNK, dim=1), strict=True
+        ):
             self._mask = torch.cat([self._mask, columns], dim=1)
-            positions = self._mask.cumsum(dim=1)[:, -piece.shape[1] :] - 1
+            positions = self._mask.cumsum(dim=1)[:, -chunk.shape[1] :] - 1
             output = self._model(
-                input_ids=piece,
+                input_ids=chunk,
                 attention_mask=self._mask if self._is_padded else None,
                 # A finished row stays in the batch for a while, and must not run past the last position.
                 position_ids=positions.clamp(0, self._last_position),
@@ -64,9 +66,9 @@ class StockBatch:
         return output.logits[:, -1]
 
     def select(self, rows: Tensor) -> Self:
-        twin = self._twin(self._mask[rows])
-        twin._cache.reorder_cache(rows)
-        return twin
+        batch = self._copy_with(self._mask[rows])
+        batch._cache.reorder_cache(rows)
+        return batch
 
     def shrink(self, count: int, targets: Tensor, sources: Tensor) -> None:
         rows = torch.arange(count).index_copy_(0, targets, sources)
@@ -81,65 +83,69 @@ class StockBatch:
         batches = [self, *others]
         # Columns that are padding in every row are dropped.
         length = max(each._mask.shape[1] - int(each._mask.any(dim=0).int().argmax()) for each in batches)
-        twin = self._twin(torch.cat([pad(each._mask, (length - each._mask.shape[1], 0)) for each in batches]))
-        twin._is_padded = not twin._mask.all()
-        for layer, *parts in zip(twin._cache.layers, *(each._cache.layers for each in batches), strict=True):
-            if layer.stores:  # a config may count more layers than its decoder has
+        batch = self._copy_with(torch.cat([pad(each._mask, (length - each._mask.shape[1], 0)) for each in batches]))
+        batch._is_padded = not batch._mask.all()
+        for layer, *parts in zip(batch._cache.layers, *(each._cache.layers for each in batches), strict=True):
+            if layer.buffers:  # a config may count more layers than its decoder has
                 layer.concatenate(parts, length)
-        return twin
+        return batch
 
-    def _twin(self, mask: Tensor) -> Self:
-        """A copy with another mask. Its layers share their tensors with ours until they are given new ones."""
-        twin = copy(self)
-        twin._mask, twin._cache = mask, copy(self._cache)
-        twin._cache.layers = list(map(copy, self._cache.layers))
-        return twin
+    def _copy_with(self, mask: Tensor) -> Self:
+        """A shallow copy with another mask. Its layers share their tensors with this batch until they get new ones."""
+        batch = copy(self)
+        batch._mask, batch._cache = mask, copy(self._cache)
+        batch._cache.layers = list(map(copy, self._cache.layers))
+        return batch
 
 
-class _Layer(DynamicLayer):
+class _InPlaceLayer(DynamicLayer):
     """A cache layer whose keys and values are views of larger tensors. The stock layer copies itself at every token."""
 
-    stores: tuple[Tensor, ...] = ()  # keys and values, each (rows, heads, columns, head size), filled up to `_end`
+    buffers: tuple[Tensor, ...] = ()  # keys and values, each (rows, heads, columns, head size), filled up to `_end`
     cumulative_length = _end = 0
     _reach = sys.maxsize  # earlier tokens that the next one can see
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, ...]:
         count = keys.shape[2]
-        if not self.stores:
+        if not self.buffers:
             self.lazy_initialization(keys, values)
             # Under autocast the keys come in fp32, and attention would cast them all at each step.
             self._view((keys[:, :, :0].to(values.dtype), values[:, :, :0]), 0)
         past = self.keys.shape[2]
-        if self._end + count > self.stores[0].shape[2]:
-            self._view([pad(part, (0, 0, 0, count + _ROOM)) for part in (self.keys, self.values)], past)
-        for store, new in zip(self.stores, (keys, values), strict=True):
-            store[:, :, self._end : self._end + count] = new
-        self._view(self.stores, self._end + count)
+        if self._end + count > self.buffers[0].shape[2]:
+            self._view([pad(part, (0, 0, 0, count + _GROWTH)) for part in (self.keys, self.values)], past)
+        for buffer, new in zip(self.buffers, (keys, values), strict=True):
+            buffer[:, :, self._end : self._end + count] = new
+        self._view(self.buffers, self._end + count)
         self.cumulative_length += count
-        return tuple(store[:, :, self._end - count - past : self._end] for store in self.stores)
+        return tuple(buffer[:, :, self._end - count - past : self._end] for buffer in self.buffers)
 
     def reorder_cache(self, rows: Tensor) -> None:
-        if self.stores:
-            self._view([store[rows.to(store.device)] for store in self.stores], self._end)
+        if self.buffers:
+            self._view([buffer[rows.to(buffer.device)] for buffer in self.buffers], self._end)
 
     def shrink(self, count: int, targets: Tensor, sources: Tensor) -> None:
-        if self.stores:
-            for store in self.stores:
-                store[targets.to(store.device)] = store[sources.to(store.device)]
-            self._view([store[:count] for store in self.stores], self._end)
+        if self.buffers:
+            for buffer in self.buffers:
+                buffer[targets.to(buffer.device)] = buffer[sources.to(buffer.device)]
+            self._view([buffer[:count] for buffer in self.buffers], self._end)
 
-    def concatenate(self, layers: Sequence["_Layer"], length: int) -> None:
+    def concatenate(self, layers: Sequence["_InPlaceLayer"], length: int) -> None:
         """Take the rows of all `layers`, each padded or cut on the left to `length` tokens."""
         end, self.cumulative_length = min(length, self._reach), length
-        kinds = zip(*((layer.keys, layer.values) for layer in layers), strict=True)
-        self._view([torch.cat([pad(x, (0, 0, end - x.shape[2], _ROOM)) for x in kind]) for kind in kinds], end)
 
-    def _view(self, stores: Sequence[Tensor], end: int) -> None:
-        self.stores, self._end = tuple(stores), end
-        self.keys, self.values = (store[:, :, max(0, end - self._reach) : end] for store in stores)
+        def stacked(parts: list[Tensor]) -> Tensor:
+            return torch.cat([pad(part, (0, 0, end - part.shape[2], _GROWTH)) for part in parts])
+
+        self._view([stacked([layer.keys for layer in layers]), stacked([layer.values for layer in layers])], end)
+
+    def _view(self, buffers: Sequence[Tensor], end: int) -> None:
+        """Adopt `buffers`, filled up to `end`, and point `keys` and `values` at the part that is attended to."""
+        self.buffers, self._end = tuple(buffers), end
+        self.keys, self.values = (buffer[:, :, max(0, end - self._reach) : end] for buffer in buffers)
 
 
-class _Window(_Layer, DynamicSlidingWindowLayer):
+class _SlidingLayer(_InPlaceLayer, DynamicSlidingWindowLayer):
     def __init__(self, sliding_window: int) -> None:
         super().__init__(sliding_window)
         self._reach = sliding_window - 1

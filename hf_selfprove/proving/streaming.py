@@ -1,4 +1,4 @@
-"""Giving out the rows of a stream as they finish: a server's one by one, and a local model's in short batches."""
+"""Yielding a stream's results as they finish: one by one from a server, and in short batches from a local model."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.system import ProofSystem
-from hf_selfprove.proving.attempts import Question, Retries, Tries, asker_for, attempt_once
+from hf_selfprove.proving.attempts import Retries, Tries, attempt_once, next_replier
 from hf_selfprove.proving.critics import solved_examples
 
 T = TypeVar("T")
 SMALLEST_BATCH = 128
-"""Rows. With fewer, a decoding step is mostly overhead."""
+"""With fewer rows than this, a decoding step is mostly overhead."""
 _BATCH_SECONDS = 5.0
 _STREAM_WAIT = 0.25  # seconds for which a batch waits for more rows
 
@@ -23,7 +23,10 @@ _STREAM_WAIT = 0.25  # seconds for which a batch waits for more rows
 def timed_batches(
     items: Iterable[T], smallest: int, largest: int, needs_model: Callable[[T], bool] = lambda _: True
 ) -> Iterator[list[T]]:
-    """Batches that take the caller a few seconds each. If the stream is slow or raises, a batch is what has come."""
+    """Cut a stream into batches, sized so that the caller takes a few seconds to process each.
+
+    If the stream is slow or raises, the items that have arrived make a shorter batch.
+    """
     stream, size, seconds = iter(items), smallest, 0.0
     while True:
         batch: list[T] = []
@@ -42,9 +45,9 @@ def timed_batches(
         start = monotonic()
         yield batch
         seconds = max(monotonic() - start, 1e-6)
-        rows_a_second = sum(map(needs_model, batch)) / seconds
-        # Up to a power of two, since some kernels are built anew for each size of batch.
-        size = max(smallest, min(largest, 2 ** int(rows_a_second * _BATCH_SECONDS).bit_length()))
+        rows_per_second = sum(map(needs_model, batch)) / seconds
+        # Round up to a power of two, since some kernels are built anew for each size of batch.
+        size = max(smallest, min(largest, 2 ** int(rows_per_second * _BATCH_SECONDS).bit_length()))
 
 
 def is_one_request(system: ProofSystem, retries: Retries) -> bool:
@@ -61,48 +64,50 @@ def attempt_concurrently(
     concurrency: int,
     seeded_coins: bool = False,
 ) -> Iterator[tuple[int, Tries]]:
-    """The attempts on each numbered input, as soon as they are over. An input that is None passes through with none.
+    """Send `concurrency` requests at a time, and yield each input's number and attempts as soon as they are over.
 
-    Only the requests run in threads. The stream and the verifier stay in the caller's thread, since a database
-    cursor or a time limit by signal works in no other.
+    An input that is None is yielded at once, with no attempts.
+
+    Only the requests run in threads. The stream and the verifier stay in the caller's thread, since a database cursor
+    or a time limit by signal works in no other.
     """
     pool, stream = ThreadPoolExecutor(concurrency), iter(inputs)
-    under_way: dict[Future[_Answered], tuple[int, Question]] = {}
+    in_flight: dict[Future[tuple[Dialogue, object]], tuple[int, Tries]] = {}
     examples = solved_examples(prover.annotation) if retries.examples else []
-    is_open, failure = True, None
+    has_more, failure = True, None
 
-    def submit(place: int, question: Question) -> None:
-        asker = asker_for(system, prover, retries, question.number)
-        dialogue = Dialogue(question.input, system.claim_type, key=question.attempt_key, earlier=question.earlier)
-        under_way[pool.submit(lambda: _Answered(dialogue, asker.reply([dialogue])[0]))] = place, question
+    def submit(index: int, tries: Tries) -> None:
+        replier = next_replier(system, prover, retries, tries)
+        dialogue = Dialogue(tries.input, system.claim_type, key=tries.next_key, earlier=tries.earlier)
+        in_flight[pool.submit(lambda: (dialogue, replier.reply([dialogue])[0]))] = index, tries
 
     try:
-        while is_open or under_way:
+        while has_more or in_flight:
             timeout = None
-            if is_open and len(under_way) < concurrency:
+            if has_more and len(in_flight) < concurrency:
                 start = monotonic()
                 try:
-                    place, x = next(stream)
+                    index, x = next(stream)
                 except StopIteration:
-                    is_open = False
-                except Exception as error:  # it is raised once the rows under way are given out
-                    is_open, failure = False, error
+                    has_more = False
+                except Exception as error:  # it is raised after the requests under way have been yielded
+                    has_more, failure = False, error
                 else:
-                    # A slow stream may block again, so the replies get as long as it took.
+                    # A slow stream may block again, so first wait for replies for as long as this item took.
                     timeout = monotonic() - start
                     if x is None:
-                        yield place, Tries()
+                        yield index, Tries(None, key)
                     else:
-                        submit(place, Question.of(system, x, f"{key}/{place}", examples))
-            done = wait(under_way, timeout, FIRST_COMPLETED).done
-            places = {question: place for place, question in map(under_way.pop, done)}
-            answers = _Answers([future.result() for future in done])
-            again = attempt_once(system, prover, answers, list(places), retries, seeded_coins)
-            for question, place in places.items():
-                if question in again:
-                    submit(place, question)
+                        submit(index, Tries.start(system, x, f"{key}/{index}", examples))
+            done = wait(in_flight, timeout, FIRST_COMPLETED).done
+            indices = {tries: index for index, tries in map(in_flight.pop, done)}
+            received = _ReceivedReplies([future.result() for future in done])
+            again = attempt_once(system, prover, received, list(indices), retries, seeded_coins)
+            for tries, index in indices.items():
+                if tries in again:
+                    submit(index, tries)
                 else:
-                    yield place, question.tries
+                    yield index, tries
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # a second Ctrl-C must not wait for the server
     if failure:
@@ -110,25 +115,20 @@ def attempt_concurrently(
 
 
 @dataclass
-class _Answered:
-    dialogue: Dialogue
-    reply: object
+class _ReceivedReplies:
+    """Stands in for the prover, so that `driver.run` can verify replies that other threads have already received."""
 
-
-@dataclass
-class _Answers:
-    """A prover that hands the driver the replies that have already come, one for each dialogue."""
-
-    answered: Sequence[_Answered]
+    replies: Sequence[tuple[Dialogue, object]]
+    """Each with the dialogue that its thread used, in which the prover has noted its chat and its token counts."""
 
     def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
-        for dialogue, each in zip(dialogues, self.answered, strict=True):
-            vars(dialogue).update(vars(each.dialogue))  # what the prover has noted there, such as its tokens
-        return [each.reply for each in self.answered]
+        for dialogue, (used, _) in zip(dialogues, self.replies, strict=True):
+            vars(dialogue).update(vars(used))
+        return [reply for _, reply in self.replies]
 
 
 def in_order(groups: Iterable[dict[int, T]]) -> Iterator[T]:
-    """Items that are numbered from 0 and come in any order, each as soon as those before it have come."""
+    """Sort items that are numbered from 0 and arrive in any order. Each is yielded once all before it have been."""
     early: dict[int, T] = {}
     due = 0
     for group in groups:

@@ -24,6 +24,7 @@ class TorchBackend(Backend):
     encoding: Encoding
     batch_size: int | None = None
     lossy: bool = False
+    """Whether to compute in bf16."""
     _memories: dict[tuple[int, ...], Memory] = field(default_factory=dict, init=False, repr=False)
     """The key-value caches of the latest conversations that may go on, by their tokens."""
 
@@ -35,12 +36,13 @@ class TorchBackend(Backend):
             settings = request.max_tokens, request.temperature, tuple(request.stops)
             try:
                 chat = self._tokenized(request.conversation)
-                groups[settings][index] = chat, self._row(request, chat)
+                groups[settings][index] = chat, self._continuation(request, chat)
             except Reject as rejection:
                 results[index] = rejection
-        self._memories.clear()  # each is freed as soon as its rows have taken it
+        self._memories.clear()  # so that each cache is freed as soon as `decode` has used it
         for (max_tokens, temperature, stops), group in groups.items():
-            rows, ends = [row for _, row in group.values()], self.encoding.tokenizer.convert_tokens_to_ids(list(stops))
+            rows = [row for _, row in group.values()]
+            ends = self.encoding.tokenizer.convert_tokens_to_ids(list(stops))
             limits = {"ends": ends, "max_tokens": max_tokens, "size": self.batch_size}
             decode(self.model, rows, temperature=temperature, lossy=self.lossy, **limits)
             results |= {index: self._with_reply(chat, row, ends) for index, (chat, row) in group.items()}
@@ -54,13 +56,13 @@ class TorchBackend(Backend):
         return self.encoding.text(chat.ids)
 
     def _tokenized(self, chat: Conversation) -> Conversation:
-        """With the tokens of the user's last message. Earlier turns keep those that the model wrote and read."""
+        """Add the tokens of the user's last message. Earlier turns keep the tokens that the model wrote and read."""
         if not chat.turns:
             return replace(chat, prompt_ids=tokens_of(self.encoding, chat.opening))
         challenge = self.encoding.challenge(self.encoding.words(chat.turns[-1]))
         return replace(chat, turn_ids=(*chat.turn_ids, challenge))
 
-    def _row(self, request: Request, chat: Conversation) -> Continuation:
+    def _continuation(self, request: Request, chat: Conversation) -> Continuation:
         memory = self._memories.get(tuple(request.conversation.ids))
         row = Continuation(chat.ids, seed_of(request.key), memory=memory, goes_on=request.goes_on)
         if request.schema and isinstance(self.encoding, ChatEncoding):
@@ -77,6 +79,7 @@ class TorchBackend(Backend):
         if row.memory and is_whole:
             self._memories[(*row.context, *ids)] = row.memory
         steps = row.constraint.steps if row.constraint else {}
+        new_steps = [(start + position, step) for position, step in steps.items() if position < len(ids)]
         return replace(
             chat,
             turns=(*chat.turns, self.encoding.reply(ids[:-1] if is_whole else ids)),
@@ -84,12 +87,12 @@ class TorchBackend(Backend):
             tokens_read=len(row.context),
             tokens_written=len(ids),
             turn_ids=(*chat.turn_ids, ids),
-            grammar_steps=(*chat.grammar_steps, *((start + at, step) for at, step in steps.items() if at < len(ids))),
+            grammar_steps=(*chat.grammar_steps, *new_steps),
         )
 
 
 def end_tokens(model: PreTrainedModel, encoding: Encoding) -> list[int]:
-    """The template's end of a turn, and then any others that the tokenizer or the model names."""
+    """The ids that end a reply: the template's end of turn, then any others of the tokenizer or generation config."""
     named = model.generation_config.eos_token_id
     others = [] if named is None else [named] if isinstance(named, int) else named
     known = [token for token in others if isinstance(token, int) and 0 <= token < len(encoding.tokenizer)]
@@ -97,6 +100,7 @@ def end_tokens(model: PreTrainedModel, encoding: Encoding) -> list[int]:
 
 
 def stop_tokens(model: PreTrainedModel, encoding: Encoding) -> list[str]:
+    """`end_tokens` as strings."""
     return encoding.tokenizer.convert_ids_to_tokens(end_tokens(model, encoding))
 
 
@@ -110,7 +114,7 @@ def local_prover(
     lossy: bool = False,
     **options: Any,
 ) -> ModelProver:
-    """`options` are the other fields of a `ModelProver`."""
+    """A prover that decodes `model` in this process. `options` are the other fields of a `ModelProver`."""
     backend = TorchBackend(model, codec.encoding, batch_size, lossy)
     limits = max_tokens or codec.max_tokens, temperature, stop_tokens(model, codec.encoding)
     return ModelProver(backend, codec.system, codec.annotation, *limits, codec.encoding.vocabulary, **options)

@@ -1,4 +1,8 @@
-"""Verified inference, whoever runs the model: rows go in, and records come out."""
+"""Verified inference for local and served models alike: inputs go in, and a record with a verdict comes out for each.
+
+Where bf16 is faster, a batch first gets a "lossy" pass in bf16. Only the rows that it fails to prove are decoded again
+at the model's own precision.
+"""
 
 import secrets
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -26,11 +30,13 @@ from hf_selfprove.proving.prover import WritingProver, dialogue_entries
 from hf_selfprove.proving.streaming import SMALLEST_BATCH, attempt_concurrently, in_order, is_one_request, timed_batches
 from hf_selfprove.settings import validated
 
-_LOSSY_ROWS = 128  # the step of a smaller batch is mostly overhead, which less precision does not cut
-_LOSSY_SHARE = 0.6  # of its rows a lossy pass has to prove, for it to save more than it costs
+_LOSSY_ROWS = 128  # a smaller batch gets no lossy pass, since its time is mostly overhead, which bf16 does not cut
+_LOSSY_SHARE = 0.6  # a lossy pass that proves a smaller share of its rows costs more than it saves
 
 
 class Options(Retries):
+    """The keyword options of `load` and of a call."""
+
     temperature: NonNegativeFloat = 0.0
     seed: int | None = None
     batch_size: PositiveInt | None = None
@@ -43,7 +49,10 @@ class Options(Retries):
     lossy: bool | None = None
 
     def applied(self, system: ProofSystem) -> tuple[ProofSystem, float]:
-        """The system as these options have it run, and the soundness error that they allow."""
+        """The system with these options' `repetitions`, and its soundness error over all attempts.
+
+        Raises `SelfProveError` if that error is above `max_soundness_error`.
+        """
         if self.repetitions:
             if not isinstance(system, RepeatedSystem):
                 raise SelfProveError(f"The verifier of {system.name!r} is run only once. Leave out repetitions.")
@@ -52,12 +61,12 @@ class Options(Retries):
 
     @property
     def chances(self) -> int:
-        """How often a randomized verifier may judge a row. It gets a lossy pass only if that is asked for."""
+        """How often a randomized verifier may judge one row. An explicit `lossy=True` adds a pass, which counts too."""
         return self.attempts + bool(self.lossy)
 
 
 class Verifying:
-    """What `load` returns. A subclass supplies the prover."""
+    """The base class of the pipelines that `load` returns. A subclass supplies the prover."""
 
     chunk: ClassVar[int] = 1024
     """The most rows that go to the prover together."""
@@ -67,7 +76,7 @@ class Verifying:
     metadata: Metadata
     system: ProofSystem
     is_tuned: bool
-    """Whether the model is a prover, and not just a chat model that is given instructions."""
+    """Whether the model was trained for this system. If not, it is a chat model that is given instructions."""
     _defaults: dict[str, Any]
 
     def __call__(self, inputs: Any, **options: Any) -> Record | list[Record] | Iterator[Record]:
@@ -75,10 +84,10 @@ class Verifying:
         chosen = self._options(options)
         is_indexed = hasattr(inputs, "__getitem__") and hasattr(inputs, "__len__")
         if isinstance(inputs, Mapping | Message | str | bytes) or not (is_indexed or isinstance(inputs, Iterable)):
-            return self._all([inputs], chosen)[0]
+            return self._prove_all([inputs], chosen)[0]
         if hasattr(inputs, "__len__"):
-            return self._all(items_of(inputs), chosen)
-        return in_order(self._stream(enumerate(inputs), chosen, smallest=self.chunk))
+            return self._prove_all(items_of(inputs), chosen)
+        return in_order(self._prove_stream(enumerate(inputs), chosen, smallest=self.chunk))
 
     def verify(self, claim: Mapping[str, Any]) -> Record:
         """Judge a claim of your own: `input`, `answer` and `proof`. The model answers any challenges to it."""
@@ -91,26 +100,27 @@ class Verifying:
         except Reject as rejection:
             return refusal(rejection, terms) | {"dialogue": []}
         made = claim_in(prover.system, x, claim, claim_columns(prover.system))
-        (dialogue,) = driver.run(prover.system, _Defending(made, prover), [x])
+        (dialogue,) = driver.run(prover.system, _UserClaimProver(made, prover), [x])
         return dialogue.record(1, terms) | {"dialogue": dialogue_entries(prover, dialogue)}
 
     def as_finished(self, rows: Iterable[tuple[int, object]]) -> Iterator[dict[int, Record]]:
         """The records of numbered rows, in groups that are small enough to be saved every few seconds."""
-        return self._stream(rows, self._options({}), smallest=min(SMALLEST_BATCH, self.chunk))
+        return self._prove_stream(rows, self._options({}), smallest=min(SMALLEST_BATCH, self.chunk))
 
     def prover(self, **given: Any) -> WritingProver:
-        """The model as a prover, with the options that it was loaded with, and any that are `given`."""
+        """The model as a prover. Options that are `given` override those that it was loaded with."""
         options = self._options(given)
         return self._prover(options.applied(self.system)[0], options)
 
     def retries(self, **given: Any) -> Options:
+        """The options that the model was loaded with, overridden by any that are `given`."""
         return self._options(given)
 
     def _prover(self, system: ProofSystem, options: Options) -> WritingProver:
         raise NotImplementedError
 
     def _lossy_prover(self, system: ProofSystem, options: Options) -> WritingProver | None:
-        """The model in less precision, if that is asked for or faster."""
+        """The model as a prover that computes in bf16, or None if that is neither asked for nor faster."""
         return None
 
     def _options(self, given: dict[str, Any]) -> Options:
@@ -119,36 +129,38 @@ class Verifying:
         options.check(self.metadata, self.system)
         return options
 
-    def _all(self, rows: Iterable[object], options: Options) -> list[Record]:
+    def _prove_all(self, rows: Iterable[object], options: Options) -> list[Record]:
         numbered, size = enumerate(rows), max(self.chunk, options.batch_size or 0)
         batches = iter(lambda: list(islice(numbered, size)), [])
-        return list(in_order(self._in_batches(batches, options)))
+        return list(in_order(self._prove_batches(batches, options)))
 
-    def _stream(
+    def _prove_stream(
         self, rows: Iterable[tuple[int, object]], options: Options, smallest: int
     ) -> Iterator[dict[int, Record]]:
-        """Records in the groups in which they finish. A row's samples follow from its number."""
+        """Yield records by row number, in the groups in which they finish. A row's number seeds its sampling."""
         if self.concurrency and is_one_request(self.system, options):
             prover = self._prover(options.applied(self.system)[0], options)
-            return _one_by_one(prover, rows, options, self.concurrency)
+            return _prove_concurrently(prover, rows, options, self.concurrency)
         smallest = max(smallest, options.batch_size or 0)
         batches = timed_batches(rows, smallest, self.chunk, needs_model=lambda row: not isinstance(row[1], Reject))
-        return self._in_batches(batches, options)
+        return self._prove_batches(batches, options)
 
-    def _in_batches(self, batches: Iterable[list[tuple[int, object]]], options: Options) -> Iterator[dict[int, Record]]:
+    def _prove_batches(
+        self, batches: Iterable[list[tuple[int, object]]], options: Options
+    ) -> Iterator[dict[int, Record]]:
         seed, system = _seed(options), options.applied(self.system)[0]
         prover = self._prover(system, options)
-        # Unasked, less precision is used only where it changes no guarantee and no distribution of samples.
+        # By default, bf16 is used only where it changes neither the soundness error nor a sampling distribution.
         may_be_lossy = options.lossy is None and not (system.soundness_error or options.temperature)
         for batch in batches:
             is_lossy = options.lossy or (may_be_lossy and len(batch) >= _LOSSY_ROWS)
             lossy = self._lossy_prover(system, options) if is_lossy else None
-            records, share = _records(prover, lossy, batch, seed, options)
+            records, share = _prove_batch(prover, lossy, batch, seed, options)
             may_be_lossy &= share >= _LOSSY_SHARE
             yield records
 
 
-class _Defending(NamedTuple):
+class _UserClaimProver(NamedTuple):
     """A prover that makes the user's claim, and leaves the challenges to the model."""
 
     claim: object
@@ -158,15 +170,15 @@ class _Defending(NamedTuple):
         if dialogues[0].messages:
             return self.model.reply(dialogues)
         if self.model.system.rounds > 1:
-            self.model.reply(dialogues)  # its later turns build on the scratchpad of its first
+            self.model.reply(dialogues)  # the model's later turns build on the scratchpad of its first
         return [self.claim]
 
 
-def _one_by_one(
+def _prove_concurrently(
     prover: WritingProver, rows: Iterable[tuple[int, object]], options: Options, concurrency: int
 ) -> Iterator[dict[int, Record]]:
     terms, refused = Terms.of(prover.system, options.chances), dict[int, Record]()
-    inputs = _askable(prover, rows, terms, options, refused)
+    inputs = _parse_inputs(prover, rows, terms, options, refused)
     finished = attempt_concurrently(prover.system, prover, inputs, str(_seed(options)), options, concurrency)
     with LateBar(desc="Asking", unit=" rows") as bar:
         for index, tries in finished:
@@ -174,19 +186,19 @@ def _one_by_one(
             yield {index: refused.pop(index) if index in refused else _record(prover, tries, terms, options)}
 
 
-def _records(
+def _prove_batch(
     prover: WritingProver,
     lossy: WritingProver | None,
     rows: Sequence[tuple[int, object]],
     seed: int,
     options: Options,
 ) -> tuple[dict[int, Record], float]:
-    """The record of each row, and the share of its rows that the `lossy` prover has settled.
+    """The record of each row, and the share of the rows that needed no more than the `lossy` prover.
 
-    The others start again with the exact prover.
+    The rows that `lossy` fails to prove start again with `prover`.
     """
     terms, records = Terms.of(prover.system, options.chances), dict[int, Record]()
-    asked = {index: x for index, x in _askable(prover, rows, terms, options, records) if x is not None}
+    asked = {index: x for index, x in _parse_inputs(prover, rows, terms, options, records) if x is not None}
 
     def attempted(writer: WritingProver, indices: Collection[int], retries: Retries) -> dict[int, Tries]:
         inputs, keys = [asked[index] for index in indices], [f"{seed}/{index}" for index in indices]
@@ -201,21 +213,23 @@ def _records(
     return records, len(settled) / len(drafts) if drafts else 1.0
 
 
-def _askable(
+def _parse_inputs(
     prover: WritingProver,
     rows: Iterable[tuple[int, object]],
     terms: Terms,
     options: Options,
     refused: dict[int, Record],
 ) -> Iterator[tuple[int, Message | None]]:
-    """Each row's input. A row that the model cannot be asked has None, and its record goes into `refused`."""
+    """Parse each row. One that is malformed or too large for the model gives None, and a record in `refused`."""
     for index, row in rows:
         x = None
         try:
             x = parse_input(prover.system, row)
-            prover.annotation.prompt(x)
+            prover.annotation.prompt(x)  # raises if the input is too large
         except Reject as rejection:
-            refused[index] = refusal(rejection, terms, x) | _tokens([]) | ({"dialogue": []} if options.show else {})
+            refused[index] = refusal(rejection, terms, x) | _token_counts([])
+            if options.show:
+                refused[index]["dialogue"] = []
             x = None
         yield index, x
 
@@ -223,7 +237,8 @@ def _askable(
 def _record(
     prover: WritingProver, tries: Tries, terms: Terms, options: Options, wasted: Sequence[Dialogue] = ()
 ) -> Record:
-    record = tries.best.record(len(tries.dialogues), terms) | _tokens([*wasted, *tries.dialogues])
+    """The record of the best attempt. The token counts cover all attempts, and the `wasted` ones of a lossy pass."""
+    record = tries.best.record(len(tries.dialogues), terms) | _token_counts([*wasted, *tries.dialogues])
     if options.show:
         record["dialogue"] = dialogue_entries(prover, tries.best)
     return record
@@ -233,6 +248,6 @@ def _seed(options: Options) -> int:
     return secrets.randbits(64) if options.seed is None else options.seed
 
 
-def _tokens(attempts: Sequence[Dialogue]) -> dict[str, int]:
+def _token_counts(attempts: Sequence[Dialogue]) -> dict[str, int]:
     runs = [each for dialogue in attempts for each in dialogue.repetitions]
     return {"tokens_read": sum(d.tokens_read for d in runs), "tokens_written": sum(d.tokens_written for d in runs)}
