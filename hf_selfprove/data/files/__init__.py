@@ -18,6 +18,7 @@ from hf_selfprove.proofs.system import FileFormat, ProofSystem
 # How a JSON document begins, and how a line of JSON lines does.
 _DOCUMENT = re.compile(r"\s*(\[\s*[\[\]{]|\[\s*$|\{\s*$)")
 _RECORD = re.compile(r"""\s*(\{\s*(["'}]|\w+\s*:|$)|\[\s*["\d-][^\]]*\]\s*$)""")
+# Files that a SAT solver's user may give by mistake. They are recognised only to explain the error.
 _SOLVER_FILES = {
     rb"(?m)^(p wcnf |h -?[0-9])": "a MaxSAT problem (WCNF), which is not read here. Write it as a row of CSV or JSON",
     rb"(?m)^p cnf ": "a formula in DIMACS CNF. Give it to the system `sat`",
@@ -42,21 +43,22 @@ def read_rows(
 
     `-` is standard input. Without a system, every column is text. `certificate` is a solver's result file.
     """
-    wanted, form = Columns.of(columns, system), None if system is None else system.file_format
+    wanted = Columns.of(columns, system)
+    own_format = None if system is None else system.file_format
     if certificate is None:
-        return _read(path, lambda pieces, name: _text_rows(pieces, wanted, form, name))
-    if not (form and (certified := form.certified)):
+        return _read(path, lambda pieces, name: _text_rows(pieces, wanted, own_format, name))
+    if not (own_format and (certified := own_format.certified)):
         raise SelfProveError("This system reads no solver's result file. Leave out `certificate=`, and add columns.")
     if path == certificate == "-":
         raise SelfProveError("Standard input cannot hold both the file and its certificate. Save one of them.")
     inputs = replace(wanted, required=wanted.required - {"answer"})
-    rows = _read(path, lambda pieces, name: _text_rows(pieces, inputs, form, name))
+    rows = _read(path, lambda pieces, name: _text_rows(pieces, inputs, own_format, name))
 
-    def answered(pieces: Iterator[Line], name: str) -> Iterator[FileRow]:
+    def with_certificates(pieces: Iterator[Line], name: str) -> Iterator[FileRow]:
         pairs = certified(((row.number, row.data) for row in rows), _whole_lines(pieces, name))
         return (FileRow(number, data) for number, data in pairs)
 
-    return _read(certificate, answered, may_be_parquet=False)
+    return _read(certificate, with_certificates, may_be_parquet=False)
 
 
 def _read(
@@ -78,20 +80,20 @@ def _read(
             raise SelfProveError(f"{name} {cause}") from None
 
 
-def _text_rows(pieces: Iterator[Line], columns: Columns, form: FileFormat | None, name: str) -> Iterator[FileRow]:
+def _text_rows(pieces: Iterator[Line], columns: Columns, own_format: FileFormat | None, name: str) -> Iterator[FileRow]:
+    """Choose the reader from the first lines: the system's own format, a JSON document, JSON lines, or a table."""
     first = next((piece for piece in pieces if piece[1].strip()), None)
     if first is None:
         raise SelfProveError(f"{name} is empty. It needs rows of {', '.join(columns.names)}.")
-    if form and (
-        name.lower().endswith(tuple(form.suffix + end for end in ("", *COMPRESSED))) or form.opening.match(first[1])
-    ):
-        return (FileRow(number, data) for number, data in form.rows(_whole_lines(chain([first], pieces), name)))
+    if own_format and _is_in_format(own_format, name, first[1]):
+        parsed = own_format.rows(_whole_lines(chain([first], pieces), name))
+        return (FileRow(number, data) for number, data in parsed)
     opening = [first, *islice(pieces, 1)]
-    # A record that goes on in the next line.
+    # A JSON record that continues on the next line makes the file a document, and not JSON lines.
     is_wrapped = _RECORD.match(first[1]) and first[1].rstrip().endswith(",") and opening[-1][1].lstrip()[:1] == '"'
     if _DOCUMENT.match(first[1]) or is_wrapped:
         return json_text.document_rows(chain(opening, pieces), columns, name)
-    lines = _lines(chain(opening, pieces))
+    lines = _first_pieces(chain(opening, pieces))
     head = list(islice(lines, delimited.LOOKAHEAD))
     # Below a header, a line that begins with a list or a dict may be a row of the table.
     has_header = columns.nested and columns.are_named_in(re.findall(r"\w+", head[0][1].lower()))
@@ -103,8 +105,13 @@ def _text_rows(pieces: Iterator[Line], columns: Columns, form: FileFormat | None
     return delimited.rows(head, lines, columns, name)
 
 
+def _is_in_format(own_format: FileFormat, name: str, first_line: str) -> bool:
+    suffixes = tuple(own_format.suffix + compression for compression in ("", *COMPRESSED))
+    return name.lower().endswith(suffixes) or bool(own_format.opening.match(first_line))
+
+
 def _pieces(file: io.TextIOWrapper) -> Iterator[Line]:
-    """Lines with their ends. One past the limit comes in several pieces, so that memory stays bounded."""
+    """Numbered lines with their line ends. A line past the limit comes in several pieces, to bound the memory."""
     number = 1
     while text := file.readline(MAX_LINE + 1):
         if "\0" in text:
@@ -113,7 +120,7 @@ def _pieces(file: io.TextIOWrapper) -> Iterator[Line]:
         number += text[-1] in "\r\n"
 
 
-def _lines(pieces: Iterator[Line]) -> Iterator[Line]:
+def _first_pieces(pieces: Iterator[Line]) -> Iterator[Line]:
     """The first piece of each line, which is enough to show that it is past the limit."""
     latest = 0
     for piece in pieces:
@@ -123,6 +130,7 @@ def _lines(pieces: Iterator[Line]) -> Iterator[Line]:
 
 
 def _whole_lines(pieces: Iterator[Line], name: str) -> Iterator[Line]:
+    """Lines without their ends, for a format in which one line that is too long spoils the whole file."""
     for number, text in pieces:
         if len(text) > MAX_LINE:
             raise SelfProveError(f"{name}, line {number}: it is longer than {MAX_LINE} characters. Break it up.")

@@ -19,14 +19,14 @@ _OPENERS: dict[bytes, Callable[..., Any]] = {
     rb"BZh[1-9][1\x17]": bz2.open,
     rb"\xfd7zXZ\0": lzma.open,
 }
-_MAX_INFLATION = 256  # times its size on disk; tables seldom pass 20, and a decompression bomb begins at 1,000
-_ALLOWANCE = 8 << 20  # bytes that even the smallest file may hold
+_MAX_INFLATION = 256  # times the size on disk; tables seldom pass 20, and a decompression bomb begins at 1,000
+_ALLOWANCE = 8 << 20  # bytes to which even the smallest file may inflate
 _READ_AHEAD = 64 << 20  # bytes, so that a bomb is refused before its first line is parsed
 
 
 @contextmanager
 def opened(path: str, name: str) -> Iterator["io.BufferedReader[Any]"]:
-    """The bytes of a file or, for `-`, of standard input. `peek` shows how they begin."""
+    """Open a file or, for `-`, standard input, as bytes. Compression is detected from the content, and undone."""
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
             opener = next((opener for magic, opener in _OPENERS.items() if re.match(magic, file.peek())), None)
@@ -48,7 +48,7 @@ def require_no_bomb(inflated: int, size: int, name: str) -> None:
 
 
 class _Inflated(io.RawIOBase):
-    """A compressed file's content, with the limit that the standard library lacks."""
+    """A compressed file's content, with the guard against decompression bombs that the standard library lacks."""
 
     def __init__(self, file: BinaryIO, opener: Callable[..., Any], name: str) -> None:
         self._file, self._content, self._name = file, opener(file), name

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from hf_selfprove.data.claims import proof_fields
-from hf_selfprove.data.files.replies import replies_in
+from hf_selfprove.data.files.replies import is_own_record, replies_in
 from hf_selfprove.data.files.row import FORMULA, distinct
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.dialogue import RECORD_KEYS, Record
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.writing import check_file, whole_file
 
-_TERMS = ("system", "parameters")  # the same in every record of a job
+_TERMS = ("system", "parameters")  # the keys of a record that say which verifier judged it
 _JSON_ONLY = ("tokens_read", "tokens_written", "dialogue")
 _NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")
 Writer = Callable[[Mapping[str, Any], Record], None]
@@ -31,42 +31,45 @@ def check_output(path: Path, overwrite: bool) -> None:
 
 @contextmanager
 def record_writer(path: Path, system: ProofSystem, of_claims: bool, overwrite: bool) -> Iterator[Writer]:
-    """A function that takes a row's cells and its record. The file appears when the block ends well."""
+    """Yield a function that writes a row's cells and its record. The file appears only if the block succeeds.
+
+    `of_claims` says that the rows hold claims, as for `verify`, and not only inputs.
+    """
     is_csv = path.suffix.lower() == ".csv"
-    layout = _Layout(system, of_claims, is_csv)
+    layout, to_json = _Layout(system, of_claims, is_csv), json.JSONEncoder(default=str).encode
     with (
         whole_file(path, overwrite) as draft,
         draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         if is_csv:
             with _csv_writer(file, layout.columns, draft.parent) as write:
-                yield lambda cells, record: write(layout.kept(cells, record) | layout.flat(record))
+                yield lambda cells, record: write(layout.user_cells(cells, record) | layout.flat(record))
         else:
-            yield lambda cells, record: print(json.dumps(layout.kept(cells, record) | record, default=str), file=file)
+            yield lambda cells, record: print(to_json(layout.user_cells(cells, record) | record), file=file)
 
 
 class _Layout:
-    """Which of the user's cells stand beside a record, and under what names."""
+    """Which of the user's cells are written beside a record, and under what names."""
 
     def __init__(self, system: ProofSystem, of_claims: bool, is_csv: bool) -> None:
         self._inputs, proof = list(system.input_type.model_fields), proof_fields(system)
         self._fields = {*self._inputs, *proof}
         self._claim = {"answer", *(proof or ["proof"])} if of_claims else set()
-        # In a table, a field named `system` keeps its column, which `verify` reads, and the record's gets a number.
+        # If the input or the proof has a field named `system`, the record's own `system` goes in the column `system_2`.
         self._terms = dict(zip(_TERMS, distinct(_TERMS, [*self._inputs, *proof]), strict=True))
         parts = {"input": self._inputs, "proof": proof or ["proof"]}
         self.columns = [name for key in RECORD_KEYS for name in parts.get(key, [self._terms.get(key, key)])]
+        # A user's column that has one of the record's names gets a number.
         names = {*RECORD_KEYS, *self._terms.values(), *proof, "fault"}
         self._reserved = names - {*self._inputs} if is_csv else names | {*_JSON_ONLY}
-        self._spread = ["input", "proof"] if proof else ["input"]
-        self._flat_terms: dict[str, str] = {}
+        self._flattened = ["input", "proof"] if proof else ["input"]
 
-    def kept(self, cells: Mapping[str, Any], record: Record) -> dict[str, str]:
-        """As text, the cells that the record does not repeat. Those of a malformed input are among them."""
+    def user_cells(self, cells: Mapping[str, Any], record: Record) -> dict[str, str]:
+        """The user's cells that the record does not repeat, as text. They include those of a malformed input."""
         repeated = {*self._inputs} if record["input"] else set()
         if record["claimed"] is not None and not (self._claim and replies_in(cells, self._fields)):
             repeated |= self._claim
-        if own := "soundness_error" in cells:  # one of our own records, whose verdict is being replaced
+        if is_own := is_own_record(cells):  # its old verdict is being replaced
             terms = {*(_TERMS if "input" in cells else self._terms.values())}
             repeated |= {"verified", "reason", "attempts", "soundness_error", "fault", *_JSON_ONLY}
             repeated |= {"claimed"} if _text(cells.get("claimed")) == _text(record["claimed"]) else set()
@@ -76,23 +79,24 @@ class _Layout:
             lower = name.strip().lower()
             if lower in ("input", "proof") and isinstance(cell, dict) and record[lower]:
                 kept |= {f"{name}.{k}": _text(v) for k, v in cell.items() if k.strip().lower() not in repeated}
-            elif lower not in repeated and not (own and lower in self._reserved and cell in ("", None)):
+            elif lower not in repeated and not (is_own and lower in self._reserved and cell in ("", None)):
                 kept[lower if lower in self._inputs else name] = _text(cell)
         return dict(zip(distinct(kept, self._reserved), kept.values(), strict=True))
 
     def flat(self, record: Record) -> dict[str, str]:
         """The record as the cells of a CSV, in which each field of the input and the proof has a column."""
-        self._flat_terms = self._flat_terms or {name: _text(record[key]) for key, name in self._terms.items()}
         cells: dict[str, Any] = {}
         for key, value in record.items():
-            if key not in _TERMS:
-                cells |= value if key in self._spread and value else {key: value}
-        return {name: _text(cells[name]) for name in [*self.columns, "fault"] if name in cells} | self._flat_terms
+            cells |= value if key in self._flattened and value else {self._terms.get(key, key): value}
+        return {name: _text(cells[name]) for name in [*self.columns, "fault"] if name in cells}
 
 
 @contextmanager
 def _csv_writer(file: TextIO, last: list[str], folder: Path) -> Iterator[Callable[[dict[str, str]], None]]:
-    """Rows wait on disk until the header is known: any JSON row may bring a new column."""
+    """Yield a function that writes a row. The header ends with the columns `last`.
+
+    Rows wait in a temporary file until the header is known, since any row of a JSON input may bring a new column.
+    """
     seen: dict[str, str] = {}
     with tempfile.TemporaryFile("w+", encoding="utf-8", dir=folder) as waiting:
 

@@ -1,4 +1,4 @@
-"""Parquet files, a batch at a time."""
+"""Reading Parquet files a batch at a time, with a guard against decompression bombs."""
 
 import io
 import math
@@ -39,26 +39,29 @@ def rows(file: BinaryIO, name: str) -> Iterator[FileRow]:
 
 def _records(file: BinaryIO, name: str) -> Iterator[tuple[dict[str, Any], dict[str, pa.DataType]]]:
     """Each row, with the types of the columns that hold floats. Sizes are checked before they are allocated."""
-    file = seekable(file)  # the index is at the end
-    size, index = file.seek(0, io.SEEK_END), pq.read_metadata(file)
-    schema = index.schema.to_arrow_schema()
+    file = seekable(file)  # the metadata is at the end
+    size, metadata = file.seek(0, io.SEEK_END), pq.read_metadata(file)
+    schema = metadata.schema.to_arrow_schema()
     require_few_columns(schema.names, name)
     if len(set(schema.names)) < len(schema.names):
         raise SelfProveError(f"{name} has two columns of one name. Rename one.")
-    groups = map(index.row_group, range(index.num_row_groups))
-    chunks = [(group.column(place), leaf.length) for group in groups for place, leaf in enumerate(index.schema)]
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = [(group.column(place), leaf.length) for group in groups for place, leaf in enumerate(metadata.schema)]
     inflated = sum(chunk.total_uncompressed_size + chunk.num_values * max(1, width) for chunk, width in chunks)
     require_no_bomb(inflated, size, name)
-    # One long string can stand for any number of cells. As a dictionary it is held once, and can be measured.
-    # Arrow cannot read delta encodings so: there, no cell is longer than its chunk, and fewer rows are taken.
+
+    # One long string can stand for any number of cells. Read as a dictionary array, it is held once, and its inflated
+    # size can be measured. Arrow cannot read a delta-encoded column that way. There, no cell is longer than its
+    # column chunk, which bounds how many rows are safe to read at once.
     texts = [chunk for chunk, _ in chunks if chunk.physical_type == "BYTE_ARRAY"]
     deltas = [chunk for chunk in texts if any(encoding.startswith("DELTA") for encoding in chunk.encodings)]
-    shared = {chunk.path_in_schema for chunk in texts} - {chunk.path_in_schema for chunk in deltas}
-    most = [1 + _MAX_BATCH // (1 + chunk.total_uncompressed_size) for chunk in deltas]
-    table = pq.ParquetFile(file, metadata=index, read_dictionary=shared, pre_buffer=False)
+    as_dictionaries = {chunk.path_in_schema for chunk in texts} - {chunk.path_in_schema for chunk in deltas}
+    safe_counts = [1 + _MAX_BATCH // (1 + chunk.total_uncompressed_size) for chunk in deltas]
+    table = pq.ParquetFile(file, metadata=metadata, read_dictionary=as_dictionaries, pre_buffer=False)
     floats = {field.name: field.type for field in schema if _has_floats(field.type)}
-    for group in range(index.num_row_groups):
-        count = min([max(_BATCH, index.row_group(group).num_rows // 32), *most])  # each read copies the dictionary
+    for group in range(metadata.num_row_groups):
+        # Each read copies the dictionary, so a large row group is read in at most 32 parts where that is safe.
+        count = min([max(_BATCH, metadata.row_group(group).num_rows // 32), *safe_counts])
         parts = table.iter_batches(count, [group], use_threads=False)
         for batch in (part.slice(start, _BATCH) for part in parts for start in range(0, len(part), _BATCH)):
             if sum(map(_inflated_size, batch.columns)) > _MAX_BATCH:
@@ -84,7 +87,10 @@ def _has_floats(kind: pa.DataType) -> bool:
 
 
 def _exact(value: Any, kind: pa.DataType) -> Any:
-    """One blank cell turns a column of integers into floats. Those too large to be exact are marked by an exponent."""
+    """`value` with its floats as decimals, since one blank cell turns a column of integers into floats in pandas.
+
+    A float that is too large to be exact becomes text such as 9.01E+15, which the field's parser then rejects.
+    """
     if pa.types.is_map(kind) and value is not None:
         return {key: _exact(item, kind.item_type) for key, item in value.items()}
     if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""A model's reply in a row of a dataset. It is what gets judged, and an `answer` beside it is only a reference."""
+"""Finding a model's reply in a dataset's row. The reply is judged, and an `answer` beside it is only a reference."""
 
 import re
 from collections.abc import Container, Mapping
@@ -12,8 +12,8 @@ from hf_selfprove.proofs.values import MAX_TEXT, native, parse_list
 
 COMPLETION = "completion"
 _REPLY_NAME = re.compile(
-    r"(?!(expected|reference|ref|gold|target|true|correct|ideal|n|num|min|max|has|is)[_ .-])"  # a reference or a count
-    r"(.*[_ .-])?"  # such as the name of a model
+    r"(?!(expected|reference|ref|gold|target|true|correct|ideal|n|num|min|max|has|is)[_ .-])"  # no reference or count
+    r"(.*[_ .-])?"  # any prefix, such as the name of a model
     r"((completion|response|output|generation|prediction|conversation|resp)s?|reply|replies|messages|generated|assistant)"
     r"([_ .-]?(text|content|[0-9]+))?"
 )
@@ -26,15 +26,25 @@ def is_reply_name(name: object) -> bool:
     return isinstance(name, str) and bool(_REPLY_NAME.fullmatch(name.strip().lower()))
 
 
+def is_own_record(names: Container[str]) -> bool:
+    """Whether these are the keys of a record that `prove` or `verify` wrote, which states its claim."""
+    return "soundness_error" in names
+
+
+def is_own_dataset(names: Container[str]) -> bool:
+    """Whether these are the columns of one of our training datasets, whose `completion` is a scratchpad."""
+    return "input_ids" in names and "labels" in names
+
+
 def replies_in(row: Mapping[str, Any], fields: Container[str]) -> dict[str, list[Any]]:
-    """The replies in each column that is named for them or holds a chat. `fields` are the system's own columns."""
-    if "soundness_error" in row:  # one of our own records, which states its claim
+    """The replies in each column that has a reply's name or holds a chat. The system's own `fields` are skipped."""
+    if is_own_record(row):
         return {}
     found = {}
     for name, cell in row.items():
         if name in fields or not (is_reply_name(name) or (type(cell) is not dict and _is_answered_chat(cell))):
             continue
-        if name == COMPLETION and "input_ids" in row and "labels" in row:  # our own dataset's scratchpad
+        if name == COMPLETION and is_own_dataset(row):
             continue
         if replies := _replies(cell):
             found[name] = replies
@@ -50,7 +60,7 @@ def reply_text(replies: Mapping[str, list[Any]]) -> str:
 
 
 def _replies(cell: Any) -> list[Any]:
-    """A chat in which the assistant has not spoken is a prompt. A blank cell is a reply that says nothing."""
+    """The replies in one cell. A chat with no turn of the assistant has none, and a blank cell is one empty reply."""
     cell = _unpacked(cell)
     if _is_chat(cell):
         chat = [_message(each) for each in cell]
@@ -61,7 +71,7 @@ def _replies(cell: Any) -> list[Any]:
 
 
 def _unpacked(cell: Any) -> Any:
-    """A table holds a list as text, and a DataFrame as an array."""
+    """A cell as plain Python data. A CSV holds a list as text, and a DataFrame holds it as an array."""
     if isinstance(cell, str) and _LIST_AS_TEXT.match(cell):
         with suppress(ValueError):
             return parse_list(0, MAX_TEXT, cell)
@@ -79,7 +89,7 @@ def _is_answered_chat(cell: Any) -> bool:
 
 
 def _message(message: dict[str, Any]) -> dict[str, Any]:
-    """ShareGPT's datasets have other keys."""
+    """A chat message with the keys `role` and `content`. ShareGPT's datasets have `from` and `value`."""
     if "role" in message:
         return message
     return {"role": _SHAREGPT_ROLES.get(str(message["from"]), message["from"]), "content": message["value"]}

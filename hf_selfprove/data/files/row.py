@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from types import NoneType, UnionType
 from typing import Annotated, Any, NamedTuple, Self, Union, get_args, get_origin
 
-from hf_selfprove.data.files.replies import COMPLETION, is_reply_name
+from hf_selfprove.data.files.replies import COMPLETION, is_own_dataset, is_own_record, is_reply_name
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.system import ProofSystem
@@ -16,17 +16,19 @@ from hf_selfprove.settings import record_type
 MAX_LINE = 100_000
 MAX_COLUMNS = 10_000
 FORMULA = re.compile(r"'*(?:\s*[=+@-]|[\t\r])")
-"""What a spreadsheet would run. Our own CSV files put an apostrophe before it, and one more before any that it has."""
+"""Text that a spreadsheet would run as a formula, after any apostrophes. Our CSV output escapes it with one more."""
 Line = tuple[int, str]
+"""A line's number and its text."""
 
 
 class FileRow(NamedTuple):
     number: int | None
     data: dict[str, Any] | Reject
-    """The row as the verifier is to read it, with names in lower case."""
+    """The row as the verifier is to read it, with names in lower case, or the reason why it cannot be read."""
     cells: Mapping[str, Any] = {}
     """The row as the user wrote it."""
     unit: str = "line"
+    """What `number` counts: lines, or the rows of a Parquet file."""
 
     def locate(self, reason: object) -> str:
         return f"{self.unit} {self.number}: {reason}" if self.number else str(reason)
@@ -34,18 +36,20 @@ class FileRow(NamedTuple):
 
 @dataclass(frozen=True)
 class Columns:
-    """Those that are wanted, and what a system's types say of them."""
+    """The columns to be read from a file, and what the system's message types say about each."""
 
     names: Sequence[str]
     required: frozenset[str]
+    """Those with no default."""
     texts: frozenset[str]
+    """Those that can hold a string."""
     nullable: frozenset[str] = frozenset()
     nested: frozenset[str] = frozenset()
     """Those that can hold a list, a dict or a record."""
     known: frozenset[str] = frozenset()
-    """All of the system's, wanted or not."""
+    """All the system's fields, whether or not they are to be read."""
     inputs: Sequence[str] = ()
-    """Where claims are wanted, the input's columns, which are all that a table of replies needs."""
+    """When claims are read, the input's columns, which are all that a table of replies needs. Otherwise empty."""
 
     @classmethod
     def of(cls, names: Sequence[str], system: ProofSystem | None) -> Self:
@@ -53,7 +57,7 @@ class Columns:
             return cls(names, frozenset(names), frozenset(names))
         types = system.input_type, system.claim_type, record_type(system.claim_type, "proof")
         fields = {name: field for kind in types if kind for name, field in kind.model_fields.items()}
-        kinds = {name: list(_choices(fields[name].annotation)) for name in names if name in fields}
+        kinds = {name: list(_member_types(fields[name].annotation)) for name in names if name in fields}
         return cls(
             names,
             required=frozenset(name for name in names if name not in fields or fields[name].is_required()),
@@ -65,12 +69,12 @@ class Columns:
         )
 
     def for_header(self, header: Sequence[str]) -> Self:
-        """A table of claims may have a model's replies in their place."""
+        """The columns to read under `header`. A table of claims may have a model's replies in place of the claims."""
         lower = [cell.lower() for cell in header]
         replies = [name for name in lower if is_reply_name(name) and name not in self.known]
-        if not (self.inputs and replies) or "soundness_error" in lower:
+        if not (self.inputs and replies) or is_own_record(lower):
             return self
-        if replies == [COMPLETION] and "input_ids" in lower and "labels" in lower:  # one of our own datasets
+        if replies == [COMPLETION] and is_own_dataset(lower):
             return self
         names = [*(self.inputs if COMPLETION in replies else self.names), *replies]
         return replace(self, names=names, required=self.required & {*self.inputs}, texts=self.texts | {*replies})
@@ -80,13 +84,13 @@ class Columns:
         return bool(found) and self.required <= found
 
 
-def _choices(kind: Any) -> Iterator[Any]:
-    """Through `Annotated`, unions, aliases and `NewType`."""
+def _member_types(kind: Any) -> Iterator[Any]:
+    """The types that an annotation allows, looking through `Annotated`, unions, aliases and `NewType`."""
     if get_origin(kind) in (Annotated, Union, UnionType):
         for part in get_args(kind)[: 1 if get_origin(kind) is Annotated else None]:
-            yield from _choices(part)
+            yield from _member_types(part)
     elif inner := getattr(kind, "__supertype__", None) or getattr(kind, "__value__", None):
-        yield from _choices(inner)
+        yield from _member_types(inner)
     else:
         yield get_origin(kind) or kind
 
@@ -100,7 +104,7 @@ class UnknownFormat(Exception):
 
 
 def require_few_columns(names: Sequence[str], file: str) -> None:
-    """Blank ones are not counted, since a spreadsheet may save thousands."""
+    """Refuse a file with too many columns. Blank names are not counted, since a spreadsheet may save thousands."""
     if (count := sum(map(bool, names))) > MAX_COLUMNS:
         raise SelfProveError(f"{file} has {count:,} columns, and the limit is {MAX_COLUMNS:,}. Keep those you need.")
 
@@ -110,7 +114,7 @@ def too_long(number: int) -> FileRow:
 
 
 def folded(record: dict[str, Any]) -> dict[str, Any]:
-    """With the names in lower case, in `input` too. `proof` may be a dict, whose keys are values."""
+    """`record` with its keys in lower case, also under `input`. Keys under `proof` stay, since they may be data."""
     names = "".join(record)
     if not names.islower() or " " in names:
         size, record = len(record), {name.strip().lower(): value for name, value in record.items()}
@@ -122,7 +126,7 @@ def folded(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
-    """Names for columns. A blank one is named by its place, and one that is taken gets a number."""
+    """Make column names unique. A blank name becomes `column_N`, and one that is already taken gets a number."""
     seen, chosen, counts = set(taken), [], Counter[str]()
     for place, name in enumerate(names, start=1):
         stem = name = name or f"column_{place}"
