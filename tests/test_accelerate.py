@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from accelerate.commands.config.config_args import load_config_from_file
-from helpers import TINY, history, rl_recipe, sets, weights
+from helpers import ROOT, TINY, history, rl_recipe, sets, weights
 from processes import ACCELERATE, in_two_processes, launch
 
 
@@ -43,3 +43,17 @@ def test_two_processes_iterate_as_one_does(cli, learner, toy_systems, tmp_path):
     assert cli(*args, "--output", tmp_path / "one").status == 0
     assert pq.read_table(tmp_path / "two/kept-2/data") == pq.read_table(tmp_path / "one/kept-2/data")
     torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-4, rtol=0)
+
+
+def test_the_example_scripts_parse_their_configs_and_train_under_the_launcher(tmp_path):
+    (tmp_path / "short.yaml").write_text("max_steps: 2\nvalidation_samples: 2\nglobal_batch_size: 16\n")
+    short = "--config", tmp_path / "short.yaml"
+    launch(ROOT / "examples/sft.py", *short, "--system", "gcd", "--bound", 99, "--output_dir", tmp_path / "sft")
+    start = "--model_name_or_path", tmp_path / "sft", "--use_peft", "--lora_target_modules", "all-linear"
+    launch(ROOT / "examples/grpo.py", *short, *start, "--output_dir", tmp_path / "grpo")
+    stages = json.loads((tmp_path / "grpo/training.json").read_text())["stages"]
+    assert [(each["recipe"]["method"]["name"], each["rows"], each["processes"]) for each in stages] == [
+        ("sft", 32, 2),
+        ("grpo", 32, 2),
+    ]
+    assert (tmp_path / "grpo/adapter_model.safetensors").is_file()

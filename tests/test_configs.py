@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 from transformers import HfArgumentParser
-from trl import TrlParser
+from trl import ModelConfig, ScriptArguments, TrlParser
 
 import hf_selfprove
 from hf_selfprove import TranscriptConfig, TranscriptTrainer, VerifierGRPOConfig
@@ -18,14 +18,13 @@ CONFIGS = [getattr(hf_selfprove, name) for name in hf_selfprove.__all__ if name.
 def test_a_config_is_parsed_and_copied(kind, tmp_path):
     (tmp_path / "config.yaml").write_text("global_batch_size: 16\nlearning_rate: 0.5\n")
     flags = ["--output_dir", str(tmp_path), "--max_steps", "4", "--report_to", "none", "--overwrite_output_dir"]
-    (parsed,) = TrlParser(kind).parse_args_and_config([*flags, "--config", str(tmp_path / "config.yaml")])
+    parser = TrlParser((ScriptArguments, kind, ModelConfig))  # as in TRL's own scripts
+    _, parsed, _ = parser.parse_args_and_config([*flags, "--config", str(tmp_path / "config.yaml")])
     assert (parsed.max_steps, parsed.global_batch_size, parsed.learning_rate) == (4, 16, 0.5)
     assert parsed.overwrite_output_dir and parsed.device.type and parsed.world_size == 1
     assert dataclasses.replace(parsed) == parsed == pickle.loads(pickle.dumps(parsed))
-    assert dataclasses.replace(parsed, global_batch_size=64) == kind(
-        **{each.name: getattr(parsed, each.name) for each in dataclasses.fields(kind) if each.init}
-        | {"global_batch_size": 64}
-    )
+    changed = dataclasses.replace(dataclasses.replace(parsed, model_revision="v1"), global_batch_size=64)
+    assert (changed.model_revision, changed.global_batch_size, changed.max_steps) == ("v1", 64, 4)
     assert "--max_steps" in HfArgumentParser(kind).format_help()
 
 

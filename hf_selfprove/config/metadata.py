@@ -69,6 +69,8 @@ class Metadata(BaseModel):
     bound: Bound
     distribution: dict[str, float]
     """Empty if the inputs were the trainer's own."""
+    split_witnesses: dict[str, str] = Field(default_factory=dict, exclude_if=lambda witnesses: not witnesses)
+    """For a system that is not built in: see `data.splits.split_witnesses`."""
     verifier: Origin | None = None
     closes_thought: bool = Field(False, exclude_if=lambda closes: not closes)
     """Whether the model closes a <think> block that its chat template opens. Earlier ones were not trained to."""

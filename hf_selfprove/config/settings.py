@@ -8,7 +8,7 @@ import inspect
 import json
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from functools import cache
 from typing import Annotated, Any, Literal
 
@@ -65,8 +65,19 @@ class OptimizerSettings:
 
 @dataclass
 class ModelSettings:
-    model_revision: str | None = None
-    load_in_4bit: bool | None = None
+    """Goes before `BaseConfig` in a config's bases.
+
+    TRL's `ModelConfig` has fields of these two names, and one parser cannot have a flag twice. As `InitVar`s they are
+    hidden from the parser, and are still taken by the constructor and kept by `dataclasses.replace`.
+    """
+
+    model_revision: InitVar[str | None] = None
+    load_in_4bit: InitVar[bool | None] = None
+
+    def __post_init__(self, model_revision: str | None, load_in_4bit: bool | None) -> None:
+        self.model_revision, self.load_in_4bit = model_revision, load_in_4bit
+        if hasattr(super(), "__post_init__"):
+            super().__post_init__()  # type: ignore[misc]
 
 
 @dataclass
@@ -151,4 +162,5 @@ def default_settings(kind: type) -> dict[str, Any]:
 def _setting_types(kind: type) -> dict[str, TypeAdapter[Any]]:
     """Of the fields that `kind` has from the dataclasses of this package."""
     bases = [base for base in reversed(kind.__mro__) if base.__module__.startswith(f"{__package__}.")]
-    return {name: TypeAdapter(hint) for base in bases for name, hint in inspect.get_annotations(base).items()}
+    hints = {name: hint for base in bases for name, hint in inspect.get_annotations(base).items()}
+    return {name: TypeAdapter(hint.type if isinstance(hint, InitVar) else hint) for name, hint in hints.items()}

@@ -2,9 +2,10 @@
 
 import hashlib
 from bisect import bisect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, islice
 from random import Random
 
 from hf_selfprove.errors import SelfProveError, unknown
@@ -14,7 +15,12 @@ from hf_selfprove.proofs.messages import Message, NoReply
 from hf_selfprove.proofs.system import ProofSystem
 
 SPLITS = ("train", "validation", "test")
+OTHER_SPLITS = (
+    "The system's `canonical` has changed since the model was trained, so the inputs that it now holds out may have "
+    "been trained on."
+)
 _PATIENCE = 20_000
+_WITNESSES = 32
 
 
 def split_of(system: ProofSystem, x: Message) -> str:
@@ -38,6 +44,32 @@ def split_by(canonical: str) -> str:
     digest = hashlib.blake2b(canonical.encode(), digest_size=8).digest()
     bucket = int.from_bytes(digest, "big") % 100
     return "train" if bucket < 90 else "validation" if bucket < 95 else "test"
+
+
+def split_witnesses(system: ProofSystem, inputs: Iterable[Message]) -> dict[str, str]:
+    """Digests of a few inputs, each with a digest of its canonical form, by which a changed `canonical` shows.
+
+    The inputs are fixed draws, or those given if the system has no sampler. A model records only the digests.
+    """
+    return dict(islice(_canonical_digests(system, inputs), _WITNESSES))
+
+
+def has_same_splits(witnesses: Mapping[str, str], system: ProofSystem, inputs: Iterable[Message]) -> bool:
+    """False if `canonical` now gives another text for one of the inputs that a model has recorded."""
+    digests = _canonical_digests(system, inputs) if witnesses else ()
+    return all(witnesses.get(key, canonical) == canonical for key, canonical in digests)
+
+
+def _canonical_digests(system: ProofSystem, inputs: Iterable[Message]) -> Iterator[tuple[str, str]]:
+    def digest(text: str) -> str:
+        return hashlib.blake2b(text.encode(errors="replace"), digest_size=6).hexdigest()
+
+    rng = Random("witnesses")
+    draws = [sampler(rng, system.bounds[1]) for sampler in [*system.samplers().values()][:1] for _ in range(_WITNESSES)]
+    for x in draws or inputs:
+        if isinstance(x, system.input_type):
+            with suppress(NoReply):
+                yield digest(x.model_dump_json(exclude_defaults=True)), digest(canonical_of(system, x))
 
 
 def describe(distribution: Mapping[str, float]) -> str:

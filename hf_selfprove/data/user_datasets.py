@@ -161,11 +161,14 @@ def input_source(
 def typical_inputs(
     settings: TaskSettings, dataset: Any, system: ProofSystem, bound: int, distribution: dict[str, float]
 ) -> Iterable[Message]:
-    """What a format is fitted to: the caller's inputs in a fixed random order, or else draws from the samplers."""
+    """What a format is fitted to: the caller's inputs, or else draws from the samplers."""
+    return own_inputs(settings, dataset, system) or InputSource(system, distribution, bound, "train").stream()
+
+
+def own_inputs(settings: TaskSettings, dataset: Any, system: ProofSystem) -> list[Message]:
+    """Those of `settings.inputs` or else of the training dataset, if there is either, in a fixed random order."""
     source, revision = (settings.inputs, None) if settings.inputs else (dataset, settings.dataset_revision)
-    if source is None:
-        return InputSource(system, distribution, bound, "train").stream()
-    inputs = UserRows(system, source, revision).usable(lambda x, _: [x], quiet=True)
+    inputs = [] if source is None else UserRows(system, source, revision).usable(lambda x, _: [x], quiet=True)
     return Random(0).sample(inputs, len(inputs))
 
 

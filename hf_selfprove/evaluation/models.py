@@ -1,6 +1,7 @@
 """`evaluate`: measuring a model that is saved, loaded or served, on one process or under a launcher."""
 
 import json
+import logging
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,16 +10,17 @@ from hf_selfprove.data.claims import items_of, parse_input
 from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.row import FileRow
 from hf_selfprove.data.inputs import FileInputs, Inputs
-from hf_selfprove.data.splits import InputSource, split_by
+from hf_selfprove.data.splits import OTHER_SPLITS, InputSource, has_same_splits, split_of
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation import metrics
 from hf_selfprove.evaluation.soundness import require_sound
 from hf_selfprove.launch import has_peers
-from hf_selfprove.proofs.guard import canonical_of
 from hf_selfprove.proofs.messages import Message, NoReply, Reject
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.loading import load
 from hf_selfprove.proving.verified import Options, Verifying
+
+logger = logging.getLogger(__name__)
 
 Model = str | os.PathLike[str] | Verifying
 Rows = str | os.PathLike[str] | Iterable[Any]
@@ -76,17 +78,24 @@ def evaluate(
         )
     file = file_of(inputs)
     evaluator = Evaluator(model, seed, **options)
+    usable, malformed = ([], []) if inputs is None else read_inputs(evaluator.system, inputs)
+    is_split_as_trained = has_same_splits(evaluator.metadata.split_witnesses, evaluator.system, usable)
+    if not is_split_as_trained and (split or inputs is None):
+        raise SelfProveError(
+            f"{OTHER_SPLITS} Restore `canonical`, or give inputs that you know to be new as `inputs=`, with no `split=`."
+        )
     if inputs is None:
         result = evaluator.on_draws(samples or _SAMPLES, split or "validation", distribution, bound)
+    elif split:  # a malformed row has no split, so it counts in whichever is measured
+        rows = [x for x in usable if _may_be_in(split, evaluator.system, x)]
+        source = FileInputs(evaluator.system, file or "the given inputs", rows, split, seed)
+        result = evaluator.on_source(source, samples or len(rows), malformed)
     else:
-        usable, malformed = read_inputs(evaluator.system, inputs)
-        if split:  # a malformed row has no split, so it counts in whichever is measured
-            rows = [x for x in usable if _may_be_in(split, evaluator.system, x)]
-            source = FileInputs(evaluator.system, file or "the given inputs", rows, split, seed)
-            result = evaluator.on_source(source, samples or len(rows), malformed)
-        else:
-            result = evaluator.on_inputs(usable, malformed) | {"split": None, "distribution": None, "bound": None}
-            result |= {"file": file} if file else {}
+        result = evaluator.on_inputs(usable, malformed) | {"split": None, "distribution": None, "bound": None}
+        result |= {"file": file} if file else {}
+    if not is_split_as_trained:
+        logger.warning("%s No row counts as held out.", OTHER_SPLITS)
+        result["held_out"] = None
     result = json.loads(json.dumps(result, default=str))
     require_sound(result)
     return result
@@ -94,7 +103,7 @@ def evaluate(
 
 def _may_be_in(split: str, system: ProofSystem, x: Message) -> bool:
     try:
-        return split_by(canonical_of(system, x)) == split
+        return split_of(system, x) == split
     except NoReply:  # it has no split, and is counted as a fault in whichever is measured
         return True
 

@@ -1,6 +1,7 @@
 """From a recipe to the arguments of its trainer."""
 
 import dataclasses
+import inspect
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,7 +38,7 @@ _REFUSED = {
 
 def build_config(config_type: type, recipe: Recipe, output: Path) -> Any:
     """A setting that the method has but this config lacks is left out: see `unused_keys`."""
-    types = {field.name: field.type for field in dataclasses.fields(config_type) if field.init}
+    types = {name: each.annotation for name, each in inspect.signature(config_type).parameters.items()}
     own, settings = default_settings(METHODS[recipe.method].settings), {}
     for name, value in recipe.settings.items():
         if name not in own:
@@ -114,7 +115,7 @@ def format_of(recipe: Recipe, system: Source | None = None) -> tuple[Metadata, C
 def naming_keys() -> Iterator[None]:
     """An error names a trainer's argument, such as `bound=`, which the author of a recipe knows as data.bound."""
     keys = {"system": "the key system", "peft_config": "lora"}
-    for name in (field.name for kind in (TranscriptConfig, VerifierPPOConfig) for field in dataclasses.fields(kind)):
+    for name in [*inspect.signature(TranscriptConfig).parameters, *inspect.signature(VerifierPPOConfig).parameters]:
         keys[name] = Recipe().key_of(name)
     keys |= {name: Recipe().key_of(name) for name in ("model", "train_dataset")}
     try:

@@ -16,7 +16,8 @@ from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.recipe import Recipe
 from hf_selfprove.config.settings import TaskSettings
 from hf_selfprove.data.inputs import Inputs
-from hf_selfprove.data.user_datasets import UserRows, dataset_record, input_source, typical_inputs
+from hf_selfprove.data.splits import OTHER_SPLITS, has_same_splits, split_witnesses
+from hf_selfprove.data.user_datasets import UserRows, dataset_record, input_source, own_inputs, typical_inputs
 from hf_selfprove.encoding.chat import with_template_options
 from hf_selfprove.encoding.codec import Codec
 from hf_selfprove.errors import SelfProveError
@@ -25,6 +26,7 @@ from hf_selfprove.models.build import build_model, new_config
 from hf_selfprove.proofs.system import ProofSystem, chosen_parameters
 from hf_selfprove.publishing.provenance import PRIVATE
 from hf_selfprove.systems import Source
+from hf_selfprove.systems.plugins import is_built_in
 from hf_selfprove.tracing.annotation import Trace
 from hf_selfprove.training import plan
 
@@ -162,6 +164,12 @@ def resolve_format(
         may_trace=bool(getattr(settings, "max_minutes", None)),
         inputs=partial(typical_inputs, settings, train_dataset),
     )
+    if not is_built_in(type(verifier)):
+        inputs = [] if verifier.samplers() else own_inputs(settings, train_dataset, verifier)
+        witnesses = start_format.split_witnesses if start_format else {}
+        if not has_same_splits(witnesses, verifier, inputs):
+            raise SelfProveError(f"{OTHER_SPLITS} Restore `canonical`, or train a new model.")
+        metadata = metadata.model_copy(update={"split_witnesses": witnesses or split_witnesses(verifier, inputs)})
     if tokenizer is None:
         return metadata, codec_of(metadata, verifier, new_tokenizer(metadata, verifier))
     tokenizer = with_template_options(tokenizer, getattr(settings, "chat_template_kwargs", None))
