@@ -33,6 +33,7 @@ def test_checkpointing_keeps_its_options_past_a_validation(name, tmp_path):
 def join_with_a_timeout():
     TranscriptConfig("out", ddp_timeout=77)
     assert torch.distributed.group.WORLD._get_backend(torch.device("cpu")).options._timeout == timedelta(seconds=77)
+    torch.distributed.barrier()  # or the other may still be connecting
     torch.distributed.destroy_process_group()
     print("joined")
 

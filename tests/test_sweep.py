@@ -150,6 +150,6 @@ def test_vary_picks_among_a_files_groups_and_its_order_changes_no_folder():
 
 def test_every_stage_of_a_chain_gets_the_seed_and_the_setting():
     recipes = load_sweep("gcd/sft_then_grpo", [f"stages.2.{RATE}=0.5"], seeds=2).recipes
-    found = [[(stage.trainer["seed"], stage.trainer["learning_rate"] == 0.5) for stage in chain.stages]
+    found = [[(stage.settings["seed"], stage.settings["learning_rate"] == 0.5) for stage in chain.stages]
              for chain in recipes.values()]  # fmt: skip
     assert found == [[(0, False), (0, True)], [(1, False), (1, True)]]

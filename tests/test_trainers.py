@@ -4,6 +4,7 @@ import copy
 import json
 import resource
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -102,7 +103,7 @@ def test_a_system_of_the_script_on_a_real_llm_with_lora(tmp_path):
     adapter = json.loads((tmp_path / "out/adapter_config.json").read_text())
     assert steps == [1, 2] and adapter["base_model_name_or_path"] == name and len(adapter["revision"]) == 40
     system._asked.clear()
-    record = pipeline("self-proving", model="out")({"n": 7})
+    record = pipeline("self-proving", model="out", system=system)({"n": 7})
     assert record["system"] == "parity" and isinstance(record["claimed"], int) and system._asked == [7]
 
 
@@ -191,7 +192,7 @@ def test_a_verifiers_fault_costs_one_rollout_and_a_run_of_them_stops(learner, mo
     assert faulted.any() and not batch["advantages"][faulted].any() and batch["advantages"].isfinite().all()
     monkeypatch.setattr(Copy, "verify", lambda *_: 1 / 0)
     with pytest.raises(SelfProveError, match=r"inputs in a row.*ZeroDivisionError"):
-        kind(learner, args=args).train()
+        kind(learner, args=replace(args, output_dir="faulty")).train()
 
 
 def test_a_fault_in_a_transcript_costs_one_row(monkeypatch):

@@ -96,9 +96,12 @@ class LazyDataset(Dataset):
     def __len__(self) -> int:
         return self._length
 
-    def __getitem__(self, index: int) -> Row:
-        index = range(self._length)[index]
-        return {"index": index, **self.rows[index]}
+    def __getitem__(self, key: int | slice) -> Row:
+        """A slice gives columns, as in any `Dataset`."""
+        if isinstance(index := range(self._length)[key], int):
+            return {"index": index, **self.rows[index]}
+        rows = [self[each] for each in index]
+        return {name: [row[name] for row in rows] for name in (rows[0] if rows else ())}
 
     def __getitems__(self, indices: list[int]) -> list[Row]:
         return [self[index] for index in indices]

@@ -82,7 +82,7 @@ def evaluate(
     is_split_as_trained = has_same_splits(evaluator.metadata.split_witnesses, evaluator.system, usable)
     if not is_split_as_trained and (split or inputs is None):
         raise SelfProveError(
-            f"{OTHER_SPLITS} Restore `canonical`, or give inputs that you know to be new as `inputs=`, with no `split=`."
+            f"{OTHER_SPLITS} Restore `canonical`, or give `inputs=` that you know to be new, with no `split=`."
         )
     if inputs is None:
         result = evaluator.on_draws(samples or _SAMPLES, split or "validation", distribution, bound)

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any, TypeAlias
 
 from transformers import PretrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from trl import GRPOConfig
 
 from hf_selfprove.config.codecs import attach, codec_of, new_tokenizer
 from hf_selfprove.config.formats import choose_format
@@ -83,7 +84,8 @@ def resolve(
     previous: Task | None = None,
 ) -> Task:
     """`previous` is the task of an earlier stage, whose output will be the start model but does not exist yet."""
-    model, train_dataset, is_sft = as_name(model), as_name(train_dataset), method == "sft"
+    model, train_dataset = as_name(model), as_name(train_dataset)
+    is_sft, is_rl = method == "sft", isinstance(args, GRPOConfig)  # expert iteration is neither
     planned: dict[str, Any] = {"model_revision": (args.model_init_kwargs or {}).get("revision")}
     start.check_start(model, args, peft_config)
 
@@ -114,11 +116,11 @@ def resolve(
     elif is_timed and is_traced:
         planned |= plan.optimizer(args, codec.annotation, is_new=False)
     if train_dataset is not None and settings.max_steps < 0:  # or each epoch would have the same batches
-        if not is_sft:
+        if is_rl:
             planned["shuffle_dataset"] = True
         elif settings.num_train_epochs > 1 and not settings.mistakes:
             planned["train_sampling_strategy"] = "random"
-    if not is_sft:
+    if is_rl:
         planned["max_completion_length"] = codec.max_tokens
 
     # 4. The model.
@@ -126,7 +128,7 @@ def resolve(
         config = previous.model_config
     elif model is not None:
         config = start.start_config(model, revision)
-    elif is_sft:
+    elif not is_rl:
         config = new_config(args.completed(**planned), codec.encoding.tokenizer, codec.annotation)
     else:
         raise SelfProveError("RL needs a prover that is accepted at times. Name one with `model=`.")
