@@ -62,12 +62,14 @@ class Parity(ProofSystem[Number, Digit]):
         yield Digit(answer=x.n % 2)
 
 
-def test_a_script_and_its_recipe_give_the_same_weights(cli, tmp_path):
+@pytest.mark.parametrize("method", RL)
+def test_a_script_and_its_recipe_give_the_same_weights(cli, tmp_path, method):
     small = {"validation_samples": 4, "eval_steps": 1000}
     trainer = TranscriptTrainer(system="copy", args=TranscriptConfig("out", max_steps=60, learning_rate=0.01, **small))
     trainer.train()
     trainer.save_model()
-    trainer = RLVFTrainer(model="out", args=RLVFConfig("rl", max_steps=5, **small))
+    kind, config = RL[method]
+    trainer = kind(model="out", args=config("rl", max_steps=5, per_device_train_batch_size=32, **small))
     trainer.train()
     trainer.save_model()
     assert not same_tensors(weights("out"), weights("rl"))
