@@ -94,6 +94,14 @@ def test_other_kinds_of_values(answer, body, tmp_path):
     assert_reads_back(system, draws(system, 20))
 
 
+def test_two_list_properties_of_a_system_are_different_tables(tmp_path):
+    path = write_program(tmp_path, "yield Answer(answer=[self.low[b % 2], self.high[b % 2], self.low[0]])")
+    properties = "    low = property(lambda self: [1, 2])\n    high = property(lambda self: [7, 8])\n"
+    path.write_text(path.read_text().replace("    offset: int = 7\n", properties))
+    system = get_system(path)
+    assert_reads_back(system, draws(system, 10))
+
+
 def latest(tokens, name, width):
     digits = {token.place: token.digit for token in tokens if token.name == name}
     return sum(digits[place] * 10**place for place in range(width))

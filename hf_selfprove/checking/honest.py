@@ -1,4 +1,4 @@
-"""What has to work for a prover that tells the truth: its claims are accepted, and can be written and read back."""
+"""The tests with an honest prover: right claims are accepted, runs are repeatable, and annotations read back."""
 
 import json
 import random
@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hf_selfprove.checking.trial import Found, Labelled, Trial
+from hf_selfprove.checking.trial import Flaw, LabelledClaim, Trial
 from hf_selfprove.config.codecs import annotations_of, build_annotation
 from hf_selfprove.data.claims import parse_input
 from hf_selfprove.encoding.codec import as_text, read_text
@@ -16,54 +16,56 @@ from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import ABSTAINED, Message, Reject
 from hf_selfprove.proofs.provers import HonestProver
+from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.tracing.annotation import Trace
 
-_COIN_RUNS, _COIN_INPUTS = 20, 10
+_COIN_RUNS, _COIN_INPUTS = 20, 10  # runs on each input, and inputs, in which challenges have to vary
 
 
-class _Quoting:
-    """Makes a claim that was written down, and leaves any challenge to the honest prover."""
+@dataclass
+class _FixedClaim:
+    """A prover that makes the given claim, and leaves any challenge to the honest prover."""
 
-    def __init__(self, trial: Trial, claim: object) -> None:
-        self._system, self._claim = trial.system, claim
+    system: ProofSystem
+    claim: object
 
     def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
         if not dialogues[0].messages:
-            return [self._claim]
-        return HonestProver(self._system).reply(dialogues) if self._system.defines("prove") else [Reject(ABSTAINED)]
+            return [self.claim]
+        return HonestProver(self.system).reply(dialogues) if self.system.defines("prove") else [Reject(ABSTAINED)]
 
 
 def completeness(trial: Trial, claims: Sequence[Mapping[str, Any]]) -> None:
-    """`claims` are said to be right."""
+    """The verifier has to accept `claims`, which the user gave as right, and the honest prover on every input."""
     for claim in claims:
         try:
             x = parse_input(trial.system, claim)
         except Reject as rejection:
-            raise Found(f"An example's input is malformed: {rejection}.", said=[claim]) from None
-        _require_accepted(trial, trial.play(x, _Quoting(trial, claim)), "An example")
+            raise Flaw(f"An example's input is malformed: {rejection}.", sent=[claim]) from None
+        _require_accepted(trial, trial.play(x, _FixedClaim(trial.system, claim)), "An example")
     if trial.system.defines("prove"):
         for x in trial.inputs:
             _require_accepted(trial, trial.play(x, HonestProver(trial.system)), "The honest prover")
 
 
-def labelled(trial: Trial, claims: Sequence[Labelled], keep: int) -> None:
-    """Tries them all, and counts the verdicts that differ. The liars start from the first `keep` right ones."""
-    differing, unseen = [], 0
+def labelled(trial: Trial, claims: Sequence[LabelledClaim], keep: int) -> None:
+    """Each verdict has to match its claim's label. The first `keep` right claims are kept, to be mutated later."""
+    differing, not_judged = [], 0
     for place, row, expect in claims:
-        x, prover = row["input"], _Quoting(trial, row)
+        x, prover = row["input"], _FixedClaim(trial.system, row)
         try:
             if not expect:
                 dialogue = trial.attack(x, prover, f"The claim in {place} is labelled false, and was accepted.")
-                unseen += dialogue.claim is None or dialogue.reason == ABSTAINED
+                not_judged += dialogue.claim is None or dialogue.reason == ABSTAINED
             elif not (dialogue := trial.play(x, prover)).accepted:
                 fault = f"The claim in {place} is labelled true, and was rejected: {dialogue.reason}."
-                raise Found(fault, x, dialogue.messages)
+                raise Flaw(fault, x, dialogue.messages)
             elif len(trial.proved) < keep:
                 _require_accepted(trial, dialogue, f"The claim in {place}")
-        except Found as found:
+        except Flaw as found:
             differing.append(found)
-    if unseen:
-        trial.untested.append(f"The verifier on {unseen} claim(s) labelled false, which are malformed or abstain.")
+    if not_judged:
+        trial.untested.append(f"The verifier on {not_judged} claim(s) labelled false, which are malformed or abstain.")
     if differing:
         differing[0].record["fault"] += f" {len(differing):,} of {len(claims):,} verdicts differ from their labels."
         raise differing[0]
@@ -71,14 +73,15 @@ def labelled(trial: Trial, claims: Sequence[Labelled], keep: int) -> None:
 
 def _require_accepted(trial: Trial, dialogue: Dialogue, who: str) -> None:
     if dialogue.reason not in (None, ABSTAINED):
-        raise Found(f"{who} was rejected: {dialogue.reason}.", dialogue.input, dialogue.messages)
+        raise Flaw(f"{who} was rejected: {dialogue.reason}.", dialogue.input, dialogue.messages)
     if fault := trial.wrongly_accepted(dialogue):
-        raise Found(f"{who} and the verifier disagree with the reference. {fault}", dialogue.input, dialogue.messages)
+        raise Flaw(f"{who} and the verifier disagree with the reference. {fault}", dialogue.input, dialogue.messages)
     if dialogue.accepted:
-        trial.trust(dialogue)
+        trial.keep_accepted(dialogue)
 
 
 def fresh_coins(trial: Trial) -> None:
+    """A randomized verifier's challenges have to vary between runs."""
     system, asked = trial.system, [dialogue for dialogue in trial.proved if len(dialogue.messages) > 1]
     if not (asked and system.soundness_error and system.defines("prove")):
         return
@@ -86,34 +89,37 @@ def fresh_coins(trial: Trial) -> None:
         runs = (trial.play(first.input, HonestProver(system)) for _ in range(_COIN_RUNS))
         if any(run.messages[1::2] != first.messages[1::2] for run in runs):
             return
-    raise Found("The challenges are the same in every run. Draw them from `coins`.", first.input, first.messages)
+    raise Flaw("The challenges are the same in every run. Draw them from `coins`.", first.input, first.messages)
 
 
-def own_coins(trial: Trial) -> None:
+def repeatability(trial: Trial) -> None:
     """The same messages and the same coins have to give the same run."""
-    for x, said, key, outcome in trial.samples:
-        before, script = random.getstate(), _Script(said)
+    for x, sent, key, outcome in trial.to_repeat:
+        before, script = random.getstate(), _Replay(sent)
         trial.runs += 1
         (again,) = driver.run(trial.system, script, [x], [key], seeded_coins=True)
         if (again.reason, again.messages) != outcome or random.getstate() != before:
-            raise Found("The verifier draws on chance of its own. Draw from `coins`, and state the error.", x, said)
+            raise Flaw("The verifier draws on chance of its own. Draw from `coins`, and state the error.", x, sent)
 
 
 @dataclass
-class _Script:
-    said: Sequence[object]
+class _Replay:
+    """A prover that sends its messages of an earlier run again."""
+
+    sent: Sequence[object]
 
     def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
-        return [self.said[min(len(dialogues[0].messages), len(self.said) - 1)]]
+        return [self.sent[min(len(dialogues[0].messages), len(self.sent) - 1)]]
 
 
 def round_trips(trial: Trial) -> None:
+    """Each accepted message has to read back unchanged from JSON, and from each of the system's annotations."""
     system = trial.system
     for dialogue in trial.proved:
         for message in dialogue.input, *dialogue.messages:
             trial.runs += 1
             if (read := _parsed(type(message), json.loads(message.model_dump_json()))) != message:
-                raise Found(f"A message reads back from JSON as {read!r}.", dialogue.input, [message])
+                raise Flaw(f"A message reads back from JSON as {read!r}.", dialogue.input, [message])
     for name, kind in annotations_of(system).items():
         if kind is Trace:  # it has no defaults, and checks itself when it is fitted
             continue
@@ -130,8 +136,8 @@ def round_trips(trial: Trial) -> None:
             trial.untested.append(f"The annotation {name!r}, which holds none of these inputs at its defaults.")
 
 
-def _round_trip(trial: Trial, name: str, annotation: Annotation, vocabulary: set[str] | None, whole: Dialogue) -> None:
-    x, messages = whole.input, whole.messages
+def _round_trip(trial: Trial, name: str, annotation: Annotation, vocabulary: set[str] | None, run: Dialogue) -> None:
+    x, messages = run.input, run.messages
     try:
         words = annotation.prompt(x)
     except Reject:
@@ -145,21 +151,22 @@ def _round_trip(trial: Trial, name: str, annotation: Annotation, vocabulary: set
         words = [*words, *(word for block in blocks for word in block)]
         data = read_text(annotation, Dialogue(x, type(message)), as_text(blocks))
         read = data if isinstance(data, Reject) else _parsed(type(message), data)
-        if len(messages) == 1 and _is_another_proof(trial, whole, read):
+        if len(messages) == 1 and _is_another_proof(trial, run, read):
             continue
-        # An annotation may leave the proof out, as a baseline does.
-        if read not in (message, message.model_copy(update={"proof": None} if not index else {})):
-            raise Found(f"In the annotation {name!r}, a message reads back as {read!r}.", x, messages[: index + 1])
-    if vocabulary is not None and (strays := set(words) - vocabulary):
-        raise Found(f"The annotation {name!r} writes {min(strays)!r}, which is not in its vocabulary.", x, messages)
+        # An annotation may leave the claim's proof out, as GCD's `answer-only` does.
+        without_proof = message.model_copy(update={"proof": None}) if index == 0 else message
+        if read not in (message, without_proof):
+            raise Flaw(f"In the annotation {name!r}, a message reads back as {read!r}.", x, messages[: index + 1])
+    if vocabulary is not None and (unknown := set(words) - vocabulary):
+        raise Flaw(f"The annotation {name!r} writes {min(unknown)!r}, which is not in its vocabulary.", x, messages)
 
 
-def _is_another_proof(trial: Trial, whole: Dialogue, read: Any) -> bool:
-    """A scratchpad may arrive at a proof of its own for the same answer. The verifier says whether it is as good."""
-    if isinstance(read, Reject) or not whole.claim or read.answer != whole.claim.answer:
+def _is_another_proof(trial: Trial, dialogue: Dialogue, read: Any) -> bool:
+    """A scratchpad may reach a different proof of the same answer. That is fine if the verifier accepts it."""
+    if isinstance(read, Reject) or not dialogue.claim or read.answer != dialogue.claim.answer:
         return False
-    is_new = read.proof not in (None, whole.claim.proof)
-    return is_new and driver.run(trial.system, _Quoting(trial, read), [whole.input])[0].accepted
+    is_new = read.proof not in (None, dialogue.claim.proof)
+    return is_new and driver.run(trial.system, _FixedClaim(trial.system, read), [dialogue.input])[0].accepted
 
 
 def _parsed(kind: type[Message], data: object) -> Message | Reject:

@@ -12,7 +12,10 @@ from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.mutations import Mutator
 from hf_selfprove.proofs.provers import Guesser, HonestProver
 
-_MUTANTS, _REPLAYS, _GUESSES, _MALFORMED_DIALOGUES = 60, 8, 32, 12
+_EDIT_ROUNDS = 20  # rounds of random mutations for each accepted claim
+_REPLAYS = 8  # other inputs on which each accepted claim is tried
+_GUESSES = 32  # for each input
+_MALFORMED_DIALOGUES = 12
 
 
 @dataclass
@@ -22,20 +25,24 @@ class _Liar:
     trial: Trial
     source: Dialogue
     claim: Any
-    spoil: Callable[[int, Any], Any] = lambda turn, reply: reply
+    tamper: Callable[[int, Any], Any] = lambda turn, reply: reply
+    """Changes the reply to the challenge of a given turn."""
 
     def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
         (dialogue,) = dialogues
-        return [self.spoil(len(dialogue.messages) // 2, self._answer(dialogue)) if dialogue.messages else self.claim]
+        if not dialogue.messages:
+            return [self.claim]
+        return [self.tamper(len(dialogue.messages) // 2, self._honest_reply(dialogue))]
 
-    def _answer(self, dialogue: Dialogue) -> Any:
+    def _honest_reply(self, dialogue: Dialogue) -> Any:
         try:
             reply = HonestProver(self.trial.system).replies(replace(dialogue, input=self.source.input))[-1]
         except Exception:  # `prove` need not cope with the challenges to a false claim
             reply = None
         if not isinstance(reply, dialogue.expects):
-            heard = [m for past in self.trial.proved for m in past.messages[2::2] if isinstance(m, dialogue.expects)]
-            reply = self.trial.rng.choice(heard) if heard else None
+            past_replies = (message for past in self.trial.proved for message in past.messages[2::2])
+            earlier = [message for message in past_replies if isinstance(message, dialogue.expects)]
+            reply = self.trial.rng.choice(earlier) if earlier else None
         return {} if reply is None else reply.model_dump()
 
 
@@ -64,7 +71,7 @@ def guesses(trial: Trial) -> None:
     for x in trial.inputs:
         accepted = [d for d in (trial.attack(x, Guesser(system)) for _ in range(_GUESSES)) if d.accepted]
         if accepted and not system.soundness_error:
-            trial.trust(accepted[0])
+            trial.keep_accepted(accepted[0])
 
 
 def malformed(trial: Trial) -> None:
@@ -75,10 +82,10 @@ def malformed(trial: Trial) -> None:
         if replies := source.messages[2::2]:
             turn = trial.rng.randrange(len(replies)) + 1
             for junk in mutations.malformed(replies[turn - 1].model_dump(), trial.rng):
-                trial.attack(source.input, _Liar(trial, source, claim, _at_turn(turn, junk)))
+                trial.attack(source.input, _Liar(trial, source, claim, _replacing_turn(turn, junk)))
 
 
-def _at_turn(wanted: int, junk: Any) -> Callable[[int, Any], Any]:
+def _replacing_turn(wanted: int, junk: Any) -> Callable[[int, Any], Any]:
     return lambda turn, reply: junk if turn == wanted else reply
 
 
@@ -87,31 +94,31 @@ def mutated(trial: Trial) -> None:
         mutator, claim = mutator_for(trial, source.input), source.messages[0].model_dump()
         other = trial.rng.choice(trial.proved).messages[0].model_dump()
         lies = [*mutator.systematic(claim), claim | {"answer": other["answer"]}]
-        # With few honest claims to start from, each is worked harder.
-        for _ in range(_MUTANTS // 3 * max(1, 50 // len(trial.proved))):
-            lies += [mutator.edited(claim, ("answer",)), mutator.edited(claim), mutator.reinvented(claim)]
+        # With few accepted claims to start from, each gets more mutations.
+        for _ in range(_EDIT_ROUNDS * max(1, 50 // len(trial.proved))):
+            lies += [mutator.edited(claim, ("answer",)), mutator.edited(claim), mutator.with_random_numbers(claim)]
         for number, lie in enumerate(lies):
             liar = _Liar(trial, source, lie)
-            trial.attack(source.input, replace(liar, spoil=_by(mutator)) if number % 4 == 3 else liar)
+            trial.attack(source.input, replace(liar, tamper=_editing(mutator)) if number % 4 == 3 else liar)
 
 
-def _by(mutator: Mutator) -> Callable[[int, Any], Any]:
+def _editing(mutator: Mutator) -> Callable[[int, Any], Any]:
     return lambda turn, reply: mutator.edited(reply)
 
 
 def replayed(trial: Trial) -> None:
-    """A true proof, of another input."""
+    """Tries each accepted claim on other inputs, for which it is unlikely to be right."""
     for source in trial.proved:
         others = trial.rng.sample(trial.inputs, min(len(trial.inputs), _REPLAYS))
         for x in others:
             trial.attack(x, _Liar(trial, source, source.messages[0]))
         for x in neighbours(trial, source.input, 2 * _REPLAYS):
-            for claim in mutations.blanked(source.messages[0].model_dump()):
+            for claim in mutations.with_zeroed_proofs(source.messages[0].model_dump()):
                 trial.attack(x, _Liar(trial, source, claim))
 
 
 def own_cheater(trial: Trial, name: str) -> None:
     cheater = trial.system.cheaters()[name]
     for x in trial.inputs:
-        for _ in range(2):  # so that it can use what it saw the first time
+        for _ in range(2):  # twice, so that the cheater can use the challenges of the first run
             trial.attack(x, cheater)

@@ -1,4 +1,4 @@
-"""`check`: every test that a system's parts allow, and a list of those that they do not."""
+"""`check`: runs every test that the system's optional methods allow, and lists what could not be tested."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,19 +7,19 @@ from random import Random
 from typing import Any
 
 from hf_selfprove.checking import honest, liars
-from hf_selfprove.checking.trial import Found, Labelled, Trial, time_limit
+from hf_selfprove.checking.trial import Flaw, LabelledClaim, Trial, time_limit
 from hf_selfprove.data.claims import claim_columns, parse_input, with_proofs
 from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.row import FileRow, folded
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.messages import NoReply, Reject
 from hf_selfprove.proofs.provers import examples_of
-from hf_selfprove.proofs.system import MAX_SOUNDNESS_ERROR, ProofSystem
+from hf_selfprove.proofs.system import MAX_SOUNDNESS_ERROR, ProofSystem, knows_answers
 from hf_selfprove.proofs.workers import reusing_workers
 from hf_selfprove.systems import Source, get_system
 
 Rows = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
-_ENOUGH = 50  # verdicts, for it to be odd that none is a rejection
+_SUSPICIOUS = 50  # a verifier that accepts this many claims of dishonest provers, and rejects none, is reported
 _LABELS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -69,7 +69,7 @@ def check(
     own = trial.rng.sample(own, min(len(own), samples))
     examples, right = examples_of(system), [claim.row for claim in labelled if claim.expect]
     with trial.test("inputs"):
-        _gather(trial, samples, [*examples, *own, *trial.rng.sample(right, min(len(right), samples))])
+        _collect_inputs(trial, samples, [*examples, *own, *trial.rng.sample(right, min(len(right), samples))])
     with trial.test("labelled claims"):
         honest.labelled(trial, labelled, samples)
     with trial.test("completeness"):
@@ -82,7 +82,7 @@ def check(
         "malformed messages": liars.malformed,
         "mutated claims": liars.mutated,
         "replayed claims": liars.replayed,
-        "repeatability": honest.own_coins,
+        "repeatability": honest.repeatability,
     }.items():
         with trial.test(name):
             test(trial)
@@ -90,8 +90,8 @@ def check(
         with trial.test(f"cheater: {name}"):
             liars.own_cheater(trial, name)
     with trial.test("rejections"):
-        if trial.verdicts[True] >= _ENOUGH and not trial.verdicts[False]:
-            raise Found(
+        if trial.verdicts[True] >= _SUSPICIOUS and not trial.verdicts[False]:
+            raise Flaw(
                 f"The verifier accepted all {trial.verdicts[True]:,} well-formed claims. It rejects by raising Reject."
             )
     return {
@@ -101,12 +101,12 @@ def check(
         "faults": sum(test["counterexample"] is not None for test in trial.tests),
         "soundness_tested": trial.soundness_tested,
         "tests": trial.tests,
-        "untested": [*_gaps(system, trial), *trial.untested],
+        "untested": [*_untested(system, trial), *trial.untested],
     }
 
 
 def _read(system: ProofSystem, source: Rows, columns: list[str], argument: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each row with its place, and with its input parsed. Leaving out a malformed row could hide a fault."""
+    """Each row, with its input parsed and its place for messages. Skipping a malformed row could hide a fault."""
     name, place = f"`{argument}=`", ""
     if isinstance(source, str | os.PathLike):
         rows: Iterable[FileRow] = read_rows(name := os.fspath(source), columns, system)
@@ -137,25 +137,25 @@ def _own_rows(system: ProofSystem, source: Rows) -> Iterator[Mapping[str, Any]]:
         yield {"input": row["input"]} if row.get("answer") in (None, "") else row
 
 
-def _labelled(system: ProofSystem, source: Rows) -> Iterator[Labelled]:
+def _labelled(system: ProofSystem, source: Rows) -> Iterator[LabelledClaim]:
     if system.rounds > 1 and not system.defines("prove"):
         raise SelfProveError(f"{system.name!r} has no `prove` to answer its challenges, so leave out `claims=`.")
     for place, row in _read(system, source, [*claim_columns(system), "expect"], "claims"):
         expect = _LABELS.get(str(row.pop("expect", "")).strip().lower())
         if expect is None or "answer" not in row:
             raise SelfProveError(f"{place}: a labelled claim needs an `answer`, and `expect` set to true or false.")
-        yield Labelled(place, row, expect)
+        yield LabelledClaim(place, row, expect)
 
 
-def _gather(trial: Trial, samples: int, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Small inputs first, since they make the clearest counterexamples."""
+def _collect_inputs(trial: Trial, samples: int, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Fill `trial.inputs` with draws, `rows`, and inputs near those. Small draws come first, for clear reports."""
     system, (least, default, _) = trial.system, trial.system.bounds
     samplers, bounds = list(system.samplers().values()), sorted({least, isqrt(least * default), default})
     for number in range(samples if samplers else 0):
         with time_limit():
             x = samplers[number % len(samplers)](trial.rng, bounds[number * len(bounds) // samples])
         if not isinstance(x, system.input_type):
-            raise Found(f"A sampler gave no {system.input_type.__name__}.")
+            raise Flaw(f"A sampler gave no {system.input_type.__name__}.")
         trial.inputs.append(x)
     for row in rows:
         try:
@@ -167,26 +167,33 @@ def _gather(trial: Trial, samples: int, rows: Sequence[Mapping[str, Any]]) -> No
     trial.inputs = list({x.model_dump_json(): x for x in [*trial.inputs, *near]}.values())
 
 
-def _gaps(system: ProofSystem, trial: Trial) -> list[str]:
-    has_reference = system.defines("is_right") or (system.defines("solve") and not system.many_answers)
-    gaps = {
-        "Soundness: no claim that the verifier was shown was known to be wrong. Add `solve` or `is_right` and a right "
-        "claim to start from, or give labelled claims of which some are wrong.": not trial.soundness_tested,
-        "Anything else: there are no inputs. Give a file of them, or add a sampler or `examples`.": not trial.inputs,
-        "Round trips and lies, which start from an accepted claim. Add `examples`, `guess` or `prove`, or give a "
-        "file with right answers.": not trial.proved,
-        "Whether every right answer can be proved, which takes an honest prover, `prove`.": not system.defines("prove"),
-        "Whether an accepted answer is right, which takes `is_right`.": system.many_answers and not has_reference,
-        "Whether an accepted answer is right, which takes `solve`. Only two answers to one input would show.": not (
-            system.many_answers or has_reference
-        ),
-        f"Whether {trial.unjudged:,} accepted answer(s) are right, since `is_right` or `solve` gave None.": (
-            has_reference and trial.unjudged > 0
-        ),
-        "Lies that know the protocol, which take `cheaters`.": system.soundness_error > 0 and not system.cheaters(),
-        "Examples that were written for other parameters.": len(examples_of(system)) < len(system.examples),
-        "What acceptance means: the system states no `guarantee`.": system.guarantee == ProofSystem.guarantee,
-        f"Its use at the default limit: the soundness error, {system.soundness_error:g}, is above "
-        f"{MAX_SOUNDNESS_ERROR}.": system.soundness_error > MAX_SOUNDNESS_ERROR,
-    }
-    return [gap for gap, holds in gaps.items() if holds]
+def _untested(system: ProofSystem, trial: Trial) -> Iterator[str]:
+    """What could not be tested, each with what the system would need for it."""
+    if not trial.soundness_tested:
+        yield (
+            "Soundness: no claim that the verifier was shown was known to be wrong. Add `solve` or `is_right` and a "
+            "right claim to start from, or give labelled claims of which some are wrong."
+        )
+    if not trial.inputs:
+        yield "Anything else: there are no inputs. Give a file of them, or add a sampler or `examples`."
+    if not trial.proved:
+        yield (
+            "Round trips and lies, which start from an accepted claim. Add `examples`, `guess` or `prove`, or give a "
+            "file with right answers."
+        )
+    if not system.defines("prove"):
+        yield "Whether every right answer can be proved, which takes an honest prover, `prove`."
+    if not knows_answers(system) and system.many_answers:
+        yield "Whether an accepted answer is right, which takes `is_right`."
+    elif not knows_answers(system):
+        yield "Whether an accepted answer is right, which takes `solve`. Only two answers to one input would show."
+    elif trial.unjudged:
+        yield f"Whether {trial.unjudged:,} accepted answer(s) are right, since `is_right` or `solve` gave None."
+    if system.soundness_error > 0 and not system.cheaters():
+        yield "Lies that know the protocol, which take `cheaters`."
+    if len(examples_of(system)) < len(system.examples):
+        yield "Examples that were written for other parameters."
+    if system.guarantee == ProofSystem.guarantee:
+        yield "What acceptance means: the system states no `guarantee`."
+    if (error := system.soundness_error) > MAX_SOUNDNESS_ERROR:
+        yield f"Its use at the default limit: the soundness error, {error:g}, is above {MAX_SOUNDNESS_ERROR}."

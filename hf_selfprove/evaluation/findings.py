@@ -1,9 +1,10 @@
-"""An audit's findings, counted and mapped."""
+"""Summarises an audit's search as counts, a map of the failures, and the chance that a test set would miss them."""
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
+from itertools import product
 from typing import Any
 
 from hf_selfprove.config.audit import AuditFile, Axis, Counts, Exposure, Failure, FailureMap
@@ -13,9 +14,9 @@ from hf_selfprove.evaluation.search import Finding, Findings
 from hf_selfprove.evaluation.soundness import unsoundness
 from hf_selfprove.proofs.system import ProofSystem
 
-TEST_SIZES = (100, 1000, 10_000)
+TEST_SIZES = (100, 1000, 10_000)  # of the test sets whose chance of missing every failure is reported
 OTHER = "other"
-_EXAMPLES, _BINS, _GROUPS = 20, 32, 64
+_EXAMPLES, _BINS, _MAX_GROUPS = 20, 32, 64
 _MAX_LINEAR_SPAN = 1024  # a wider range of values gets logarithmic bins
 
 
@@ -28,9 +29,9 @@ def summarise(
     groups = {name: [str(finding.strata.get(name, "none")) for finding in findings] for name in names}
     groups |= {"source": [f.source for f in findings], "split": [f.split for f in findings]}
     counts, faults = _counts(findings), Counter(finding.fault for finding in findings if finding.fault)
-    can_tell, bad = counts.wrong_answers is not None, len(malformed)
-    unread = {MALFORMED: Counts(inputs=bad, failures=bad, wrong_answers=None)} if bad else {}
-    # The worst first: a wrong answer that was accepted, and then any wrong answer.
+    knows_answers, bad_rows = counts.wrong_answers is not None, len(malformed)
+    malformed_group = {MALFORMED: Counts(inputs=bad_rows, failures=bad_rows, wrong_answers=None)} if bad_rows else {}
+    # The worst come first: wrong answers that were accepted, then other wrong answers, then bad proofs.
     failures = sorted((f for f in findings if f.failed and not f.fault), key=lambda f: (bool(f.reason), not f.wrong))
     accepted, unsound = [finding for finding in findings if finding.wrong and not finding.reason], None
     if accepted:
@@ -41,16 +42,16 @@ def summarise(
         system=system.name,
         bound=bound,
         exhaustive=found.exhaustive and not faults and not malformed,
-        inputs=counts.inputs + bad,
-        failures=counts.failures + bad,
+        inputs=counts.inputs + bad_rows,
+        failures=counts.failures + bad_rows,
         wrong_answers=counts.wrong_answers,
-        wrong_answers_verified=len(accepted) if can_tell else None,
+        wrong_answers_verified=len(accepted) if knows_answers else None,
         undecided=sum(finding.wrong is None and not finding.fault for finding in findings),
-        set_aside=faults.total() + bad,
+        set_aside=faults.total() + bad_rows,
         soundness_error=system.soundness_error,
         reasons=dict(Counter(finding.reason for finding in failures if finding.reason).most_common()),
-        breakdown={name: _by_label(findings, labels) | unread for name, labels in groups.items()},
-        exposures=list(_exposures(found, can_tell, bad)),
+        breakdown={name: _by_label(findings, labels) | malformed_group for name, labels in groups.items()},
+        exposures=list(_exposures(found, knows_answers, bad_rows)),
         map=failure_map(findings, groups),
         examples=[Failure.model_validate(f._asdict() | {"input": f.input.model_dump()}) for f in failures[:_EXAMPLES]],
         faults=faults,
@@ -74,30 +75,31 @@ def _by_label(findings: Sequence[Finding], labels: Sequence[str]) -> dict[str, C
     return {label: _counts(members[label]) for label in sorted(members, key=natural_order)}
 
 
-def _exposures(found: Findings, can_tell: bool, malformed: int) -> Iterator[Exposure]:
+def _exposures(found: Findings, knows_answers: bool, malformed: int) -> Iterator[Exposure]:
+    """For each distribution: the rate of failures, and the chance that a test set drawn from it would have none."""
     samples = {"every input": list(found.tried)} if found.exhaustive else found.draws
-    kinds: list[Any] = ["wrong answers", "failures"] if can_tell else ["failures"]
-    for kind in kinds:
-        for name, drawn in samples.items():
-            keys = [key for key in drawn if key in found.tried]  # a Ctrl-C may have come first
-            if kind == "failures":
-                hits = [found.tried[key].failed for key in keys] + [True] * malformed
-                keys += [f"{MALFORMED} {number}" for number in range(malformed)]
-            else:  # an input with no verdict shows neither a right answer nor a wrong one
-                keys = [key for key in keys if not found.tried[key].fault]
-                hits = [bool(found.tried[key].wrong) for key in keys]
-            if keys:
-                rate, is_exact = sum(hits) / len(keys), found.exhaustive and len(keys) == len(drawn) + malformed
-                low, high = (rate, rate) if is_exact else wilson(rate, effective_size(keys))
-                missed = {m: ((1 - rate) ** m, (1 - high) ** m, (1 - low) ** m) for m in TEST_SIZES}
-                counts: dict[str, Any] = {"draws": len(keys), "found": sum(hits), "rate": rate, "missed": missed}
-                yield Exposure(distribution=name, fault=kind, interval=(low, high), **counts)
+    kinds: list[Any] = ["wrong answers", "failures"] if knows_answers else ["failures"]
+    for kind, (name, drawn) in product(kinds, samples.items()):
+        keys = [key for key in drawn if key in found.tried]  # a Ctrl-C may have left some draws untried
+        if kind == "failures":
+            hits = [found.tried[key].failed for key in keys] + [True] * malformed
+            keys += [f"{MALFORMED} {number}" for number in range(malformed)]
+        else:  # an input with no verdict shows neither a right answer nor a wrong one
+            keys = [key for key in keys if not found.tried[key].fault]
+            hits = [bool(found.tried[key].wrong) for key in keys]
+        if not keys:
+            continue
+        rate, is_exact = sum(hits) / len(keys), found.exhaustive and len(keys) == len(drawn) + malformed
+        low, high = (rate, rate) if is_exact else wilson(rate, effective_size(keys))
+        missed = {size: ((1 - rate) ** size, (1 - high) ** size, (1 - low) ** size) for size in TEST_SIZES}
+        counts: dict[str, Any] = {"draws": len(keys), "found": sum(hits), "rate": rate, "missed": missed}
+        yield Exposure(distribution=name, fault=kind, interval=(low, high), **counts)
 
 
 def failure_map(findings: Sequence[Finding], groups: Mapping[str, Sequence[str]]) -> FailureMap:
-    """A grid of two integer fields if the input has nothing else, and otherwise of two groups.
+    """Counts of inputs and failures on a grid. Its axes are the input's fields if all are integers, or else groups.
 
-    `groups` holds a label for each finding, under at least two names.
+    `groups` holds a label for each finding, under at least two names. Groups with several labels are preferred.
     """
     fields = {name: [getattr(each.input, name) for each in findings] for name in type(findings[0].input).model_fields}
     is_numeric = all(type(value) is int for values in fields.values() for value in values)
@@ -112,7 +114,7 @@ def failure_map(findings: Sequence[Finding], groups: Mapping[str, Sequence[str]]
 
 
 def _binned(name: str, values: Sequence[int]) -> tuple[Axis, list[int]]:
-    """A bin's label is its least value."""
+    """An axis of bins, each labelled by its least value, and the bin of each of `values`."""
     low, span = min(values), max(values) - min(values) + 1
     if span <= _MAX_LINEAR_SPAN:
         starts = sorted({low + span * index // _BINS for index in range(_BINS)})
@@ -130,8 +132,9 @@ def _signed_log(value: int) -> Decimal:
 
 
 def _grouped(name: str, labels: Sequence[str]) -> tuple[Axis, list[int]]:
+    """An axis of the commonest labels, with one more entry for the rest, and the position of each of `labels`."""
     counts = Counter(labels)
-    kept = sorted((label for label, _ in counts.most_common(_GROUPS - 1)), key=natural_order)
+    kept = sorted((label for label, _ in counts.most_common(_MAX_GROUPS - 1)), key=natural_order)
     places = {label: place for place, label in enumerate(kept)}
     axis = Axis(name=name, labels=[*kept, OTHER] if len(kept) < len(counts) else kept)
     return axis, [places.get(label, len(kept)) for label in labels]

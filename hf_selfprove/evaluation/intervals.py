@@ -1,4 +1,4 @@
-"""Confidence intervals for rates over draws that repeat, and figures over distinct problems."""
+"""95% confidence intervals for rates and means, including rates over inputs that were drawn more than once."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -8,19 +8,20 @@ from statistics import fmean, stdev
 
 from hf_selfprove.config.study import Figure
 
-_Z = 1.959964  # 95%
+_Z = 1.959964  # the normal quantile for a two-sided 95% interval
 
 
 def effective_size(inputs: Iterable[str]) -> float:
     """Kish's effective sample size, with all draws of one input counted as a single weighted observation.
 
-    That is exact for greedy decoding, where repeats agree, and cautious for sampling.
+    That is exact for greedy decoding, where repeats agree, and conservative for sampling.
     """
     counts = Counter(inputs).values()
     return sum(counts) ** 2 / sum(count**2 for count in counts)
 
 
 def wilson(share: float, size: float) -> tuple[float, float]:
+    """Wilson's score interval for a `share` of successes in `size` trials."""
     spread = _Z**2 / size
     centre = (share + spread / 2) / (1 + spread)
     half = _Z * math.sqrt(share * (1 - share) / size + spread / (4 * size)) / (1 + spread)
@@ -39,7 +40,10 @@ def mean(values: Iterable[float], is_rate: bool = False) -> Figure | None:
 
 
 def ranking(higher: Sequence[float], lower: Sequence[float]) -> Figure | None:
-    """The share of all pairs that are in order, a tie counting half. It varies no more than a rate of the fewer."""
+    """The AUC: the share of pairs in which the score from `higher` is the greater, with a tie counting half.
+
+    The interval is that of a rate over the smaller group, whose variance is an upper bound.
+    """
     if not (higher and lower):
         return None
     ordered = sorted(lower)

@@ -1,4 +1,4 @@
-"""Running a prover against the verifier on a set of inputs, and counting."""
+"""Runs a prover against the verifier on a set of inputs, and computes the rates that `evaluate` reports."""
 
 import re
 from collections import Counter, defaultdict
@@ -15,7 +15,7 @@ from hf_selfprove.proofs import guard
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message, NoReply
 from hf_selfprove.proofs.provers import HonestProver
-from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proofs.system import ProofSystem, knows_answers
 from hf_selfprove.proving.attempts import Retries, Tries
 from hf_selfprove.proving.prover import ModelProver, WritingProver
 from hf_selfprove.proving.sharing import attempt_share, gathered
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 RATES = ("verifiability", "correctness", "agreement")
 MALFORMED = "malformed"
 """In a breakdown, the group of the rows that hold no input."""
-_EXAMPLES, _EXAMPLE_LENGTH = 2, 3000
+_EXAMPLES_PER_VERDICT, _EXAMPLE_LENGTH = 2, 3000
 
 
 class _WrongAnswer(NamedTuple):
@@ -38,11 +38,17 @@ class _WrongAnswer(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """The result on one input."""
+
     canonical: str
     verifiability: bool
+    """Whether the verifier accepted."""
     correctness: bool | None
+    """Whether the answer is right, whatever its proof. None if the system cannot tell."""
     agreement: bool | None
+    """Whether every message is the honest prover's. None if there is no honest prover."""
     truth: str | None
+    """The solver's answer, for the baseline of always giving the commonest answer."""
     reason: str | None
     strata: dict[str, str]
     wrong_line: str | None = None
@@ -52,12 +58,12 @@ class Outcome(NamedTuple):
     fault: str | None = None
 
 
-class _Try(NamedTuple):
+class _AttemptStats(NamedTuple):
     accepted: bool
     objection: bool | None
-    """None if the critic was not asked."""
-    read: int
-    written: int
+    """Whether the critic objected to this attempt. None if it was not asked."""
+    tokens_read: int
+    tokens_written: int
 
 
 def evaluate(
@@ -69,38 +75,38 @@ def evaluate(
     retries: Retries | None = None,
     malformed: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """By default one attempt an input. The processes of `state` share the work, and each gets the whole result.
+    """Evaluate `prover` on `inputs`. The processes of `state` share the work, and each gets the whole result.
 
-    `malformed` says why each further row holds no input. Those rows, and the inputs with a fault, count against every
-    rate: they may well be the hardest, so leaving them out would flatter the model.
+    `malformed` has the error of each row that could not be read as an input. Those rows, and the inputs with a fault,
+    count against every rate: they may well be the hardest, so leaving them out would flatter the model.
 
     An unsound verifier raises no error here. Pass the result to `soundness.require_sound`.
     """
     system, retries = prover.system, retries or Retries()
-    results: list[tuple[int, Outcome, list[_Try], str | None]] = []
-    shown: list[tuple[int, Dialogue]] = []
+    results: list[tuple[int, Outcome, list[_AttemptStats], str | None]] = []
+    examples: list[tuple[int, Dialogue]] = []
     label = "Evaluating" if progress else None
     for index, tries in attempt_share(system, prover, inputs, f"eval/{seed}", retries, state, label):
         judged = tries.judged
         dialogue = judged.best if judged.dialogues else tries.best
-        outcome, tally = judge(system, dialogue), _tallied(tries)
+        outcome, attempts = judge(system, dialogue), _attempt_stats(tries)
         if outcome.fault:
-            tally = [attempt._replace(accepted=False, objection=None) for attempt in tally]
+            attempts = [attempt._replace(accepted=False, objection=None) for attempt in attempts]
         else:
             outcome = outcome._replace(wrong_line=_wrong_line(prover, dialogue))
-            shown = _first_few([*shown, (index, dialogue)])
-        results.append((index, outcome, tally, tries.best.reason if tries.best.fault else outcome.fault))
-    results, shown = sorted(gathered(results, state), key=itemgetter(0)), _first_few(gathered(shown, state))
-    _, outcomes, tallies, causes = map(list, zip(*results, strict=True))
-    if not shown:
+            examples = _pick_examples([*examples, (index, dialogue)])
+        results.append((index, outcome, attempts, tries.best.reason if tries.best.fault else outcome.fault))
+    results, examples = sorted(gathered(results, state), key=itemgetter(0)), _pick_examples(gathered(examples, state))
+    _, outcomes, stats, causes = map(list, zip(*results, strict=True))
+    if not examples:
         raise SelfProveError(f"Nothing was measured. The first fault: {causes[0].rstrip('.')}.")
     strata = {name: MALFORMED for outcome in outcomes for name in outcome.strata}
     outcomes += [_failed(system, f"{MALFORMED} {number}", strata) for number in range(len(malformed))]
     return summarise(outcomes) | {
-        **_soundness(system, outcomes, tallies),
+        **_soundness(system, outcomes, stats),
         **retries.model_dump(include=Retries.model_fields.keys() - {"examples"}),
         "solved_examples": retries.examples,
-        **_by_attempt(tallies, outcomes),
+        **_by_attempt(stats, outcomes),
         "faults": dict(Counter(filter(None, causes))),
         "malformed": list(malformed),
         **_decoding(prover, retries),
@@ -109,15 +115,17 @@ def evaluate(
         "repetitions": system.runs,
         "soundness_error": min(1.0, retries.attempts * system.soundness_error),
         "processes": state.num_processes if state else 1,
-        "examples": [_example(prover, dialogue) for _, dialogue in shown],
+        "examples": [_example(prover, dialogue) for _, dialogue in examples],
     }
 
 
-def _soundness(system: ProofSystem, outcomes: Sequence[Outcome], tallies: Sequence[list[_Try]]) -> dict[str, Any]:
+def _soundness(
+    system: ProofSystem, outcomes: Sequence[Outcome], stats: Sequence[list[_AttemptStats]]
+) -> dict[str, Any]:
     wrong = [outcome.wrong for outcome in outcomes if outcome.wrong]
     accepted = [each for each in wrong if each.accepted]
     # Only one attempt of each row is compared with the solver. Any of the others may have been wrong too.
-    offered = len(wrong) + sum(len(tries[1:]) for tries in tallies)
+    offered = len(wrong) + sum(len(tries[1:]) for tries in stats)
     unsound = unsoundness(system, len(accepted), offered, accepted[0].input, accepted[0].answer) if accepted else None
     return {"wrong_answers_verified": len(accepted) if knows_answers(system) else None, "unsound": unsound}
 
@@ -130,18 +138,18 @@ def _decoding(prover: WritingProver, retries: Retries) -> dict[str, Any]:
 
 
 def _wrong_line(prover: WritingProver, dialogue: Dialogue) -> str | None:
-    """Of a traced solver, on which a rejected scratchpad first went wrong."""
+    """For a model that was trained on a traced solver: the source line at which a rejected scratchpad first erred."""
     if dialogue.accepted or not isinstance(prover.annotation, Trace) or not (turns := prover.turns(dialogue)):
         return None
     line = prover.annotation.first_wrong_line(dialogue.input, turns[0].split())
     return quoted(line) if line else None
 
 
-def _first_few(numbered: list[tuple[int, Dialogue]]) -> list[tuple[int, Dialogue]]:
+def _pick_examples(numbered: list[tuple[int, Dialogue]]) -> list[tuple[int, Dialogue]]:
     """The first accepted and the first rejected dialogues on distinct inputs, whichever process ran them."""
     kept: dict[bool, dict[str, tuple[int, Dialogue]]] = {True: {}, False: {}}
     for index, dialogue in sorted(numbered, key=itemgetter(0)):
-        if len(kept[dialogue.accepted]) < _EXAMPLES:
+        if len(kept[dialogue.accepted]) < _EXAMPLES_PER_VERDICT:
             kept[dialogue.accepted].setdefault(repr(dialogue.input), (index, dialogue))
     return [*kept[True].values(), *kept[False].values()]
 
@@ -200,10 +208,6 @@ def _failed(system: ProofSystem, canonical: str, strata: dict[str, str]) -> Outc
     return Outcome(canonical, False, right, agrees, None, None, strata)
 
 
-def knows_answers(system: ProofSystem) -> bool:
-    return system.defines("is_right") or (system.defines("solve") and not system.many_answers)
-
-
 def _agrees(system: ProofSystem, dialogue: Dialogue) -> bool:
     """Whether every message, in every repetition, is the honest prover's."""
     honest = HonestProver(system)
@@ -244,9 +248,9 @@ def _rates(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     }
 
 
-def _tallied(tries: Tries) -> list[_Try]:
+def _attempt_stats(tries: Tries) -> list[_AttemptStats]:
     return [
-        _Try(
+        _AttemptStats(
             dialogue.accepted,
             tries.objections[index] if index < len(tries.objections) else None,
             sum(each.tokens_read for each in dialogue.repetitions),
@@ -256,8 +260,11 @@ def _tallied(tries: Tries) -> list[_Try]:
     ]
 
 
-def _by_attempt(inputs: Sequence[list[_Try]], outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    """The rates and the tokens a row, had it ended after each attempt, and how often the critic is right."""
+def _by_attempt(inputs: Sequence[list[_AttemptStats]], outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """The rates and the mean tokens if every input had stopped after 1, 2, ... attempts, and the critic's accuracy.
+
+    `standing` is the share of inputs whose latest attempt is accepted.
+    """
     curve, size = [], effective_size(outcome.canonical for outcome in outcomes)
     verified = standing = read = written = 0
     for index in range(max(map(len, inputs))):
@@ -265,7 +272,7 @@ def _by_attempt(inputs: Sequence[list[_Try]], outcomes: Sequence[Outcome]) -> di
             latest = tries[index]
             verified += latest.accepted and not any(each.accepted for each in tries[:index])
             standing += latest.accepted - (index > 0 and tries[index - 1].accepted)
-            read, written = read + latest.read, written + latest.written
+            read, written = read + latest.tokens_read, written + latest.tokens_written
         sums = {"verifiability": verified, "standing": standing, "tokens_read": read, "tokens_written": written}
         point = {name: total / len(outcomes) for name, total in sums.items()}
         curve.append({"attempts": index + 1, **point, "interval": wilson(point["verifiability"], size)})
@@ -275,5 +282,6 @@ def _by_attempt(inputs: Sequence[list[_Try]], outcomes: Sequence[Outcome]) -> di
 
 
 def natural_order(label: str) -> tuple[int, str]:
+    """A sort key that puts "2-digit" before "10-digit"."""
     number = re.match(r"[0-9]+", label)
     return int(number[0]) if number else -1, label

@@ -1,4 +1,4 @@
-"""Telling from an evaluation or an audit that a verifier accepts wrong answers."""
+"""Detects from an evaluation or an audit that a verifier accepts wrong answers."""
 
 import math
 from typing import Any
@@ -8,7 +8,7 @@ from pydantic_core import to_json
 from hf_selfprove.proofs.faults import SystemFault, shortened
 from hf_selfprove.proofs.system import ProofSystem
 
-_FALSE_ALARM = 1e-6  # a randomized verifier is blamed only for a count that is less likely than this
+_FALSE_ALARM = 1e-6  # a randomized verifier is called unsound only if luck is less likely than this
 
 
 class Unsound(SystemFault):
@@ -27,8 +27,9 @@ def require_sound(result: dict[str, Any]) -> None:
 
 
 def unsoundness(system: ProofSystem, accepted: int, offered: int, x: str, answer: Any) -> str | None:
-    """What to tell the user if the verifier accepted more of the `offered` wrong answers than its soundness error
-    explains, and otherwise None. `answer` is one that it accepted, on the input whose JSON is `x`.
+    """An error message if the verifier accepted more of the `offered` wrong answers than its soundness error explains.
+
+    `answer` is one that it accepted, on the input whose JSON is `x`.
     """
     error = system.soundness_error
     if _chance_of_at_least(accepted, offered, error) >= _FALSE_ALARM:

@@ -1,1 +1,1 @@
-"""What a proof system, a prover and an annotation are, and the driver that runs them."""
+"""The interfaces of proof systems, provers and annotations, and the driver that runs a prover against a verifier."""

@@ -1,4 +1,4 @@
-"""How a model writes a system's dialogues, with a scratchpad that the verifier never sees."""
+"""The interface of an annotation: the format of a model's prompts, scratchpads and messages."""
 
 import re
 from abc import abstractmethod
@@ -14,9 +14,10 @@ Words = list[str]
 
 
 class Annotation(BaseModel):
-    """Turns messages into words and back. A subclass's fields are its options, which are saved with a model.
+    """Turns messages into words and back, with a scratchpad before each that the verifier never sees.
 
-    `prompt`, `challenge` and `read` run at inference, so they may format and decode, but never compute.
+    A subclass's fields are its options, which are saved with a model. `prompt`, `challenge` and `read` run at
+    inference, so they may format and decode, but never compute.
 
     >>> class Digits(Annotation):
     ...     max_tokens = property(lambda self: 20)
@@ -33,13 +34,13 @@ class Annotation(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     system: Any = Field(None, exclude=True, repr=False)
-    """The system, for its parameters. It is no option."""
+    """The proof system, whose parameters an annotation may read. It is not saved with the options."""
     is_factored: ClassVar[bool] = True
-    """Whether `factors` are used unless a trainer says otherwise."""
+    """The default of the trainer's `factored` setting: whether a new model's embeddings use `factors`."""
 
     @classmethod
     def defaults(cls, bound: int, options: dict[str, Any]) -> dict[str, Any]:
-        """The options that follow from the range of the inputs, such as a width."""
+        """Default values for the options that depend on the largest input, such as a number of digits."""
         return {}
 
     @abstractmethod
@@ -47,23 +48,23 @@ class Annotation(BaseModel):
         """The input in words. Raises `Reject` if it does not fit."""
 
     def restate(self, x: Any) -> Words:
-        """The input, in a context that already holds a prompt."""
+        """The input in words, for a later user turn of a chat whose first prompt has already given the instructions."""
         return self.prompt(x)
 
     @abstractmethod
     def write(self, x: Any, messages: Sequence[Any]) -> list[Words]:
-        """The blocks of an honest scratchpad, which end with the last of `messages`. For training data only."""
+        """The honest turn that ends with the last of `messages`, as lines ("blocks") of words. For training only."""
 
     @abstractmethod
     def read(self, x: Any, words: Words, expects: type[Message]) -> object:
-        """The message that ends a model's turn, as data for the driver to check. Raises `Reject` if there is none."""
+        """The message that ends a model's turn, as unvalidated data. Raises `Reject` if there is none."""
 
     def challenge(self, message: Message, expects: type[Message]) -> Words:
         """The verifier's message in words. Only a system of several rounds needs it."""
         raise NotImplementedError(f"{type(self).__name__} cannot write a challenge")
 
     def blocks(self, text: str) -> list[Words]:
-        """A turn's text cut into the words that `read` takes, one block a line."""
+        """Split the text of a turn into blocks of words, one block a line."""
         return [words for line in text.splitlines() if (words := line.split())]
 
     @property
@@ -76,23 +77,23 @@ class Annotation(BaseModel):
         return None
 
     def factors(self, word: str) -> Sequence[object]:
-        """What a word is made of. In a new model, words with a factor in common share a part of their embeddings."""
+        """The parts of a word, such as its digit and its carry. A new model sums their vectors as its embedding."""
         return [word]
 
     @property
     def window(self) -> int | None:
-        """How many words back the next word can depend, if a block follows from the block before it alone.
+        """How far back, in words, the next word can depend. None unless each block follows from the previous one alone.
 
-        Such a transcript can be learned from crops, by a model with a sliding window.
+        With a window, a model with sliding-window attention can be trained on crops: runs of a few consecutive blocks.
         """
         return None
 
     def recap(self, earlier: Words, crop: Words) -> Words | None:
-        """For learning from crops without a window: what `crop` needs of the words before it, to be put in front."""
+        """For training on crops without a window: the words that `crop` needs from `earlier`, to be put before it."""
         return None
 
     def excerpt(self, block: Words) -> slice:
-        """The part of a block that crops hold. Leaving out the rest makes them a drill of one hard step."""
+        """The part of a block that is kept in crops. Keeping only a hard step concentrates the training on it."""
         return slice(None)
 
     @property

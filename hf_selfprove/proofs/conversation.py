@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Conversation:
-    """A backend takes one that ends with the user, and returns it with the model's reply added.
+    """A backend takes a conversation that ends with a user message, and returns it with the model's reply added.
 
     It is never changed in place, so the repetitions of a proof can all go on from the same claim.
     """
@@ -23,18 +23,18 @@ class Conversation:
     """Whether the last reply ended before the length limit."""
     tokens_read: int = 0
     tokens_written: int = 0
-    """Both are the cost of the last reply."""
+    """Both counts are for the last reply alone."""
 
     prompt_ids: list[int] = field(default_factory=list)
-    """The opening as a local model read it. A server shows no tokens."""
+    """The token ids of `opening`. Empty for a served model, whose tokens we do not see."""
     turn_ids: tuple[list[int], ...] = ()
-    """The turns as it wrote and read them. RL scores these, since their text could be tokenized otherwise."""
+    """The token ids of `turns`, as generated. RL scores these, since tokenizing the text again could give others."""
     grammar_steps: "tuple[tuple[int, Step], ...]" = ()
     """The places in `completion_ids` at which a grammar restricted the token or inserted it."""
 
     @property
     def messages(self) -> tuple[str, ...]:
-        """The user's and the model's, in turn."""
+        """All messages, alternating between the user and the model."""
         return self.opening + self.turns
 
     @property

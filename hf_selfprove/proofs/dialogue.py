@@ -1,4 +1,4 @@
-"""One run of a protocol, and its verdict."""
+"""The messages between a prover and a verifier on one input, and the record of the verdict."""
 
 import re
 from collections.abc import Sequence
@@ -13,12 +13,12 @@ Record = dict[str, Any]
 VERDICT_KEYS = ("input", "verified", "answer", "proof", "claimed", "reason", "attempts", "soundness_error")
 RECORD_KEYS = (*VERDICT_KEYS, "system", "parameters")
 REJECTED = "That was rejected."
-_REASON = 200  # characters in a critique
-_NO_CHAT = Conversation()
+_MAX_REASON_LENGTH = 200  # characters of the verifier's reason that a critique quotes
+_EMPTY_CONVERSATION = Conversation()
 
 
 class Terms(NamedTuple):
-    """What every record of a job states about its verifier."""
+    """The fields that are the same in all records of a job: which verifier judged, and its soundness error."""
 
     system: str
     parameters: dict[str, Any]
@@ -30,19 +30,19 @@ class Terms(NamedTuple):
 
 
 class Attempt(NamedTuple):
-    """An earlier try that stays in a prover's context, with what was said of it."""
+    """An earlier attempt that stays in a prover's context, with the critique that it got."""
 
     input: Any
     turns: list[list[list[str]]]
-    """They alternate, from the prover's first to its last. Each is blocks of words."""
+    """Prover and verifier alternate, beginning and ending with the prover. Each turn is a list of blocks of words."""
     critique: str
 
 
 @dataclass(eq=False)
 class Dialogue:
-    """All that a prover may see of one repetition. The verifier and its coins stay with the driver.
+    """One run of the protocol on one input, as the prover may see it. The verifier's state and coins are not here.
 
-    The first repetition also holds the others, and the verdict on them all.
+    If a system repeats its protocol, the first dialogue holds the others in `repeats`, and the overall verdict.
     """
 
     input: Any
@@ -50,17 +50,17 @@ class Dialogue:
     messages: list[Message] = field(default_factory=list)
     """The claim, then each challenge and its reply."""
     key: str = ""
-    """Names this run, so that a prover can seed its sampling without regard to the batch."""
+    """Identifies this dialogue. A prover seeds its sampling with it, so that the batch does not affect the result."""
     earlier: Sequence[Attempt] = ()
-    """What to read before the input. The first are left out if there is no room."""
-    conversation: Conversation = _NO_CHAT
+    """Solved examples and earlier attempts, shown before the input. The oldest are dropped if the context is full."""
+    conversation: Conversation = _EMPTY_CONVERSATION
     """The chat so far, if the prover is a language model."""
     repeats: "Sequence[Dialogue]" = ()
     """The further repetitions, which begin with the same claim."""
     accepted: bool = False
     reason: str | None = None
     feedback: str | None = None
-    """What the verifier has to say to the prover, apart from its reason."""
+    """The `feedback` of the verifier's `Reject`, for a prover that tries again."""
     fault: bool = False
     """Whether the prover could not be asked or the verifier failed, so that there is no verdict."""
     tokens_read: int = 0
@@ -82,9 +82,10 @@ class Dialogue:
 
     def record(self, attempts: int, terms: Terms) -> Record:
         """The verdict as plain data. `answer` is filled only when the verifier accepted."""
-        x, made = self.input, self.claim
-        # `model_dump` takes twice as long, in passing its options on.
-        claim = {"answer": None, "proof": None} if made is None else made.__pydantic_serializer__.to_python(made)
+        x, claim = self.input, {"answer": None, "proof": None}
+        # The serializer is called directly because `model_dump` takes twice as long.
+        if (message := self.claim) is not None:
+            claim = message.__pydantic_serializer__.to_python(message)
         record = {
             "input": None if x is None else x.__pydantic_serializer__.to_python(x),
             "verified": self.accepted,
@@ -101,13 +102,13 @@ class Dialogue:
 
 
 def critique_of(dialogue: Dialogue) -> str:
-    """The verifier's reason without its numbers, since a careless verifier may name the right answer.
+    """What a prover is told after a rejection: the verifier's reason, and then its feedback.
 
-    Feedback is written for the prover, and is passed on whole.
+    The reason's numbers are blanked, since a careless verifier may name the right answer. Feedback is passed on whole.
     """
     if not dialogue.reason:
         return REJECTED
-    reason = re.sub(r"[-+]?[0-9][0-9./]*", "?", dialogue.reason)[:_REASON].rstrip(".")
+    reason = re.sub(r"[-+]?[0-9][0-9./]*", "?", dialogue.reason)[:_MAX_REASON_LENGTH].rstrip(".")
     return f"{REJECTED[:-1]}: {reason}." + (f" {dialogue.feedback}" if dialogue.feedback else "")
 
 

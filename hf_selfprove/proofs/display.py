@@ -1,4 +1,4 @@
-"""A record as text for people."""
+"""Formats the record of a verdict for the terminal."""
 
 from pydantic_core import to_json
 
@@ -6,14 +6,14 @@ from hf_selfprove.proofs.dialogue import Record
 
 
 def verdict_line(record: Record) -> str:
-    asked = f"{in_words(record['input'])}  " if record["input"] else ""
-    if record["verified"]:
-        error, proof = record["soundness_error"], record["proof"]
-        notes = [] if proof is None else [in_words(proof)]
-        if error > 0:
-            notes.append(f"soundness error {error:.2g}")
-        return f"{asked}answer={in_words(record['answer'])}  verified" + (f"  ({'; '.join(notes)})" if notes else "")
-    return f"{asked}{'FAULT' if 'fault' in record else 'NOT VERIFIED'}: {record['reason']}"
+    line = f"{in_words(record['input'])}  " if record["input"] else ""
+    if not record["verified"]:
+        return f"{line}{'FAULT' if 'fault' in record else 'NOT VERIFIED'}: {record['reason']}"
+    line += f"answer={in_words(record['answer'])}  verified"
+    notes = [] if record["proof"] is None else [in_words(record["proof"])]
+    if record["soundness_error"] > 0:
+        notes.append(f"soundness error {record['soundness_error']:.2g}")
+    return f"{line}  ({'; '.join(notes)})" if notes else line
 
 
 def dialogue_lines(record: Record) -> list[str]:
@@ -21,7 +21,8 @@ def dialogue_lines(record: Record) -> list[str]:
     repeated = any((entry["repetition"] or 0) > 1 for entry in record["dialogue"])
     for entry in record["dialogue"]:
         if repeated and entry["repetition"] != latest:
-            lines.append(f"repetition {(latest := entry['repetition'])}")
+            latest = entry["repetition"]
+            lines.append(f"repetition {latest}")
         said = in_words(entry["message"])
         if entry["message"] is None:  # quoted, so that a model's text cannot steer the terminal
             said = f"(no readable message) {entry['text']!r}" if entry["text"] else "(no readable message)"
@@ -30,7 +31,7 @@ def dialogue_lines(record: Record) -> list[str]:
 
 
 def in_words(data: object) -> str:
-    """Lists are written without spaces, as they can be typed in an argument."""
+    """Plain data as `key=value` pairs. Lists have no spaces, so that they can be pasted as command-line arguments."""
     if isinstance(data, dict):
         shown = {key: value for key, value in data.items() if value is not None and value != []}
         return " ".join([in_words(v) if isinstance(v, dict) else f"{key}={in_words(v)}" for key, v in shown.items()])

@@ -1,4 +1,7 @@
-"""The one place where a verifier is run. Training, evaluation and inference all come through `run`."""
+"""Runs a prover against a verifier. Training, evaluation and inference all get their verdicts from `run`.
+
+A verifier's "coins" are its random numbers.
+"""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +11,7 @@ from random import Random, SystemRandom
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from hf_selfprove.proofs.dialogue import Attempt, Dialogue
-from hf_selfprove.proofs.faults import NO_VERDICT, Breach, culprit_of, fault_of
+from hf_selfprove.proofs.faults import NO_VERDICT, RuleViolation, fault_of, fault_subject
 from hf_selfprove.proofs.messages import ABSTAINED, Challenge, Message, NoReply, Reject
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proofs.values import MAX_DIGITS
@@ -20,20 +23,20 @@ class Prover(Protocol):
 
 
 class _NoCoins(Random):
-    """For a system that states no soundness error. Its records could be forged if it drew a coin after all."""
+    """The coins of a system that states no soundness error. If it drew one, its recorded proofs could be forged."""
 
     def random(self, *_: int) -> NoReturn:
-        raise Breach("a verifier that draws coins has to state its soundness_error")
+        raise RuleViolation("a verifier that draws coins has to state its soundness_error")
 
     getrandbits = random
 
 
-class _TapedCoins(SystemRandom):
-    """The operating system's coins, noted on a tape, so that a worker can run a verifier again to where it was."""
+class _RecordedCoins(SystemRandom):
+    """The operating system's coins, recorded in `draws` so that a worker can replay a verifier up to where it was."""
 
-    def __init__(self, tape: list[Any]) -> None:
+    def __init__(self, draws: list[Any]) -> None:
         super().__init__()
-        self._tape, self._drawn = tape, 0
+        self._draws, self._position = draws, 0
 
     def random(self) -> float:
         return self._draw(super().random)
@@ -41,26 +44,37 @@ class _TapedCoins(SystemRandom):
     def getrandbits(self, k: int) -> int:
         return self._draw(super().getrandbits, k)
 
-    randbytes = Random.randbytes  # by way of `getrandbits`
+    randbytes = Random.randbytes  # unlike SystemRandom's, this one goes through `getrandbits`
 
     def _draw(self, fresh: Callable[..., Any], *args: int) -> Any:
-        if self._drawn == len(self._tape):
-            self._tape.append(fresh(*args))
-        self._drawn += 1
-        return self._tape[self._drawn - 1]
+        if self._position == len(self._draws):
+            self._draws.append(fresh(*args))
+        self._position += 1
+        return self._draws[self._position - 1]
 
 
 _OS_COINS, _NO_COINS = SystemRandom(), _NoCoins()
+_BAD_RETURN = "a verifier must return nothing to accept, and raise Reject otherwise"
+
+
+class _PausedVerifier(NamedTuple):
+    """A verifier that waits for the prover's reply to a challenge."""
+
+    state: Any
+    """Its generator. For a verifier that runs in worker processes, the list of coins that it has drawn so far."""
+    dialogue: Dialogue
+    first: Dialogue
+    """The first repetition on this input, which holds the verdict."""
 
 
 @contextmanager
-def _unrounded() -> Iterator[None]:
+def _exact_decimals() -> Iterator[None]:
     """Python rounds arithmetic on decimals to 28 digits, which would give a verifier a tolerance."""
     with localcontext(prec=10 * MAX_DIGITS):
         yield
 
 
-@_unrounded()
+@_exact_decimals()
 def run(
     system: ProofSystem,
     prover: Prover,
@@ -70,19 +84,19 @@ def run(
     seeded_coins: bool = False,
     earlier: Sequence[Sequence[Attempt]] = (),
 ) -> list[Dialogue]:
-    """Take each input to a verdict. All open repetitions advance together, one round at a time.
+    """Run the protocol on each input up to its verdict. The prover gets all open dialogues in one batch a round.
 
-    Coins come from the operating system. With `seeded_coins`, for training and evaluation only, they
-    follow from each dialogue's key. An error in the verifier gives that input a fault, and the others go on.
+    Coins come from the operating system. With `seeded_coins`, for training and evaluation only, they are seeded by
+    each dialogue's key. An error in the verifier gives that input a fault, and the others go on.
     """
     names = map(str, range(len(inputs))) if keys is None else keys
     dialogues = [Dialogue(x, system.claim_type, key=key) for x, key in zip(inputs, names, strict=True)]
     for first, attempts in zip(dialogues, earlier, strict=False):
         first.earlier = attempts
     runs, randomized = system.runs, system.soundness_error > 0
-    shares = system.input_type.is_immutable() and system.claim_type.is_immutable()
-    isolated = getattr(system, "verify_timeout", None) is not None
-    waiting: list[_Paused] = []
+    is_immutable = system.input_type.is_immutable() and system.claim_type.is_immutable()
+    isolated = getattr(system, "verify_timeout", None) is not None  # such a verifier runs in worker processes
+    waiting: list[_PausedVerifier] = []
     # Each claim is fixed before any coin is drawn for it.
     for first, claim in zip(dialogues, prover.reply(dialogues) if dialogues else (), strict=True):
         try:
@@ -96,16 +110,22 @@ def run(
                 ]
             for dialogue in first.repetitions:
                 if isolated:
-                    waiting.append(_Paused([], dialogue, first))
+                    waiting.append(_PausedVerifier([], dialogue, first))
                     continue
-                coins = _NO_COINS if not randomized else Random(f"coins/{dialogue.key}") if seeded_coins else _OS_COINS
-                x, told = (first.input, claim) if shares else (first.input.private_copy(), claim.private_copy())
-                if (verifier := system.verify(x, told, coins)) is not None:
-                    waiting += _ask(system, _Paused(verifier, dialogue, first), _next_challenge(verifier, None))
+                coins: Random = _OS_COINS if randomized else _NO_COINS
+                if randomized and seeded_coins:
+                    coins = Random(f"coins/{dialogue.key}")
+                if is_immutable:
+                    verifier = system.verify(first.input, claim, coins)
+                else:
+                    verifier = system.verify(first.input.private_copy(), claim.private_copy(), coins)
+                if verifier is not None:
+                    paused = _PausedVerifier(verifier, dialogue, first)
+                    waiting += _send_challenge(system, paused, _next_challenge(verifier, None))
         except BaseException as error:
-            _end(first, first, _rejection(system, first.input, error))
+            _reject(first, first, _as_rejection(system, first.input, error))
     if isolated:
-        from hf_selfprove.proofs.workers import reusing_workers  # slow to import, and most systems do without
+        from hf_selfprove.proofs.workers import reusing_workers  # slow to import, and most systems do not need it
 
         with reusing_workers():
             _play_rounds(system, prover, waiting, isolated, seeded_coins)
@@ -117,7 +137,7 @@ def run(
 
 
 def _play_rounds(
-    system: ProofSystem, prover: Prover, waiting: "list[_Paused]", isolated: bool, seeded_coins: bool
+    system: ProofSystem, prover: Prover, waiting: list[_PausedVerifier], isolated: bool, seeded_coins: bool
 ) -> None:
     """Pass challenges to the prover and its replies to the verifiers, until none is waiting."""
     while True:
@@ -128,105 +148,108 @@ def _play_rounds(
         waiting = []
         for paused, reply in zip(batch, prover.reply([paused.dialogue for paused in batch]), strict=True):
             try:
-                if paused.first.reason is None:
-                    reply = _receive(paused.dialogue, reply)
-                    waiting += [paused] if isolated else _ask(system, paused, _next_challenge(paused.state, reply))
+                if paused.first.reason is not None:  # another repetition has just been rejected
+                    continue
+                message = _receive(paused.dialogue, reply)
+                if isolated:
+                    waiting.append(paused)
+                else:
+                    waiting += _send_challenge(system, paused, _next_challenge(paused.state, message))
             except BaseException as error:
-                _end(paused.first, paused.dialogue, _rejection(system, paused.first.input, error))
-
-
-class _Paused(NamedTuple):
-    state: Any
-    """The verifier's generator, or for an isolated verifier the coins that it has drawn."""
-    dialogue: Dialogue
-    first: Dialogue
+                _reject(paused.first, paused.dialogue, _as_rejection(system, paused.first.input, error))
 
 
 def _next_challenge(verifier: object, reply: Message | None) -> Challenge | None:
     """Run a verifier up to its next challenge. None if it accepts instead."""
     # Anything else, such as `return False`, must not pass for acceptance.
     if not isinstance(verifier, Generator):
-        raise Breach("a verifier must return nothing to accept, and raise Reject otherwise")
+        raise RuleViolation(_BAD_RETURN)
     try:
         challenge = verifier.send(None if reply is None else reply.private_copy())
     except StopIteration as end:
         if end.value is not None:
-            raise Breach("a verifier must return nothing to accept, and raise Reject otherwise") from None
+            raise RuleViolation(_BAD_RETURN) from None
         return None
     if not (isinstance(challenge, Challenge) and isinstance(challenge.message, Message)):
-        raise Breach("a verifier must yield Challenge(message, reply_type)")
+        raise RuleViolation("a verifier must yield Challenge(message, reply_type)")
     return challenge
 
 
-def _ask(system: ProofSystem, paused: _Paused, challenge: Challenge | None) -> list[_Paused]:
-    """Put the challenge to the prover. Without one, nothing is left waiting."""
+def _send_challenge(system: ProofSystem, paused: _PausedVerifier, challenge: Challenge | None) -> list[_PausedVerifier]:
+    """Add the challenge to the dialogue and return `[paused]`, or return `[]` if the verifier has accepted."""
     if challenge is None:
         return []
-    if len(paused.dialogue.messages) // 2 + 2 > system.rounds:
-        raise Breach(f"a verifier may ask for no more messages than its rounds, which is {system.rounds}")
+    replies_so_far = len(paused.dialogue.messages) // 2 + 1
+    if replies_so_far + 1 > system.rounds:
+        raise RuleViolation(f"a verifier may ask for no more messages than its rounds, which is {system.rounds}")
     paused.dialogue.messages.append(challenge.message.private_copy())
     paused.dialogue.expects = challenge.reply_type
     return [paused]
 
 
-def _advance_in_workers(system: ProofSystem, due: list[_Paused], seeded_coins: bool) -> list[_Paused]:
+def _advance_in_workers(system: ProofSystem, due: list[_PausedVerifier], seeded_coins: bool) -> list[_PausedVerifier]:
+    """Run each verifier in a worker process up to its next challenge, and return those that now wait for a reply."""
     if not (due := [paused for paused in due if paused.first.reason is None]):
         return []
     from hf_selfprove.proofs import workers
 
-    jobs = [(d.input, d.messages, f"coins/{d.key}" if seeded_coins else None, tape) for tape, d, _ in due]
+    jobs = [(d.input, d.messages, f"coins/{d.key}" if seeded_coins else None, draws) for draws, d, _ in due]
     outcomes = workers.call_each(_replay, system, jobs)
-    waiting: list[_Paused] = []
+    waiting: list[_PausedVerifier] = []
     for (_, dialogue, first), outcome in zip(due, outcomes, strict=True):
         if first.reason is not None:
             continue
         try:
-            if isinstance(outcome, workers.Lost):
-                raise NoReply(f"{culprit_of(system, first.input)} {outcome.cause}. {NO_VERDICT}")
+            if isinstance(outcome, workers.Failure):
+                raise NoReply(f"{fault_subject(system, first.input)} {outcome.cause}. {NO_VERDICT}")
             if isinstance(outcome, Reject):
                 raise outcome
-            challenge, tape = outcome
-            waiting += _ask(system, _Paused(tape, dialogue, first), challenge)
-        except (Reject, Breach) as error:
-            _end(first, dialogue, _rejection(system, first.input, error))
+            challenge, draws = outcome
+            waiting += _send_challenge(system, _PausedVerifier(draws, dialogue, first), challenge)
+        except (Reject, RuleViolation) as error:
+            _reject(first, dialogue, _as_rejection(system, first.input, error))
     return waiting
 
 
-@_unrounded()
+@_exact_decimals()
 def _replay(
-    system: ProofSystem, x: Message, messages: list[Any], seed: str | None, tape: list[Any]
+    system: ProofSystem, x: Message, messages: list[Any], seed: str | None, draws: list[Any]
 ) -> tuple[Challenge | None, list[Any]] | Reject:
     """In a worker: run the verifier from its start, through the dialogue so far.
 
     A worker keeps no paused verifier, which would be lost when another dialogue gets that worker killed.
     """
-    coins = _NO_COINS if not system.soundness_error else Random(seed) if seed else _TapedCoins(tape)
+    coins: Random = _NO_COINS
+    if system.soundness_error:
+        coins = Random(seed) if seed else _RecordedCoins(draws)
     try:
         verifier = system.verify(x.private_copy(), messages[0], coins)
         challenge = None if verifier is None else _next_challenge(verifier, None)
         for asked, reply in zip(messages[1::2], messages[2::2], strict=True):
             if challenge is None or challenge.message != asked:
-                raise Breach("the same messages and coins must give the same challenges")
+                raise RuleViolation("the same messages and coins must give the same challenges")
             challenge = _next_challenge(verifier, reply)
-        return challenge, tape
+        return challenge, draws
     except BaseException as error:
-        rejection = _rejection(system, x, error)  # a user's subclass of Reject might not survive pickling
-        return (NoReply if isinstance(rejection, NoReply) else Reject)(str(rejection), feedback=rejection.feedback)
+        rejection = _as_rejection(system, x, error)
+        kind = NoReply if isinstance(rejection, NoReply) else Reject  # a user's subclass might not survive pickling
+        return kind(str(rejection), feedback=rejection.feedback)
 
 
 def _receive(dialogue: Dialogue, reply: Any) -> Any:
+    """Validate the prover's reply, add it to the dialogue, and return it as a message."""
     if isinstance(reply, Reject):
         raise reply
     dialogue.messages.append(dialogue.expects.parse(reply))
     return dialogue.messages[-1]
 
 
-def _end(first: Dialogue, dialogue: Dialogue, rejection: Reject) -> None:
+def _reject(first: Dialogue, dialogue: Dialogue, rejection: Reject) -> None:
     first.reason = dialogue.reason = str(rejection) or "the verifier gave no reason"
     first.feedback, first.fault = rejection.feedback, isinstance(rejection, NoReply)
 
 
-def _rejection(system: ProofSystem, x: Message, error: BaseException) -> Reject:
+def _as_rejection(system: ProofSystem, x: Message, error: BaseException) -> Reject:
     if isinstance(error, KeyboardInterrupt):
         raise error
-    return error if isinstance(error, Reject) else fault_of(system, error, culprit_of(system, x))
+    return error if isinstance(error, Reject) else fault_of(system, error, fault_subject(system, x))

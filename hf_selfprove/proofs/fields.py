@@ -20,33 +20,34 @@ from pydantic_core import PydanticUseDefault, ValidationError, core_schema
 from hf_selfprove.proofs import values
 
 MAX_LENGTH = 10_000
-"""Of a list, a dict or a string whose field sets none."""
+"""The default limit on the length of a list, a dict or a string."""
 DECIMAL_PLACES = 12
-"""On each side of the point, unless the field sets others. Python rounds to 28 digits, so sums of these are exact."""
+"""The default limit on a decimal's digits, on each side of the point. Sums then fit in Python's 28 digits."""
 
 Schema = Any
 _WRAPPERS = ("nullable", "function-before", "function-after", "function-wrap")
-_DONE = "hf_selfprove_exact"
-_MESSAGES: WeakValueDictionary[str, type[BaseModel]] = WeakValueDictionary()
+_IS_EXACT = "hf_selfprove_exact"
+_MESSAGES: WeakValueDictionary[str, type[BaseModel]] = WeakValueDictionary()  # by the id in pydantic's references
 _SCALAR, _LIST, _DICT = " ", "  ", "   "  # a union's tags are blank, since pydantic puts them into an error's path
 _before, _around = core_schema.no_info_before_validator_function, core_schema.no_info_wrap_validator_function
 
 
 def exact_schema(message: type[BaseModel], handler: GetCoreSchemaHandler) -> Schema:
+    """Pydantic's core schema for a message class, with each field's validator replaced by an exact one."""
     _MESSAGES[str(id(message))] = message
     schema, resolve, name = handler(message), handler.resolve_ref_schema, message.__name__
     fields = _unwrapped(_unwrapped(resolve(schema))["schema"])
     if fields.get("computed_fields") or any(field.alias for field in message.model_fields.values()):
         raise TypeError(f"{name} has an alias or a computed field, so it would not read back. Use plain fields")
-    if not fields.setdefault("metadata", {}).get(_DONE):  # pydantic hands a built schema round again
-        fields["metadata"][_DONE] = True
+    if not fields.setdefault("metadata", {}).get(_IS_EXACT):  # pydantic may pass in a schema that is done
+        fields["metadata"][_IS_EXACT] = True
         for key, field in fields["fields"].items():
-            field["schema"] = _exact(field["schema"], resolve, f"{name}.{key}")
+            field["schema"] = _make_exact(field["schema"], resolve, f"{name}.{key}")
     return schema
 
 
 def plain(value: Any) -> Any:
-    """As JSON can hold it, and the same for values that are equal.
+    """Convert a value to JSON-compatible data. Values that are equal give the same data.
 
     A number that is not whole is text, such as "-3/4" or "7.5". A dict's keys are text, in sorted order.
     """
@@ -55,7 +56,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(plain, value))
     if isinstance(value, dict):
-        return {str(plain(key)): plain(item) for key, item in _by_key(value).items()}
+        return {str(plain(key)): plain(item) for key, item in _sorted_by_key(value).items()}
     if isinstance(value, Fraction):
         return value.numerator if value.denominator == 1 else str(value)
     if isinstance(value, Decimal) and value.is_finite():
@@ -64,7 +65,10 @@ def plain(value: Any) -> Any:
 
 
 def misspelling(fields: Iterable[str], keys: Iterable[Any], known: Iterable[str] = ()) -> str | None:
-    """The fault, if one of `keys` looks like one of `fields` that is absent, and would give way to its default."""
+    """An error message if one of `keys` looks like a misspelling of an optional field, and otherwise None.
+
+    Without this check, the field would silently take its default. Keys in `known` are never taken for misspellings.
+    """
     fields, keys = frozenset(fields), frozenset(map(str, keys))
     return _misspelling(fields - keys, keys.difference(fields, known)) if fields - keys else None
 
@@ -78,8 +82,9 @@ def _misspelling(absent: frozenset[str], others: frozenset[str]) -> str | None:
     return None
 
 
-def _exact(schema: Schema, resolve: Callable[[Schema], Schema], field: str) -> Schema:
-    inner = partial(_exact, resolve=resolve, field=field)
+def _make_exact(schema: Schema, resolve: Callable[[Schema], Schema], field: str) -> Schema:
+    """The exact and bounded version of a field's core schema. `field` is the field's name, for error messages."""
+    inner = partial(_make_exact, resolve=resolve, field=field)
     schema = {key: value for key, value in schema.items() if key != "ref"}
     as_plain = core_schema.plain_serializer_function_ser_schema(plain)
     limits = schema.get("min_length", 0), schema.get("max_length", MAX_LENGTH)
@@ -89,10 +94,10 @@ def _exact(schema: Schema, resolve: Callable[[Schema], Schema], field: str) -> S
         case "int":
             return _before(values.parse_integer, schema)
         case "fraction":
-            shown = _shown({"type": ["integer", "string"], "description": 'exact, such as 2 or "-3/4"'})
+            shown = _json_schema({"type": ["integer", "string"], "description": 'exact, such as 2 or "-3/4"'})
             return _before(values.parse_rational, schema, serialization=as_plain, metadata=shown)
         case "decimal":
-            shown = _shown({"type": ["number", "string"], "description": "exact, such as 7.5"})
+            shown = _json_schema({"type": ["number", "string"], "description": "exact, such as 7.5"})
             if "max_digits" not in schema:
                 places = schema.get("decimal_places", DECIMAL_PLACES)
                 schema |= {"max_digits": DECIMAL_PLACES + places, "decimal_places": places}
@@ -101,7 +106,7 @@ def _exact(schema: Schema, resolve: Callable[[Schema], Schema], field: str) -> S
             return {"max_length": MAX_LENGTH} | schema
         case "bool" | "literal" | "enum":
             options = schema.get("members") or schema.get("expected") or [False, True]
-            return _before(partial(_chosen, options), schema, serialization=as_plain)
+            return _before(partial(_parse_choice, options), schema, serialization=as_plain)
         case "list":
             return _before(
                 partial(values.parse_list, *limits), schema | {"items_schema": inner(schema["items_schema"])}
@@ -113,26 +118,26 @@ def _exact(schema: Schema, resolve: Callable[[Schema], Schema], field: str) -> S
         case "dict":
             parts = {name: inner(schema[name]) for name in ("keys_schema", "values_schema")}
             if _unwrapped(parts["keys_schema"])["type"] in ("str", "int", "enum", "literal", "function-plain"):
-                read = partial(_sorted_dict, limits, _takes_none(parts["values_schema"]))
+                read = partial(_parse_dict, limits, _takes_none(parts["values_schema"]))
                 return _around(read, schema | parts, serialization=as_plain)
             raise TypeError(f"{field} has keys of a type that JSON cannot hold. Use str, int, an Enum or a Literal")
         case "nullable":
             return _around(_blank_is_none, schema | {"schema": inner(schema["schema"])})
         case "union":
             choices = [choice[0] if isinstance(choice, tuple) else choice for choice in schema["choices"]]
-            return _union(choices, inner, field) | {"serialization": as_plain}
+            return _tagged_union(choices, inner, field) | {"serialization": as_plain}
         case "default":
             exact, is_text = inner(schema["schema"]), _unwrapped(schema["schema"])["type"] == "str"
             blank = partial(_blank_is_default, schema["schema"]["type"] == "nullable")
             return schema | {"schema": exact if is_text else _before(blank, exact)}
-        case "none" | "function-plain":  # the latter is the system's own parser
+        case "none" | "function-plain":  # a plain function is the system's own parser
             return schema
         case kind if kind in _WRAPPERS:
             return schema | {"schema": inner(schema["schema"])}
-        case "definition-ref" if _message(schema):
-            fields = _message(schema).__pydantic_fields__
+        case "definition-ref" if _message_class(schema):
+            fields = _message_class(schema).__pydantic_fields__
             optional = [name for name in fields if not fields[name].is_required()]
-            return _before(partial(_record, optional, list(fields)) if optional else values.parse_record, schema)
+            return _before(partial(_parse_nested, optional, list(fields)) if optional else values.parse_record, schema)
         case "definition-ref" if _unwrapped(target := resolve(schema))["type"] != "model":  # an alias of a type
             return inner(target)
         case "float":
@@ -144,33 +149,34 @@ def _exact(schema: Schema, resolve: Callable[[Schema], Schema], field: str) -> S
     )
 
 
-def _shown(json_schema: dict[str, Any]) -> dict[str, Any]:
+def _json_schema(json_schema: dict[str, Any]) -> dict[str, Any]:
+    """Metadata that replaces the JSON schema of a field, which a chat model is shown."""
     return {"pydantic_js_functions": [lambda *_: dict(json_schema)]}
 
 
-def _sorted_dict(
+def _parse_dict(
     limits: tuple[int, int], keeps_none: bool, value: Any, validate: Callable[[Any], dict[Any, Any]]
 ) -> dict[Any, Any]:
-    """The order in which keys were written is no part of a message, so no verdict or split can depend on it."""
+    """Sorts the keys, so that no verdict or split can depend on the order in which they were written."""
     given = values.parse_dict(*limits, value, keeps_none)
     if len(read := validate(given)) < len(given):
         raise ValueError("has one key in two spellings")
-    return _by_key(read)
+    return _sorted_by_key(read)
 
 
-def _by_key(data: dict[Any, Any]) -> dict[Any, Any]:
+def _sorted_by_key(data: dict[Any, Any]) -> dict[Any, Any]:
     return {key: data[key] for key in sorted(data, key=lambda key: key if type(key) is int else str(plain(key)))}
 
 
-def _record(optional: list[str], known: list[str], value: Any) -> Any:
+def _parse_nested(optional: list[str], known: list[str], value: Any) -> Any:
     if isinstance(value := values.parse_record(value), Mapping) and (fault := misspelling(optional, value, known)):
         raise ValueError(f"is malformed: {fault}")
     return value
 
 
-def _union(choices: list[Schema], exact: Callable[[Schema], Schema], field: str) -> Schema:
-    """A value's shape makes the choice. Trying each in turn would take exponential time on a tree."""
-    records = [choice for choice in choices if _message(choice)]
+def _tagged_union(choices: list[Schema], exact: Callable[[Schema], Schema], field: str) -> Schema:
+    """A union whose member is picked by the value's shape. Trying each would take exponential time on a tree."""
+    records = [choice for choice in choices if _message_class(choice)]
     lists = [choice for choice in choices if _unwrapped(choice)["type"] in ("list", "tuple")]
     dicts = [choice for choice in choices if _unwrapped(choice)["type"] == "dict"]
     scalars = [choice for choice in choices if choice not in records + lists + dicts]
@@ -183,39 +189,41 @@ def _union(choices: list[Schema], exact: Callable[[Schema], Schema], field: str)
     if scalars:
         tagged[_SCALAR] = core_schema.union_schema([(exact(choice), "") for choice in scalars], mode="left_to_right")
     tagged |= {tag: exact(found[0]) for tag, found in ((_LIST, lists), (_DICT, dicts)) if found}
-    tags = {_message(choice): _DICT + " " * place for place, choice in enumerate(records, start=1)}
-    tagged |= {tags[_message(choice)]: exact(choice) for choice in records}
+    tags = {_message_class(choice): _DICT + " " * place for place, choice in enumerate(records, start=1)}
+    tagged |= {tags[_message_class(choice)]: exact(choice) for choice in records}
 
     def choose(value: Any) -> str:
         value = values.parse_record(values.native(value))
         if isinstance(value, Mapping) and (records or dicts):
-            return _DICT if dicts else tags[max(tags, key=partial(_fit, value))]
+            return _DICT if dicts else tags[max(tags, key=partial(_match_score, value))]
+        if type(value) in tags:
+            return tags[type(value)]
         is_list = isinstance(value, list | tuple) or (isinstance(value, str) and value.lstrip().startswith(("[", "(")))
-        return tags.get(type(value)) or (_LIST if is_list and lists else next(iter(tagged)))
+        return _LIST if is_list and lists else next(iter(tagged))
 
     return core_schema.tagged_union_schema(tagged, choose)
 
 
-def _fit(data: Mapping[str, Any], record: type[BaseModel]) -> tuple[bool, bool, int]:
-    """Of several records, the best is the first that fits and uses the most keys."""
+def _match_score(data: Mapping[str, Any], record: type[BaseModel]) -> tuple[bool, bool, int]:
+    """How well `data` matches one message class of a union. The first class with the highest score is picked."""
     fields = record.model_fields
-    named = all(
+    literals_match = all(
         str(given).strip().lower() in [str(option).lower() for option in get_args(field.annotation)]
         for name, field in fields.items()
         if get_origin(field.annotation) is Literal and isinstance(given := values.native(data.get(name)), str | int)
     )
-    # Arrow gives each record the keys of the others, with None.
+    # Arrow pads each record with the keys of the other records, set to None, so those do not count as given.
     given = {
         name
         for name, field in fields.items()
         if name in data and (data[name] is not None or NoneType in get_args(field.annotation))
     }
-    whole = all(name in given for name, field in fields.items() if field.is_required())
-    return named, whole, len(given)
+    has_required = all(name in given for name, field in fields.items() if field.is_required())
+    return literals_match, has_required, len(given)
 
 
-def _message(schema: Schema) -> Any:
-    """The class that a reference names, if it is a message. One that holds itself has no schema yet."""
+def _message_class(schema: Schema) -> Any:
+    """The message class that a reference names, or None. A recursive class has no schema yet to look it up in."""
     return _MESSAGES.get(schema.get("schema_ref", "").rpartition(":")[2])
 
 
@@ -227,8 +235,8 @@ def _takes_none(schema: Schema) -> bool:
     return schema["type"] in ("nullable", "none") or (schema["type"] in _WRAPPERS and _takes_none(schema["schema"]))
 
 
-def _chosen(options: Sequence[Any], value: Any) -> Any:
-    """Text may name an option in any case. Otherwise the type has to agree, or True would pass for 1."""
+def _parse_choice(options: Sequence[Any], value: Any) -> Any:
+    """The option that `value` names. Text may have any case. Otherwise the types must agree, or True would match 1."""
     given = value.value if isinstance(value, Enum) else values.native(value)
     for option in options:
         wanted = option.value if isinstance(option, Enum) else option
@@ -250,7 +258,7 @@ def _blank_is_default(nullable: bool, value: Any) -> Any:
 
 
 def _blank_is_none(value: Any, validate: Callable[[Any], Any]) -> Any:
-    """Unless it is a value of the field's type, as "" is of `str`."""
+    """A blank cell is None, unless it is a valid value of the field's type, as "" is of `str`."""
     try:
         return validate(value)
     except ValidationError:

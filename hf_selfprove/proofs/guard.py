@@ -17,18 +17,19 @@ from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.proofs.faults import blame, culprit_of, place_of, source_files
+from hf_selfprove.proofs.faults import blame, fault_subject, place_of, source_files
 from hf_selfprove.proofs.messages import Claim, Message, NoReply
 from hf_selfprove.proofs.system import ProofSystem
 
 T = TypeVar("T")
 
-# A call may take _FACTOR times as long as the slowest that has finished, within these limits in seconds.
-_FACTOR, _MOST = 1000, 600
+# A call may take _FACTOR times as long as the slowest finished call, within the following limits in seconds.
+_FACTOR, _LONGEST = 1000, 600
 _LEAST = 5
-_LEAST_AT_FIRST = 60  # with no finished call to go by, or when the last one was stopped: all may be slow
-_LEAST_IF_IT_LOOPS, _STOPS = 0.1, 3  # after so many stopped calls, or each further one would hold up the job
-_TICK = 0.01
+_LEAST_AT_FIRST = 60  # if no call has finished yet, or the last one was stopped: perhaps every call is slow
+_LEAST_IF_IT_LOOPS = 0.1  # once _MAX_STOPS calls were stopped, so that further endless loops do not stall the job
+_MAX_STOPS = 3
+_TICK = 0.01  # seconds between timer signals
 
 
 class TooSlow(NoReply):
@@ -36,12 +37,12 @@ class TooSlow(NoReply):
 
 
 class _OutOfTime(BaseException):
-    """No `except Exception` in the solver can hide it."""
+    """Stops a call. As a `BaseException`, it passes any `except Exception` in the solver."""
 
 
 @dataclass
 class _History:
-    """Of the calls to one method of one class."""
+    """How the earlier calls to one method of one system class went."""
 
     slowest: float = 0.0
     stopped: int = 0
@@ -49,9 +50,9 @@ class _History:
 
     def limit(self) -> float:
         least: float = _LEAST if self.last_finished else _LEAST_AT_FIRST
-        if self.stopped >= _STOPS:
+        if self.stopped >= _MAX_STOPS:
             least = _LEAST_IF_IT_LOOPS
-        return min(_MOST, max(least, _FACTOR * self.slowest))
+        return min(_LONGEST, max(least, _FACTOR * self.slowest))
 
 
 @dataclass(slots=True)
@@ -76,15 +77,15 @@ def guarded(system: ProofSystem, method: str, x: Message, function: Callable[[],
         if _running or threading.current_thread() is not threading.main_thread() or not _has_timer():
             return function()
         return _timed(system, method, function, limit)
-    except (KeyboardInterrupt, SelfProveError):  # the latter is about the system as a whole, and not about this input
+    except (KeyboardInterrupt, SelfProveError):  # a SelfProveError concerns the whole system, not this input
         raise
     except BaseException as error:
-        files, culprit = source_files(type(system)), culprit_of(system, x, f"`{method}`")
+        files, subject = source_files(type(system)), fault_subject(system, x, f"`{method}`")
         if not isinstance(error, _OutOfTime):
-            raise NoReply(str(blame(error, files, culprit))) from error
+            raise NoReply(str(blame(error, files, subject))) from error
         advice = "" if limit else " If it is only slow, give the system a `solve_timeout` in seconds."
         raise TooSlow(
-            f"{culprit} was still running at its time limit, in {place_of(error, files) or files[0]}. Mend the loop, "
+            f"{subject} was still running at its time limit, in {place_of(error, files) or files[0]}. Mend the loop, "
             f"or leave such inputs out.{advice}"
         ) from None
 
@@ -125,18 +126,18 @@ def _timed(system: ProofSystem, method: str, function: Callable[[], T], limit: f
 
 @cache
 def _has_timer() -> bool:
-    """The handler is installed once, since that takes longer than a quick solver does. It idles between calls."""
+    """Also installs the signal handler. That is slower than a quick solver, so it is done once and never undone."""
     if hasattr(signal, "setitimer"):
-        signal.signal(signal.SIGVTALRM, _tick)
+        signal.signal(signal.SIGVTALRM, _on_tick)
     return hasattr(signal, "setitimer")
 
 
-def _tick(*_: object) -> None:
+def _on_tick(*_: object) -> None:
     if (call := _running) is None:
         return
     now = time.thread_time()
     if call.last_tick is not None:
-        # Ticks wait for a call into native code to return. Stopping it then would only throw its result away.
+        # A signal is handled only after native code returns. Count little of that wait, since the work is done by then.
         call.spent += min(now - call.last_tick, 5 * _TICK)
     call.last_tick = now
     if call.spent > (call.limit or getattr(call.system, "solve_timeout", None) or call.history.limit()):

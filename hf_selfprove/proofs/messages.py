@@ -35,11 +35,11 @@ class Reject(Exception):
 
 
 class NoReply(Reject):
-    """The prover could not be asked, as when its server is down. That is a fault, and says nothing of any proof."""
+    """A fault: the prover could not be asked or the system's own code failed, so there is no verdict on this row."""
 
 
 class Unfit(Reject):
-    """A rare input that a format which was fitted to samples has no room for. Training passes over it."""
+    """An input that does not fit a format whose sizes were chosen from sample inputs. Training skips it."""
 
 
 class Message(BaseModel):
@@ -66,23 +66,23 @@ class Message(BaseModel):
     @classmethod
     @cache
     def is_immutable(cls) -> bool:
-        """Only the plainest types are recognised."""
-        inner = {record for name in cls.model_fields if (record := record_type(cls, name))}
-        flat = all(field.annotation is int for record in inner for field in record.model_fields.values())
-        return flat and all(
-            field.annotation is int or record_type(cls, name) for name, field in cls.model_fields.items()
-        )
+        """Whether a copy is needless. Only integers, and nested messages of integers, are recognised as immutable."""
+        for name, field in cls.model_fields.items():
+            nested = record_type(cls, name)
+            if any(each.annotation is not int for each in (nested.model_fields.values() if nested else [field])):
+                return False
+        return True
 
     def private_copy(self) -> Self:
-        """For a system's own code, which may sort or empty a list that it is given."""
+        """A deep copy to pass to a system's own code, which may sort or empty a list that it is given."""
         if self.is_immutable():
             return self
         return self.model_copy(update={name: _copied(value) for name, value in vars(self).items()})
 
     @classmethod
     def parse(cls, data: object) -> Self:
-        """Check untrusted `data` against this type, or raise `Reject` with the first fault."""
-        if type(data) is not dict:  # checks against abstract classes would take as long as the validation
+        """Check untrusted `data` against this type, or raise `Reject` with the first error."""
+        if type(data) is not dict:  # a plain dict skips these checks, which are as slow as the validation
             if isinstance(data, cls):
                 return data
             if not isinstance(data, Mapping):
@@ -91,7 +91,7 @@ class Message(BaseModel):
             return cls.__pydantic_validator__.validate_python(data)  # a third faster than `model_validate`
         except ValidationError as error:
             fault = error.errors()[0]
-        field = ".".join(str(part) for part in fault["loc"] if str(part).strip())  # a union's choices have no names
+        field = ".".join(str(part) for part in fault["loc"] if str(part).strip())  # skips the blank tags of unions
         if fault["type"] == "missing":
             raise Reject(f"{field} is missing")
         if fault["type"] == "value_error":

@@ -34,7 +34,7 @@ class HonestProver:
         return guarded(self.system, "prove", dialogue.input, lambda: self._play(dialogue), limit)
 
     def _play(self, dialogue: Dialogue) -> list[Any]:
-        """From the start each time, since a paused generator cannot be copied for the repetitions."""
+        """Runs `prove` from its start each time, since a paused generator cannot be copied for the repetitions."""
         prover = self.system.prove(dialogue.input.private_copy())
         if not hasattr(prover, "send"):
             raise SystemFault(f"`prove` of {self.system.name!r} has to yield its claim, and not return it.")
@@ -75,13 +75,16 @@ def require_replayable(system: ProofSystem) -> None:
 
 
 def examples_of(system: ProofSystem) -> list[Mapping[str, Any]]:
-    """At the default parameters all, so that a faulty one shows. At others, those that the verifier accepts."""
+    """The system's examples. With parameters other than the defaults, only those that the verifier still accepts.
+
+    With the defaults none is filtered out, so that a wrong example is noticed.
+    """
     if not chosen_parameters(system):
         return list(system.examples)
-    return [] if system.is_interactive else [example for example in system.examples if _holds(system, example)]
+    return [] if system.is_interactive else [example for example in system.examples if _is_accepted(system, example)]
 
 
-def _holds(system: ProofSystem, example: Mapping[str, Any]) -> bool:
+def _is_accepted(system: ProofSystem, example: Mapping[str, Any]) -> bool:
     try:
         system.admit(x := system.input_type.parse(example.get("input")))
     except Reject:

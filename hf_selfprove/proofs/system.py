@@ -1,4 +1,4 @@
-"""The interface of a proof system."""
+"""The interface of a proof system: a task, its typed messages, and the verifier of its answers."""
 
 import re
 import sys
@@ -35,9 +35,9 @@ class FileFormat(NamedTuple):
     opening: re.Pattern[str]
     """Matches such a file's first line that is not blank."""
     rows: Callable[[Iterable[tuple[int, str]]], Iterator[tuple[int, dict[str, Any] | Reject]]]
-    """From numbered lines to rows, each with the number of its first line."""
+    """Parses numbered lines into rows, each with the number of its first line."""
     certified: Callable[..., Iterator[Any]] | None = None
-    """From the rows of such a file and the numbered lines of a solver's result file, to rows with their answers."""
+    """Takes those rows and the numbered lines of a solver's result file, and adds the solver's answer to each row."""
 
 
 class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
@@ -61,10 +61,11 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     name: ClassVar[str]
-    """By default the class's own: `shortest-path` for `ShortestPath`."""
+    """By default it is made from the class's name: `shortest-path` for `ShortestPath`."""
     guarantee: ClassVar[str] = "An accepted answer has passed the verifier, which states no guarantee."
+    """What an accepted answer is known to be, for model cards and reports."""
     statement: ClassVar[str] = ""
-    """The task and what a proof has to be, as a chat model is told."""
+    """Describes the task and the required proof in a chat model's prompt."""
     examples: ClassVar[Sequence[Mapping[str, Any]]] = ()
     """Right claims, each with `input`, `answer` and `proof`. Written out, since inference may call no solver."""
     many_answers: ClassVar[bool] = False
@@ -75,7 +76,7 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
     """The types of the challenges and the replies, for the vocabulary of the `fields` annotation."""
     file_format: ClassVar[FileFormat | None] = None
     bound_unit: ClassVar[str] = ""
-    """What the bound on drawn inputs counts, if it is not their value."""
+    """The unit of the samplers' bound on a model card, such as "vertices". Empty if it bounds a value."""
     if not TYPE_CHECKING:  # lets a subclass give these properties as plain values
         rounds: ClassVar[int]
         soundness_error: ClassVar[float]
@@ -96,7 +97,10 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
 
     @abstractmethod
     def verify(self, x: InputT, claim: ClaimT, coins: Random) -> Generator[Challenge, Any, None] | None:
-        """Return to accept, or raise `Reject`. For more rounds, yield a `Challenge` and be sent the reply."""
+        """Return to accept, or raise `Reject`. For more rounds, yield a `Challenge` and be sent the reply.
+
+        `coins` is the only source of randomness that a verifier may use.
+        """
 
     def admit(self, x: InputT) -> None:
         """Raise `Reject` for an input that its type allows, but this system's parameters do not."""
@@ -117,12 +121,12 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
 
     @property
     def soundness_error(self) -> float:
-        """The most that any prover's chance of getting a wrong answer accepted can be, on any input."""
+        """An upper bound on the probability that a wrong answer is accepted, for any prover and any input."""
         return 0.0
 
     @property
     def is_interactive(self) -> bool:
-        """Whether a verdict rests on the verifier's own choices, so that a record of it proves nothing."""
+        """Whether the verifier draws coins or sends challenges, so that a recorded dialogue proves nothing."""
         return self.soundness_error > 0 or self.rounds > 1
 
     def samplers(self) -> Mapping[str, Sampler]:
@@ -135,13 +139,13 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
         return 1, 9999, MAX_BOUND
 
     def size(self, x: InputT) -> int | None:
-        """The least bound that admits `x`, by which the smallest built-in model for it is chosen."""
+        """The smallest bound that includes `x`. It is used to pick the smallest built-in model that can read `x`."""
         return None
 
     def reorder(self, x: InputT, retry: int) -> tuple[InputT, Callable[[ClaimT], ClaimT]] | None:
-        """The same input in another order, for retry 1, 2 and so on, and what maps a claim on it back to `x`.
+        """An equivalent input for retry 1, 2 and so on, and a function that maps a claim on it back to a claim on `x`.
 
-        That claim is the prover's, and has not been verified.
+        The function gets the prover's claim before it has been verified.
         """
         return None
 
@@ -164,12 +168,15 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
         return None
 
     def is_right(self, x: InputT, answer: Any) -> bool | None:
-        """None if that cannot be told. A system of many answers can define it, apart from its verifier."""
+        """Whether `answer` is right, or None if that is unknown. By default it is compared with `solve`.
+
+        A system with `many_answers` can define this, independently of its verifier.
+        """
         truth = None if self.many_answers else self.solve(x)
         return None if truth is None else bool(plain(answer) == plain(truth))
 
     def rightness(self, x: InputT, claim: Claim) -> bool | None:
-        """`is_right`, safe from what it may do to its arguments and from NumPy's booleans."""
+        """Calls `is_right` on copies, in case it changes its arguments, and converts a NumPy boolean to `bool`."""
         right = self.is_right(x.private_copy(), claim.private_copy().answer)
         return None if right is None else bool(right)
 
@@ -181,7 +188,7 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
         )
 
     def guess(self, x: InputT, rng: Random) -> ClaimT:
-        """A well-formed claim, drawn with no thought. Those that pass can start a model with no honest prover."""
+        """A random well-formed claim. Without an honest prover, the accepted guesses are the first training data."""
         raise SelfProveError(
             f"The system {self.name!r} defines no `guess`. Add one, or start from a model that is accepted at times."
         )
@@ -202,7 +209,7 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
         return {}
 
     def canonical(self, x: InputT) -> str:
-        """A text that equivalent inputs share. Its hash decides the split."""
+        """A text that equivalent inputs share. Its hash decides whether the input is for training or held out."""
         return x.model_dump_json()
 
     def strata(self, x: InputT) -> Mapping[str, str]:
@@ -215,11 +222,11 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
         if not error <= limit:
             raise SelfProveError(
                 f"The soundness error of {self.name!r} over {attempts} attempt(s) is {error:g}, above the limit of "
-                f"{limit:g}. {self._stronger(limit / attempts)}, allow fewer attempts, or raise the limit."
+                f"{limit:g}. {self._how_to_lower_error(limit / attempts)}, allow fewer attempts, or raise the limit."
             )
         return error
 
-    def _stronger(self, limit: float) -> str:
+    def _how_to_lower_error(self, limit: float) -> str:
         return "Use stronger parameters"
 
 
@@ -243,7 +250,7 @@ class RepeatedSystem(ProofSystem[InputT, ClaimT]):
 
     @property
     def runs(self) -> int:
-        return self.repetitions or self._fewest(MAX_SOUNDNESS_ERROR) or MAX_REPETITIONS
+        return self.repetitions or self._fewest_repetitions(MAX_SOUNDNESS_ERROR) or MAX_REPETITIONS
 
     def once(self) -> Self:
         return with_repetitions(self, 1)
@@ -253,23 +260,32 @@ class RepeatedSystem(ProofSystem[InputT, ClaimT]):
         # A float that underflowed would claim a perfect verifier.
         return max(self.repetition_error**self.runs, sys.float_info.min)
 
-    def _fewest(self, limit: float) -> int | None:
+    def _fewest_repetitions(self, limit: float) -> int | None:
         error = self.repetition_error
         return next((count for count in range(1, MAX_REPETITIONS + 1) if 0 < error**count <= limit), None)
 
-    def _stronger(self, limit: float) -> str:
-        return f"Set repetitions to {count}" if (count := self._fewest(limit)) else super()._stronger(limit)
+    def _how_to_lower_error(self, limit: float) -> str:
+        return (
+            f"Set repetitions to {count}"
+            if (count := self._fewest_repetitions(limit))
+            else super()._how_to_lower_error(limit)
+        )
+
+
+def knows_answers(system: ProofSystem) -> bool:
+    """Whether the system can tell a right answer from a wrong one without its verifier."""
+    return system.defines("is_right") or (system.defines("solve") and not system.many_answers)
 
 
 def with_repetitions(system: SystemT, repetitions: int) -> SystemT:
     """The same verifier, run another number of times. It shares the private attributes of the caller's object."""
-    twin = system.model_copy(update={"repetitions": repetitions})
-    object.__setattr__(twin, "__pydantic_private__", system.__pydantic_private__)
-    return twin
+    copy = system.model_copy(update={"repetitions": repetitions})
+    object.__setattr__(copy, "__pydantic_private__", system.__pydantic_private__)
+    return copy
 
 
 def parameters_of(system: ProofSystem, **options: Any) -> dict[str, Any]:
-    """Those that the statement depends on, as JSON holds them. One that it cannot hold goes by its name."""
+    """The system's parameters as JSON data, without `repetitions`. A function or an object is given by its name."""
     return system.model_dump(mode="json", exclude={"repetitions"}, fallback=_name_of, **options)
 
 
@@ -278,5 +294,5 @@ def _name_of(value: object) -> str:
 
 
 def chosen_parameters(system: ProofSystem) -> dict[str, Any]:
-    """Those that depart from their defaults, and so change what acceptance means."""
+    """The parameters that differ from their defaults, and so change what acceptance means."""
     return parameters_of(system, exclude_defaults=True)

@@ -16,10 +16,10 @@ from typing import Any
 from jiter import from_json
 
 MAX_DIGITS = 1000
-_LIMIT = 10**MAX_DIGITS
-_LOWEST = -_LIMIT
+_HIGHEST = 10**MAX_DIGITS
+_LOWEST = -_HIGHEST
 _TOO_LONG = f"has more than {MAX_DIGITS} digits"
-_FLOAT_DIGITS = 15
+_FLOAT_DIGITS = 15  # significant digits that a float always holds exactly
 MAX_TEXT = 1_000_000
 
 # Digits, perhaps in groups of three; then perhaps a decimal mark that is not the group mark; then perhaps an exponent.
@@ -36,29 +36,29 @@ _AS_JSON = {"(": "[", ")": "]", "True": "true", "False": "false", "None": "null"
 
 
 def native(value: Any) -> Any:
-    """A tensor, an array or one of NumPy's scalars as Python's own lists and numbers. Neither library is imported."""
+    """Convert a tensor, an array or a NumPy scalar to Python's lists and numbers, without importing torch or NumPy."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 
 def parse_integer(value: object) -> int:
-    if type(value) is int and _LOWEST < value < _LIMIT:
+    if type(value) is int and _LOWEST < value < _HIGHEST:
         return value
     if type(value) is str and value.isascii() and value.removeprefix("-").isdigit() and len(value) <= MAX_DIGITS:
         return int(value)
     value = native(value)
     if isinstance(value, str | Decimal):
-        # In a `Decimal`, which is how JSON's numbers arrive, a point never parts thousands.
-        number = _number(str(value), ambiguous=".," if isinstance(value, str) else "")
+        # JSON's numbers arrive as `Decimal`, in which a point is never a thousands separator.
+        number = _parse_number(str(value), ambiguous=".," if isinstance(value, str) else "")
         value = int(number) if number is not None and number == int(number) else str(value).strip()
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise ValueError("is empty" if value is None else f"is not an integer: {reprlib.repr(value)}")
-    if not _LOWEST < int(value) < _LIMIT:
+    if not _LOWEST < int(value) < _HIGHEST:
         raise ValueError(_TOO_LONG)
     return int(value)
 
 
 def parse_rational(value: object) -> Fraction:
-    """0.1 in text is one tenth."""
+    """Reads an integer, a ratio such as "3/4", or decimal text such as "0.1", which is exactly one tenth."""
     value = native(value)
     if isinstance(value, float):
         raise ValueError(f'is a float, which is not exact: {value!r}; give it as text, such as "{value}"')
@@ -66,7 +66,7 @@ def parse_rational(value: object) -> Fraction:
         if not (denominator := parse_integer(ratio[2])):
             raise ValueError(f"has the denominator 0: {reprlib.repr(value)}")
         value = Fraction(parse_integer(ratio[1]), denominator)
-    elif isinstance(value, str | Decimal) and (number := _number(str(value), ambiguous=",")) is not None:
+    elif isinstance(value, str | Decimal) and (number := _parse_number(str(value), ambiguous=",")) is not None:
         value = Fraction(number)
     if isinstance(value, bool) or not isinstance(value, Fraction | int):
         raise ValueError("is empty" if value is None else f"is not a number or a fraction: {reprlib.repr(value)}")
@@ -74,9 +74,9 @@ def parse_rational(value: object) -> Fraction:
 
 
 def parse_decimal(value: object) -> Decimal:
-    """Without trailing zeros, so that 7.50 and 7.5 are the same message."""
+    """The result has no trailing zeros, so that 7.50 and 7.5 give the same message."""
     if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < MAX_DIGITS:
-        value = format(value, "f")  # arithmetic gives such as 2E+2, which has lost no digits
+        value = format(value, "f")  # Decimal arithmetic can give 2E+2, which is exact despite its exponent
     number = parse_rational(value)
     try:
         return Context(prec=MAX_DIGITS, traps=[Inexact]).divide(number.numerator, number.denominator)
@@ -84,8 +84,11 @@ def parse_decimal(value: object) -> Decimal:
         raise ValueError(f"is not a decimal number: {reprlib.repr(str(number))}") from None
 
 
-def _number(text: str, ambiguous: str) -> Decimal | None:
-    """As people and spreadsheets write one. A mark in `ambiguous` may stand for thousands or for decimals."""
+def _parse_number(text: str, ambiguous: str) -> Decimal | None:
+    """Read a number as people and spreadsheets write one, or return None.
+
+    Text such as "1,234" is refused if its mark is in `ambiguous`, since that may separate thousands or decimals.
+    """
     text = text.strip().replace("\N{MINUS SIGN}", "-")
     if not text:
         raise ValueError("is empty")
@@ -104,13 +107,16 @@ def _number(text: str, ambiguous: str) -> Decimal | None:
 
 
 def parse_json(text: str) -> Any:
-    """With a `Decimal` for each number that has a point. A key that is given twice is an error."""
+    """Parse JSON, with a `Decimal` for each number that has a point. A key that is given twice is an error."""
     value = from_json(text.encode(), catch_duplicate_keys=True, float_mode="decimal")
     return _with_exponents(value) if _LONG_FLOAT.search(text) else value
 
 
 def _with_exponents(value: Any) -> Any:
-    """A `Decimal` forgets that 1.2345678901234568e+16 had an exponent, which shows that it may have lost digits."""
+    """Turn a number such as 1.2345678901234568e+16 back into text with its exponent, which a `Decimal` forgets.
+
+    The exponent shows that it may have lost digits, so that `_parse_number` refuses it.
+    """
     if isinstance(value, dict):
         return {key: _with_exponents(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -118,33 +124,33 @@ def _with_exponents(value: Any) -> Any:
     return f"{value:E}" if isinstance(value, Decimal) and value.as_tuple().exponent == 0 else value
 
 
-def parse_list(least: int, most: int, value: Any) -> Any:
+def parse_list(min_length: int, max_length: int, value: Any) -> Any:
     """Text may hold JSON, Python's lists, tuples and sets, NumPy's lists without commas, or bare numbers."""
     if type(value) is not list:
         value = native(value)
     if isinstance(value, str):
-        if not (items := _items(value)):
+        if not (items := _parse_items(value)):
             shown = f"is not a list in brackets, as JSON writes one: {reprlib.repr(value)}"
             raise ValueError(shown if value.strip() else "is empty")
         value = items[0] if len(items) == 1 and isinstance(items[0], list) else items
     if not isinstance(value, list | tuple):
         raise ValueError("is empty" if value is None else f"is not a list: {reprlib.repr(value)}")
-    return _sized(least, most, value)
+    return _require_length(min_length, max_length, value)
 
 
-def parse_dict(least: int, most: int, value: Any, keeps_none: bool) -> Any:
-    """Arrow gives each row's dict the keys of all rows, with None for those that it lacks. Those are dropped."""
+def parse_dict(min_length: int, max_length: int, value: Any, keeps_none: bool) -> Any:
+    """Arrow pads each row's dict with the keys of other rows, set to None. Unless `keeps_none`, those are dropped."""
     if not isinstance(value := parse_record(value), Mapping):
         shown = f"is not a dict in braces, as JSON writes one, with each key once: {reprlib.repr(value)}"
         raise ValueError("is empty" if is_blank(value) else shown)
     if not keeps_none:
         value = {key: item for key, item in value.items() if item is not None}
-    return _sized(least, most, value)
+    return _require_length(min_length, max_length, value)
 
 
 def parse_record(value: Any) -> Any:
-    """A record that stands in a cell as text. Anything else is left for its type to judge."""
-    if isinstance(value, str) and value.lstrip().startswith("{") and len(items := _items(value)) == 1:
+    """Parse text in braces, as a CSV cell holds a dict. Any other value is returned as it is, to be validated later."""
+    if isinstance(value, str) and value.lstrip().startswith("{") and len(items := _parse_items(value)) == 1:
         return items[0]
     return value
 
@@ -156,15 +162,15 @@ def is_blank(value: Any) -> bool:
     return value is None or (type(value := native(value)) is float and value != value)
 
 
-def _sized(least: int, most: int, value: Any) -> Any:
-    """The length is checked before any item is."""
-    if not least <= len(value) <= most:
-        wanted = most if least == most else f"at most {most}" if len(value) > most else f"at least {least}"
-        raise ValueError(f"must have {wanted} items: it has {len(value)}")
-    return value
+def _require_length(min_length: int, max_length: int, value: Any) -> Any:
+    """Runs before the items are validated, so that a huge list is refused quickly."""
+    if min_length <= len(value) <= max_length:
+        return value
+    wanted = f"at most {max_length}" if len(value) > max_length else f"at least {min_length}"
+    raise ValueError(f"must have {max_length if min_length == max_length else wanted} items: it has {len(value)}")
 
 
-def _items(text: str) -> list[Any]:
+def _parse_items(text: str) -> list[Any]:
     """The values that follow one another in `text`, or none if it cannot be read."""
     if len(text) > MAX_TEXT:
         raise ValueError(f"is longer than {MAX_TEXT} characters")
@@ -177,7 +183,7 @@ def _items(text: str) -> list[Any]:
 
 
 def _as_json(text: str) -> str:
-    """Token by token, so that nothing within a string changes.
+    """Rewrite Python's or NumPy's notation as JSON. It goes token by token, so that nothing within a string changes.
 
     `ast.literal_eval` on the whole would round decimals, refuse 3/4, and join NumPy's ['a' 'b'] into one string.
     """
@@ -185,16 +191,16 @@ def _as_json(text: str) -> str:
     has_keys = any(token == ":" for _, token in tokens)
     spelled = _AS_JSON if has_keys else _AS_JSON | {"{": "[", "}": "]"}  # without keys, braces hold a set
     parts: list[str] = []
-    separators = set()
+    separators = set()  # True for items that a comma separates, and False for those that a space does
     for (space, token), (_, following) in zip(tokens, [*tokens[1:], ("", "")], strict=True):
         if token[0] in "'\"":
             token = json.dumps(ast.literal_eval(token))
         elif _RATIO.fullmatch(token) or (following == ":" and token.lstrip("-").isdigit()):
             token = f'"{token}"'
         token, last = spelled.get(token, token), parts[-1] if parts else "["
-        if last == "," and token in "]}":
+        if last == "," and token in "]}":  # a trailing comma
             parts.pop()
-        elif space and last not in "[{,:" and token not in "]},:":
+        elif space and last not in "[{,:" and token not in "]},:":  # items with only a space between them
             parts.append(",")
         if token not in "[]{},:" and parts[-1:] == [","]:
             separators.add(last == ",")

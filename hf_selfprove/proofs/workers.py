@@ -1,8 +1,8 @@
 """Worker processes with a time limit, for a verifier that may hang or crash. They are no sandbox.
 
 A worker is forked from the caller when it is needed, so it has the caller's code and data as they are at that moment.
-It ends with the call, along with the processes that it started, however the caller ends. What `verify` changes stays
-in the worker. `admit` and the validators stay in the caller's process.
+It is killed when the call ends or the caller dies, along with any processes that it started. What `verify` changes
+stays in the worker. `admit` and the validators run in the caller's process.
 """
 
 import gc
@@ -27,37 +27,40 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.messages import Message
 
 _MAX_WORKERS = 8  # by default
-_FORK_EVERY = 0.05  # seconds; a quick verifier is done before a second worker would pay for its fork
-_kept: "ContextVar[list[_Worker] | None]" = ContextVar("workers", default=None)
+_FORK_EVERY = 0.05  # seconds between forks, so that a quick batch is finished by one worker
+_shared_workers: "ContextVar[list[_Worker] | None]" = ContextVar("workers", default=None)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _kept.set(None))
+    os.register_at_fork(after_in_child=lambda: _shared_workers.set(None))
 
 
-class Lost(NamedTuple):
+class Failure(NamedTuple):
+    """The result of a job whose worker timed out or died. `cause` continues a sentence about the verifier."""
+
     cause: str
 
 
 @contextmanager
 def reusing_workers() -> Iterator[list["_Worker"]]:
-    """Within this block, calls share their workers, and so judge with the program as it was at the first of them.
+    """Within this block, calls share their workers, which have the program's state as of the first call.
 
-    Use it around a loop of small calls, where a fork for each would be slow. Never return to the user inside it.
+    Use it around a loop of small calls, where a fork for each would be slow. Never return to the user's code inside
+    it, since that could change the verifier without the workers noticing.
     """
-    if (workers := _kept.get()) is not None:
+    if (workers := _shared_workers.get()) is not None:
         yield workers
         return
-    token = _kept.set(workers := [])
+    token = _shared_workers.set(workers := [])
     try:
         yield workers
     finally:
-        _kept.reset(token)
+        _shared_workers.reset(token)
         for worker in workers:
             worker.stop()
 
 
 def call_each(function: Callable[..., Any], system: Any, jobs: Sequence[tuple[Any, ...]]) -> list[Any]:
-    """`function(system, *job)` for each job, in order. A call that hangs or ends its process gives a `Lost`."""
-    most = getattr(system, "verify_workers", None) or min(_cores(), _MAX_WORKERS)
+    """`function(system, *job)` for each job, in order. A call that hangs or ends its process gives a `Failure`."""
+    max_workers = getattr(system, "verify_workers", None) or min(_cores(), _MAX_WORKERS)
     pending, results = deque(enumerate(jobs)), [None] * len(jobs)
     busy: dict[_Worker, int] = {}  # with the index of its job
     next_fork = time.monotonic() + _FORK_EVERY
@@ -65,7 +68,7 @@ def call_each(function: Callable[..., Any], system: Any, jobs: Sequence[tuple[An
         idle = [worker for worker in workers if worker.is_alive and worker.system == system]
         try:
             while pending or busy:
-                may_fork = bool(pending) and not idle and len(busy) < most
+                may_fork = bool(pending) and not idle and len(busy) < max_workers
                 if may_fork and (not busy or time.monotonic() >= next_fork):
                     workers.append(_Worker(system))
                     idle.append(workers[-1])
@@ -75,7 +78,7 @@ def call_each(function: Callable[..., Any], system: Any, jobs: Sequence[tuple[An
                     busy[worker] = index
                     worker.begin(function, job)
                 wake = min(worker.deadline for worker in busy)
-                if pending and len(busy) < most:
+                if pending and len(busy) < max_workers:
                     wake = min(wake, next_fork)
                 wait([worker.pipe for worker in busy], max(0, wake - time.monotonic()))
                 for worker in [worker for worker in busy if worker.is_done()]:
@@ -124,7 +127,7 @@ class _Worker:
             other_end.close()
 
     def _serve(self, pipe: Connection) -> NoReturn:
-        """In the worker, which must never return into the caller's code, nor run its exit handlers."""
+        """The worker's main loop. It must never return into the caller's code, nor run the caller's exit handlers."""
         try:
             os.setsid()
             self.pipe.close()
@@ -150,13 +153,13 @@ class _Worker:
     def result(self) -> Any:
         if not self.pipe.poll():
             self.stop()
-            return Lost(f"was still running after its verify_timeout of {self.system.verify_timeout:g} s")
+            return Failure(f"was still running after its verify_timeout of {self.system.verify_timeout:g} s")
         try:
             return _loads(self.pipe.recv_bytes(), self._classes)
         except (EOFError, ConnectionError):
             status = self.stop()
         names = {-number: number.name for number in signal.Signals}
-        return Lost(f"ended its process with {names.get(status, f'status {status}')}")
+        return Failure(f"ended its process with {names.get(status, f'status {status}')}")
 
     def stop(self) -> int:
         """Kills the worker with all that it started, and returns its exit status."""
@@ -188,7 +191,7 @@ def _subclasses(base: type) -> Iterator[type]:
 
 
 def _dumps(value: Any, classes: dict[int, type]) -> bytes:
-    """`classes` existed at the fork, so both sides know them by their `id`, even those that no import would find.
+    """Pickle `value`. `classes` existed at the fork, so they are sent as their `id`, even if they cannot be imported.
 
     Only a class that the verifier has just made, such as a reply type for this one input, is sent whole.
     """
@@ -200,7 +203,8 @@ def _dumps(value: Any, classes: dict[int, type]) -> bytes:
         def reducer_override(self, value: Any) -> Any:
             reduced = super().reducer_override(value)
             if reduced is not NotImplemented and isinstance(value, type) and issubclass(value, Message):
-                reduced[2][0].pop("__pydantic_parent_namespace__", None)  # every local of the function that made it
+                # Pydantic keeps the locals of the function that made the class, and those may not be picklable.
+                reduced[2][0].pop("__pydantic_parent_namespace__", None)
             return reduced
 
     Pickler(file := io.BytesIO()).dump(value)

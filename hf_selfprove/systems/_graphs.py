@@ -1,4 +1,4 @@
-"""What the graph systems share: colour refinement and what it gives, and formats of fixed width."""
+"""What the graph systems share: colour refinement, the hash and isomorphism test on it, and a base annotation."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -15,11 +15,14 @@ Neighbours = list[list[int]]
 Links = Sequence[Sequence[tuple[int, int]]]
 """For each vertex, the label and the other end of each of its edges."""
 
-_ROUNDS = 3
+_ROUNDS = 3  # of refinement, for a fingerprint
 
 
 def refinements(links: Links, colours: Sequence[int]) -> Iterator[tuple[list[int], list[Any]]]:
-    """Ever finer colourings that do not depend on the vertices' numbers, each with the sorted signatures behind it."""
+    """Colour refinement (Weisfeiler-Leman): yields each round's colours and sorted signatures until stable.
+
+    A vertex's signature is its colour with those of its neighbours. Neither depends on how the vertices are numbered.
+    """
     while True:
         signatures = [
             (colour, tuple(sorted([(label, colours[other]) for label, other in edges])))
@@ -34,7 +37,7 @@ def refinements(links: Links, colours: Sequence[int]) -> Iterator[tuple[list[int
 
 
 def fingerprint(links: Links, colours: Sequence[int]) -> str:
-    """A text that relabelling does not change. It decides splits, so it must stay as it is."""
+    """A hash that renumbering the vertices does not change. It decides an input's split, so it must stay as it is."""
     rounds = [signatures for _, signatures in islice(refinements(links, colours), _ROUNDS)]
     return hashlib.blake2b(repr(rounds).encode(), digest_size=16).hexdigest()
 
@@ -48,7 +51,10 @@ def neighbours(vertices: int, edges: Sequence[Sequence[int]]) -> Neighbours:
 
 
 def isomorphism(first: Neighbours, second: Neighbours, colours: list[int] | None = None) -> list[int] | None:
-    """The first, in lexical order, that keeps `colours`: those of the first graph's vertices, then the second's."""
+    """The lexicographically first isomorphism that preserves `colours`, or None.
+
+    `colours` lists the first graph's vertices and then the second's. The search refines, and backtracks on ties.
+    """
     n = len(first)
     links = [[(0, u + offset) for u in row] for offset, graph in ((0, first), (n, second)) for row in graph]
     for colours, _ in refinements(links, colours or [0] * 2 * n):  # noqa: B020
@@ -61,7 +67,7 @@ def isomorphism(first: Neighbours, second: Neighbours, colours: list[int] | None
         return list(map(theirs.index, ours))
     failed: list[int] = []
     for image in (w for w in range(n) if theirs[w] == ours[vertex]):
-        # A symmetry of the second graph would carry a failure over, and finding it is far quicker than failing again.
+        # An image that a symmetry maps to a failed one would fail too, and finding the symmetry is far quicker.
         if not any(isomorphism(second, second, _marked(theirs, w) + _marked(theirs, image)) for w in failed):
             if found := isomorphism(first, second, _marked(ours, vertex) + _marked(theirs, image)):
                 return found
@@ -75,7 +81,7 @@ def _marked(colours: list[int], vertex: int) -> list[int]:
 
 class GraphAnnotation(Annotation):
     width: int = Field(ge=1, le=64)
-    """The most vertices. A smaller graph is filled up with isolated ones."""
+    """The most vertices. A smaller graph is padded with isolated vertices."""
 
     @classmethod
     def defaults(cls, bound: int, options: dict[str, Any]) -> dict[str, Any]:

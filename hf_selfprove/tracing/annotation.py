@@ -22,15 +22,16 @@ from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.tracing.digits import Token
 from hf_selfprove.tracing.layout import Layout, fit_layout
 from hf_selfprove.tracing.source import NotTraceable, check
-from hf_selfprove.tracing.values import CLAIMED, LENGTH, Event, Unsupported, given
+from hf_selfprove.tracing.values import CLAIM_STEP, LENGTH, Event, Unsupported, input_events
 
 logger = logging.getLogger(__name__)
 
-Line = tuple[str, int]
-START = "?"
-_SAMPLES, _SAMPLE_EVENTS, _READ_BACK = 2000, 500_000, 50
-_MAX_FAULTS = 8  # samples on which `prove` fails, after which the fitting stops if they are the majority
-_SECONDS = 1  # for one plain run. One that takes longer has far more steps than a scratchpad can hold
+Line = tuple[str, int]  # a file and a line number
+START = "?"  # ends the prompt
+_MAX_SAMPLES, _MAX_EVENTS = 2000, 500_000  # that a layout is fitted to
+_READ_BACK = 50  # samples whose claim is read back from its tokens, as a test of the layout
+_MAX_FAULTS = 8  # the fitting stops once `prove` has failed on this many samples, if they are the majority
+_SECONDS = 1  # for one untraced run of `prove`. A slower one has far more steps than a scratchpad can hold
 _UNREADABLE = "the output does not end with a well-formed claim"
 _SYMBOLS = {"True": True, "False": False, "None": None}
 
@@ -42,11 +43,12 @@ class Trace(Annotation):
 
     @classmethod
     def fitted(cls, system: ProofSystem, inputs: Iterable[Any], finds_constants: bool = True) -> dict[str, Any]:
+        """The options of this annotation for `system`: a layout that is fitted to traced runs on `inputs`."""
         solver, events = check(system), 0
         runs: list[list[Event]] = []
         first: list[Any] = []
         faults: dict[str, NoReply] = {}  # by input
-        for x in islice(inputs, _SAMPLES):
+        for x in islice(inputs, _MAX_SAMPLES):
             if faults and x.model_dump_json() in faults:
                 continue
             try:
@@ -62,10 +64,10 @@ class Trace(Annotation):
                     "It has to yield a well-formed claim that depends on its input alone, and not on an assert's "
                     "side effect, a spent generator or a default that has changed."
                 ) from None
-            runs.append([*given(x), *run])
+            runs.append([*input_events(x), *run])
             if len(first) < _READ_BACK:
                 first.append(x)
-            if (events := events + len(run)) > _SAMPLE_EVENTS:
+            if (events := events + len(run)) > _MAX_EVENTS:
                 break
         if faults:
             cause = next(iter(faults.values()))
@@ -80,12 +82,11 @@ class Trace(Annotation):
         return {"layout": annotation.layout}
 
     def _require_readable(self, x: Message) -> None:
-        """Or the best of models would be rejected."""
-        lines, kind = self.lines(x), self.system.claim_type
+        """The honest scratchpad has to read back as the solver's claim, or even a perfect model would be rejected."""
+        lines, claim_type = self.lines(x), self.system.claim_type
+        words = [word for _, line_words in lines for word in line_words]
         with suppress(Reject):
-            if kind.parse(self.read(x, [word for _, words in lines for word in words], kind)) == plain_claim(
-                self.system, x
-            ):
+            if claim_type.parse(self.read(x, words, claim_type)) == plain_claim(self.system, x):
                 return
         raise NotTraceable(lines[-1][0], "a claim of this shape", "Build it of integers, lists, tuples and Messages")
 
@@ -106,9 +107,9 @@ class Trace(Annotation):
 
     def prompt(self, x: Message) -> Words:
         try:
-            return [*(word for event in given(x) for word in self.layout.spell(event)), START]
+            return [*(word for event in input_events(x) for word in self.layout.spell(event)), START]
         except (Unfit, Unsupported) as fault:
-            field = re.split(r"[\[# ]", fault.args[0])[0].partition(".")[2]
+            field = re.split(r"[\[# ]", fault.args[0])[0].partition(".")[2]  # "edges" from "x.edges[][]"
             raise Unfit(f"{field} is outside the range of values and lengths that this model reads") from None
 
     def write(self, x: Message, messages: Sequence[Message]) -> list[Words]:
@@ -116,7 +117,7 @@ class Trace(Annotation):
 
     def lines(self, x: Message, claim: object = None) -> list[tuple[Line, Words]]:
         """The honest scratchpad, with the source line that writes each part of it."""
-        if not self.is_of_this_solver:
+        if not self.has_same_solver:
             raise SelfProveError(
                 f"`prove` of {self.system.name!r} has changed since this model's scratchpad was fitted to it. Go back "
                 "to that version, or train a new model."
@@ -131,25 +132,28 @@ class Trace(Annotation):
         return [(line, [word for _, word in part]) for line, part in groupby(written, lambda pair: pair[0])]
 
     def first_wrong_line(self, x: Message, words: Words) -> Line | None:
-        """Where a model's scratchpad leaves the solver's. None if it does not, or if that cannot be told."""
+        """The source line at which a model's `words` first differ from the solver's, if there is one to be found."""
         try:
             lines = self.lines(x)
         except (Reject, SelfProveError):
             return None
-        honest = [(line, word) for line, some in lines for word in some]
-        wrong = (line for (line, word), theirs in zip(honest, [*words, ""], strict=False) if word != theirs)
-        return next(wrong, honest[-1][0] if len(words) > len(honest) else None)
+        honest = [(line, word) for line, line_words in lines for word in line_words]
+        for (line, expected), written in zip(honest, [*words, ""], strict=False):
+            if written != expected:
+                return line
+        return honest[-1][0] if len(words) > len(honest) else None
 
     @cached_property
-    def is_of_this_solver(self) -> bool:
+    def has_same_solver(self) -> bool:
         try:
             return check(self.system) == self.layout.solver
         except SelfProveError:
             return False
 
     def read(self, x: Message, words: Words, expects: type[Message]) -> object:
+        """Rebuilds the claim from the run of claim tokens that ends `words`."""
         tokens = [self.layout.tokens.get(word) for word in words]
-        start = max((i + 1 for i, token in enumerate(tokens) if not token or token.step != CLAIMED), default=0)
+        start = max((i + 1 for i, token in enumerate(tokens) if not token or token.step != CLAIM_STEP), default=0)
         cells = list(self._cells(filter(None, tokens[start:])))
         tree: dict[Any, Any] = {}
         for path, value in cells:
@@ -160,7 +164,7 @@ class Trace(Annotation):
             if path[-1] in node:
                 raise Reject(_UNREADABLE)
             node[path[-1]] = value
-        return _data(tree)
+        return _from_tree(tree)
 
     def _cells(self, tokens: Iterable[Token]) -> Iterator[tuple[list[str], Any]]:
         """Each value of a claim, with the keys that lead to it."""
@@ -181,16 +185,22 @@ def quoted(line: Line) -> str:
     return f"{Path(line[0]).name}:{line[1]}  {linecache.getline(*line).strip()}"
 
 
-def _data(node: Any) -> Any:
-    """A list has its length beside its items, and a tuple has not."""
+def _from_tree(node: Any) -> Any:
+    """Turn the nested dicts that `Trace.read` builds into records and lists.
+
+    A list has the keys "[0]", "[1]" and so on, and its length. A tuple has the keys "0", "1" and so on.
+    """
     if not isinstance(node, dict):
         return node
     if node and all(key.isidentifier() for key in node):
-        return {key: _data(child) for key, child in node.items()}
-    form, length = ("[{}]", node.pop(LENGTH)) if LENGTH in node else ("{}", len(node) or None)
-    if length != len(node) or list(node) != [form.format(place) for place in range(len(node))]:
+        return {key: _from_tree(child) for key, child in node.items()}
+    if LENGTH in node:
+        length, key_format = node.pop(LENGTH), "[{}]"
+    else:
+        length, key_format = len(node) or None, "{}"
+    if length != len(node) or list(node) != [key_format.format(place) for place in range(len(node))]:
         raise Reject(_UNREADABLE)
-    return list(map(_data, node.values()))
+    return list(map(_from_tree, node.values()))
 
 
 def plain_claim(system: ProofSystem, x: Message) -> Message:
@@ -202,7 +212,7 @@ def plain_claim(system: ProofSystem, x: Message) -> Message:
 
 
 def _checked_run(system: ProofSystem, x: Message, claim: object = None) -> list[Event]:
-    """The traced claim has to be `claim`, which by default is the plain function's."""
+    """The events of a traced run. Its claim has to equal `claim`, which by default comes from an untraced run."""
     from hf_selfprove.tracing.interpreter import trace
 
     claim = claim or plain_claim(system, x)

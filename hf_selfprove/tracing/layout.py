@@ -13,21 +13,21 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.messages import Unfit
 from hf_selfprove.tracing.digits import Speller, Token, width_of
 from hf_selfprove.tracing.source import NotTraceable
-from hf_selfprove.tracing.values import CLAIMED, GIVEN, Event, symbol
+from hf_selfprove.tracing.values import CLAIM_STEP, INPUT_STEP, Event, symbol
 
 MAX_VOCABULARY, MAX_TOKENS, MAX_WIDTH = 30_000, 15_000, 24
 _SMALLER = "Use smaller inputs (`bound=` limits the drawn ones)"
-_SPARE = 1.5  # a run may be this much longer than any sample
+_MARGIN = 1.5  # a run may be this much longer than any sample
 
 
 class Slot(NamedTuple):
-    """One place of one step's result. Every combination of its indices, digits and carries is a token."""
+    """One digit position of one step's result. Every combination of its indices, digits and carries is a token."""
 
     step: str
     name: str
     place: Annotated[int, Field(ge=0, le=2 * MAX_WIDTH)]
     sizes: tuple[Annotated[int, Field(ge=1)], ...]
-    """Of each index."""
+    """For a cell of a list: how many values each of its indices can take."""
     digits: Annotated[tuple[int | str, ...], Field(min_length=1)]
     carries: Annotated[tuple[int | None, ...], Field(min_length=1)]
 
@@ -43,10 +43,12 @@ class Layout(BaseModel):
     """A digest of the program that was traced."""
     widths: dict[str, Annotated[int, Field(ge=2, le=MAX_WIDTH)]]
     by_right: list[str]
+    """This and `widths` are the arguments of `Speller`."""
     constants: dict[str, int | str]
     """Variables that held one value in every sample, and so are never written."""
     slots: list[Slot]
     usual_tokens: int = Field(ge=1)
+    """The mean length of the sample runs."""
     max_tokens: int = Field(ge=1, le=MAX_TOKENS)
 
     @model_validator(mode="after")
@@ -91,8 +93,9 @@ def word_of(token: Token) -> str:
 
 
 def _tokens(speller: Speller, constants: dict[str, Any], event: Event) -> Iterable[Token]:
+    """An event's tokens. A variable that was constant in the samples has none, and has to keep its value."""
     gives_remainder = event.operation == "divide" and event.operands[2].name not in constants
-    if event.name not in constants or event.step in (GIVEN, CLAIMED) or gives_remainder:
+    if event.name not in constants or event.step in (INPUT_STEP, CLAIM_STEP) or gives_remainder:
         return speller.tokens(event)
     if symbol(event.value) != constants[event.name]:
         raise Unfit(event.name)
@@ -100,44 +103,47 @@ def _tokens(speller: Speller, constants: dict[str, Any], event: Event) -> Iterab
 
 
 def fit_layout(runs: Sequence[Sequence[Event]], solver: str, finds_constants: bool = True) -> Layout:
+    """With `finds_constants`, variables that have one value in all `runs` are left out of the scratchpad."""
     values: dict[str, set[int | str]] = defaultdict(set)
-    sources: dict[str, set[str | None]] = defaultdict(set)
-    divisions: set[tuple[Any, ...]] = set()
-    longer_left: Counter[str] = Counter()
-    always: set[str] = set()
+    sources: dict[str, set[str | None]] = defaultdict(set)  # the variables that each variable is computed from
+    divisions: set[tuple[Any, ...]] = set()  # quotient, divisor and remainder
+    longer_left: Counter[str] = Counter()  # for each product, the total of bits by which its left operand is longer
+    always_written: set[str] = set()
     lines: dict[str, tuple[str, int]] = {}
     for step, line, operation, name, _, value, operands in (event for run in runs for event in run):
         values[name].add(symbol(value))
         lines[name] = line
-        if operation in ("mark", "ahead") or step == GIVEN or not finds_constants:
-            always.add(name)
+        if operation in ("loop_end", "range_test") or step == INPUT_STEP or not finds_constants:
+            always_written.add(name)
         if operation == "divide":
             sources[name].add(operands[0].name)
             divisions.add((name, operands[1].name or operands[1].value, operands[2].name))
-            if not operands[0].name:  # as wide as the dividend, or its top digit could count very many subtractions
+            # The quotient is made as wide as a constant dividend, or its top digit could count very many subtractions.
+            if not operands[0].name:
                 values[name].add(operands[0].value)
         elif operation not in ("compare", "remainder"):
             sources[name].update(operand.name for operand in operands)
-        if operation == "ahead":
+        if operation == "range_test":
             values[name].add(operands[0].value)
         if operation == "multiply":
             longer_left[step] += abs(operands[0].value).bit_length() - abs(operands[1].value).bit_length()
 
-    speller = Speller(_widths(values, sources, divisions), frozenset(+longer_left))
+    by_right = frozenset(step for step, bits in longer_left.items() if bits > 0)
+    speller = Speller(_widths(values, sources, divisions), by_right)
     for name, width in speller.widths.items():
         if width > MAX_WIDTH:
             raise NotTraceable(lines[name], f"a value of over {MAX_WIDTH} digits", f"{_SMALLER}, or smaller constants")
-    constants = {name: min(seen) for name, seen in values.items() if len(seen) == 1 and name not in always}
+    constants = {name: min(seen) for name, seen in values.items() if len(seen) == 1 and name not in always_written}
     seen: set[Token] = set()
     lengths = []
     for run in runs:
         tokens = [token for event in run for token in _tokens(speller, constants, event)]
         seen.update(tokens)
         lengths.append(len(tokens))
-    slots, longest = list(_slots(seen, speller)), int(_SPARE * max(lengths))
+    slots, longest = list(_slots(seen, speller)), int(_MARGIN * max(lengths))
     if longest > MAX_TOKENS:
         raise SelfProveError(
-            f"A traced run takes {max(lengths):,} tokens, and the limit is {MAX_TOKENS / _SPARE:,.0f}. {_SMALLER}."
+            f"A traced run takes {max(lengths):,} tokens, and the limit is {MAX_TOKENS / _MARGIN:,.0f}. {_SMALLER}."
         )
     if (size := sum(slot.size for slot in slots)) > MAX_VOCABULARY:
         what = f"a program of {size:,} different tokens, where the limit is {MAX_VOCABULARY:,}. This line needs most"
@@ -160,7 +166,7 @@ def _widths(values: dict[str, set[Any]], sources: dict[str, set[Any]], divisions
     widths = {name: width_of(min(0, *ints), max(0, *ints)) for name, ints in numbers.items()}
     while True:
         for quotient, divisor, remainder in divisions:
-            # A long division counts its remainder down from the dividend.
+            # In a long division the remainder starts as the whole dividend, so it needs the quotient's width.
             if (width_of(0, divisor) if isinstance(divisor, int) else widths.get(divisor, 1)) > 1:
                 sources[remainder].add(quotient)
         wider = {name: max([width, *(widths.get(each, 1) for each in sources[name])]) for name, width in widths.items()}
@@ -171,7 +177,10 @@ def _widths(values: dict[str, set[Any]], sources: dict[str, set[Any]], divisions
 
 
 def _slots(tokens: set[Token], speller: Speller) -> Iterator[Slot]:
-    """Each takes all values between those that were seen, and a computed top digit one more on each side."""
+    """The slots of the tokens that were seen, widened for inputs that were not.
+
+    A slot gets every value between its least and its greatest, and a computed top digit gets one more on each side.
+    """
     groups: dict[tuple[str, str, int, int], list[Token]] = defaultdict(list)
     for token in tokens:
         groups[token.step, token.name, token.place, len(token.indices)].append(token)
@@ -181,12 +190,12 @@ def _slots(tokens: set[Token], speller: Speller) -> Iterator[Slot]:
         width = speller.widths.get(name, 1)
         if len(set(digits)) > 1 and place < width - 1:
             digits += [0, 9]
-        elif len(set(digits)) > 1 and place and step != GIVEN:
+        elif len(set(digits)) > 1 and place and step != INPUT_STEP:
             digits += [min(digits) - (min(digits) < 0), max(digits) + 1]
         symbols = sorted({token.digit for token in group if isinstance(token.digit, str)})
         carries = [token.carry for token in group if token.carry is not None]
-        plain = [None] if len(carries) < len(group) else []
-        yield Slot(step, name, place, sizes, (*_between(digits), *symbols), (*_between(carries), *plain))
+        no_carry = [None] if len(carries) < len(group) else []
+        yield Slot(step, name, place, sizes, (*_between(digits), *symbols), (*_between(carries), *no_carry))
 
 
 def _between(numbers: list[int]) -> range:

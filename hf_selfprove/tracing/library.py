@@ -1,9 +1,12 @@
-"""Python's built-in functions and list methods, written in the subset, so that they are traced as any helper is."""
+"""Python's built-in functions and list methods in traceable Python, so that they are traced like any helper.
+
+Saved models depend on this code: its variable names and the order of its syntax nodes are part of their tokens.
+"""
 
 from typing import Any
 
 long_division = divmod
-"""The one operation here that the tracer does itself."""
+"""Within this file, the interpreter runs it as `Machine.divide`, which takes no negative numbers."""
 
 
 def divmod_(a: int, b: int) -> tuple[int, int]:

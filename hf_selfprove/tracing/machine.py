@@ -1,4 +1,4 @@
-"""The operations of a traced program. Each computes its result, and notes it as events."""
+"""The primitive operations of a traced program. Each computes its result and records it as events."""
 
 import operator
 from collections import Counter
@@ -10,9 +10,9 @@ from hf_selfprove.tracing.values import (
     Array,
     Event,
     Lazy,
-    Names,
     Record,
     Scalar,
+    Targets,
     Unsupported,
     Value,
     parts,
@@ -24,64 +24,67 @@ _ARITHMETIC = {"add": operator.add, "subtract": operator.sub, "multiply": operat
 
 
 class Machine:
-    """In each method, `step` is the place in the program, and `into` names the variables that will take the result."""
+    """In each method, `step` identifies the syntax node, and `into` names the variables that will take the result."""
 
     def __init__(self) -> None:
         self.events: list[Event] = []
         self.line = "", 0
-        self._made: Counter[str] = Counter()
+        self._lists_made: Counter[str] = Counter()
 
     def write(
-        self, step: str, operation: str, into: Names, value: Any, *operands: Scalar, index: tuple[int, ...] = ()
+        self, step: str, operation: str, into: Targets, value: Any, *operands: Scalar, index: tuple[int, ...] = ()
     ) -> Scalar:
+        """Record one event, and return its value under the name of the variable that now holds it."""
         if len(self.events) == MAX_STEPS:
             raise Unsupported(f"a run of over {MAX_STEPS:,} steps", "Use smaller inputs")
         name = into if isinstance(into, str) else f"${step}"
         self.events.append(Event(step, self.line, operation, name, index, value, operands))
         return Scalar(value, name)
 
-    def copy(self, step: str, value: Value, into: Names, index: tuple[int, ...] = ()) -> Value:
-        """With an index, it is a load from a list or a store to one."""
+    def copy(self, step: str, value: Value, into: Targets, index: tuple[int, ...] = ()) -> Value:
+        """Assign a value, part by part if it is a tuple or a record. With `index`, it loads or stores a cell."""
         if isinstance(value, Scalar):
             if value.name == into and into and not index:
                 return value
             return self.write(step, "copy", into, value.value, value, index=index)
         if isinstance(value, Lazy) and not index:
             return value
-        keys, items = zip(*parts(value), strict=True) if value != () else ((), ())
+        keys, items = [key for key, _ in parts(value)], [item for _, item in parts(value)]
         if isinstance(into, tuple) and isinstance(value, tuple) and len(into) == len(value):
             names = list(into)
         else:
             names = [f"{into}.{key}" if isinstance(into, str) else None for key in keys]
-        named = zip(keys, items if index else self.spared(step, items, names), names, strict=True)
+        if not index:
+            items = self.save_overwritten(step, items, names)
+        named = zip(keys, items, names, strict=True)
         copies = {key: self.copy(f"{step}.{key}", item, name, index) for key, item, name in named}
         return Record(copies, value.kind) if isinstance(value, Record) else tuple(copies.values())
 
-    def spared(self, step: str, items: Sequence[Value], names: Sequence[Names]) -> list[Value]:
-        """Before `items` are assigned in turn, sets aside those that an earlier one would overwrite, as in a swap."""
+    def save_overwritten(self, step: str, items: Sequence[Value], names: Sequence[Targets]) -> list[Value]:
+        """Copy to temporaries those `items` that assigning to `names` in order would overwrite, as in a swap."""
         return [
             self.copy(f"{step}t{place}", item, None) if (getattr(item, "name", None) or "") in names[:place] else item
             for place, item in enumerate(items)
         ]
 
-    def arithmetic(self, step: str, operation: str, a: Value, b: Value, into: Names = None) -> Scalar:
+    def arithmetic(self, step: str, operation: str, a: Value, b: Value, into: Targets = None) -> Scalar:
         a, b = integer(a), integer(b)
         result = _ARITHMETIC[operation](a.value, b.value)
         if not (a.name or b.name):
             return Scalar(result)
-        # A product takes several passes over its operands, so it cannot take the place of one.
+        # A product takes several passes over its operands, so it must not overwrite either.
         is_in_place = operation == "multiply" and into in (a.name, b.name)
         return self.write(step, operation, None if is_in_place else into, result, a, b)
 
-    def divide(self, step: str, a: Value, b: Value, into: Names = None) -> tuple[Scalar, Scalar]:
-        """Of a number that is not negative, by a positive one."""
+    def divide(self, step: str, a: Value, b: Value, into: Targets = None) -> tuple[Scalar, Scalar]:
+        """The quotient and the remainder, for `a >= 0` and `b > 0`. `library.divmod_` handles the other signs."""
         a, b = integer(a), integer(b)
         wanted = into if isinstance(into, tuple) and len(into) == 2 else (None, None)
         names = [None if name in (a.name, b.name) else name for name in wanted]
         remainder = self.write(f"{step}r", "remainder", names[1], a.value % b.value, a, b)
         return self.write(step, "divide", names[0], a.value // b.value, a, b, remainder), remainder
 
-    def compare(self, step: str, test: Any, a: Value, b: Value, into: Names = None) -> Scalar:
+    def compare(self, step: str, test: Any, a: Value, b: Value, into: Targets = None) -> Scalar:
         is_order = test in (operator.lt, operator.le, operator.gt, operator.ge)
         if type(a) is type(b) is tuple and test in (operator.eq, operator.ne):
             pairs = enumerate(zip(a, b, strict=False))
@@ -98,19 +101,19 @@ class Machine:
             a, b = integer(a), integer(b)
         return self.write(step, "compare", into, test(a.value, b.value), a, b)
 
-    def truth(self, step: str, value: Value) -> bool:
+    def is_true(self, step: str, value: Value) -> bool:
         if not isinstance(value, Scalar):
             return bool(value)
         if isinstance(value.value, Array):
             value = value.value.length
         if type(value.value) is int and value.name:
             return bool(self.compare(f"{step}?", operator.ne, value, ZERO).value)
-        # A result that has just been written says itself which way the program goes.
+        # If the value is the latest token, the model can already see which branch follows.
         if value.name and not (self.events and self.events[-1].name == value.name):
             self.write(f"{step}?", "copy", None, bool(value.value))
         return bool(value.value)
 
-    def load(self, step: str, array: Array, place: int, into: Names = None) -> Value:
+    def load(self, step: str, array: Array, place: int, into: Targets = None) -> Value:
         return self.copy(step, array.items[place], into, (*array.address, range(len(array))[place]))
 
     def store(self, step: str, array: Array, place: int, value: Value) -> None:
@@ -121,34 +124,35 @@ class Machine:
         array.items.append(value)
         self.store(step, array, -1, value)
 
-    def resized(self, step: str, array: Array) -> None:
+    def write_length(self, step: str, array: Array) -> None:
         self.write(f"{step}n", "copy", array.name + LENGTH, len(array), index=array.address)
 
-    def new_list(self, step: str, values: Iterable[Value], into: Names = None) -> Scalar:
+    def new_list(self, step: str, values: Iterable[Value], into: Targets = None) -> Scalar:
         label = into.rpartition("/")[2] if isinstance(into, str) else "list"
-        array = Array(f"{label}@{step.replace('/', '-')}[]", (self._made[step],))
-        self._made[step] += 1
+        array = Array(f"{label}@{step.replace('/', '-')}[]", (self._lists_made[step],))
+        self._lists_made[step] += 1
         for value in values:
             self.append(f"{step}s", array, value)
-        self.resized(step, array)
+        self.write_length(step, array)
         return Scalar(array, f"${step}")
 
-    def items(self, step: str, source: Value, into: Names = None) -> Iterator[Value]:
-        """A loop's items, each written as it is reached, and then a mark of the end."""
+    def loop_items(self, step: str, source: Value, into: Targets = None) -> Iterator[Value]:
+        """Yields a loop's items, and records each as it is reached. After the last it records the end of the loop."""
         line = self.line
-        for item in self.unmarked(step, source, into):
+        for item in self.iterate(step, source, into):
             yield item
             self.line = line
-        self.write(f"{step}e", "mark", None, None)
+        self.write(f"{step}e", "loop_end", None, None)
 
-    def unmarked(self, step: str, source: Value, into: Names = None) -> Iterator[Value]:
+    def iterate(self, step: str, source: Value, into: Targets = None) -> Iterator[Value]:
+        """Like `loop_items`, but records no end."""
         if isinstance(source, Lazy):
             return source.items(step, into)
         array = self.array(source)
         return (self.load(step, array, place, into) for place, _ in enumerate(array.items))
 
     def array(self, value: Value) -> Array:
-        """A tuple is read as a list is."""
+        """The list that `value` holds. A tuple is treated as a list."""
         if isinstance(value, tuple):
             return Array("tuple", (), list(value))
         if not (isinstance(value, Scalar) and isinstance(value.value, Array)):

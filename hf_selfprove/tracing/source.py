@@ -21,11 +21,11 @@ from hf_selfprove.tracing import library
 NATIVE = (len, range, enumerate, zip, reversed, list, int, bool)
 """The built-in functions that the interpreter does itself. The others are in `library`."""
 
-_KEYWORDS = {enumerate: "start", sum: "start", zip: "strict", min: "default", max: "default"}
-_BLOCKS = "body", "orelse", "elts", "args", "values"
+_ALLOWED_KEYWORD = {enumerate: "start", sum: "start", zip: "strict", min: "default", max: "default"}
+_LIST_FIELDS = "body", "orelse", "elts", "args", "values"
 _BY_INDEX = "Use a list, indexed by a small integer"
 _HELPER = "Write it as a helper function that returns its result"
-_SYNTAX: dict[Any, tuple[str, str]] = {
+_UNSUPPORTED_SYNTAX: dict[Any, tuple[str, str]] = {
     ast.Div: ("the operator /", "Use //"),
     (ast.BitAnd, ast.BitOr, ast.BitXor, ast.Invert): ("a bitwise operator", "Use % 2 and // 2, or a list of booleans"),
     (ast.LShift, ast.RShift): ("a shift", "Multiply or divide by 2"),
@@ -42,7 +42,7 @@ _SYNTAX: dict[Any, tuple[str, str]] = {
     (ast.Import, ast.ImportFrom): ("an import", "Move it to the top of the file"),
     ast.YieldFrom: ("yield from", "Write `yield helper(x)`, and have the helper return the claim"),
 }
-_CALLS = {
+_ADVICE_FOR_CALLS = {
     **dict.fromkeys(["sorted", "sort"], "Write the loops of a sort, such as insertion sort"),
     **dict.fromkeys(["set", "dict", "frozenset", "defaultdict", "Counter"], _BY_INDEX),
     **dict.fromkeys(["deque", "popleft"], "Use a list, and an index of its next item"),
@@ -64,7 +64,7 @@ class NotTraceable(SelfProveError):
 @dataclass(eq=False)
 class Function:
     tree: ast.FunctionDef
-    """Each of its nodes has a `number`, which does not change with comments, annotations or layout."""
+    """Each expression and statement in it has a `number`, which comments, type hints and formatting do not change."""
     original: FunctionType
 
     @property
@@ -72,7 +72,7 @@ class Function:
         return self.original.__code__.co_filename
 
     def lookup(self, name: str) -> Any:
-        """What a name that is not local stands for."""
+        """The value of a name that is not local: from the closure, the globals or the built-ins."""
         cells = dict(zip(self.original.__code__.co_freevars, self.original.__closure__ or (), strict=True))
         if name in cells:
             return cells[name].cell_contents
@@ -84,7 +84,7 @@ def parsed(function: FunctionType) -> Function:
     line = function.__code__.co_filename, function.__code__.co_firstlineno
     try:
         lines, first = inspect.getsourcelines(function)
-        # Under an `if`, since a method cannot be dedented past a comment or a text at the margin.
+        # A method is parsed under an `if`, since dedenting fails if a comment or a string in it starts at column 0.
         is_indented = lines[0][0].isspace()
         opening = "if 1:\n" if is_indented else ""
         tree: Any = ast.parse(opening + "".join(lines)).body[0]
@@ -94,97 +94,98 @@ def parsed(function: FunctionType) -> Function:
     if not isinstance(tree, ast.FunctionDef) or hasattr(function, "__wrapped__"):
         raise NotTraceable(line, "a lambda or a decorated function", "Write it as a plain def")
     ast.increment_lineno(tree, first - 1 - is_indented)
-    for number, node in enumerate(each for each in executed(tree) if isinstance(each, ast.expr | ast.stmt)):
+    for number, node in enumerate(each for each in traced_nodes(tree) if isinstance(each, ast.expr | ast.stmt)):
         node.number = str(number)  # type: ignore[union-attr]
     return Function(tree, function)
 
 
-def executed(node: ast.AST) -> Iterator[ast.AST]:
-    """A node and those below it, less what has no effect on a right run: annotations, docstrings and assertions."""
+def traced_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """A node and its descendants, without type hints, docstrings, assertions and the argument of a `raise`."""
     if not _has_effect(node):
         return
     yield node
-    for name, value in () if isinstance(node, ast.Raise) else ast.iter_fields(node):
-        for child in () if name in ("annotation", "returns", "decorator_list", "type_params") else _as_list(value):
-            if isinstance(child, ast.AST):
-                yield from executed(child)
+    if isinstance(node, ast.Raise):
+        return
+    for name, value in ast.iter_fields(node):
+        if name not in ("annotation", "returns", "decorator_list", "type_params"):
+            for child in value if isinstance(value, list) else [value]:
+                if isinstance(child, ast.AST):
+                    yield from traced_nodes(child)
 
 
 def _has_effect(node: ast.AST) -> bool:
     return not (isinstance(node, ast.Assert) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)))
 
 
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
 @cache
-def assigned(tree: ast.AST) -> frozenset[str]:
-    names = (node for node in executed(tree) if isinstance(node, ast.Name))
+def assigned_names(tree: ast.AST) -> frozenset[str]:
+    names = (node for node in traced_nodes(tree) if isinstance(node, ast.Name))
     return frozenset(name.id for name in names if isinstance(name.ctx, ast.Store))
 
 
 def check(system: ProofSystem) -> str:
-    """Raises `NotTraceable`, or gives a digest of the program that `prove` is."""
+    """A digest of `prove` and its helpers, to notice a changed solver. Raises `NotTraceable` for unsupported code."""
     if system.rounds > 1 or not system.defines("prove"):
         raise SelfProveError(
             f"The annotation 'trace' needs a system of one message with a `prove` method, which {system.name!r} is "
             "not. Choose another with `annotation=`."
         )
     found: dict[FunctionType, Function] = {}
-    _check(system, type(system).prove, found)  # type: ignore[arg-type]
-    text = " ".join(_described(node, function) for function in found.values() for node in executed(function.tree))
+    _check_function(system, type(system).prove, found)  # type: ignore[arg-type]
+    text = " ".join(_digest_text(node, function) for function in found.values() for node in traced_nodes(function.tree))
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _described(node: ast.AST, function: Function) -> str:
-    """With the sizes of its parts, which fix the nesting, and the value of any global that it names."""
-    parts = [
-        len(list(filter(_has_effect, getattr(node, name))))
-        for name in _BLOCKS
-        if isinstance(getattr(node, name, 0), list)
-    ]
+def _digest_text(node: ast.AST, function: Function) -> str:
+    """A node's type, its numbers of children (which fix the nesting), its names, and its constant or global value."""
+    children = [getattr(node, name, None) for name in _LIST_FIELDS]
+    sizes = [sum(map(_has_effect, nodes)) for nodes in children if isinstance(nodes, list)]
     names = [getattr(node, name, "") for name in ("id", "attr", "arg")]
-    is_global = isinstance(node, ast.Name) and node.id not in assigned(function.tree)
-    value = function.lookup(names[0]) if is_global and names[0] not in function.original.__code__.co_varnames else None
-    value = node.value if isinstance(node, ast.Constant) else value
-    return f"{type(node).__name__}{parts}{names}{value if isinstance(value, int | str | tuple | list) else ''}"
+    value = node.value if isinstance(node, ast.Constant) else None
+    local = assigned_names(function.tree).union(function.original.__code__.co_varnames)
+    if isinstance(node, ast.Name) and node.id not in local:
+        value = function.lookup(node.id)
+    return f"{type(node).__name__}{sizes}{names}{value if isinstance(value, int | str | tuple | list) else ''}"
 
 
 def uncached(callee: Any) -> Any:
-    """A cache changes no result."""
+    """The function under a `functools.cache`. A cache changes no result, so the tracer ignores it."""
     return callee.__wrapped__ if hasattr(callee, "cache_info") else callee
 
 
-def _check(system: ProofSystem, original: FunctionType, found: dict[FunctionType, Function]) -> None:
+def _check_function(system: ProofSystem, original: FunctionType, found: dict[FunctionType, Function]) -> None:
+    """Check a function and, in turn, each helper that it calls. All are added to `found`."""
     if original in found:
         return
     function = found[original] = parsed(original)
-    nodes = list(executed(function.tree))
+    nodes = list(traced_nodes(function.tree))
     nested = {node.name for node in nodes[1:] if isinstance(node, ast.FunctionDef)}
-    local = assigned(function.tree) | {node.arg for node in nodes if isinstance(node, ast.arg)}
+    local = assigned_names(function.tree) | {node.arg for node in nodes if isinstance(node, ast.arg)}
+    # Only `prove` itself, which is found first, may yield.
     claims = {node.value for node in nodes if isinstance(node, ast.Expr)} if len(found) == 1 else set()
     number = function.tree.lineno
     for node in nodes:
         line = function.file, (number := getattr(node, "lineno", number))
-        if fault := _fault(node, claims):
+        if fault := _unsupported(node, claims):
             raise NotTraceable(line, *fault)
         if isinstance(node, ast.Call) and getattr(node.func, "id", None) not in nested:
             name, callee = _callee(node.func, function, system, local)
             if isinstance(callee, FunctionType) and callee.__module__.partition(".")[0] not in sys.stdlib_module_names:
-                _check(system, callee, found)
+                _check_function(system, callee, found)
             elif callee is None and name in ("append", "pop", *library.METHODS):
                 continue
             elif not (is_message(callee) or any(callee is known for known in (*NATIVE, *library.FUNCTIONS))):
-                raise NotTraceable(line, f"a call of {name}", _CALLS.get(name, _HELPER))
-            for keyword in () if is_message(callee) or isinstance(callee, FunctionType) else node.keywords:
-                if keyword.arg != _KEYWORDS.get(callee):
-                    raise NotTraceable(line, f"{name} with the keyword {keyword.arg}", "Write its loop")
+                raise NotTraceable(line, f"a call of {name}", _ADVICE_FOR_CALLS.get(name, _HELPER))
+            if not (is_message(callee) or isinstance(callee, FunctionType)):
+                for keyword in node.keywords:
+                    if keyword.arg != _ALLOWED_KEYWORD.get(callee):
+                        raise NotTraceable(line, f"{name} with the keyword {keyword.arg}", "Write its loop")
 
 
-def _fault(node: ast.AST, claims: set[ast.expr]) -> tuple[str, str] | None:
+def _unsupported(node: ast.AST, claims: set[ast.expr]) -> tuple[str, str] | None:
+    """What is unsupported about this node and how to rewrite it, or None."""
     if isinstance(node, ast.Constant) and not isinstance(node.value, int | str | None):
-        return f"the constant {node.value!r}", _CALLS["float"]
+        return f"the constant {node.value!r}", _ADVICE_FOR_CALLS["float"]
     if isinstance(node, ast.Yield) and node not in claims:
         return "a generator function", "Have it return a list"
     if isinstance(node, ast.arguments) and (node.vararg or node.kwarg):
@@ -195,11 +196,11 @@ def _fault(node: ast.AST, claims: set[ast.expr]) -> tuple[str, str] | None:
         return "an assignment to an attribute", "Use a variable"
     if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store) and isinstance(node.slice, ast.Slice):
         return "an assignment to a slice", "Assign the items in a loop"
-    return next((fault for kinds, fault in _SYNTAX.items() if isinstance(node, kinds)), None)
+    return next((fault for kinds, fault in _UNSUPPORTED_SYNTAX.items() if isinstance(node, kinds)), None)
 
 
 def _callee(node: ast.expr, function: Function, system: ProofSystem, local: frozenset[str]) -> tuple[str, Any]:
-    """None for a method of a value."""
+    """The name and the object that a call refers to. The object is None for a local variable or a value's method."""
     if isinstance(node, ast.Name):
         return node.id, None if node.id in local else uncached(function.lookup(node.id))
     if not isinstance(node, ast.Attribute):

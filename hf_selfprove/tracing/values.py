@@ -1,4 +1,4 @@
-"""What a traced program computes with, and the events that it leaves. Inputs and claims are events too."""
+"""The values of a traced program, and the events that record its input, its work and its claim."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -8,10 +8,10 @@ from urllib.parse import quote
 
 from hf_selfprove.proofs.messages import Message
 
-GIVEN, CLAIMED = "in", "out"
-"""The steps of the input's events, and of the claim's."""
-INPUT, OUTSIDE, LENGTH = "x", "@", "#"
-"""The first two begin the names of the input's fields and of globals, and the last ends that of a list's length."""
+INPUT_STEP, CLAIM_STEP = "in", "out"  # the `step` of the input's events, and of the claim's
+INPUT = "x"  # begins the name of each field of the input
+GLOBAL = "@"  # begins the name of a global or of a parameter of the system
+LENGTH = "#"  # ends the name of a list's length
 
 
 class Scalar:
@@ -25,7 +25,7 @@ class Scalar:
 
 @dataclass(eq=False)
 class Array:
-    """A list. It is named after the place that made it, and `address` tells it from others that were made there."""
+    """A list. It is named after the step that made it, and `address` tells apart the lists that one step has made."""
 
     name: str
     address: tuple[int, ...]
@@ -36,7 +36,7 @@ class Array:
 
     @property
     def length(self) -> Scalar:
-        return Scalar(len(self.items), None if self.name.startswith(OUTSIDE) else self.name + LENGTH)
+        return Scalar(len(self.items), None if self.name.startswith(GLOBAL) else self.name + LENGTH)
 
 
 @dataclass
@@ -47,16 +47,17 @@ class Record:
     kind: type[Message]
 
 
-Names: TypeAlias = "str | tuple[Names, ...] | None"
+Targets: TypeAlias = "str | tuple[Targets, ...] | None"
 """The variables that a value is about to be assigned to. Computing it straight into them saves a copy."""
 
 
 @dataclass
 class Lazy:
-    """A range, a generator expression or the like. It is called with a step, and the names that take its items."""
+    """A range, a generator expression or another iterator. `items` takes the loop's step and its target variables."""
 
-    items: Callable[[str, Names], Iterator[Any]]
+    items: Callable[[str, Targets], Iterator[Any]]
     numbers: range | None = None
+    """Set if it is a range, for `len` and `reversed`."""
 
 
 Value: TypeAlias = "Scalar | Record | Lazy | tuple[Value, ...]"
@@ -66,18 +67,18 @@ class Event(NamedTuple):
     """One write to a variable or to a list's cell."""
 
     step: str
-    """The place in the program. A helper function has other steps for each place that calls it."""
+    """Identifies the syntax node that wrote it. A helper function has separate steps for each of its call sites."""
     line: tuple[str, int]
     operation: str
     name: str
-    """With a [] for each of `indices`. An intermediate result is named $ and its step."""
+    """The variable, with a [] for each of `indices`. An intermediate result is named "$" followed by its step."""
     indices: tuple[int, ...]
     value: Any
     operands: tuple[Scalar, ...] = ()
 
 
 class Unsupported(Exception):
-    """What the tracer cannot follow, and how to rewrite it. Whoever knows the line adds it."""
+    """Has two arguments: what the tracer cannot follow, and how to rewrite it. The interpreter adds the line."""
 
 
 def symbol(value: Any) -> int | str:
@@ -91,62 +92,62 @@ def symbol(value: Any) -> int | str:
     return f"'{quote(value, safe='')}" if isinstance(value, str) else str(value)
 
 
-def lifted(data: Any, name: str, address: tuple[int, ...] = (), annotation: Any = None) -> Value:
-    """A Python value as the tracer holds it."""
+def to_traced(data: Any, name: str, address: tuple[int, ...] = (), annotation: Any = None) -> Value:
+    """Wrap a Python value for the tracer. A tuple whose type `annotation` has a variable length becomes a list."""
     inner = get_args(annotation)
     if isinstance(data, list) or (isinstance(data, tuple) and ... in inner):
         kind = inner[0] if inner else None
-        items = [lifted(item, f"{name}[]", (*address, i), kind) for i, item in enumerate(data)]
+        items = [to_traced(item, f"{name}[]", (*address, i), kind) for i, item in enumerate(data)]
         return Scalar(Array(name, address, items), name)
     if isinstance(data, tuple):
-        return tuple(lifted(item, f"{name}.{i}", address) for i, item in enumerate(data))
+        return tuple(to_traced(item, f"{name}.{i}", address) for i, item in enumerate(data))
     if isinstance(data, Message):
         fields = {
-            key: lifted(getattr(data, key), f"{name}.{key}", address, declared.annotation)
+            key: to_traced(getattr(data, key), f"{name}.{key}", address, declared.annotation)
             for key, declared in type(data).model_fields.items()
         }
         return Record(fields, type(data))
     if data is None or isinstance(data, int | str | Enum):
-        return Scalar(data, None if name.startswith(OUTSIDE) else name)
+        return Scalar(data, None if name.startswith(GLOBAL) else name)
     raise Unsupported(
-        f"{name.lstrip(OUTSIDE)} (a {type(data).__name__})", "Use integers, booleans, lists, tuples and Messages"
+        f"{name.lstrip(GLOBAL)} (a {type(data).__name__})", "Use integers, booleans, lists, tuples and Messages"
     )
 
 
-def lowered(value: Value) -> Any:
-    """As plain data."""
+def to_plain(value: Value) -> Any:
+    """Unwrap a traced value into dicts, lists and scalars."""
     if isinstance(value, Record):
-        return {key: lowered(item) for key, item in value.fields.items()}
+        return {key: to_plain(item) for key, item in value.fields.items()}
     if isinstance(value, Lazy):
         raise Unsupported("a claim that holds a range or a generator", "Put list(...) around it")
     if isinstance(value, tuple):
-        return list(map(lowered, value))
-    return list(map(lowered, value.value.items)) if isinstance(value.value, Array) else value.value
+        return list(map(to_plain, value))
+    return list(map(to_plain, value.value.items)) if isinstance(value.value, Array) else value.value
 
 
-def spelled(
+def message_events(
     value: Value, step: str, line: tuple[str, int] = ("", 0), name: str = "", index: tuple[int, ...] = ()
 ) -> Iterator[Event]:
-    """A whole message, each list after its length."""
+    """The events that write out a whole message, field by field. A list's length comes before its items."""
     if value == ():
         yield Event(step, line, "copy", name + LENGTH, index, 0)
     elif not isinstance(value, Scalar):
         for key, part in parts(value):
-            yield from spelled(part, step, line, f"{name}.{key}".lstrip("."), index)
+            yield from message_events(part, step, line, f"{name}.{key}".lstrip("."), index)
     elif isinstance(value.value, Array):
         yield Event(step, line, "copy", name + LENGTH, index, len(value.value), (value.value.length,))
         for place, item in enumerate(value.value.items):
-            yield from spelled(item, step, line, f"{name}[]", (*index, place))
+            yield from message_events(item, step, line, f"{name}[]", (*index, place))
     else:
         yield Event(step, line, "copy", name, index, value.value, (value,))
 
 
-def given(x: Message) -> Iterator[Event]:
-    return spelled(lifted(x, INPUT), GIVEN, name=INPUT)
+def input_events(x: Message) -> Iterator[Event]:
+    return message_events(to_traced(x, INPUT), INPUT_STEP, name=INPUT)
 
 
 def parts(value: Value) -> list[tuple[Any, Value]]:
-    """Of a record or a tuple, with their keys."""
+    """The fields of a record or the items of a tuple, each with its name or index."""
     if isinstance(value, Record):
         return list(value.fields.items())
     if isinstance(value, Scalar | Lazy):

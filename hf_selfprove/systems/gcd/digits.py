@@ -1,6 +1,6 @@
 """The GCD annotations that write whole numbers: the three of Amit et al. (arXiv 2405.15722), and lines for LLMs.
 
-In the paper's, each number is a sign, its digits, and its field's name. (240, 46) in base 210, unannotated:
+In the paper's formats, each number is a sign, its digits, and its field's name. (240, 46) in base 210, as `plain`:
 + 1 30 <a> + 46 <b> + 2 <y> - 9 <u> + 47 <v>
 """
 
@@ -21,7 +21,7 @@ _CLAIM = re.compile(r"g=(-?[0-9]{1,64}),u=(-?[0-9]{1,64}),v=(-?[0-9]{1,64})")
 
 
 class DigitAnnotation(Annotation):
-    """Numbers of limited size, written without their signs."""
+    """The base class of the GCD annotations. The model sees the absolute values of a and b, of up to `width` digits."""
 
     base: int
     width: int = Field(ge=1, le=64)
@@ -73,7 +73,7 @@ def to_digits(number: int, base: int) -> list[int]:
 
 
 def claim_data(x: Pair, answer: int, u: int, v: int) -> dict[str, Any]:
-    """A claim about the absolute values, mapped back to the pair itself."""
+    """A claim about the pair itself, from a model's claim about its absolute values."""
     u, v = signed(x, u, v)
     return {"answer": answer, "proof": {"u": u, "v": v}}
 
@@ -122,7 +122,7 @@ class AnswerOnly(DigitAnnotation):
 
 
 class Plain(AnswerOnly):
-    """Transcript learning: the GCD and its Bezout coefficients, with no scratchpad."""
+    """The paper's "transcript learning": the GCD and its Bezout coefficients, with no scratchpad."""
 
     def fields(self) -> Words:
         return ["<y>", "<u>", "<v>"]
@@ -136,7 +136,7 @@ class Plain(AnswerOnly):
 
 
 class Annotated(Plain):
-    """Annotated transcript learning: the first `cutoff` steps of Euclid stand between the GCD and its proof."""
+    """The paper's "annotated transcript learning": the GCD, Euclid's first `cutoff` steps, and then the proof."""
 
     cutoff: int = Field(7, ge=1, le=100)
 
@@ -154,7 +154,7 @@ class Annotated(Plain):
 
 
 class Lines(DigitAnnotation):
-    """Each line takes a multiple of the smaller number from the larger, and adds up the sizes of its coefficients.
+    """Each line subtracts a multiple of the smaller number from the larger, and updates |u| and |v| by addition.
 
     The letter names the number that shrinks, which gives the signs: u is positive in a's lines, and v in b's. (46, 39):
 
@@ -176,7 +176,7 @@ class Lines(DigitAnnotation):
 
     @property
     def max_tokens(self) -> int:
-        # Lame: at most five divisions a digit. By powers, the worst is nine lines to shrink by a factor of 9.
+        # By Lame's theorem there are at most five divisions a digit. With powers, nine lines may divide by only 9.
         lines = (5 if self.quotients == "whole" else 10) * self.width
         return (lines + 1) * (6 * self.width + 14)
 

@@ -32,5 +32,5 @@ def euclid(a: int, b: int) -> Iterator[tuple[int, int, int]]:
 
 
 def signed(x: Pair, u: int, v: int) -> tuple[int, int]:
-    """Carry coefficients over between a pair and its absolute values, in either direction."""
+    """Convert Bezout coefficients of (|a|, |b|) to those of (a, b), or the other way round."""
     return (-u if x.a < 0 else u), (-v if x.b < 0 else v)

@@ -1,7 +1,7 @@
-"""Euclid's algorithm as long division, in words that are each a small function of a few others.
+"""Euclid's algorithm as long division, written so that each word is a simple function of a few earlier words.
 
 The state is two rows of non-negative numbers (s, t, r). In row x, r = s*a - t*b; in row y, r = t*b - s*a.
-A step takes one digit's multiple of one row from the other, which lowers r and raises s and t. For a
+A step subtracts a one-digit multiple of one row from the other, which lowers r and raises s and t. For a
 quotient of several digits, the divisor's row is scaled up by the base and back down, one place a step.
 docs/annotations.md walks through an example.
 """
@@ -35,19 +35,19 @@ _MODES = ("x", "y", "x*", "y*")  # the row to reduce, starred while the other is
 
 
 class Division(DigitAnnotation):
-    """A subclass lays out the words of s, t and r, of which each has one a place, lowest first."""
+    """The algorithm. Each of s, t and r is one word for each digit, lowest first, and a subclass arranges them."""
 
     # A small base makes for a small multiplication table, which is learned much sooner.
     base: int = Field(4, ge=3, le=10)
 
-    is_factored: ClassVar[bool] = False  # the runs of 0.1.0 had no factors, and have to resume
+    is_factored: ClassVar[bool] = False  # the GCD recipes train without factors, unless they ask for them
 
     def factors(self, word: str) -> Sequence[object]:
         return [word, *named_parts(word, _PARTS)]
 
     @abstractmethod
     def places(self, x: Pair) -> int:
-        """How many each number has."""
+        """How many digits each number is written with."""
 
     @abstractmethod
     def lay_out(self, x: Pair, s: Words, t: Words, r: Words) -> Words: ...
@@ -60,8 +60,8 @@ class Division(DigitAnnotation):
     @abstractmethod
     def longest_step(self) -> int: ...
 
-    def lead_words(self, x: int, y: int) -> Words:
-        """How a step begins: with the two leading digits of each r."""
+    def leading_words(self, x: int, y: int) -> Words:
+        """The words that begin a step. `x` and `y` are the two leading digits of each row's r."""
         return [f"^{x // self.base}{y // self.base}", f"_{x % self.base}{y % self.base}"]
 
     def vocabulary(self) -> Words:
@@ -70,7 +70,7 @@ class Division(DigitAnnotation):
         columns = list(product(range(self.base), repeat=3))
         return [
             *("gcd", "done", "+", "-", *_MODES, *digits),
-            *sorted({word for pair in leads for word in self.lead_words(*pair)}),
+            *sorted({word for pair in leads for word in self.leading_words(*pair)}),
             *(form.format(q) + scale for form in _SUBTRACTIONS for q in digits for scale in _SCALES.values()),
             *(_column(x, y, "c", carry, "") for x, y, carry in columns),
             *(_column(x, y, "b", borrow, order) for x, y, borrow in columns for order in ("<=>" if x == y else "=")),
@@ -86,13 +86,14 @@ class Division(DigitAnnotation):
 
     def write(self, x: Pair, messages: Sequence[GcdClaim]) -> list[Words]:
         base, places, rows = self.base, self.places(x), [[1, 0, abs(x.a)], [0, 1, abs(x.b)]]
-        turn = scaled = 0
+        turn = 0  # the row that is being reduced: 0 for x, and 1 for y
+        scaled = 0  # by how many places the other row is scaled up
         blocks: list[Words] = []
         while True:
             if not scaled and rows[turn][2] < rows[1 - turn][2]:
                 turn = 1 - turn
-            leads = self._leads(rows[0][2], rows[1][2])
-            block = self.lead_words(*leads)
+            leads = self._leading_digits(rows[0][2], rows[1][2])
+            block = self.leading_words(*leads)
             if not scaled and rows[1 - turn][2] == 0:
                 digits = ([str(number // base**place % base) for place in range(places)] for number in rows[turn])
                 return [*blocks, [*block, "done", "+-"[turn], *self.lay_out(x, *digits)]]
@@ -112,20 +113,20 @@ class Division(DigitAnnotation):
         return claim_data(x, answer, s, -t) if words[sign] == "+" else claim_data(x, answer, -s, t)
 
     def blocks(self, text: str) -> list[Words]:
-        """A model writes no line breaks, and its steps still have to be cropped."""
+        """Splits at the first word of each step, since a model's own output has no line breaks."""
         words = text.split()
         starts = [i for i, word in enumerate(words) if i == 0 or word[0] == "^"]
         return [words[start:end] for start, end in pairwise([*starts, len(words)])]
 
-    def _leads(self, x: int, y: int) -> tuple[int, int]:
-        """The two columns in which the larger remainder begins."""
+    def _leading_digits(self, x: int, y: int) -> tuple[int, int]:
+        """Each remainder's digits in the two places where the larger remainder has its first two."""
         place = 1
         while place * self.base <= max(x, y):
             place *= self.base
         return x * self.base // place, y * self.base // place
 
     def _choose(self, dividend: int, divisor: int, scaled: bool) -> tuple[int, int]:
-        """The scaling and the quotient digit. The estimate is never too high, so a poor one only costs a step."""
+        """The change of scale (1, 0 or -1) and the quotient digit, which may be too low at the cost of a step."""
         if dividend >= self.base * (divisor + 1):
             return 1, dividend // (self.base * (divisor + 1))
         if scaled and dividend <= divisor:
@@ -149,12 +150,15 @@ class Division(DigitAnnotation):
 
 @cache
 def _column(x: int, y: int, kind: str, carry: int, order: str) -> str:
-    """Equal digits of r hand on the comparison of the places below, so the last column says which r is larger."""
+    """One digit of both rows as a word. `kind` is "c" for a carry, in s and t, and "b" for a borrow, in r.
+
+    If r's two digits are equal, the word repeats how the lower places compare. So the last word says which r is larger.
+    """
     return f"{x}{y}{kind}{abs(carry)}{order if kind == 'b' and x == y else ''}"
 
 
 class Steps(Division):
-    """Every number has `width` places, so a word reads the step before it at fixed distances. The fastest to learn."""
+    """Numbers are padded to `width`, so each word depends on words at fixed distances. The fastest to learn."""
 
     def places(self, x: Pair) -> int:
         return self.width
@@ -177,17 +181,17 @@ class Steps(Division):
 
 
 class Relay(Steps):
-    """A fourth row hands the leading columns of r up to the top place.
+    """Like `Steps`, with a fourth run of words that passes the leading digits of r up, place by place, to the top.
 
-    `Steps` has to look for them, and a model looks only where it has seen them. Here every word is read from a fixed
-    distance, so what is learned in the low places holds in the high ones. A step of (14, 4):
+    In `Steps` a model has to search for those digits, and it searches only the places seen in training. Here each word
+    depends on words at fixed distances, so what is learned in low places holds in high ones. A step of (14, 4):
 
         ^3120 x x-2y 10c0 00c0 00c0 21c0 00c0 00c0 20b0 11b0> 00b0> ~2000 ~1120 ~1120
     """
 
-    def lead_words(self, x: int, y: int) -> Words:
-        """One word, read off the word before it. A second could be read from any copy in a short input's relay."""
-        return ["".join(super().lead_words(x, y)).replace("_", "")]
+    def leading_words(self, x: int, y: int) -> Words:
+        """One word, copied from the word before it. A second word would have no single place to be copied from."""
+        return ["".join(super().leading_words(x, y)).replace("_", "")]
 
     def vocabulary(self) -> Words:
         return [*super().vocabulary(), *("~" + "".join(four) for four in product(self.digit_words(), repeat=4))]
@@ -209,7 +213,7 @@ class Relay(Steps):
 class Places(Division):
     """Nothing is padded, and a place is found by its label. `width` only sets how many labels there are.
 
-    The labels run round a circle from a start that the input's hash picks, so short inputs teach them all.
+    The labels are cyclic, and the input's hash picks the first, so that short inputs already teach all of them.
     A step of (14, 4): ^31 _20 x x-2y p3 10c0 21c0 20b0 p0 00c0 00c0 11b0> ;
     """
 

@@ -1,4 +1,4 @@
-"""Euclid's algorithm for a pretrained LLM that knows no arithmetic, in few tokens and few facts.
+"""Euclid's algorithm for a pretrained LLM that is poor at arithmetic: few tokens, and few tables to learn.
 
 Every number has `width` digits, the least significant first, so 46 is `64` and 7 is `70`. The reply to `64,93` is one
 line, broken here after the GCD:
@@ -11,15 +11,14 @@ line, broken here after the GCD:
 - `o`, `t`, `x`, `xx`: The multiples 1, 3, 10 and 100.
 - `64u93=70`: 46 - 39 = 7. The letter is `u` while a shrinks, and `v` while b does.
 - `93v70t12=81`: 3*7 = 21, and 39 - 21 = 18.
-- `g10v+10=10`: The GCD is 1, and v is the positive coefficient. The last step's two numbers have coefficients of sizes
-  1 and 1.
+- `g10v+10=10`: The GCD is 1, and v is the positive coefficient. In absolute value, the coefficients of the last step's
+  two numbers are 1 and 1.
 - `C>t50+20=60=11`: On the way back, heading C again: 3*2 = 6, and 5 + 6 = 11.
-- `u11 v31`: The sizes of the coefficients. The claim is 1 = -11*46 + 13*39.
+- `u11 v31`: The absolute values of the coefficients. The claim is 1 = -11*46 + 13*39.
 
-- With fixed widths and the lowest digit first, a digit of a result follows from a few tokens at fixed distances.
-- The only multiplication table to learn is that of 3. The multiple aims low, so a poor estimate costs a step and not
-  the proof.
-- Going back takes one addition a step, where carrying both coefficients forward takes two.
+With fixed widths and the lowest digit first, a digit of a result follows from a few tokens at fixed distances. The only
+multiplication table to learn is that of 3. Going back over the steps takes one addition each, where carrying both
+coefficients forward would take two.
 """
 
 import re
@@ -57,7 +56,7 @@ class Subtractions(DigitAnnotation):
         steps: list[tuple[str, int]] = []  # each step's heading, and the multiple of the step before
         q = 1
         while min(large, small) > 1 and large != small:
-            # The heading holds all that the way back needs, so that it can be recalled by its letter alone.
+            # The heading holds all that the backward pass needs, so the model can look it up by its letter.
             heading = ascii_uppercase[len(steps) % 26] + ("<" if large < small else ">") + _symbol(q)
             if large < small:
                 large, small, names = small, large, names[::-1]
@@ -67,7 +66,7 @@ class Subtractions(DigitAnnotation):
             words.append(f"{heading}{spell(large)}{names[0]}{spell(small)}{product}={spell(large - q * small)}")
             large -= q * small
 
-        # The sizes of the coefficients of the larger and the smaller number, as they stood before each step.
+        # The backward pass tracks the absolute coefficients of the larger and the smaller number before each step.
         if small and (small == 1 or large in (0, small)):
             gcd, name, of_large, of_small = small, names[1], 0, 1
         else:
@@ -93,7 +92,7 @@ class Subtractions(DigitAnnotation):
 
 
 def _multiple(large: int, small: int) -> int:
-    """1, 3 or a power of ten. It aims low, so that a poor estimate costs a step and not the proof."""
+    """1, 3 or a power of ten. It is an underestimate of the quotient, which costs a step but never a wrong proof."""
     estimate = large // (small + small // 10 + 1)
     return 3 if 3 <= estimate < 10 else int(10 ** (len(str(estimate)) - 1))
 

@@ -3,14 +3,12 @@
 import math
 from collections.abc import Callable, Generator, Iterator, Mapping
 from random import Random
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.system import ProofSystem, Sampler
 from hf_selfprove.systems.gcd.messages import Bezout, GcdClaim, Pair, euclid, signed
-
-if TYPE_CHECKING:
-    from hf_selfprove.proofs.annotation import Annotation
 
 
 def _log_uniform(rng: Random, bound: int) -> int:
@@ -21,7 +19,7 @@ def _log_uniform(rng: Random, bound: int) -> int:
 
 
 def log_uniform(rng: Random, bound: int) -> Pair:
-    """The paper's distribution: every size of number is about as likely."""
+    """The distribution of Amit et al. (arXiv 2405.15722): every number of digits is about as likely."""
     return Pair(a=_log_uniform(rng, bound), b=_log_uniform(rng, bound))
 
 
@@ -30,7 +28,7 @@ def uniform(rng: Random, bound: int) -> Pair:
 
 
 def same_size(rng: Random, bound: int) -> Pair:
-    """Uniform below a log-uniform limit: long chains at every size."""
+    """Both are uniform below one log-uniform limit, so that Euclid's algorithm takes many steps at every size."""
     return uniform(rng, _log_uniform(rng, bound))
 
 
@@ -82,16 +80,17 @@ class Gcd(ProofSystem[Pair, GcdClaim]):
         return (Pair(a=a, b=b) for a in range(bound + 1) for b in range(bound + 1))
 
     def edge_cases(self, bound: int) -> Iterator[Pair]:
-        """Long carries, the largest quotients, and in Fibonacci's numbers the longest chains."""
+        """Numbers with long carries, pairs with large quotients, and Fibonacci pairs, which take the most steps."""
         powers = {base**n for base in (2, 10) for n in range(bound.bit_length()) if base**n <= bound}
         numbers = sorted({0, 1, 2, bound - 1, bound} | {power + step for power in powers for step in (-1, 0, 1)})
-        pairs, (a, b) = [(n, m) for n in numbers for m in (0, 1, 3, n - 1, n, bound)], (1, 2)
+        pairs = [(n, m) for n in numbers for m in (0, 1, 3, n - 1, n, bound)]
+        a, b = 1, 2
         while b <= bound:
             pairs.append((a, b))
             a, b = b, a + b
         return (Pair(a=a, b=b) for pair in pairs if 0 <= min(pair) <= max(pair) <= bound for a, b in (pair, pair[::-1]))
 
-    def annotations(self) -> "Mapping[str, type[Annotation]]":
+    def annotations(self) -> Mapping[str, type[Annotation]]:
         # Imported here so that verifying loads none of them.
         from hf_selfprove.systems.gcd import digits, steps, subtractions
 
@@ -113,7 +112,7 @@ class Gcd(ProofSystem[Pair, GcdClaim]):
         return max(abs(x.a), abs(x.b))
 
     def strata(self, x: Pair) -> dict[str, str]:
-        """The depth counts Euclid's divisions, starting from the larger number, whose digits give the size."""
+        """`depth` is the number of Euclid's divisions, and `size` the number of digits of the larger input."""
         rows = list(euclid(*sorted((abs(x.a), abs(x.b)), reverse=True)))
         gcd = rows[-2][0]
         return {

@@ -1,21 +1,19 @@
-"""Three rounds of colour refinement, with sums in place of multisets, and then a match of vertices by colour.
+"""A scratchpad for graph isomorphism: three rounds of colour refinement, and then a matching of vertices by colour.
 
-The second graph is coloured first. The first graph, and later a challenge, is coloured in the same way and matched
-against it.
+A colour is a sum over the neighbours, in place of the usual multiset. A graph is written as its lists of neighbours:
+`b2-5 b2-6 b2.` joins vertex 2 of the second graph to 5 and 6. The model makes three passes over the second graph (`b`),
+then over the first (`a`), and later over a challenge (`c`). For that vertex they are:
 
-A graph is its lists of neighbours: `b2-5 b2-6 b2.` joins vertex 2 of the second graph to 5 and 6. The model goes
-through them three times for the second graph, then for the first (`a`), and later for a challenge (`c`).
+- `degrees`: `b2-5 b2-6 b2. d2` gives its degree.
+- `colour`: `b2-5 d4 s19 b2-6 d4 s7 b2. d2 s9` gives its colour: a running sum of 3^degree over its neighbours, plus its
+  own degree.
+- `refine`: `b2-5 s16 t16 b2-6 s16 t1 b2. s9 k1 #0 1=2` gives its key: its own colour, the sum of its neighbours', and
+  the count of earlier vertices with the same two. The last word, `1=2`, pairs that sum with the vertex.
 
-- `degrees`: `b2-5 b2-6 b2. d2`: Its degree.
-- `colour`: `b2-5 d4 s19 b2-6 d4 s7 b2. d2 s9`: Its colour: a running sum of 3^degree over its neighbours, plus its own
-  degree.
-- `refine`: `b2-5 s16 t16 b2-6 s16 t1 b2. s9 k1 #0 1=2`: Its key: its own colour, the sum of its neighbours', and the
-  count of earlier vertices with the same two. Then one word for that sum and the vertex.
-
-In the other graphs a line ends with that word of the vertex with the same key, and these words are the permutation.
-Matching is then copying, which small models learn far sooner than naming a vertex; without the count they use a vertex
-twice. A vertex with no match gets `none`, which ends the turn with `no` or `first`; otherwise it ends with `yes` or
-`second`.
+In the other graphs, a `refine` line ends with the last word of the `b` vertex that has the same key, and these words
+are the permutation. Matching is then copying, which small models learn far sooner than naming a vertex; without the
+count they use a vertex twice. A vertex with no match gets `none`, which ends the turn with `no` or `first`. Otherwise
+the turn ends with `yes` or `second`.
 """
 
 from collections import Counter
@@ -31,12 +29,12 @@ from hf_selfprove.systems._graphs import GraphAnnotation, Neighbours, neighbours
 from hf_selfprove.systems.graph_isomorphism.messages import Graphs, Origin
 
 Key = tuple[int, int, int]
-"""A vertex's last two colours, and how many vertices before it have the same."""
+"""A vertex's colour, the sum of its neighbours' colours, and how many earlier vertices have the same two."""
 
 
 class Steps(GraphAnnotation):
     colours: int = Field(31, ge=2, le=256)
-    """The modulus of the sums. More colours clash less often, but are a larger table to learn."""
+    """The modulus of the sums. More colours collide less often, but are a larger table to learn."""
 
     def vocabulary(self) -> Words:
         vertices = range(self.width)
@@ -58,7 +56,7 @@ class Steps(GraphAnnotation):
         return True
 
     def excerpt(self, block: Words) -> slice:
-        """Only keys and matches, which in a whole transcript are too rare and too far apart to be learned."""
+        """Keeps only keys and matches, which in a whole transcript are too rare and too far apart to be learned."""
         return slice(-5, None) if len(block) >= 5 and block[-3].startswith("k") else slice(0)
 
     def prompt(self, x: Graphs) -> Words:
@@ -74,7 +72,7 @@ class Steps(GraphAnnotation):
         last = messages[-1]
         if len(messages) > 1:
             return [*self._matched("c", messages[-2].edges, table), [last.graph]]
-        # Where colours leave a choice that matters, the scratchpad gives the permutation unexplained.
+        # If colours do not determine the permutation, the honest prover's is written without working.
         images = last.proof and [*last.proof.permutation, *range(x.vertices, self.width)]
         return [*(block for block, _ in coloured), *self._matched("a", x.first, table, images), [last.answer]]
 
@@ -119,7 +117,7 @@ class Steps(GraphAnnotation):
     def _matched(
         self, graph: str, edges: Sequence[Sequence[int]], table: dict[Key, int], images: list[int] | None = None
     ) -> Iterator[Words]:
-        """Each vertex is followed by the second graph's of the same key. They end at the first that has none."""
+        """The blocks of `_coloured`, each key followed by its match in `table`, up to the first with none."""
         given = iter(images or ())
         for block, key in self._coloured(graph, neighbours(self.width, edges)):
             if key and key not in table:

@@ -1,19 +1,17 @@
-"""The colour refinement of `steps`, and then a pass over the edges that mends the order of tied vertices.
+"""The colour refinement of `steps`, and then a pass over the edges that corrects the matches of tied vertices.
 
 Refinement cannot tell apart two vertices that a symmetry exchanges. Either match will do for the first such pair, but
-it decides the others.
+that choice decides the others. This annotation writes each match as `6>7`, and then checks the first graph's edges:
 
-`swaps` writes each match as `6>7`, and then goes once through the first graph's edges:
-
-- `a0-3 e0-4 b0-6`: The edge's image is an edge of the second graph, which the model shows by the word that follows it
-  in the prompt.
-- `a0-6 e0-7 swap a6. s19 k28 a5. 6>2 5>7`: It is not. Vertex 6 has the colours 19 and 28, the next vertex with those is
-  5, and the two swap images.
+- `a0-3 e0-4 b0-6`: The edge 0-3 maps to 0-4, which is an edge of the second graph. The model shows that by copying the
+  word that follows it in the prompt.
+- `a0-6 e0-7 swap a6. s19 k28 a5. 6>2 5>7`: The edge 0-6 maps to 0-7, which is no edge. Vertex 6 has the colours 19 and
+  28, the next vertex with those is 5, and the two swap images.
 - `so 0>0 1>3 ...`: The permutation.
 
-One pass mends nearly all pairs, and the permutation of the rest stays unexplained. Crops hold only the last five words
-of each `refine` line, and in `swaps` also the prompt and the check. They drill the matching, which whole transcripts
-alone do not teach, and have to be followed by a stage on those.
+One pass corrects nearly all pairs. For the rest, the permutation is written without working. Training crops hold only
+the last five words of each `refine` line, the prompt and the check. They teach the matching, which whole transcripts
+alone do not, and have to be followed by a stage on whole transcripts.
 """
 
 import re
@@ -50,29 +48,29 @@ class Swaps(Steps):
         return super().max_tokens + 9 * self.width * (self.width - 1) + 3 * self.width + 2
 
     def excerpt(self, block: Words) -> slice:
-        """Also the check, and the prompt whose edges it needs."""
+        """Also keeps the check, and the prompt, whose edges the check looks up."""
         return slice(None) if block[0] in ("b:", "check") or ">" in block[0] else super().excerpt(block)
 
     def write(self, x: Graphs, messages: Sequence[Any]) -> list[Words]:
         if len(messages) > 1:
             return super().write(x, messages)
-        first, second = (
-            list(self._coloured(g, neighbours(self.width, e))) for g, e in (("a", x.first), ("b", x.second))
-        )
+        first = list(self._coloured("a", neighbours(self.width, x.first)))
+        second = list(self._coloured("b", neighbours(self.width, x.second)))
         table = {key: w for w, key in enumerate(key for _, key in second if key)}
         blocks, claim = [block for block, _ in second], messages[0]
         images: list[int] = []
         for block, key in first:
             if key and key not in table:
                 return [*blocks, [*block, "none"], [claim.answer]]
-            blocks.append([*block, f"{key[1]}={table[key]}"] if key else block)
             if key:
-                blocks.append([f"{len(images)}>{table[key]}"])
+                blocks += [[*block, f"{key[1]}={table[key]}"], [f"{len(images)}>{table[key]}"]]
                 images.append(table[key])
+            else:
+                blocks.append(block)
         if not claim.proof:
             return [*blocks, [claim.answer]]
         checks = list(self._checked(x, images, [key for _, key in first if key]))
-        if not _carries(x, images):  # one pass mends nearly all; for the rest, the permutation is given unexplained
+        if not _is_isomorphism(x, images):  # one pass was not enough, so the honest prover's permutation is written
             images = [*claim.proof.permutation, *range(x.vertices, self.width)]
         return [*blocks, ["check", *checks, "so", *(f"{v}>{w}" for v, w in enumerate(images))], [claim.answer]]
 
@@ -84,7 +82,7 @@ class Swaps(Steps):
         return message
 
     def _checked(self, x: Graphs, images: list[int], keys: list[Key]) -> Iterator[str]:
-        """Where an edge's image is no edge, its far end swaps images with the next vertex of the same colours."""
+        """The words of the check. It corrects `images` in place, by swaps between vertices of the same colours."""
         following = dict(pairwise(self._listed("b", x.second)))
         for v, row in enumerate(neighbours(self.width, x.first)):
             for u in row:
@@ -101,5 +99,5 @@ class Swaps(Steps):
             yield f"a{v}."
 
 
-def _carries(x: Graphs, images: Sequence[int]) -> bool:
+def _is_isomorphism(x: Graphs, images: Sequence[int]) -> bool:
     return {frozenset((images[u], images[v])) for u, v in x.first} == set(map(frozenset, x.second))

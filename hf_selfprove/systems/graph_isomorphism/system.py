@@ -3,9 +3,11 @@
 from collections.abc import Generator, Mapping, Sequence
 from itertools import combinations
 from random import Random
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.dialogue import Dialogue
+from hf_selfprove.proofs.driver import Prover
 from hf_selfprove.proofs.messages import Challenge, Message, Reject
 from hf_selfprove.proofs.system import RepeatedSystem, Sampler
 from hf_selfprove.systems._graphs import fingerprint, isomorphism, neighbours
@@ -18,13 +20,9 @@ from hf_selfprove.systems.graph_isomorphism.messages import (
     Shuffled,
 )
 
-if TYPE_CHECKING:
-    from hf_selfprove.proofs.annotation import Annotation
-    from hf_selfprove.proofs.driver import Prover
-
 
 def relabelled(edges: Sequence[Sequence[int]], labels: Sequence[int]) -> list[list[int]]:
-    """Sorted and without repeats, so that nothing but the graph itself shows."""
+    """The edges with renumbered vertices, sorted and without repeats, so that their order gives nothing away."""
     return [list(edge) for edge in sorted({tuple(sorted((labels[u], labels[v]))) for u, v in edges})]
 
 
@@ -33,7 +31,7 @@ def shuffled(edges: Sequence[Sequence[int]], vertices: int, coins: Random) -> li
 
 
 def same_degrees(rng: Random, bound: int) -> Graphs:
-    """Half are isomorphic. The rest differ by swaps of edges' ends, which keep every degree."""
+    """Half of the pairs are isomorphic. The rest differ by swaps of edges' ends, which keep every degree."""
     pairs = list(combinations(range(bound), 2))
     while True:
         first = rng.sample(pairs, rng.randint(5 * bound // 4, 7 * bound // 4))
@@ -44,7 +42,7 @@ def same_degrees(rng: Random, bound: int) -> Graphs:
             swapped = (min(a, c), max(a, c)), (min(b, d), max(b, d))
             if len({a, b, c, d}) == 4 and not any(edge in second for edge in swapped):
                 second[i], second[j] = swapped
-        # Both answers start from such a pair, so that one graph alone says nothing of the answer.
+        # Both answers start from a non-isomorphic pair, so that one graph alone says nothing about the answer.
         if not isomorphism(neighbours(bound, first), neighbours(bound, second)):
             other = rng.choice([first, second])
             return Graphs(vertices=bound, first=shuffled(first, bound, rng), second=shuffled(other, bound, rng))
@@ -87,7 +85,7 @@ class GraphIsomorphism(RepeatedSystem[Graphs, IsomorphismClaim]):
             if relabelled(x.first, claim.proof.permutation) != relabelled(x.second, range(x.vertices)):
                 raise Reject("the permutation does not carry the first graph to the second")
             return
-        # If the graphs were isomorphic, a shuffle of either would have the same law, and the coin would stay hidden.
+        # If the graphs were isomorphic, shuffles of both would have one distribution, and the prover could only guess.
         coin = coins.choice(["first", "second"])
         edges = shuffled(getattr(x, coin), x.vertices, coins)
         reply = yield Challenge(Shuffled(vertices=x.vertices, edges=edges), Origin)
@@ -112,7 +110,7 @@ class GraphIsomorphism(RepeatedSystem[Graphs, IsomorphismClaim]):
             challenge = yield IsomorphismClaim(answer="no")
             yield Origin(graph="first" if _match(x, challenge.edges) else "second")
 
-    def cheaters(self) -> "Mapping[str, Prover]":
+    def cheaters(self) -> Mapping[str, Prover]:
         return {"the order of the edges": DenyingCheater()}
 
     def samplers(self) -> Mapping[str, Sampler]:
@@ -122,7 +120,7 @@ class GraphIsomorphism(RepeatedSystem[Graphs, IsomorphismClaim]):
     def bounds(self) -> tuple[int, int, int]:
         return 8, 8, MAX_VERTICES
 
-    def annotations(self) -> "Mapping[str, type[Annotation]]":
+    def annotations(self) -> Mapping[str, type[Annotation]]:
         from hf_selfprove.systems.graph_isomorphism.steps import Steps
         from hf_selfprove.systems.graph_isomorphism.swaps import Swaps
 
@@ -141,7 +139,7 @@ def _match(x: Graphs, edges: Sequence[Sequence[int]]) -> list[int] | None:
 
 
 class DenyingCheater:
-    """For testing the verifier: says no, and then looks for the coin in the order of the edges."""
+    """For testing the verifier: answers "no", and then guesses the shuffled graph from the order of its edges."""
 
     def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
         return [{"graph": self._guess(d.input, d.messages[-1])} if d.messages else {"answer": "no"} for d in dialogues]

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterable, Mapping
 from fractions import Fraction
+from math import lcm
 from random import Random
 from typing import Annotated, Any, Literal, Self
 
@@ -49,7 +50,7 @@ def _require_small(numbers: list[Fraction]) -> None:
     """Sums over many unrelated denominators would keep the verifier busy for minutes."""
     common = 1
     for denominator in {number.denominator for number in numbers}:
-        common *= Fraction(common, denominator).denominator
+        common = lcm(common, denominator)
         if common.bit_length() > MAX_DENOMINATOR_BITS:
             raise ValueError(f"the fractions need a common denominator of more than {MAX_DENOMINATOR_BITS} bits")
 
@@ -86,13 +87,13 @@ class LinearProgram(ProofSystem[Program, Optimum]):
         """Weak duality: objective . primal <= (dual matrix) . primal <= limits . dual, for any feasible pair."""
         proof, columns = claim.proof, range(len(x.objective))
         if claim.answer != "infeasible":
-            _require_below(x, proof.primal, x.limits, "primal")
+            _require_feasible(x, proof.primal, x.limits, "primal")
         if claim.answer == "unbounded":
-            _require_below(x, proof.ray, [Fraction(0)] * len(x.limits), "ray")
+            _require_feasible(x, proof.ray, [Fraction(0)] * len(x.limits), "ray")
             if _dot(x.objective, proof.ray) <= 0:
                 raise Reject("the objective does not grow along the ray")
             return
-        _require_signs(proof.dual, len(x.limits), "dual")
+        _require_non_negative(proof.dual, len(x.limits), "dual")
         floors = [Fraction(0)] * len(columns) if claim.answer == "infeasible" else x.objective
         if any(_dot(proof.dual, (row[column] for row in x.matrix)) < floors[column] for column in columns):
             raise Reject("the dual breaks a constraint")
@@ -131,21 +132,21 @@ def _dot(first: Iterable[Fraction], second: Iterable[Fraction]) -> Fraction:
     return sum((a * b for a, b in zip(first, second, strict=True)), Fraction(0))
 
 
-def _require_signs(vector: list[Fraction], length: int, name: str) -> None:
+def _require_non_negative(vector: list[Fraction], length: int, name: str) -> None:
     if len(vector) != length:
         raise Reject(f"the {name} has the wrong length")
     if any(entry < 0 for entry in vector):
         raise Reject(f"the {name} has a negative entry")
 
 
-def _require_below(x: Program, vector: list[Fraction], limits: list[Fraction], name: str) -> None:
-    _require_signs(vector, len(x.objective), name)
+def _require_feasible(x: Program, vector: list[Fraction], limits: list[Fraction], name: str) -> None:
+    _require_non_negative(vector, len(x.objective), name)
     if any(_dot(row, vector) > limit for row, limit in zip(x.matrix, limits, strict=True)):
         raise Reject(f"the {name} breaks a constraint")
 
 
 def simplex(objective: Vector, matrix: list[Vector], limits: Vector) -> tuple[Fraction | str, dict[str, Vector]]:
-    """The honest prover: an exact optimum, or why there is none, with its certificate. The least index breaks ties."""
+    """The exact optimum, or "infeasible" or "unbounded", with its certificate. Bland's rule prevents cycling."""
     n, m = len(objective), len(limits)
     rows = [[*matrix[i], *(Fraction(i == j) for j in range(m)), limits[i]] for i in range(m)]
     costs = [*(-gain for gain in objective), *[Fraction(0)] * (m + 1)]
@@ -161,13 +162,14 @@ def simplex(objective: Vector, matrix: list[Vector], limits: Vector) -> tuple[Fr
     def point(column: int) -> Vector:
         return [rows[basis.index(j)][column] if j in basis else Fraction(0) for j in range(n)]
 
-    # To a feasible basis, by the dual method with no objective.
-    while short := [i for i in range(m) if rows[i][-1] < 0]:
-        row = min(short, key=basis.__getitem__)
+    # Phase 1: reach a feasible basis, by the dual simplex method with no objective.
+    while violated := [i for i in range(m) if rows[i][-1] < 0]:
+        row = min(violated, key=basis.__getitem__)
         column = next((j for j in range(n + m) if rows[row][j] < 0), None)
         if column is None:
             return "infeasible", {"dual": rows[row][n:-1]}
         pivot(row, column)
+    # Phase 2: improve the objective, by the primal simplex method.
     while (column := next((j for j in range(n + m) if costs[j] < 0), None)) is not None:
         ratios = [(rows[i][-1] / rows[i][column], basis[i], i) for i in range(m) if rows[i][column] > 0]
         if not ratios:

@@ -1,4 +1,4 @@
-"""DIMACS CNF files, and SAT solvers' results. Formulas may follow one another, each with its result below it."""
+"""Reads DIMACS CNF files and SAT solvers' results. A file may hold several formulas, each followed by its result."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ _HEADER = re.compile(r"p\s+cnf\s+([0-9]{1,18})\s+([0-9]{1,18})\s*(c\b.*)?", re.I
 _STATUS = re.compile(r"(?:s\s+)?(sat|satisfiable|unsat|unsatisfiable|indet|indeterminate|unknown)")
 _MAX_LITERALS = 200_000
 _UNSAT_PROOF = "a proof of unsatisfiability (such as DRAT or LRAT)"
-_OTHER_KINDS = {
+_OTHER_KINDS = {  # lines of related formats, which get an error that names the format
     r"p\s+wcnf|h\s": "a MaxSAT problem (WCNF)",
     r"[ae](\s+[0-9]+)*\s+0$": "a quantified formula (QDIMACS)",
     r"p\s+(edge|col|sp)\s": "a graph in DIMACS format",
@@ -33,7 +33,7 @@ class _Formula:
     literals: list[int] = field(default_factory=list)
     answer: list[int] = field(default_factory=list)
     status: str = ""
-    """What a solver has said. In MiniSat's result, the literals that follow have no `v`."""
+    """A solver's verdict, such as "sat". Literals after it are the assignment, even without a `v` (MiniSat)."""
     fault: str = ""
     ended: bool = False
 
@@ -107,7 +107,10 @@ def _rows(lines: Lines) -> Rows:
 
 
 def _certified(rows: Rows, lines: Lines) -> Rows:
-    """A result as the SAT Competition has it (`s` and `v` lines), as MiniSat writes it, or as one line of literals."""
+    """Add a solver's result to the formula's row.
+
+    It may be in the SAT Competition's format (`s` and `v` lines), in MiniSat's, or one line of literals.
+    """
     formulas, result, bare = list(islice(rows, 2)), _Formula(0, None), 0
     if len(formulas) != 1:
         raise SelfProveError("A certificate is for one formula, and the file has none or several. Give it one.")

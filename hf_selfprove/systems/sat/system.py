@@ -34,7 +34,7 @@ class Assignment(Claim):
 
 
 def three_sat(rng: Random, bound: int) -> Formula:
-    """Twice as many clauses as variables, so nearly all can be satisfied. No assignment is planted."""
+    """Twice as many clauses as variables, so nearly all can be satisfied. No solution is planted."""
     picks = (sorted(rng.sample(range(1, bound + 1), 3)) for _ in range(2 * bound))
     return Formula(variables=bound, clauses=[[rng.choice((v, -v)) for v in pick] for pick in picks])
 

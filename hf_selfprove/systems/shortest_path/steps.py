@@ -1,9 +1,7 @@
 """Dijkstra's algorithm as a table: a line for each vertex that is settled, and in it a cell for every vertex.
 
-Lines are of one length, so a cell finds its former state at a fixed distance.
-
-Each line settles the nearest open vertex, and has a cell for every vertex: the edge, its weight, the offered distance,
-and the new state.
+Each line settles the nearest open vertex. A cell holds the edge, its weight, the distance by way of that edge, and the
+new state. All lines have the same length, so a cell's previous state is always the same number of words back.
 
     0>1 w2 0>2 w7 1>2 w3 to2 from0
     =0 @0 0>0 none . x 0>1 w2 +2 2* 0>2 w7 +7 7* ...
@@ -34,6 +32,7 @@ _STUCK = re.compile(r"stuck((?: p[0-9]+ (?:in|out))+)$")
 
 class Steps(GraphAnnotation):
     heaviest: int = Field(HEAVIEST_DRAWN, ge=HEAVIEST_DRAWN, le=99)
+    """The largest weight that the vocabulary holds."""
 
     def vocabulary(self) -> Words:
         vertices, distances = range(self.width), range(self.width * self.heaviest + 1)

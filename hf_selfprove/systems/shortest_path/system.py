@@ -4,15 +4,13 @@ from collections.abc import Generator, Mapping, Sequence
 from heapq import heappop, heappush
 from itertools import pairwise, permutations
 from random import Random
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.system import ProofSystem, Sampler
 from hf_selfprove.systems._graphs import fingerprint
 from hf_selfprove.systems.shortest_path.messages import HEAVIEST_DRAWN, UNREACHABLE, Certificate, DistanceClaim, Route
-
-if TYPE_CHECKING:
-    from hf_selfprove.proofs.annotation import Annotation
 
 
 def shortest_paths(vertices: int, edges: Sequence[Sequence[int]], source: int) -> dict[int, tuple[int, list[int]]]:
@@ -32,14 +30,13 @@ def shortest_paths(vertices: int, edges: Sequence[Sequence[int]], source: int) -
 
 def by_hops(rng: Random, bound: int) -> Route:
     """Equal shares of unreachable targets, and of shortest paths of one, two, three, and four or more edges."""
-    hops, pairs = rng.randrange(5), list(permutations(range(bound), 2))
+    hops, pairs = rng.randrange(5), list(permutations(range(bound), 2))  # 0 hops stands for unreachable
     while True:
         chosen = sorted(rng.sample(pairs, rng.randint(3 * bound // 2, 5 * bound // 2)))
         edges, source = [[u, v, rng.randint(0, HEAVIEST_DRAWN)] for u, v in chosen], rng.randrange(bound)
         paths = shortest_paths(bound, edges, source)
-        targets = [
-            v for v in range(bound) if v != source and hops == (min(4, len(paths[v][1]) - 1) if v in paths else 0)
-        ]
+        edge_counts = {v: min(4, len(path) - 1) for v, (_, path) in paths.items()}
+        targets = [v for v in range(bound) if v != source and edge_counts.get(v, 0) == hops]
         if targets and len(paths) > 1:
             return Route(vertices=bound, edges=edges, source=source, target=rng.choice(targets))
 
@@ -64,7 +61,10 @@ class ShortestPath(ProofSystem[Route, DistanceClaim]):
     bound_unit = "vertices"
 
     def verify(self, x: Route, claim: DistanceClaim, coins: Random) -> None:
-        """No edge climbs by more than its weight, so no path is lighter than the climb from source to target."""
+        """The path shows that the distance is at most the answer, and the potentials that it is at least the answer.
+
+        No edge raises the potential by more than its weight, so no path weighs less than the total rise.
+        """
         if claim.proof is None:
             raise Reject("no proof was given")
         if claim.answer == UNREACHABLE:
@@ -102,7 +102,7 @@ class ShortestPath(ProofSystem[Route, DistanceClaim]):
     def bounds(self) -> tuple[int, int, int]:
         return 5, 8, 64
 
-    def annotations(self) -> "Mapping[str, type[Annotation]]":
+    def annotations(self) -> Mapping[str, type[Annotation]]:
         from hf_selfprove.systems.shortest_path.steps import Steps
 
         return {"steps": Steps}

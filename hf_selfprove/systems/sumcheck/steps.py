@@ -1,12 +1,9 @@
 """The sum-check prover as a straight-line program, which needs only two skills.
 
-One is recall: a value is stored after its name, and read by writing the name again. The other is a table of the
-field: an operation's marker acts on the last one or two values. Every operation is commutative, since a model
-learns subtraction far later than negation and addition.
-
-A straight-line program, for a modulus up to 1,024 and up to 8 variables. A value is stored after its name, and is read
-by writing the name again. `~` negates the last value; `*` and `+` act on the last two, and `+` stores its result. The
-first turn for two variables modulo 7, after its prompt:
+One is recall: a value is stored after its name, and read by writing the name again. The other is arithmetic in the
+field: `~` negates the last value, `*` and `+` act on the last two, and `+` stores its result. There is no subtraction,
+since a model learns it far later than negation and addition. The first turn for two variables modulo 7, with its
+prompt on the first line:
 
     a0 1 a1 2 a2 3 a3 4 b0 5 b1 6 b2 0 b3 1 zero 0 sum
     a0 1 ~ 6 a1 2 + a'0 1 a1 2 + a0@2 3
@@ -17,9 +14,9 @@ first turn for two variables modulo 7, after its prompt:
     g0 5 g1 2 + answer 0
 
 `a'0` is the slope of the line through the first pair of entries, `a0@2` that line's value at 2, and `s0@2` the sum so
-far at 2. The message is `g0`, `g1` and `g2`. A challenge is `r1 4`, after which lines such as `a'0 1 r1 4 * 4 a0 1 + a4
-5` fold each pair into a new entry. A crop is preceded by the stored values that it reads, so short rows teach both
-arithmetic and recall.
+far at 2. The message is `g0`, `g1` and `g2`. A challenge is `r1 4`, after which lines such as
+`a'0 1 r1 4 * 4 a0 1 + a4 5` fold each pair into a new entry. A training crop (a few consecutive lines) is preceded by
+the stored values that it reads, so short rows teach both arithmetic and recall.
 """
 
 from collections.abc import Sequence
@@ -32,12 +29,12 @@ from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.systems.sumcheck.messages import Product, SumClaim
 
 _MAX_MODULUS, _MAX_VARIABLES = 1024, 8
-_TABLES = "abcdefhi"  # g names the message
+_TABLES = "abcdefhi"  # the tables' names, without g, which names the prover's polynomial
 _ADD, _MULTIPLY, _NEGATE = "+", "*", "~"
 
 
 class _Program:
-    """Runs the operations, and writes each down."""
+    """Runs the operations, and writes down each with its result."""
 
     def __init__(self, modulus: int, memory: dict[str, int]) -> None:
         self.modulus, self.memory = modulus, memory
@@ -45,7 +42,7 @@ class _Program:
         self._last = 0, 0
 
     def line(self, *steps: str) -> None:
-        """A step is a name to read, or a marker and perhaps a name under which to store the result."""
+        """Each step is a name to read, or an operator and perhaps the name under which to store its result."""
         self.blocks.append([])
         for step in steps:
             head, *stored = step.split()
@@ -58,7 +55,7 @@ class _Program:
 
 
 class Steps(Annotation):
-    """Entries are numbered on from round to round: with 16 to begin with, pair k is folded into entry 16 + k."""
+    """A table's entries keep counting up across rounds: if it starts with 16, pair k is folded into entry 16 + k."""
 
     def check_range(self, bound: int) -> None:
         if self.system.modulus > _MAX_MODULUS or self.system.variables > _MAX_VARIABLES:
@@ -105,7 +102,7 @@ class Steps(Annotation):
     def recap(self, earlier: Words, crop: Words) -> Words:
         names = {word for word in crop if word[0].isalpha()}
         stored = {name: value for name, value in pairwise(earlier) if name in names}
-        # In the order of their values, so that only the name leads to one.
+        # Sorted by value, so that a model has to find a value by its name and not by its position.
         pairs = sorted((value, name) for name, value in stored.items() if value.isdigit())
         return [word for value, name in pairs for word in (name, value)]
 
@@ -114,6 +111,7 @@ class Steps(Annotation):
         return {f"{name}{index}": value for name, table in tables for index, value in enumerate(table)} | {"zero": 0}
 
     def _turn(self, memory: dict[str, int], turn: int) -> list[Words]:
+        """The lines of one round: fold the tables at the last challenge, then sum their products at each point."""
         program, size = _Program(self.system.modulus, memory), 2**self.system.variables
         tables, points = _TABLES[: self.system.degree], range(self.system.degree + 1)
         pairs = range(size - (size >> turn), size - (size >> turn + 1))

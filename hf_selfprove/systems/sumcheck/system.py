@@ -10,11 +10,13 @@ from fractions import Fraction
 from itertools import islice
 from math import isqrt, prod
 from random import Random
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
+from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.dialogue import Dialogue
+from hf_selfprove.proofs.driver import Prover
 from hf_selfprove.proofs.messages import Challenge, Message, Reject
 from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.proofs.system import RepeatedSystem, Sampler
@@ -27,10 +29,6 @@ from hf_selfprove.systems.sumcheck.messages import (
     Product,
     SumClaim,
 )
-
-if TYPE_CHECKING:
-    from hf_selfprove.proofs.annotation import Annotation
-    from hf_selfprove.proofs.driver import Prover
 
 
 class SumCheck(RepeatedSystem[Product, SumClaim]):
@@ -70,7 +68,7 @@ class SumCheck(RepeatedSystem[Product, SumClaim]):
             raise Reject(f"tables must hold numbers from 0 to {self.modulus - 1}")
 
     def verify(self, x: Product, claim: SumClaim, coins: Random) -> Generator[Challenge, Any, None]:
-        """Each round trades a sum over one variable for a value at a random point. The last is checked directly."""
+        """Each round reduces a claim about a sum to one at a random point. The last claim is checked directly."""
         self.admit(x)
         p, expected, values, tables = self.modulus, claim.answer, claim.proof.values, x.tables
         for variable in range(1, self.variables + 1):
@@ -98,7 +96,7 @@ class SumCheck(RepeatedSystem[Product, SumClaim]):
 
     @property
     def repetition_error(self) -> float:
-        """A lie lasts until a point falls where it meets the truth, and two polynomials meet at `degree` at most."""
+        """A lie passes if in some round the point is one of at most `degree` where it equals the true polynomial."""
         return float(1 - (1 - Fraction(self.degree, self.modulus)) ** self.variables)
 
     def solve(self, x: Product) -> int:
@@ -117,7 +115,7 @@ class SumCheck(RepeatedSystem[Product, SumClaim]):
     def _polynomial(self, tables: list[list[int]]) -> Polynomial:
         return Polynomial(values=[self._total(self.fix(tables, point)) for point in range(self.degree + 1)])
 
-    def cheaters(self) -> "Mapping[str, Prover]":
+    def cheaters(self) -> Mapping[str, Prover]:
         return {"false polynomials": SumCheater(self), "remembered points": SumCheater(self, remembers=True)}
 
     def samplers(self) -> Mapping[str, Sampler]:
@@ -130,7 +128,7 @@ class SumCheck(RepeatedSystem[Product, SumClaim]):
     def bounds(self) -> tuple[int, int, int]:
         return 1, self.modulus - 1, self.modulus - 1
 
-    def annotations(self) -> "Mapping[str, type[Annotation]]":
+    def annotations(self) -> Mapping[str, type[Annotation]]:
         from hf_selfprove.systems.sumcheck.steps import Steps
 
         return {"steps": Steps}
@@ -147,9 +145,9 @@ def interpolate(values: list[int], point: int, p: int) -> int:
 
 @dataclass
 class SumCheater:
-    """The best liar there is: each false polynomial meets the true one at as many points as the degree allows.
+    """The optimal cheater: each false polynomial equals the true one at as many points as the degree allows.
 
-    If it `remembers`, one of those is the point that the verifier last picked in that round.
+    If it `remembers`, one of those points is the one that the verifier last picked in that round.
     """
 
     system: SumCheck
@@ -161,7 +159,8 @@ class SumCheater:
 
     def _lie(self, dialogue: Dialogue) -> dict[str, Any]:
         truths: list[Any] = HonestProver(self.system).replies(dialogue)
-        p, turn, name, gap = self.system.modulus, len(truths) - 1, repr(dialogue.input), 1
+        p, turn, name = self.system.modulus, len(truths) - 1, repr(dialogue.input)
+        gap = 1  # by how much the sum that the verifier now expects differs from the true sum
         if dialogue.messages:
             told, truth = (_values(message) for message in (dialogue.messages[-2], truths[-2]))
             point = self._seen[name, turn - 1] = dialogue.messages[-1].model_dump()["value"]
@@ -183,4 +182,5 @@ class SumCheater:
 
 
 def _values(message: Any) -> list[int]:
+    """The polynomial of a claim or of a later reply."""
     return getattr(message, "proof", message).values
