@@ -7,8 +7,8 @@ from helpers import codec_for
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hf_selfprove import Reject
 from hf_selfprove.proofs import driver
-from hf_selfprove.proofs.messages import Reject
 from hf_selfprove.proofs.provers import HonestProver, RecordedProver
 from hf_selfprove.systems.gcd.digits import Lines
 from hf_selfprove.systems.gcd.system import Gcd, GcdClaim, Pair

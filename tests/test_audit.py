@@ -24,7 +24,6 @@ from hf_selfprove.evaluation.findings import _binned, summarise
 from hf_selfprove.evaluation.search import Budget, Search
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.provers import Guesser, HonestProver
-from hf_selfprove.publishing.audits import audit as run_audit
 from hf_selfprove.publishing.audits import write_audit
 from hf_selfprove.systems import get_system, system_names
 from hf_selfprove.systems.gcd.system import Gcd, Pair
@@ -224,14 +223,14 @@ def test_a_file_is_the_whole_domain(cli, tmp_path):
     assert all(sum(group["inputs"] for group in groups.values()) == 3 for groups in found["breakdown"].values())
     assert "fails on 2 of 3 " in cli("audit", "--file", tmp_path / "pairs.csv").out
     rows = [{"a": 4, "b": 6}, {"a": 4, "b": 6}, {"a": 99999999, "b": 3}]
-    clean = run_audit(hf_selfprove.load("builtin:gcd", temperature=9), inputs=rows)
+    clean = hf_selfprove.audit(hf_selfprove.load("builtin:gcd", temperature=9), inputs=rows)
     assert [clean[key] for key in ("model", "exhaustive", "inputs", "failures")] == ["gcd", True, 2, 1]
 
 
 def test_the_function_returns_what_the_command_prints(cli):
-    assert run_audit(bound=3, samples=20) == cli("audit", "--bound", 3, "--samples", 20, "--json").records[0]
+    assert hf_selfprove.audit(bound=3, samples=20) == cli("audit", "--bound", 3, "--samples", 20, "--json").records[0]
     with pytest.raises(hf_selfprove.SelfProveError, match="Leave out `attempts=`"):
-        run_audit(attempts=2)
+        hf_selfprove.audit(attempts=2)
 
 
 def test_a_servers_fault_is_counted_apart_from_the_rejections(cli):

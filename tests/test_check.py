@@ -11,8 +11,7 @@ from pydantic import PrivateAttr
 from systems_of_users import GUESS, PROVE, write_numbers, write_system
 from toy import Echo
 
-from hf_selfprove import Claim, Message, ProofSystem, Reject, SelfProveError
-from hf_selfprove.checking.run import check
+from hf_selfprove import Claim, Message, ProofSystem, Reject, SelfProveError, check
 from hf_selfprove.systems import get_system, system_names
 
 NUMERIC = "\n    def is_right(self, x, answer):\n        return int(answer == x.n % 10)"

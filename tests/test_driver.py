@@ -2,9 +2,9 @@ import pytest
 from toy import Copy, Guess, Number
 
 import hf_selfprove
+from hf_selfprove import Reject
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import critique_of
-from hf_selfprove.proofs.messages import Reject
 from hf_selfprove.proofs.provers import HonestProver, RecordedProver
 
 
@@ -53,8 +53,8 @@ def test_a_verifier_that_returns_false_does_not_accept():
         def verify(self, x, claim, coins):
             return False
 
-    (dialogue,) = driver.run(Careless(), HonestProver(Copy()), [Number(n=7)])
-    assert dialogue.fault and not dialogue.accepted and "raise Reject" in dialogue.reason
+    record = hf_selfprove.verify(Careless(), {"input": {"n": 7}, "answer": 7})
+    assert record["fault"] and not record["verified"] and "raise Reject" in record["reason"]
 
 
 @pytest.mark.parametrize("error", [ZeroDivisionError, SystemExit, GeneratorExit, RecursionError])
@@ -79,7 +79,7 @@ def test_ctrl_c_in_a_verifier_is_no_fault():
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        driver.run(Interrupted(), HonestProver(Copy()), [Number(n=7)])
+        hf_selfprove.verify(Interrupted(), {"input": {"n": 7}, "answer": 7})
 
 
 def test_feedback_reaches_the_prover_whole_and_a_reason_without_its_digits():

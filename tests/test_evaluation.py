@@ -9,15 +9,12 @@ from processes import in_two_processes
 from served import bezout, completion, mock_server
 from transformers.pipelines.pt_utils import KeyDataset
 
-from hf_selfprove import SelfProveError, load
+from hf_selfprove import SelfProveError, evaluate, load
 from hf_selfprove.data.splits import split_of
 from hf_selfprove.evaluation.intervals import effective_size, wilson
-from hf_selfprove.evaluation.metrics import judge, summarise
-from hf_selfprove.evaluation.models import Evaluator, evaluate
+from hf_selfprove.evaluation.models import Evaluator
 from hf_selfprove.hub import locate_model
-from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.messages import NoReply
-from hf_selfprove.proofs.provers import RecordedProver
 from hf_selfprove.systems.gcd.system import Gcd, Pair
 
 
@@ -28,8 +25,9 @@ def test_the_three_rates_are_told_apart():
         {"answer": 53},
         {"answer": 2, "proof": {"u": 0, "v": 0}},
     ]
-    dialogues = driver.run(Gcd(), RecordedProver(claims), [Pair(a=212, b=159)] * 3 + [Pair(a=46, b=39)])
-    result = summarise([judge(Gcd(), dialogue) for dialogue in dialogues])
+    inputs, replies = [{"a": 212, "b": 159}] * 3 + [{"a": 46, "b": 39}], map(json.dumps, claims)
+    with mock_server(lambda request: completion(next(replies))) as url:
+        result = evaluate("llm", system="gcd", base_url=url, inputs=inputs, concurrency=1)
     assert (result["agreement"], result["verifiability"], result["correctness"]) == (0.25, 0.5, 0.75)
     assert (result["samples"], result["distinct_inputs"], result["constant_answer_correctness"]) == (4, 2, 0.75)
     assert result["reasons"] == {"no proof was given": 1, "the answer does not divide b": 1}

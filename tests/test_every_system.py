@@ -14,7 +14,6 @@ from helpers import TINY, codec_for, draws, edit_json, history, rl_recipe, run_s
 import hf_selfprove
 from hf_selfprove.config.codecs import codec_of
 from hf_selfprove.config.formats import metadata_for
-from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.verifiers import described_system
 from hf_selfprove.data.claims import parse_input
@@ -26,7 +25,6 @@ from hf_selfprove.models.loading import load_tokenizer
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.systems import get_system, system_names
-from hf_selfprove.training.run import train
 
 RECIPES = {
     "sumcheck": "sumcheck/crops",
@@ -48,7 +46,7 @@ def small_chunks():
 def model(request, tmp_path_factory):
     """A prover that has hardly been trained."""
     folder = tmp_path_factory.mktemp("model") / "run"
-    train(load_recipe(RECIPES[request.param], SHORT), folder)
+    hf_selfprove.train(RECIPES[request.param], folder, SHORT)
     return folder
 
 

@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hf_selfprove
+from hf_selfprove import Reject
 from hf_selfprove.data.rows import crop_rows
 from hf_selfprove.data.splits import InputSource
 from hf_selfprove.proofs import driver
-from hf_selfprove.proofs.messages import Reject
 from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.systems.graph_isomorphism.swaps import Swaps
 from hf_selfprove.systems.graph_isomorphism.system import DenyingCheater, GraphIsomorphism, Graphs, relabelled, shuffled
@@ -35,6 +35,10 @@ def graph(vertices, edges):
 def pair(first, second):
     first, second = (nx.convert_node_labels_to_integers(g) for g in (first, second))
     return Graphs(vertices=len(first), first=list(first.edges), second=shuffled(second.edges, len(second), Random(0)))
+
+
+def is_verified(route, claim):
+    return hf_selfprove.verify("shortest-path", {"input": route, **claim})["verified"]
 
 
 @st.composite
@@ -189,7 +193,7 @@ def test_distances_are_those_of_networkx_and_are_accepted(x):
     oracle.add_weighted_edges_from(x.edges)
     distance = nx.single_source_bellman_ford_path_length(oracle, x.source).get(x.target, "unreachable")
     claim = next(PATHS.prove(x)).model_dump()
-    assert PATHS.solve(x) == claim["answer"] == distance and verdict(PATHS, x, claim) is None
+    assert PATHS.solve(x) == claim["answer"] == distance and is_verified(x, claim)
 
 
 def test_no_proof_passes_a_wrong_distance():
@@ -200,7 +204,7 @@ def test_no_proof_passes_a_wrong_distance():
     claims += [{"answer": q[2], "proof": {"path": p, "potentials": q}} for p in paths for q in potentials]
     for edges, truth in [([[0, 1, 1], [1, 2, 1], [0, 2, 3]], 2), ([[0, 1, 0], [1, 0, 0], [2, 0, 1]], "unreachable")]:
         x = Route(vertices=3, edges=edges, source=0, target=2)
-        assert {claim["answer"] for claim in claims if verdict(PATHS, x, claim) is None} == {truth}
+        assert {claim["answer"] for claim in claims if is_verified(x, claim)} == {truth}
 
 
 @pytest.mark.parametrize(

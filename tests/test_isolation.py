@@ -22,8 +22,7 @@ from systems_of_users import PROVE, write_system
 from toy import Copy, Digit, Guess, Number
 
 import hf_selfprove
-from hf_selfprove import Challenge, Message, Reject, SelfProveError
-from hf_selfprove.checking.run import check
+from hf_selfprove import Challenge, Message, Reject, SelfProveError, check
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import critique_of
 from hf_selfprove.proofs.provers import HonestProver, RecordedProver
@@ -255,7 +254,7 @@ def test_a_scripts_own_system_runs_and_its_hung_solver_dies(tmp_path, end):
 
 
 def accepts_seven():
-    return driver.run(isolated(Copy()), HonestProver(Copy()), [Number(n=7)])[0].accepted
+    return hf_selfprove.verify(isolated(Copy()), {"input": {"n": 7}, "answer": 7})["verified"]
 
 
 def test_a_forked_process_has_workers_of_its_own_and_can_exit():

@@ -3,14 +3,18 @@ from fractions import Fraction
 from random import Random
 
 import pytest
-from helpers import verdict
 from scipy.optimize import linprog
 
+from hf_selfprove import verify
 from hf_selfprove.systems.linear_program.system import LinearProgram, Program
 
 LP = LinearProgram()
 (EXAMPLE,) = LP.examples
 X = Program.parse(EXAMPLE["input"])
+
+
+def verdict(x, claim):
+    return verify("linear-program", {"input": x.model_dump(), **claim})["reason"]
 
 
 def scipy_answer(x):
@@ -29,7 +33,7 @@ def test_the_honest_prover_is_accepted_and_agrees_with_scipy():
         rows = [[Fraction(rng.randint(-2, 3), rng.choice([1, 1, 3])) for _ in range(n + 1)] for _ in range(m + 1)]
         x = Program(objective=rows[0][1:], matrix=[row[1:] for row in rows[1:]], limits=[row[0] for row in rows[1:]])
         claim = next(LP.prove(x))
-        assert verdict(LP, x, claim) is None
+        assert verdict(x, claim.model_dump()) is None
         assert (claim.answer if isinstance(claim.answer, str) else float(claim.answer)) == scipy_answer(x)
         outcomes[LP.strata(x)["outcome"]] += 1
     assert len(outcomes) == 3 and min(outcomes.values()) > 30
@@ -57,17 +61,17 @@ def test_a_program_that_makes_the_plain_simplex_method_cycle():
     ],
 )
 def test_each_check_has_its_reason(answer, proof, reason):
-    assert verdict(LP, X, {"answer": answer, "proof": proof}) == reason
+    assert verdict(X, {"answer": answer, "proof": proof}) == reason
 
 
 def test_an_infeasible_program_is_not_unbounded_although_it_has_a_ray():
     x = Program.parse({"objective": [1, 0], "matrix": [[0, 1]], "limits": [-1]})
-    assert verdict(LP, x, {"answer": "unbounded", "proof": {"primal": [0, 0], "ray": [1, 0]}})
+    assert verdict(x, {"answer": "unbounded", "proof": {"primal": [0, 0], "ray": [1, 0]}})
 
 
 def test_denominators_that_would_stall_the_verifier_are_refused():
     primal = [Fraction(1, 10**900 + n) for n in range(100)]
-    assert "common denominator" in verdict(LP, X, {"answer": 1, "proof": {"primal": primal}})
+    assert "common denominator" in verdict(X, {"answer": 1, "proof": {"primal": primal}})
 
 
 def test_fractions_can_be_typed_bare(cli):

@@ -17,8 +17,7 @@ from pydantic import BaseModel, Field, create_model
 from systems_of_users import ORDER, SHIFTS, WEEK, Kitchen, Order, Roster, Shifts, Total, Unit, Week
 
 import hf_selfprove
-from hf_selfprove import Message, Reject
-from hf_selfprove.checking.run import check
+from hf_selfprove import Message, Reject, check
 from hf_selfprove.config.codecs import codec_of, new_tokenizer
 from hf_selfprove.config.recipe import Recipe
 from hf_selfprove.data.claims import parse_input
@@ -29,7 +28,6 @@ from hf_selfprove.encoding.fields import Fields
 from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.models.loading import load_tokenizer
 from hf_selfprove.proofs.dialogue import Dialogue
-from hf_selfprove.proofs.values import parse_rational
 from hf_selfprove.systems import get_system
 
 pytestmark = pytest.mark.usefixtures("toy_systems")
@@ -75,20 +73,20 @@ def test_fields_are_exact_and_bounded_at_every_depth(change, reason):
     [("0.1", "1/10"), ("-6/4", "-3/2"), ("0,25", "1/4"), (" 1 200 ", "1200"), ("1e-3", "1/1000"), ("1.200", "6/5")],
 )
 def test_fractions_as_people_write_them(text, value):
-    assert parse_rational(text) == Fraction(value)
+    assert read_as(Fraction, text) == Fraction(value)
 
 
 @pytest.mark.parametrize("text", ["1,250.5", "1.250,5", "1 250.50", "1.2505E+03"])
 def test_fractions_as_spreadsheets_write_them(text):
-    assert parse_rational(text) == Fraction(2501, 2)
+    assert read_as(Fraction, text) == Fraction(2501, 2)
 
 
 @pytest.mark.parametrize(
     "text", ["1/0", "1e999999999", "1e-999999999", "1,200", "1.25E+03", "nan", "1/2/3", "9" * 1001 + "/7", ""]
 )
 def test_what_is_no_exact_fraction(text):
-    with pytest.raises(ValueError, match=r"^(is|has|could) "):
-        parse_rational(text)
+    with pytest.raises(Reject, match=r"^value (is|has|could) "):
+        read_as(Fraction, text)
 
 
 class Foreign(BaseModel):

@@ -3,11 +3,11 @@ from itertools import product
 from random import Random
 
 import pytest
-from helpers import CASES, acceptance, draws, verdict
+from helpers import CASES, acceptance, draws
 
+from hf_selfprove import verify
 from hf_selfprove.config.formats import metadata_for
 from hf_selfprove.config.recipe import DataSection
-from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.inputs import recipe_inputs
 from hf_selfprove.proofs.provers import Guesser
 from hf_selfprove.systems.sat.system import Formula, Sat
@@ -17,25 +17,27 @@ X = Formula(variables=3, clauses=[[1, -2], [2, 3], [-1, -3]])
 CLEAN = "c a comment\np cnf 3 3\n1 -2 0\n2 3 0\n-1 -3 0\n"
 
 
+def verdict(x, answer):
+    return verify("sat", {"input": x.model_dump(), "answer": answer})["reason"]
+
+
 def test_exactly_the_satisfying_assignments_are_accepted():
     for x in draws(SAT, 20, 4):
         for values in product([False, True], repeat=4):
             holds = all(any(values[abs(literal) - 1] == (literal > 0) for literal in clause) for clause in x.clauses)
             answer = [v if value else -v for v, value in enumerate(values, start=1)]
-            assert (
-                (verdict(SAT, x, {"answer": Random(0).sample(answer, 4)}) is None) == holds == SAT.is_right(x, answer)
-            )
+            assert (verdict(x, Random(0).sample(answer, 4)) is None) == holds == SAT.is_right(x, answer)
 
 
 @pytest.mark.parametrize("answer", [[1, -1, 2, -3], [1, 2], [1, 2, 2], [0, 1, 2], [1, 2, -3, 4], "unsatisfiable", []])
 def test_what_is_no_assignment_is_rejected(answer):
-    assert verdict(SAT, X, {"answer": answer})
+    assert verdict(X, answer)
 
 
 def test_a_partial_assignment_is_accepted_exactly_when_it_satisfies_every_clause():
     x = Formula(variables=3, clauses=[[1, 2], [-1, -2], [1, 3]])
     answers = [[literal for literal in each if literal] for each in product([0, 1, -1], [0, 2, -2], [0, 3, -3])]
-    accepted = [answer for answer in answers if verdict(SAT, x, {"answer": answer}) is None]
+    accepted = [answer for answer in answers if verdict(x, answer) is None]
     assert accepted == [[1, -2], [1, -2, 3], [1, -2, -3], [-1, 2, 3]]
     assert accepted == [answer for answer in answers if SAT.is_right(x, answer)]
 
@@ -43,7 +45,7 @@ def test_a_partial_assignment_is_accepted_exactly_when_it_satisfies_every_clause
 def test_abstaining_is_never_verified(cli):
     (record,) = cli("verify", "sat", 1, "[[1],[-1]]", "", "--json").records
     assert (record["verified"], record["answer"]) == (False, None)
-    assert verdict(SAT, X, {"answer": None}) == "the prover abstained"
+    assert verdict(X, None) == "the prover abstained"
 
 
 def test_there_is_no_solver_and_a_guess_passes_as_often_as_theory_says():
@@ -65,9 +67,10 @@ def test_the_order_of_clauses_does_not_move_a_formula_to_another_split():
         CLEAN.partition("\n")[2].upper(),
     ],
 )
-def test_dimacs_as_people_save_it(tmp_path, text):
+def test_dimacs_as_people_save_it(cli, tmp_path, text):
     (tmp_path / "f").write_bytes(text.encode())
-    assert [Formula.parse(row.data) for row in read_rows(str(tmp_path / "f"), ["variables", "clauses"], SAT)] == [X]
+    records = cli("verify", "sat", "--file", tmp_path / "f", "--json").records
+    assert [record["input"] for record in records] == [X.model_dump()]
 
 
 @pytest.mark.parametrize(

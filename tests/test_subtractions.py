@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hf_selfprove.proofs.messages import Reject
+from hf_selfprove import Reject
 from hf_selfprove.systems.gcd import subtractions
 from hf_selfprove.systems.gcd.messages import GcdClaim, Pair
 from hf_selfprove.systems.gcd.subtractions import Subtractions

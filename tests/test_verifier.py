@@ -10,9 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hf_selfprove
-from hf_selfprove.proofs import driver
-from hf_selfprove.proofs.provers import HonestProver
-from hf_selfprove.proofs.values import parse_integer
 from hf_selfprove.systems.gcd.system import Gcd, Pair
 
 numbers = st.integers(-30, 30) | st.integers(-(10**40), 10**40)
@@ -24,13 +21,18 @@ def verdict(a, b, answer, u, v):
 
 
 def honest(a, b):
-    return driver.run(Gcd(), HonestProver(Gcd()), [Pair(a=a, b=b)])[0]
+    return next(Gcd().prove(Pair(a=a, b=b)))
+
+
+def record_of(value):
+    """The record of a claim whose input `a` is `value`."""
+    return verdict(value, 1, 1, 0, 1)
 
 
 @given(numbers, numbers)
 def test_completeness(a, b):
-    dialogue = honest(a, b)
-    assert dialogue.accepted and dialogue.claim.answer == math.gcd(a, b)
+    claim = honest(a, b)
+    assert verdict(a, b, claim.answer, claim.proof.u, claim.proof.v)["verified"] and claim.answer == math.gcd(a, b)
 
 
 @given(numbers, numbers, numbers, numbers)
@@ -47,7 +49,7 @@ def test_soundness_on_every_small_claim():
 
 @given(numbers.filter(bool), numbers, st.integers(1, 1000))
 def test_a_proof_that_differs_from_the_honest_one_counts(a, b, k):
-    claim = honest(a, b).claim
+    claim = honest(a, b)
     assert verdict(a, b, claim.answer, claim.proof.u + k * b, claim.proof.v - k * a)["verified"]
 
 
@@ -96,7 +98,8 @@ def test_any_data_gets_a_verdict(whole, answer, proof):
     ],
 )
 def test_integers_are_read_exactly(value, expected):
-    assert parse_integer(value) == expected and type(parse_integer(value)) is int
+    read = record_of(value)["input"]["a"]
+    assert read == expected and type(read) is int
 
 
 @pytest.mark.parametrize(
@@ -115,8 +118,8 @@ def test_integers_are_read_exactly(value, expected):
     ],
 )
 def test_what_is_not_surely_an_integer_is_refused(value, cause):
-    with pytest.raises(ValueError, match=cause):
-        parse_integer(value)
+    record = record_of(value)
+    assert not record["verified"] and record["reason"].startswith("a ") and cause in record["reason"]
 
 
 def test_samplers_have_their_shapes():
