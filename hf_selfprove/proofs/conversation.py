@@ -1,10 +1,14 @@
 """One chat with a language model, as text and, for a local model, as tokens."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from hf_selfprove.proving.grammar import Step
+
+class GrammarStep(Protocol):
+    """How constrained decoding affected one token."""
+
+    def log_probability(self, log_probs: Any, token: int) -> Any:
+        """The log-probability of `token` under the grammar, from the model's tensor over the whole vocabulary."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Conversation:
     """The token ids of `opening`. Empty for a served model, whose tokens we do not see."""
     turn_ids: tuple[list[int], ...] = ()
     """The token ids of `turns`, as generated. RL scores these, since tokenizing the text again could give others."""
-    grammar_steps: "tuple[tuple[int, Step], ...]" = ()
+    grammar_steps: tuple[tuple[int, GrammarStep], ...] = ()
     """The places in `completion_ids` at which a grammar restricted the token or inserted it."""
 
     @property
