@@ -95,7 +95,8 @@ def test_other_kinds_of_values(answer, body, tmp_path):
 
 
 def test_two_list_properties_of_a_system_are_different_tables(tmp_path):
-    path = write_program(tmp_path, "yield Answer(answer=[self.low[b % 2], self.high[b % 2], self.low[0]])")
+    body = "for i in range(20):\n    a += self.low[i % 2] * self.high[i % 2]\nyield Answer(answer=[a])"
+    path = write_program(tmp_path, body)  # each access makes a new list, which is freed at once
     properties = "    low = property(lambda self: [1, 2])\n    high = property(lambda self: [7, 8])\n"
     path.write_text(path.read_text().replace("    offset: int = 7\n", properties))
     system = get_system(path)
