@@ -1,4 +1,4 @@
-"""Tables of delimited text, as people and spreadsheets save them. `csv` finds the separator and cuts the cells."""
+"""CSV, TSV and similar tables. `csv` finds the separator and splits the cells. docs/files.md has the rules."""
 
 import csv
 import re
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from hf_selfprove.data.files.replies import is_reply_name, replies_in
+from hf_selfprove.data.files.replies import is_own_record, is_reply_name, replies_in
 from hf_selfprove.data.files.row import (
     FORMULA,
     MAX_LINE,
@@ -36,6 +36,8 @@ _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
 @dataclass
 class _Table:
+    """A table's separator and header, and where the wanted columns are."""
+
     columns: Columns
     separator: str
     is_padded: bool
@@ -47,23 +49,20 @@ class _Table:
         self.places = {column: self.lower.index(column) for column in self.columns.names if column in self.lower}
         self.texts = self.places.keys() & self.columns.texts
         self.numbers = self.places.keys() - self.texts - self.columns.nested
-        self.is_own_output = "soundness_error" in self.lower
+        self.is_own_output = is_own_record(self.lower)
 
     def reader(self, texts: Iterable[str]) -> Iterator[list[str]]:
-        """It is strict, since it would otherwise take "12"3 for 123."""
+        """A strict reader, since a lenient one would read "12"3 as 123."""
         texts = (text.strip(" ") for text in texts) if self.separator == " " else texts
         return csv.reader(
             texts, delimiter=self.separator, skipinitialspace=self.is_padded or not self.texts, strict=True
         )
 
-    def cells_despite_quotes(self, text: str) -> list[str] | None:
-        """A stray quote in a note does no harm, and one in a number is rejected there. In a text it is unclear."""
+    def cells_of_line(self, text: str) -> list[str] | None:
+        """The cells of a single line, or None if it has a stray quote."""
         with suppress(csv.Error):
             return next(self.reader([text]))
-        return None if self.texts else [re.sub(r'^ *"([^"]*)" *$', r"\1", cell) for cell in self._cut(text)]
-
-    def _cut(self, text: str) -> list[str]:
-        return text.rstrip("\r\n").split(None if self.separator == " " else self.separator)
+        return None
 
     def values(self, cells: list[str], text: str) -> dict[str, Any]:
         """The wanted cells of the row that is written as `text`."""
@@ -72,9 +71,10 @@ class _Table:
             if place >= len(cells):
                 continue
             cell = cells[place]
-            if column not in self.texts or (self.is_padded and '"{}"'.format(cell.replace('"', '""')) not in text):
+            # A text keeps its spaces, unless the table is padded and the text has no quotes around it.
+            if column not in self.texts or (self.is_padded and _quoted(cell) not in text):
                 cell = cell.strip()
-            # Where commas part the cells, the decimal mark is a point, so a quoted "1,200" is thousands.
+            # Where commas separate the cells, the decimal mark is a point, so a quoted "1,200" is thousands.
             if "," in cell and self.separator == "," and column in self.numbers and _THOUSANDS.fullmatch(cell):
                 cell = cell.replace(",", "")
             if self.is_own_output and _ESCAPED_FORMULA.match(cell):
@@ -82,39 +82,42 @@ class _Table:
             data[column] = None if not cell and column in self.texts and column in self.columns.nullable else cell
         return data
 
-    def reads_as_row(self, text: str) -> bool:
-        """Whether most of the cells that should hold numbers or lists do. A quote counts as any other character."""
-        cells, width = [cell.strip() for cell in _lists_rejoined(self._cut(text), self.separator)], len(self.header)
+    def looks_like_row(self, text: str) -> bool:
+        """Whether a line, split without regard to quotes, has numbers or lists in most columns that need them."""
+        pieces = text.split(None if self.separator == " " else self.separator)
+        cells, width = [cell.strip() for cell in _lists_rejoined(pieces, self.separator)], len(self.header)
         if len(cells) == width > 1 and '"' in cells:  # a ditto mark
             return True
-        places = [place for column, place in self.places.items() if column not in self.texts]
-        found = sum(bool(_VALUE_LIKE.match(cells[place].strip('"'))) for place in places if place < len(cells))
-        return 2 * found > len(places) and len(cells) > max(self.places.values()) and not any(cells[width:])
+        if len(cells) <= max(self.places.values()) or any(cells[width:]):
+            return False
+        values = [cells[place].strip('"') for column, place in self.places.items() if column not in self.texts]
+        return 2 * sum(bool(_VALUE_LIKE.match(value)) for value in values) > len(values)
 
 
 def rows(head: list[Line], rest: Iterator[Line], columns: Columns, name: str) -> Iterator[FileRow]:
-    """`head` is the first lines, among which the header has to be."""
+    """The rows of a table. `head` is its first lines, among which the header has to be."""
     table, start = _with_header(head, columns, name) or _without_header(head, columns)
     names, width = distinct(table.header), len(table.header)
-    is_one_text = width == len(table.texts) == 1  # then any line is a row, even "" or the header's own word
-    for number, text, cells in _records(chain(head[start:], rest), table, name):
+    # In a single column of text, any line is a row, even "" or the header's own word.
+    is_single_text_column = width == len(table.texts) == 1
+    for number, text, cells in _split_rows(chain(head[start:], rest), table, name):
         if len(text) > MAX_LINE:
             yield too_long(number)
             continue
         if cells is None:
             yield FileRow(number, Reject("a quote is not closed, or text follows it; within quotes, write it twice"))
             continue
-        if not "".join(cells).strip() and not (is_one_text and cells):
+        if not "".join(cells).strip() and not (is_single_text_column and cells):
             continue
-        if not is_one_text and cells[0].strip().lower() in table.lower:
+        if not is_single_text_column and cells[0].strip().lower() in table.lower:
             lower = [cell.strip().lower() for cell in cells]
-            if lower == table.lower:  # files have been joined
+            if lower == table.lower:  # a repeated header, as in concatenated files
                 continue
             if width > 1 and table.places.keys() <= set(lower):
                 raise SelfProveError(f"{name}, line {number}: a second header has other columns. Split the file there.")
         if len(cells) > width:
             joined = _lists_rejoined(cells, table.separator)
-            # `csv` has taken spaces and quotes off the pieces, and they would be missing from a list's strings.
+            # `csv` may have stripped spaces and quotes from the pieces. A list of strings must not have lost any.
             if all(cell in text or not re.search("['\"]", cell) for cell in set(joined) - set(cells)):
                 cells = joined
         if "".join(cells[width:]).strip():
@@ -123,48 +126,51 @@ def rows(head: list[Line], rest: Iterator[Line], columns: Columns, name: str) ->
             yield FileRow(number, Reject(cause), dict(zip(more, cells, strict=True)))
         else:
             written, data = dict(zip(names, cells, strict=False)), table.values(cells, text)
-            if columns.inputs and "[" in text and not table.is_own_output:  # a chat is a reply under any name
+            if columns.inputs and "[" in text and not table.is_own_output:  # a chat is a reply in any column
                 chats = [column for column in replies_in(written, columns.known) if not is_reply_name(column)]
                 data |= {column: written[column] for column in chats}
             yield FileRow(number, data, written)
 
 
-def _records(lines: Iterable[Line], table: _Table, name: str) -> Iterator[tuple[int, str, list[str] | None]]:
-    """The line number, the text and the cells of each row. A row with a stray quote has None."""
-    held: list[Line] = []
+def _split_rows(lines: Iterable[Line], table: _Table, name: str) -> Iterator[tuple[int, str, list[str] | None]]:
+    """The line number, the text and the cells of each row. For a row with a stray quote, the cells are None."""
+    row_lines: list[Line] = []
 
     def texts() -> Iterator[str]:
         for number, text in lines:
-            held.append((number, text))
-            yield "" if len(text) > MAX_LINE else text  # that one has been cut short, perhaps within quotes
+            row_lines.append((number, text))
+            yield "" if len(text) > MAX_LINE else text  # a longer line was truncated, perhaps within quotes
 
     reader = table.reader(texts())
     while True:
-        held.clear()
+        row_lines.clear()
         try:
             cells = next(reader)
         except StopIteration:
             return
-        except csv.Error:
-            cells = None
-        if cells is None:  # a stray quote spoils its own line only
-            yield from ((number, text, table.cells_despite_quotes(text)) for number, text in held)
+        except csv.Error:  # a stray quote may have swallowed further lines, so each is read on its own
+            yield from ((number, text, table.cells_of_line(text)) for number, text in row_lines)
             continue
-        if len(held) == 1:
-            yield *held[0], cells
+        first, last = row_lines[0][0], row_lines[-1][0]
+        if len(row_lines) == 1:
+            yield first, row_lines[0][1], cells
             continue
         # Between two stray quotes, whole rows would vanish into a cell.
         is_list = all(cell[0] + cell[-1] in ("[]", "()", "{}") for cell in cells if "\n" in cell or "\r" in cell)
-        if not is_list and sum(table.reads_as_row(text) for _, text in held) > 1:
+        if not is_list and sum(table.looks_like_row(text) for _, text in row_lines) > 1:
             raise SelfProveError(
-                f"{name}, line {held[0][0]}: a quoted cell runs on to line {held[-1][0]}, and holds what reads as rows "
+                f"{name}, line {first}: a quoted cell runs on to line {last}, and holds what reads as rows "
                 'of the table. Remove the stray quotes (") or ditto marks. If it is one cell, save the table as JSON.'
             )
-        yield held[0][0], "".join(text for _, text in held), cells
+        yield first, "".join(text for _, text in row_lines), cells
+
+
+def _quoted(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"'
 
 
 def _lists_rejoined(cells: list[str], separator: str) -> list[str]:
-    """A list or a dict that was typed without quotes has been cut at its own commas."""
+    """Rejoin the pieces of any list or dict that was typed without quotes, and so was split at its own commas."""
     groups: list[list[str]] = []
     depth = 0
     for cell in cells:
@@ -177,12 +183,14 @@ def _lists_rejoined(cells: list[str], separator: str) -> list[str]:
     return cells if depth else [separator.join(group) for group in groups]
 
 
-def _sniffed(lines: list[Line], columns: Columns) -> tuple[_Table, int]:
-    """The table that the first of `lines` would be the header of, and how many lines that takes."""
+def _sniff_header(lines: list[Line], columns: Columns) -> tuple[_Table, int]:
+    """Read the first of `lines` as a header. Returns the table, and the number of lines that the header spans."""
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)
+    # The sniffer would take a separator from within quotes, or an apostrophe for a quote.
+    unquoted = re.sub('"[^"]*("|$)|\'', "x", lines[0][1].strip())
     try:
-        dialect = sniffer.sniff(re.sub('"[^"]*("|$)|\'', "x", lines[0][1].strip()), _SEPARATORS)
+        dialect = sniffer.sniff(unquoted, _SEPARATORS)
         separator, is_padded = dialect.delimiter, dialect.skipinitialspace or dialect.delimiter == " "
     except csv.Error:  # there is one column
         separator, is_padded = ",", False
@@ -198,11 +206,11 @@ def _sniffed(lines: list[Line], columns: Columns) -> tuple[_Table, int]:
 def _with_header(head: list[Line], columns: Columns, name: str) -> tuple[_Table, int] | None:
     """The table under the first line that names the columns, and the place in `head` at which its rows start."""
     for start, (number, text) in enumerate(head):
-        table, length = _sniffed(head[start:], columns)
+        table, length = _sniff_header(head[start:], columns)
         if not table.columns.are_named_in(table.lower):
             continue
         below = next((line for line in head[start + length :] if line[1].strip()), None)
-        if table.separator == " " and below and len(_sniffed([below], columns)[0].header) < len(text.split()):
+        if table.separator == " " and below and len(_sniff_header([below], columns)[0].header) < len(text.split()):
             continue  # a title, such as "Values of a and b"
         place = f"{name}, line {number}"
         if len(text) > MAX_LINE:
@@ -210,26 +218,23 @@ def _with_header(head: list[Line], columns: Columns, name: str) -> tuple[_Table,
         require_few_columns(table.header, name)
         if twice := [column for column in table.columns.names if table.lower.count(column) > 1]:
             raise SelfProveError(f"{place}: two columns are named {twice[0]!r}. Rename one.")
-        optional = table.columns.inputs if table.columns is not columns else columns.names  # replies need no claim
-        if fault := misspelling(optional, table.lower, table.columns.known):
+        has_replies = table.columns is not columns  # then the claim's columns may be absent
+        if fault := misspelling(columns.inputs if has_replies else columns.names, table.lower, table.columns.known):
             raise SelfProveError(f"{place}: the column {fault}.")
-        for skipped, line in head[:start] + head[start + 1 : start + length]:  # it would never get a verdict
-            if table.reads_as_row(line):
+        for skipped, line in head[:start] + head[start + 1 : start + length]:  # a row here would get no verdict
+            if table.looks_like_row(line):
                 raise SelfProveError(f"{name}, line {skipped}: a row of values stands above the header. Move it below.")
         return table, start + length
     return None
 
 
 def _without_header(head: list[Line], columns: Columns) -> tuple[_Table, int]:
-    """A table of plain numbers, which has the columns in their order."""
+    """A table of plain numbers, whose columns are taken to be in the system's order."""
     names = list(columns.names)
-    texts = [text.rstrip(_SEPARATORS + "\r\n") for _, text in head]
-    start = next((place for place, text in enumerate(texts) if _NUMBER_LIKE.match(text.lstrip(' "'))), 0)
-    first = _sniffed([(0, texts[start])], columns)[0]
-    is_numbers = len(first.header) == len(names) and all(map(_NUMBER_LIKE.fullmatch, first.header))
-    # Only a title is passed over. A line of several cells could be a header with other names, or a bad row.
-    if is_numbers and not columns.nested and not any(first.separator in text for text in texts[:start]):
-        return _Table(columns, first.separator, first.is_padded, names), start
+    texts = (text.rstrip(_SEPARATORS + "\r\n") for _, text in head)
+    first, _ = _sniff_header([(0, next(filter(None, texts), ""))], columns)
+    if not columns.nested and len(first.header) == len(names) and all(map(_NUMBER_LIKE.fullmatch, first.header)):
+        return _Table(columns, first.separator, first.is_padded, names), 0
     numbers = "" if columns.nested else f", and its first row is not {len(names)} numbers"
     raise UnknownFormat(
         f"has no header that names the columns {', '.join(names)} with one kind of separator{numbers}. It begins "
