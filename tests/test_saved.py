@@ -8,6 +8,7 @@ import pytest
 import torch
 from datasets import load_dataset
 from helpers import ROOT, sets, started_from, study_recipe, weights
+from saved.prompts import MODELS, prompts_of
 
 import hf_selfprove
 from hf_selfprove.config.study import StudyFile
@@ -32,6 +33,12 @@ def test_a_prover_writes_what_it_wrote(name):
     records = list(map(json.loads, Path(f"{name}.jsonl").read_text().splitlines()))
     assert holds(hf_selfprove.load(f"./{name}")([each["input"] for each in records], show=True, max_tokens=12), records)
     assert name == "adapter" or any(each["verified"] for each in records)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_is_prompted_as_it_was(name):
+    recorded = map(json.loads, Path("prompts.jsonl").read_text().splitlines())
+    assert prompts_of(name) == [each for each in recorded if each["model"] == name] != []
 
 
 @pytest.mark.parametrize(("name", "options"), [("model", []), ("adapter", ["--merge"]), ("study", [])])

@@ -36,7 +36,7 @@ def selfprove(*args):
 
 
 def main():
-    folder = Path(__file__).parent / version("hf_selfprove")
+    folder = Path(__file__).resolve().parent / version("hf_selfprove")
     folder.mkdir()
     os.chdir(folder)
     Path("recipe.yaml").write_text(json.dumps(RECIPE, indent=2) + "\n")
@@ -70,6 +70,7 @@ def main():
     for name in "model", "adapter":
         written = selfprove("prove", "--model", f"./{name}", *INPUTS, "--json", "--show", "--max-tokens", 12)
         Path(f"{name}.jsonl").write_text(written)
+    subprocess.run([sys.executable, folder.parent / "prompts.py"], check=True)
     for pattern in "training_args.bin", ".lock", "*.html", "README.md":  # nothing opens these
         for path in Path().rglob(pattern):
             if path != Path("dataset/README.md"):
