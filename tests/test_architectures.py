@@ -124,7 +124,9 @@ def assert_equals_generate(model):
     """
     untouched, start = deepcopy(model), drawn(10)
     plan = (2, 6), (19, 2), (19, 4), (68, 1), (75, 5)  # the tokens of a prompt after the start, and of its reply
-    rows = [Continuation(start + drawn(length), constraint=Recorder(reply), goes_on=True) for length, reply in plan]
+    rows = [
+        Continuation(start + drawn(length), constraint=Recorder(reply), may_continue=True) for length, reply in plan
+    ]
     assert_rows_equal_generate(model, untouched, rows)
     rows = [replace(r, context=r.context + r.written + drawn(3), written=[], constraint=Recorder(2)) for r in rows[::2]]
     assert_rows_equal_generate(model, untouched, rows)

@@ -10,7 +10,6 @@ from transformers import AutoConfig, AutoModelForCausalLM, GenerationMixin
 
 import hf_selfprove
 from hf_selfprove import SelfProveError
-from hf_selfprove.data.splits import InputSource
 from hf_selfprove.proving import decoding, pipeline, torch_backend
 from hf_selfprove.proving.decoding import Continuation, decode
 from hf_selfprove.proving.qwen3_step import Qwen3Batch
@@ -106,7 +105,10 @@ def test_waiting_rows_take_the_places_of_finished_ones(name, monkeypatch):
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_a_later_turn_reads_only_what_is_new_while_the_caches_fit(name, budget, monkeypatch):
     monkeypatch.setattr(decoding, "_KEPT_BYTES", budget)
-    model, rows = tiny(name), [Continuation(drawn(length).tolist(), goes_on=True) for length in (3, 30, 12, 12, 50, 7)]
+    model, rows = (
+        tiny(name),
+        [Continuation(drawn(length).tolist(), may_continue=True) for length in (3, 30, 12, 12, 50, 7)],
+    )
     options = GREEDY | {"ends": range(1, 40, 4)}
     for _ in range(2):
         decode(model, rows, size=4, **options)
@@ -126,12 +128,13 @@ def test_a_dialogue_of_many_rounds_reads_each_token_once_and_then_frees_its_cach
     writer = sumcheck.prover()
     monkeypatch.setattr(sumcheck, "_prover", lambda *_: writer)
     record = sumcheck({"tables": [list(range(16)), list(range(3, 19))]})
-    assert record["verified"] and not writer.backend._memories
+    assert record["verified"] and not writer.backend._saved_caches
     assert sum(count * width for count, width in shapes) < record["tokens_written"] + 100 < record["tokens_read"]
 
 
 def pairs(count):
-    return InputSource(gcd.Gcd(), {"log-uniform": 1}, 99, "validation").take(count)
+    options = {"split": "validation", "samples": count, "bound": 99, "distribution": "log-uniform"}
+    return list(hf_selfprove.make_dataset("gcd", "prompts", **options)["input"])
 
 
 @pytest.fixture

@@ -71,7 +71,7 @@ class Batch(Protocol):
         """A batch of these rows and those of `others`, in order. The old batches must not be used again."""
 
 
-class Memory(NamedTuple):
+class SavedCache(NamedTuple):
     """A saved key-value cache: row `place` of `batch` holds the first `length` tokens of a context."""
 
     batch: Batch
@@ -86,9 +86,9 @@ class Continuation:
     context: list[int]
     seed: int = 0
     constraint: Constraint | None = None
-    memory: Memory | None = None
-    """The cache from an earlier turn. Decoding uses it up, and may leave a new one if `goes_on` is set."""
-    goes_on: bool = False
+    saved_cache: SavedCache | None = None
+    """The cache from an earlier turn. Decoding uses it up, and may leave a new one if `may_continue` is set."""
+    may_continue: bool = False
     """Whether another turn may follow."""
     written: list[int] = field(default_factory=list)
 
@@ -208,7 +208,7 @@ def _generate(model: PreTrainedModel, rows: list[Continuation], sampler: _Sample
     live = dict(enumerate(rows))
     contexts = torch.tensor([row.context for row in rows], device=model.device)  # (rows, length)
     for row in rows:
-        row.memory = None
+        row.saved_cache = None
 
     def force_token(_: Tensor, logits: Tensor) -> Tensor:
         """Mask every token but the one that `sampler` chooses. `generate` is greedy here, so it takes that one."""
@@ -261,9 +261,11 @@ def _decode_continuously(
         tokens, finished = sampler.write(live, logits)
 
         # 3. Keep the cache of each row that has ended its turn and may get another.
-        going_on = {place: row for place, row in finished.items() if row.goes_on and tokens[place] in sampler.ends}
-        if going_on and batch.can_join and kept_bytes < _KEPT_BYTES:
-            kept_bytes += _keep_caches(batch, going_on)
+        continuing = {
+            place: row for place, row in finished.items() if row.may_continue and tokens[place] in sampler.ends
+        }
+        if continuing and batch.can_join and kept_bytes < _KEPT_BYTES:
+            kept_bytes += _keep_caches(batch, continuing)
 
         # 4. Drop the finished rows, once there are enough of them.
         if 0 < len(live) <= _SHRINK * len(tokens):
@@ -279,7 +281,7 @@ def _prefill(new_batch: Callable[[int], Batch], rows: list[Continuation], paddin
 
     Padding cannot follow a kept cache, so rows that have one are grouped by the number of their new tokens.
     """
-    groups = _grouped(rows, lambda row: len(row.context) - row.memory.length if row.memory else 0)
+    groups = _grouped(rows, lambda row: len(row.context) - row.saved_cache.length if row.saved_cache else 0)
     return [
         _prefill_on_cache(group, unread) if unread else _prefill_whole(new_batch, group, padding)
         for unread, group in groups.items()
@@ -316,14 +318,14 @@ def _common_prefix(contexts: Sequence[list[int]]) -> list[int]:
 
 def _prefill_on_cache(rows: list[Continuation], unread: int) -> _Prefilled:
     """Prefill the last `unread` tokens of each context, on top of the cache that was kept for it."""
-    memories = {row: row.memory for row in rows if row.memory}
-    by_batch = _grouped(rows, lambda row: memories[row].batch)
+    saved = {row: row.saved_cache for row in rows if row.saved_cache}
+    by_batch = _grouped(rows, lambda row: saved[row].batch)
     batch = _joined(
-        [kept.select(torch.tensor([memories[row].place for row in group])) for kept, group in by_batch.items()]
+        [kept.select(torch.tensor([saved[row].place for row in group])) for kept, group in by_batch.items()]
     )
     rows = [row for group in by_batch.values() for row in group]
     for row in rows:
-        row.memory = None
+        row.saved_cache = None
     return _Prefilled(rows, batch, batch.feed(torch.tensor([row.context[-unread:] for row in rows])))
 
 
@@ -331,7 +333,7 @@ def _keep_caches(batch: Batch, rows: dict[int, Continuation]) -> int:
     """Save the caches of the rows at these places, each without its last token. Returns the bytes used."""
     kept = batch.select(torch.tensor(list(rows)))
     for place, row in enumerate(rows.values()):
-        row.memory = Memory(kept, place, len(row.context) + len(row.written) - 1)
+        row.saved_cache = SavedCache(kept, place, len(row.context) + len(row.written) - 1)
     return kept.nbytes
 
 

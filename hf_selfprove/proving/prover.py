@@ -28,7 +28,7 @@ class Request(NamedTuple):
     """The JSON schema that constrains the message, which comes after any free reasoning."""
     reasoning_tokens: int | None = None
     """With a schema, the most tokens that may come before the message."""
-    goes_on: bool = False
+    may_continue: bool = False
     """Whether the verifier may answer the reply with a challenge."""
 
 
@@ -147,8 +147,10 @@ class ModelProver:
         if self.constrain and isinstance(self.annotation, Json):
             schema = reply_schema(dialogue.expects)
             budget = self.annotation.reasoning_tokens if budget is None else budget
-        goes_on = len(dialogue.messages) // 2 + 1 < self.system.rounds
-        return Request(chat, _key(dialogue), self.max_tokens, self.temperature, self.stops, schema, budget, goes_on)
+        may_continue = len(dialogue.messages) // 2 + 1 < self.system.rounds
+        return Request(
+            chat, _key(dialogue), self.max_tokens, self.temperature, self.stops, schema, budget, may_continue
+        )
 
     def _complete(self, requests: dict[Dialogue, Request]) -> Sequence[Conversation | Reject]:
         results = self.backend.complete(list(requests.values()))

@@ -13,7 +13,7 @@ from hf_selfprove.launch import stopping
 from hf_selfprove.proofs.conversation import Conversation
 from hf_selfprove.proofs.messages import INTERRUPTED, NoReply, Reject
 from hf_selfprove.proving.architectures import context_length
-from hf_selfprove.proving.decoding import Continuation, Memory, decode, seed_of
+from hf_selfprove.proving.decoding import Continuation, SavedCache, decode, seed_of
 from hf_selfprove.proving.grammar import Constraint
 from hf_selfprove.proving.prover import Backend, ModelProver, Request
 
@@ -25,7 +25,7 @@ class TorchBackend(Backend):
     batch_size: int | None = None
     lossy: bool = False
     """Whether to compute in bf16."""
-    _memories: dict[tuple[int, ...], Memory] = field(default_factory=dict, init=False, repr=False)
+    _saved_caches: dict[tuple[int, ...], SavedCache] = field(default_factory=dict, init=False, repr=False)
     """The key-value caches of the latest conversations that may go on, by their tokens."""
 
     def complete(self, requests: Sequence[Request]) -> list[Conversation | Reject]:
@@ -39,7 +39,7 @@ class TorchBackend(Backend):
                 groups[settings][index] = chat, self._continuation(request, chat)
             except Reject as rejection:
                 results[index] = rejection
-        self._memories.clear()  # so that each cache is freed as soon as `decode` has used it
+        self._saved_caches.clear()  # so that each cache is freed as soon as `decode` has used it
         for (max_tokens, temperature, stops), group in groups.items():
             rows = [row for _, row in group.values()]
             ends = self.encoding.tokenizer.convert_tokens_to_ids(list(stops))
@@ -63,8 +63,8 @@ class TorchBackend(Backend):
         return replace(chat, turn_ids=(*chat.turn_ids, challenge))
 
     def _continuation(self, request: Request, chat: Conversation) -> Continuation:
-        memory = self._memories.get(tuple(request.conversation.ids))
-        row = Continuation(chat.ids, seed_of(request.key), memory=memory, goes_on=request.goes_on)
+        saved_cache = self._saved_caches.get(tuple(request.conversation.ids))
+        row = Continuation(chat.ids, seed_of(request.key), saved_cache=saved_cache, may_continue=request.may_continue)
         if request.schema and isinstance(self.encoding, ChatEncoding):
             ends = self.encoding.tokenizer.convert_tokens_to_ids(list(request.stops))
             room = min(request.max_tokens, context_length(self.model) - len(row.context))
@@ -76,8 +76,8 @@ class TorchBackend(Backend):
         is_whole = bool(ids) and ids[-1] in ends
         if stopping.is_set() and not is_whole:
             return NoReply(INTERRUPTED)
-        if row.memory and is_whole:
-            self._memories[(*row.context, *ids)] = row.memory
+        if row.saved_cache and is_whole:
+            self._saved_caches[(*row.context, *ids)] = row.saved_cache
         steps = row.constraint.steps if row.constraint else {}
         new_steps = [(start + position, step) for position, step in steps.items() if position < len(ids)]
         return replace(
