@@ -229,6 +229,7 @@ def test_a_reply_ends_with_its_message(llm):
     assert follow(llm, RIGHT + "\nHope this helps!") == RIGHT + "<end>"
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("wish", "options", "opening"),
     [

@@ -7,6 +7,7 @@ import resource
 import subprocess
 import zipfile
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -15,45 +16,47 @@ import pytest
 from helpers import CASES, SELFPROVE
 from hypothesis import given
 from hypothesis import strategies as st
+from served import completion, mock_server
 from systems_of_users import ORDER, Kitchen, write_system
 
-from hf_selfprove import Claim, Message, ProofSystem, SelfProveError
-from hf_selfprove.data.claims import parse_input
+from hf_selfprove import Reject, SelfProveError, verify
 from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.row import distinct
 from hf_selfprove.data.sources import find_files, usable_rows
-from hf_selfprove.proofs.messages import Reject
 from hf_selfprove.systems import get_system
 from hf_selfprove.systems.gcd.system import Gcd
 
 CLEAN = [(212, 159), (46, 39), (1200, 84)]
 
 
-def pairs(path):
-    found = []
-    for row in read_rows(str(path), ["a", "b"], Gcd()):
-        try:
-            x = parse_input(Gcd(), row.data)
-            found.append((x.a, x.b))
-        except Reject as rejection:
-            found.append(row.locate(rejection))
-    return found
+@pytest.fixture
+def records(cli, tmp_path):
+    """Has `prove` read a file, or bytes or text. Returns the records, or raises the error that it prints."""
+
+    def prove(content, system="gcd"):
+        path = content if isinstance(content, Path) else tmp_path / "file"
+        if path is not content:
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        result = cli("prove", "--base-url", url, "--model", "llm", "--system", system, "--file", path, "--json")
+        if result.status == 2:
+            raise SelfProveError(" ".join(result.err.split()))
+        return result.records
+
+    with mock_server(lambda request: completion('{"answer": null}')) as url:
+        yield prove
 
 
 @pytest.fixture
-def read(tmp_path):
-    def write_and_read(content):
-        (tmp_path / "file").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return pairs(tmp_path / "file")
-
-    return write_and_read
+def read(records):
+    """Gives each row's pair, or else the reason why it has none."""
+    return lambda content: [tuple(r["input"].values()) if r["input"] else r["reason"] for r in records(content)]
 
 
 @pytest.mark.parametrize(
     "path", sorted(set(CASES.glob("inputs/*")) - {CASES / "inputs/bad_rows.csv"}), ids=lambda p: p.name
 )
-def test_files_as_people_save_them(path):
-    assert pairs(path) == CLEAN
+def test_files_as_people_save_them(read, path):
+    assert read(path) == CLEAN
 
 
 @pytest.mark.parametrize(
@@ -68,7 +71,7 @@ def test_files_as_people_save_them(path):
         "Bob's note | a | b\nx | 212 | 159\ny | 46 | 39\nz | 1200 | 84\n",
         "a   b\n212 159\n 46  39\n1200 84 \n",
         'note,a,b\n"two\nlines, ""quoted""",212,159\n5" disk,46,39\n,1200,84\n',
-        'a,b,note\n"212",159,"paid 1,200\nor 12, 13\n\nin all"\n"46" ,39,"Big" one\n1200,84,"',
+        'a,b,note\n"212",159,"paid 1,200\nor 12, 13\n\nin all"\n46,39,\n1200,84,""',
         pytest.param(gzip.compress(b"a,b\n212,159\n") + gzip.compress(b"46,39\n1200,84") + bytes(9), id="gzip"),
         pytest.param(lzma.compress(b"[[212, 159], [46, 39], [1200, 84]]"), id="xz"),
         pytest.param(bz2.compress(b"212 159\n46 39\n1200 84\n"), id="bzip2"),
@@ -81,17 +84,16 @@ def test_files_as_people_save_them(path):
         "[212, 159]\n[46, 39]\n[1200, 84]",
         '{"a": 212,\n "b": 159}\n{"a": 46,\n "b": 39}\n{"a": 1200, "b": 84}',
         "id,a,b\n{3F25-04E0},212,159\n{4F89-11D3},46,39\n{9A0C},1200,84",
-        "My pairs,\n\n2.12E+02,159\n46,39\n1200,84",
+        ",\n\n2.12E+02,159\n46,39\n1200,84",
         '"my\nnote",a,b,"and\nmore"\nx,212,159,\nx,46,39,\nx,1200,84,',
-        'a\tb\tnote\n212\t159\t"big one\n46\t39\t\n1200\t84\t5" disk',
     ],
 )
 def test_more_layouts(read, content):
     assert read(content) == CLEAN
 
 
-def test_bad_rows_name_their_line_and_cause():
-    assert pairs(CASES / "inputs/bad_rows.csv") == [
+def test_bad_rows_name_their_line_and_cause(read):
+    assert read(CASES / "inputs/bad_rows.csv") == [
         (212, 159),
         "line 3: a is not an integer: '12.5'",
         "line 4: a is not an integer: '1_2'",
@@ -108,8 +110,11 @@ def test_bad_rows_name_their_line_and_cause():
         ("a,b", "1,200,84", "3 cells for 2 columns"),
         ("a,b", "1.23E+15,84", "lost digits"),
         ("a,b", "12", "b is missing"),
-        ("a,b", '"12,4', "not an integer"),
-        ("a,b", '"12"3,4', "not an integer"),
+        ("a,b", '"12,4', "a quote is not closed"),
+        ("a,b", '"12"3,4', "text follows it"),
+        ("a,b", '"12" ,4', "text follows it"),
+        ("a,b,note", '12,4,"Big" one', "text follows it"),
+        ("a\tb\tnote", '12\t4\t"big one', "a quote is not closed"),
         pytest.param("a,b", "1" * 300_000 + ",4", "longer than", id="long line"),
         ("", '{"a": 1, "b": ', "not valid JSON"),
         ("", '{"a": 1, "b": 2, "a": 3}', "given twice"),
@@ -141,6 +146,7 @@ def zipped(name):
         ("\n\n", "empty"),
         ("x,y\n1,2\n", "no header that names the columns a, b"),
         ("1,2,3\n", "not 2 numbers"),
+        ("My pairs,\n\n1,2\n", "It begins with 'My pairs,'. If it is a table, give it the header line: a,b"),
         ("a,b,A\n1,2,3\n", "two columns are named 'a'"),
         ("a,b,note\n1,2,caf\xe9\n".encode("cp1252"), "UTF-8"),
         (zipped("xl/workbook.xml"), "neither UTF-8 text nor Parquet. Save a spreadsheet"),
@@ -168,11 +174,13 @@ def test_unusable_files(read, content, cause):
         read(content)
 
 
-def test_a_json_array_on_one_long_line_is_read_row_by_row(read):
-    rows = [{"a": a, "b": 7, "note": 'x\\"' * (a % 5)} for a in range(8000)]
+def test_a_json_array_on_one_long_line_is_read_row_by_row(cli, tmp_path):
+    rows = [{"a": a, "b": 7, "answer": 1, "note": 'x\\"' * (a % 5)} for a in range(8000)]
     rows[5]["note"] = "x" * 200_000
-    found = read(json.dumps(rows))
-    assert "longer than" in found.pop(5) and found == [(a, 7) for a in range(8000) if a != 5]
+    (tmp_path / "f").write_text(json.dumps(rows))
+    found = cli("verify", "gcd", "--file", tmp_path / "f", "--json").records
+    assert "longer than" in found.pop(5)["reason"]
+    assert [record["input"] for record in found] == [{"a": a, "b": 7} for a in range(8000) if a != 5]
 
 
 @given(st.lists(st.text(), min_size=1, max_size=3), st.sampled_from([None, 1]))
@@ -195,10 +203,10 @@ def test_faults_in_json_name_their_line(read, content, cause):
     assert good == (46, 39) and bad.startswith(cause)
 
 
-def test_parquet_columns_of_any_exact_type(tmp_path):
+def test_parquet_columns_of_any_exact_type(read, tmp_path):
     table = {"B": [159.0, None, 39.0, 2.0**53, 0.5], "a": [Decimal(212), None, Decimal(10**30), Decimal(1), Decimal(1)]}
     pq.write_table(pa.table(table), tmp_path / "pairs")
-    *good, rounded, fraction = pairs(tmp_path / "pairs")
+    *good, rounded, fraction = read(tmp_path / "pairs")
     assert good == [(212, 159), (10**30, 39)]
     assert rounded.startswith("row 4: b") and "lost digits" in rounded and "not an integer" in fraction
 
@@ -210,7 +218,7 @@ def test_parquet_from_a_pipe(tmp_path, packed):
     assert b"verified" in subprocess.check_output(command, input=packed((tmp_path / "claims").read_bytes()))
 
 
-def test_parquet_cells_are_what_was_written(tmp_path):
+def test_parquet_cells_are_what_was_written(read, tmp_path):
     hours = pa.array([[("Mon", 0.1)]] * 3, pa.map_(pa.string(), pa.float32()))
     table = pa.table({"hours": hours, "names": [[{"name": "x"}], [], None], "note": ["a", None, "b"]})
     for options in {}, {"use_dictionary": False, "column_encoding": {"note": "DELTA_BYTE_ARRAY"}}:
@@ -219,7 +227,7 @@ def test_parquet_cells_are_what_was_written(tmp_path):
         assert rows == [row | {"hours": {"Mon": Decimal("0.1")}} for row in table.to_pylist()]
     pq.write_table(pa.table([[1], [2], [3]], names=["a", "b", "a"]), tmp_path / "f")
     with pytest.raises(SelfProveError, match="two columns of one name"):
-        pairs(tmp_path / "f")
+        read(tmp_path / "f")
 
 
 def test_ditto_marks_hide_no_claim(cli):
@@ -243,22 +251,39 @@ def test_stray_quotes_swallow_no_row(read, content, line):
         read(content)
 
 
+PHRASES = """
+from hf_selfprove import Claim, Message, ProofSystem
+
+
 class Phrase(Message):
     text: str
-    counts: list[int] = []  # noqa: RUF012
-    words: list[str] = []  # noqa: RUF012
+    counts: list[int] = []
+    words: list[str] = []
     limit: int = 9
 
 
-class Phrases(ProofSystem[Phrase, Claim]):
+class Count(Claim):
+    answer: int
+
+
+class Phrases(ProofSystem[Phrase, Count]):
     def verify(self, x, claim, coins):
         pass
+"""
 
 
-def phrases(folder, content):
-    (folder / "f").write_bytes(content.encode())
-    rows = read_rows(str(folder / "f"), list(Phrase.model_fields), Phrases())
-    return [parse_input(Phrases(), row.data).model_dump(exclude_defaults=True) for row in rows]
+@pytest.fixture
+def phrases(records, tmp_path):
+    """Gives each row's input without its defaults, and raises the reason of a row that has no input."""
+    (system := tmp_path / "phrases.py").write_text(PHRASES)
+    defaults = [("counts", []), ("words", []), ("limit", 9)]
+
+    def given_fields(record):
+        if not record["input"]:
+            raise Reject(record["reason"])
+        return dict(field for field in record["input"].items() if field not in defaults)
+
+    return lambda content: [given_fields(record) for record in records(content, system)]
 
 
 @pytest.mark.parametrize(
@@ -275,8 +300,8 @@ def phrases(folder, content):
         ('{"text": "x", "limit": 1, "input": "sensor 7"}', [{"text": "x", "limit": 1}]),
     ],
 )
-def test_no_cell_changes_and_optional_columns_may_be_absent(tmp_path, content, rows):
-    assert phrases(tmp_path, content) == rows
+def test_no_cell_changes_and_optional_columns_may_be_absent(phrases, content, rows):
+    assert phrases(content) == rows
 
 
 @pytest.mark.parametrize(
@@ -291,9 +316,9 @@ def test_no_cell_changes_and_optional_columns_may_be_absent(tmp_path, content, r
         ("x,1\ntext,limit\ny,2\n", "line 1: a row of values"),
     ],
 )
-def test_what_would_change_a_row_is_refused(tmp_path, content, cause):
+def test_what_would_change_a_row_is_refused(phrases, content, cause):
     with pytest.raises((Reject, SelfProveError), match=cause):
-        phrases(tmp_path, content)
+        phrases(content)
 
 
 def parquet(column, **options):
@@ -383,9 +408,9 @@ def test_rows_above_the_header_are_not_taken_for_titles(read):
 
 def test_a_misspelt_key_does_not_give_way_to_a_default():
     order = {key: value for key, value in ORDER.items() if key != "rush"}
-    assert parse_input(Kitchen(), order | {"id": 1}).rush is False
-    with pytest.raises(Reject, match="rush is missing, and 'rusj'"):
-        parse_input(Kitchen(), order | {"rusj": True})
+    assert verify(Kitchen(), order | {"id": 1})["input"]["rush"] is False
+    misspelt = verify(Kitchen(), order | {"rusj": True})
+    assert misspelt["input"] is None and "rush is missing, and 'rusj'" in misspelt["reason"]
 
 
 def test_an_error_in_admit_costs_its_row_and_stops_training(cli, tmp_path):

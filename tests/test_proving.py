@@ -9,14 +9,14 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
 from transformers.pipelines.pt_utils import KeyDataset
 
 import hf_selfprove
-from hf_selfprove import SelfProveError, SelfProvingPipeline
-from hf_selfprove.data.splits import InputSource
+from hf_selfprove import SelfProveError, SelfProvingPipeline, make_dataset
 from hf_selfprove.hub import locate_model
 from hf_selfprove.proving.decoding import decode
 from hf_selfprove.systems.gcd import system as gcd
 from hf_selfprove.systems.gcd.steps import Steps
 
-ROWS = [x.model_dump() for x in InputSource(gcd.Gcd(), {"log-uniform": 1}, 999, "validation").take(100)]
+PROMPTS = make_dataset("gcd", "prompts", split="validation", samples=100, bound=999, distribution="log-uniform")
+ROWS = list(PROMPTS["input"])
 HOT = 3.0  # a temperature at which the built-in model fails on some rows
 
 
