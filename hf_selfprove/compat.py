@@ -141,7 +141,7 @@ def trainer_of(reward_arguments: Mapping[str, Any]) -> Any:
 
 
 @torch.no_grad()
-def counts_padding(model: Any) -> bool:
+def padding_moves_positions(model: Any) -> bool:
     """Whether padding on the left moves a token's position, when no position ids are passed."""
     mask, was_training = torch.tensor([[1, 1], [0, 1]], device=model.device), model.training
     embedded = model.eval()(input_ids=mask * 0, attention_mask=mask, output_hidden_states=True).hidden_states[0]

@@ -1,4 +1,4 @@
-"""The verifier as TRL takes it: a reward function, and for many rounds a rollout function."""
+"""The verifier as a reward function for TRL, and as a rollout function for proofs of many rounds."""
 
 import json
 import logging
@@ -14,7 +14,7 @@ from hf_selfprove.config.metadata import KEY
 from hf_selfprove.data.claims import parse_input
 from hf_selfprove.data.rows import RUN_OF_FAULTS
 from hf_selfprove.encoding.chat import with_template_options
-from hf_selfprove.encoding.codec import Codec, completion_text, content_text, read_text
+from hf_selfprove.encoding.codec import TRUNCATED, Codec, completion_text, content_text, read_text
 from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.encoding.replies import REASONING_KEYS
 from hf_selfprove.errors import SelfProveError
@@ -31,50 +31,67 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-FAULT = "no verdict"
-_VERDICT = "selfprove_verdict"
+_FAULT = "no verdict"
+_VERDICT = "selfprove_verdict"  # the extra field in which TRL passes a verdict from the rollout function to the reward
 _LOGGED_REASONS = 16
 _SAME_TOKENIZER = "Give the model's own tokenizer to verifier_reward and to make_dataset, as tokenizer=."
 
 
 class Verdict(NamedTuple):
-    """What is kept of a rollout, in a form that can pass between processes."""
+    """The outcome of a rollout, in a form that can be sent between processes."""
 
     kind: str | None
-    """None if it was accepted, `FAULT`, or the reason without any value that it quotes."""
+    """None if it was accepted. Otherwise the reason, without any value that it quotes."""
     fault: tuple[str, str] | None
-    """The input and the cause."""
+    """If the verifier failed, the input and the cause."""
     was_judged: bool
+    """Whether the verifier ran to its end. It does not run on a reply that cannot be parsed."""
 
     @classmethod
     def of(cls, dialogue: Dialogue) -> "Verdict":
         if dialogue.fault:
-            return cls(FAULT, (dialogue.input.model_dump_json(), str(dialogue.reason)), False)
+            return cls(_FAULT, (dialogue.input.model_dump_json(), str(dialogue.reason)), False)
         was_judged = dialogue.claim is not None and dialogue.reason != ABSTAINED
         return cls(dialogue.reason and dialogue.reason.partition(":")[0], None, was_judged)
 
 
-class FaultWatch:
-    """A fault costs one rollout. A verifier that gives nothing but faults would waste the whole run."""
+class VerdictMonitor:
+    """Logs the verdicts of a training run, and stops the run if the verifier does nothing but fail."""
 
     def __init__(self) -> None:
-        self._inputs: set[str] = set()
+        self._reasons: list[str] = []
+        self._failed_inputs: set[str] = set()  # since the verifier last gave a verdict
         self._has_warned = False
 
-    def observe(self, verdicts: Iterable[Verdict]) -> None:
-        for _, fault, was_judged in verdicts:
-            if was_judged:
-                self._inputs.clear()
-            elif fault:
-                self._inputs.add(fault[0])
-                if len(self._inputs) >= RUN_OF_FAULTS:
-                    raise SelfProveError(
-                        f"The verifier failed on {len(self._inputs)} inputs in a row, so training stopped. "
-                        f"The last: {fault[1]}"
-                    )
-                if not self._has_warned:
-                    logger.warning("A rollout has no reward, and is left out: %s", fault[1])
-                    self._has_warned = True
+    def observe(self, verdicts: Sequence[Verdict], log_metric: Callable[[str, float], None] | None) -> None:
+        """Takes one batch. `log_metric` is the function of that name that TRL passes to a reward function."""
+        for verdict in verdicts:
+            if verdict.was_judged:
+                self._failed_inputs.clear()
+            elif verdict.fault:
+                self._note_fault(*verdict.fault)
+        if log_metric and verdicts:
+            for name, number in self._counts(verdicts).items():
+                log_metric(name, number / len(verdicts))
+
+    def _note_fault(self, failed_input: str, cause: str) -> None:
+        self._failed_inputs.add(failed_input)
+        if len(self._failed_inputs) >= RUN_OF_FAULTS:
+            raise SelfProveError(
+                f"The verifier failed on {len(self._failed_inputs)} inputs in a row, so training stopped. "
+                f"The last: {cause}"
+            )
+        if not self._has_warned:
+            logger.warning("A rollout has no reward, and is left out: %s", cause)
+            self._has_warned = True
+
+    def _counts(self, verdicts: Sequence[Verdict]) -> dict[str, int]:
+        """TRL averages a metric over the batches that report it, so a reason once seen is reported even at zero."""
+        kinds = Counter(verdict.kind for verdict in verdicts)
+        new = [kind for kind, _ in kinds.most_common() if kind and kind != _FAULT and kind not in self._reasons]
+        self._reasons = [*self._reasons, *new][:_LOGGED_REASONS]
+        totals = {"acceptance": kinds[None], "faults": kinds[_FAULT], "truncated": kinds[TRUNCATED]}
+        return totals | {f"rejected/{reason}": kinds[reason] for reason in self._reasons}
 
 
 def verifier_reward(
@@ -100,18 +117,19 @@ def verifier_reward(
     """
     from hf_selfprove import compat
 
-    codec_of, faults, counts_padding = _codecs(system, tokenizer), FaultWatch(), cache(compat.counts_padding)
-    reasons: dict[str, None] = {}
+    codec_of, monitor = _codecs(system, tokenizer), VerdictMonitor()
+    padding_moves_positions = cache(compat.padding_moves_positions)
 
     def verifier(**columns: Any) -> list[float | None]:
-        codec = codec_of(trainer := compat.trainer_of(columns))
+        trainer = compat.trainer_of(columns)
+        codec = codec_of(trainer)
         _require_same_tokenizer(codec, trainer, columns)
         lengths = {len(codec.encoding.tokenizer.tokenize(str(prompt))) for prompt in columns.get("prompts", ())}
         if (
             hasattr(trainer, "model")
             and len(lengths) > 1
             and not is_sharded(vars(trainer.args))
-            and counts_padding(trainer.model)
+            and padding_moves_positions(trainer.model)
         ):
             raise SelfProveError(
                 "A stock GRPOTrainer pads prompts on the left, which moves this model's absolute positions, so it "
@@ -124,18 +142,14 @@ def verifier_reward(
                 f"A reward sees finished completions only, so it cannot put the challenges of {codec.system.name!r} "
                 "to the model. Give the trainer a rollout_func from verifier_rollout as well."
             )
-        faults.observe(verdicts)
-        counts = Counter(verdict.kind for verdict in verdicts)
-        reasons.update(dict.fromkeys([kind for kind in counts if kind][: max(0, _LOGGED_REASONS - len(reasons))]))
-        if log_metric := columns.get("log_metric"):
-            for reason in reasons:  # zeros too, since TRL averages what it is given
-                log_metric("faults" if reason == FAULT else f"rejected/{reason}", counts[reason] / len(verdicts))
+        monitor.observe(verdicts, columns.get("log_metric"))
         return [None if verdict.fault else float(verdict.kind is None) for verdict in verdicts]
 
     return verifier
 
 
 def _judged(codec: Codec, columns: Mapping[str, Any]) -> list[Dialogue]:
+    """Runs the verifier on finished completions, for a system of one message."""
     if "input" not in columns:
         raise SelfProveError('The reward needs an `input` column. Use make_dataset(..., kind="prompts").')
     inputs = _inputs(codec, columns["input"])
@@ -201,6 +215,7 @@ def _require_same_tokenizer(codec: Codec, trainer: Any, columns: Mapping[str, An
 
 
 def _format(tokenizer: "PreTrainedTokenizerBase") -> object:
+    """The format that a prover's tokenizer records. Two provers can share a vocabulary and differ in this."""
     return [tokenizer.init_kwargs.get(KEY, {}).get(key) for key in ("system", "annotation", "options")]
 
 
@@ -251,11 +266,11 @@ def verifier_rollout(
 
 
 def _codecs(system: Source, tokenizer: "PreTrainedTokenizerBase | None") -> Callable[[Any], Codec]:
-    """By the trainer that calls, whose `chat_template_kwargs` may turn a model's thinking on or off."""
+    """Returns a function from a trainer to its codec, since `chat_template_kwargs` can turn thinking on or off."""
     metadata, chosen = metadata_for(system, tokenizer)
     own = codecs.new_tokenizer(metadata, chosen) if tokenizer is None else tokenizer
     by_options = {"None": codecs.codec_of(metadata, chosen, own)}
-    chosen.total_soundness_error(attempts=1)  # or a lie would be rewarded
+    chosen.total_soundness_error(attempts=1)  # refuses a verifier that is too easily fooled to train against
 
     def codec_of(trainer: Any) -> Codec:
         options = getattr(trainer, "chat_template_kwargs", None) or None
@@ -267,7 +282,7 @@ def _codecs(system: Source, tokenizer: "PreTrainedTokenizerBase | None") -> Call
 
 
 def rollout_tokens(dialogues: Sequence[Dialogue]) -> dict[str, Any]:
-    """TRL takes one sequence a rollout: the repetition that decided the verdict."""
+    """The result of a `rollout_func`. TRL takes one sequence a rollout, so it gets the repetition that decided it."""
     chats = [dialogue.deciding.conversation for dialogue in dialogues]
     if not all(chat.completion_ids for chat in chats):
         raise SelfProveError("A prompt fills the model's whole context. Use smaller inputs, or a longer context.")

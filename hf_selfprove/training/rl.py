@@ -14,7 +14,6 @@ from trl import GRPOTrainer
 
 from hf_selfprove.data.datasets import indexed_rows, lazy_dataset
 from hf_selfprove.data.rows import Rows
-from hf_selfprove.encoding.codec import TRUNCATED
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
@@ -24,13 +23,12 @@ from hf_selfprove.training.configs import RLVFConfig, VerifierGRPOConfig, Verifi
 from hf_selfprove.training.generating import generating
 from hf_selfprove.training.policy import Batch, PolicyHooks
 from hf_selfprove.training.ppo import ValueHead
-from hf_selfprove.training.rewards import FAULT, FaultWatch, Verdict, judge_completions, rollout_tokens
+from hf_selfprove.training.rewards import Verdict, VerdictMonitor, judge_completions, rollout_tokens
 from hf_selfprove.training.task import Data, Model, Task
 
 logger = logging.getLogger(__name__)
 
 _PATIENCE = 256  # rollouts without an acceptance before the warning
-_LOGGED_REASONS = 8
 
 
 class VerifierGRPOTrainer(BaseTrainer, PolicyHooks, GRPOTrainer):
@@ -80,8 +78,8 @@ class VerifierGRPOTrainer(BaseTrainer, PolicyHooks, GRPOTrainer):
         task.args.max_completion_length = task.args.max_completion_length or task.codec.max_tokens
         self.dialogues: list[Dialogue] = []
         """This process's latest rollouts."""
-        self._faults, self._reasons = FaultWatch(), Counter[str | None]()
-        self._fruitless: int | None = 0  # rollouts so far, until one is accepted or the warning is given
+        self._monitor = VerdictMonitor()
+        self._unaccepted: int | None = 0  # counts rollouts until one is accepted or the warning is given
         is_as_saved = task.model.given is None and not task.model.options
         super().__init__(**task.trainer_arguments((1e-4, 1e-6)), is_as_saved=is_as_saved, **kwargs)
 
@@ -116,49 +114,41 @@ class VerifierGRPOTrainer(BaseTrainer, PolicyHooks, GRPOTrainer):
         with generating(self) as model:
             prover = self.task.prover(model, self.args.temperature, self.args.max_completion_length)
             self.dialogues = driver.run(system, prover, inputs, self.rollout_keys(), seeded_coins=True)
+        chats = [dialogue.deciding.conversation for dialogue in self.dialogues]
         self.grammar_steps = {
             tuple(chat.ids): {len(chat.prompt_ids) + place: step for place, step in chat.grammar_steps}
-            for chat in (dialogue.deciding.conversation for dialogue in self.dialogues)
+            for chat in chats
             if chat.grammar_steps
         }
         return rollout_tokens(self.dialogues)
 
     def reward(self, completion_ids: list[list[int]], **columns: Any) -> list[float | None]:
-        """The verdict and nothing else."""
+        """Logs the verdicts and returns them as rewards. Only vLLM's completions have not been judged yet."""
         if self.args.use_vllm:
             self.dialogues = judge_completions(self.task.codec, columns["input"], completion_ids)
-        verdicts = gather_object(list(map(Verdict.of, self.dialogues)))
-        self._faults.observe(verdicts)
-        self._reasons.update(verdict.kind for verdict in verdicts)
-        self._warn_if_fruitless([verdict.kind for verdict in verdicts])
+        verdicts = gather_object(list(map(Verdict.of, self.dialogues)))  # so that all processes stop together
+        self._monitor.observe(verdicts, columns["log_metric"])
+        self._warn_if_none_accepted([verdict.kind for verdict in verdicts])
         return super().reward(completion_ids)
 
     def rewards(self) -> torch.Tensor:
         rewards = [torch.nan if dialogue.fault else float(dialogue.accepted) for dialogue in self.dialogues]
         return torch.tensor(rewards, device=self.accelerator.device)
 
-    def _warn_if_fruitless(self, reasons: list[str | None]) -> None:
-        if self._fruitless is not None:
-            self._fruitless = None if None in reasons else self._fruitless + len(reasons)
+    def _warn_if_none_accepted(self, reasons: list[str | None]) -> None:
+        if self._unaccepted is not None:
+            self._unaccepted = None if None in reasons else self._unaccepted + len(reasons)
         last_step = self.state.global_step + 1 >= self.state.max_steps
-        if self._fruitless and (self._fruitless >= _PATIENCE or last_step):
+        if self._unaccepted and (self._unaccepted >= _PATIENCE or last_step):
             with tqdm.external_write_mode(sys.stderr):
                 logger.warning(
                     "The verifier has accepted none of %d rollouts (most often: %s), so there is nothing to learn "
                     "from. Train the start model longer on transcripts, or on smaller inputs, until it shows some "
                     "verifiability at temperature 1.",
-                    self._fruitless,
+                    self._unaccepted,
                     Counter(reasons).most_common(1)[0][0],
                 )
-            self._fruitless = None
-
-    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
-        if total := self._reasons.total():
-            logs["acceptance"] = self._reasons.pop(None, 0) / total
-            logs |= {"faults": self._reasons.pop(FAULT, 0) / total, "truncated": self._reasons[TRUNCATED] / total}
-            logs |= {f"rejected/{reason}": n / total for reason, n in self._reasons.most_common(_LOGGED_REASONS)}
-            self._reasons.clear()
-        super().log(logs, start_time)
+            self._unaccepted = None
 
 
 class RLVFTrainer(VerifierGRPOTrainer):
@@ -176,10 +166,11 @@ class RLVFTrainer(VerifierGRPOTrainer):
         rewards, runs = rewards.nan_to_num(0.0), self.task.codec.system.runs
         if runs == 1:
             return {"advantages": rewards}
-        # One repetition is scored. The others are alike in law and share its claim, so its replies count for all.
-        claims = torch.tensor([len(each.conversation.turn_ids[0]) for each in self.dialogues], device=rewards.device)
-        replies = torch.arange(batch["completion_mask"].shape[1], device=rewards.device) >= claims[:, None]
-        return {"advantages": rewards[:, None] * torch.where(replies, runs, 1)}
+        # The verifier repeats its challenges `runs` times on one claim, and only one repetition is trained on. All have
+        # the same distribution, so counting its replies `runs` times, and the claim once, stands in for the others.
+        claim_lengths = rewards.new_tensor([len(each.conversation.turn_ids[0]) for each in self.dialogues])
+        is_reply = torch.arange(batch["completion_mask"].shape[1], device=rewards.device) >= claim_lengths[:, None]
+        return {"advantages": rewards[:, None] * torch.where(is_reply, runs, 1)}
 
 
 class VerifierPPOTrainer(ValueHead, VerifierGRPOTrainer):

@@ -132,7 +132,7 @@ class TranscriptTrainer(BaseTrainer, SFTTrainer):
                 "Lower `bound=`, or use a longer context: for a new model, max_position_embeddings in `model_config=`."
             )
         compat.count_tokens(self, inputs["labels"][:, 1:] != -100)
-        if not (return_outputs or self.compute_loss_func or self.label_smoother):
+        if not (return_outputs or self.compute_loss_func or self.label_smoother):  # these need the model's own output
             model = self._observed(compat.plain_head(model, self.model.config.get_text_config().vocab_size))
         return super().compute_loss(model, inputs, return_outputs, **kwargs)
 
