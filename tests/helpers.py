@@ -206,7 +206,7 @@ def written(writer, role, shown, text):
 
 
 def decoded(model, contexts, seeds, **options):
-    from hf_selfprove.proving.decoding import Row, decode
+    from hf_selfprove.proving.decoding import Continuation, decode
 
-    decode(model, rows := list(map(Row, contexts, seeds)), **options)
+    decode(model, rows := list(map(Continuation, contexts, seeds)), **options)
     return [row.written for row in rows]
