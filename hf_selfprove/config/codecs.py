@@ -6,10 +6,11 @@ from hf_selfprove.config.metadata import KEY, Metadata
 from hf_selfprove.encoding.chat import ChatEncoding
 from hf_selfprove.encoding.codec import Codec
 from hf_selfprove.encoding.fields import Fields
-from hf_selfprove.encoding.instructions import Json
+from hf_selfprove.encoding.instructions import Json, Text
 from hf_selfprove.encoding.scratch import ScratchEncoding, build_tokenizer
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.proofs.annotation import Annotation, Words
+from hf_selfprove.proofs.reward import RewardSystem
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.settings import validated
 from hf_selfprove.tracing.annotation import Trace
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 def annotations_of(system: ProofSystem) -> dict[str, type[Annotation]]:
     """The system's own annotations, and then those that serve any system."""
+    if isinstance(system, RewardSystem):
+        return {"text": Text}
     own = system.annotations()
     return {**own, "fields": Fields, "json": Json, "trace": Trace, **own}  # a system's own of the same name wins
 

@@ -8,8 +8,10 @@ from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.settings import TaskSettings, TranscriptSettings, check_settings
 from hf_selfprove.config.verifier_provenance import Origin
 from hf_selfprove.config.verifiers import verifier_for
+from hf_selfprove.encoding.instructions import chat_annotation
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.proofs.messages import Message
+from hf_selfprove.proofs.reward import RewardSystem
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.systems import Source, get_system, recordable_class, saved_parameters
 from hf_selfprove.tracing.annotation import Trace
@@ -17,8 +19,6 @@ from hf_selfprove.tracing.source import NotTraceable
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
-
-_GENERIC = {"scratch": "fields", "chat": "json"}
 
 
 def choose_format(
@@ -63,7 +63,10 @@ def choose_format(
         is_traceable = system.defines("prove") and system.rounds == 1 and encoding == "scratch"
         if may_trace and is_traceable and not options:
             own.append("trace")
-        annotation, bound = settings.annotation or [*own, _GENERIC[encoding]][0], settings.bound or system.bounds[1]
+        if isinstance(system, RewardSystem):
+            encoding = "chat"
+        generic = chat_annotation(system) if encoding == "chat" else "fields"
+        annotation, bound = settings.annotation or [*own, generic][0], settings.bound or system.bounds[1]
     system.check_bound(bound)
     samplers = system.samplers()
     for sampler in distribution.keys() - samplers.keys():
@@ -112,7 +115,7 @@ def _inherited(
         systems.append(verifier_for(record, source, of=owner))
         # The annotation fills in any option that is newer than the record.
         options = annotation_of(record, systems[-1]).model_dump(mode="json")
-        formats.append({"system": record.system, "annotation": record.annotation, "options": options})
+        formats.append({"system": systems[-1].name, "annotation": record.annotation, "options": options})
         pairs = [
             ("`annotation=`", settings.annotation, record.annotation),
             ("`encoding=`", settings.encoding, record.encoding),

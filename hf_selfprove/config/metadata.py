@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 from hf_selfprove.config.verifier_provenance import Origin
 from hf_selfprove.errors import SelfProveError
@@ -82,6 +82,12 @@ class Metadata(BaseModel):
         if not re.fullmatch(NAME, name):
             raise ValueError("Unknown proof system: a model may give a name, and no path or module. Use another model")
         return name
+
+    @field_validator("options")
+    @classmethod
+    def _keeps_its_wording(cls, options: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        """Up to 0.2.0, `json` had one wording and no option for it. A model keeps the prompt that it was trained on."""
+        return {"wording": 1} | options if info.data.get("annotation") == "json" and "limit" in options else options
 
     @classmethod
     def read(cls, tokenizer_config: Mapping[str, Any]) -> Self | None:

@@ -12,7 +12,9 @@ from pydantic import BaseModel, Field
 
 from hf_selfprove.config.metadata import Metadata, not_a_prover
 from hf_selfprove.config.verifier_provenance import Origin
+from hf_selfprove.encoding.instructions import chat_annotation
 from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.proofs.reward import RewardSystem
 from hf_selfprove.proofs.system import (
     MAX_REPETITIONS,
     ProofSystem,
@@ -41,6 +43,8 @@ def verifier_for(
     """
     if source is None and not is_installed(metadata.system):
         raise _not_installed(metadata)
+    if source is not None and metadata.annotation == "text" and issubclass(recordable_class(source), RewardSystem):
+        return get_system(source, parameters)  # such a model answers prompts, which any reward function may score
     kind = _matching_class(metadata, metadata.system if source is None else source, of)
     try:
         system = get_system(source if isinstance(source, ProofSystem) else kind, parameters)
@@ -90,7 +94,7 @@ def prover_metadata(
     metadata = Metadata(
         system=system.name,
         parameters=saved_parameters(system),
-        annotation="json",
+        annotation=chat_annotation(system),
         options={},
         encoding="chat",
         bound=system.bounds[1],

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from hf_selfprove.data.files.replies import COMPLETION, replies_in, reply_text
+from hf_selfprove.data.files.replies import COMPLETION, is_own_record, replies_in, reply_text
 from hf_selfprove.data.files.row import FileRow, folded
 from hf_selfprove.encoding.codec import read_text
 from hf_selfprove.encoding.instructions import Json
@@ -13,12 +13,16 @@ from hf_selfprove.proofs.dialogue import Dialogue, Record, Terms, refusal
 from hf_selfprove.proofs.faults import fault_of
 from hf_selfprove.proofs.fields import misspelling
 from hf_selfprove.proofs.messages import Message, Reject
+from hf_selfprove.proofs.prompts import with_prompt
 from hf_selfprove.proofs.provers import RecordedProver, require_replayable
+from hf_selfprove.proofs.reward import DatasetRow
 from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proofs.values import is_blank, native, parse_record
 from hf_selfprove.settings import record_type
 from hf_selfprove.systems import Source, get_system
 
 _CHUNK = 128
+_DEEPEST = 3  # levels of nested columns in which a field is looked for
 
 
 def verify(system: Source, claim: Mapping[str, Any]) -> Record:
@@ -69,7 +73,10 @@ def items_of(rows: Any) -> Iterable[Any]:
 def claim_in(system: ProofSystem, x: Message, row: Any, columns: Container[str]) -> object:
     """What the row's reply claims, or else the row itself. `columns` are the system's `claim_columns`."""
     if not (isinstance(row, (dict, Mapping)) and (replies := replies_in(row, columns))):
-        return row
+        is_reference = isinstance(x, DatasetRow) and not (isinstance(row, Mapping) and is_own_record(row))
+        return Reject(f"the row has no reply; give it under {COMPLETION!r}") if is_reference else row
+    if isinstance(x, DatasetRow) and COMPLETION in replies:  # the reward function may read any other as a reference
+        replies = {COMPLETION: replies[COMPLETION]}
     try:
         claim = read_text(Json(system=system), Dialogue(x, system.claim_type), reply_text(replies))
     except Reject as rejection:
@@ -94,15 +101,41 @@ def parse_input(system: ProofSystem, row: object) -> Message:
 
 def _parsed(system: ProofSystem, row: Any) -> Message:
     kind = system.input_type
-    fields = kind.field_names()
-    if isinstance(row, (dict, Mapping)) and "input" in row:
+    if kind is DatasetRow or not isinstance(row, (dict, Mapping)):
+        return kind.parse(row)
+    fields, prompt = kind.field_names(), row.get("prompt")
+    if "input" in row:
         # A record's own keys are no fields.
         row = row["input"] if "soundness_error" in row or fields.isdisjoint(row) else _one_input(kind, row)
+    elif not fields <= row.keys():
+        row = _with_nested(kind, row)
     x = kind.parse(row)
     is_partial = isinstance(row, (dict, Mapping)) and not fields <= row.keys()
-    if is_partial and (fault := misspelling(fields, row, ["proof", *claim_columns(system)])):
+    if is_partial and (fault := misspelling(fields, row, ["prompt", "proof", *claim_columns(system)])):
         raise Reject(fault)
-    return x
+    return x if prompt is None or "prompt" in fields or is_blank(prompt) else with_prompt(x, prompt)
+
+
+def _with_nested(kind: type[Message], row: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A row that lacks a required field may hold its input in nested columns, as verl's and reasoning-gym's do."""
+    if all(name in row for name, field in kind.model_fields.items() if field.is_required()):
+        return row
+    missing, found = kind.field_names() - row.keys(), dict[str, Any]()
+    others = {
+        name: cell for name, cell in row.items() if name not in (*kind.model_fields, "answer", "proof", "claimed")
+    }
+    for name, value in _nested_cells(others, missing):
+        if found.setdefault(name, value) != value:
+            raise Reject(f"{name} has different values in two nested columns; give it a column of its own")
+    return {**row, **found}
+
+
+def _nested_cells(record: Mapping[str, Any], wanted: Container[str], depth: int = 0) -> Iterator[tuple[str, Any]]:
+    for name, cell in record.items():
+        if name in wanted:
+            yield from [] if cell is None else [(name, native(cell))]  # Arrow pads with the keys of other rows
+        elif depth < _DEEPEST and isinstance(inner := parse_record(cell), Mapping):
+            yield from _nested_cells(inner, wanted, depth + 1)
 
 
 def _one_input(kind: type[Message], row: Mapping[str, Any]) -> object:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from hf_selfprove.data.rows import Row
+from hf_selfprove.proofs.reward import DatasetRow
 from hf_selfprove.proofs.system import ProofSystem
 
 _CHAT = pa.list_(pa.struct({"role": pa.string(), "content": pa.string()}))
@@ -28,6 +29,8 @@ def row_table(system: ProofSystem, rows: list[Row], as_text: bool) -> pa.Table:
     }
     types |= {name: _CHAT for name in ("prompt", "completion") if isinstance(rows[0].get(name), list)}
     types |= {field.name: field.type for field in _arrow_type(system.claim_type, integer)}
+    if system.input_type is DatasetRow:
+        rows = [row | {"input": DatasetRow.parse(row["input"]).model_dump_json()} for row in rows]
     columns = {}
     for name in rows[0]:
         column_type, cells = types.get(name, pa.string()), [row[name] for row in rows]
@@ -47,6 +50,8 @@ def fitting_tables(system: ProofSystem, groups: list[list[Row]]) -> tuple[list[p
 
 def _arrow_type(annotation: Any, integer: pa.DataType, within: tuple[type, ...] = ()) -> pa.DataType:
     """The Arrow type of a Python type. `within` holds the enclosing messages, to detect recursion."""
+    if annotation is DatasetRow:  # its columns may be of any types
+        return pa.string()
     origin, parts = get_origin(annotation), [part for part in get_args(annotation) if part not in (NoneType, ...)]
     if origin is Annotated or (origin in (Union, UnionType) and len(parts) == 1):
         return _arrow_type(parts[0], integer, within)

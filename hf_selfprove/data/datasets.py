@@ -1,7 +1,6 @@
 """Rows as `datasets` objects: streamed, materialised, or made on demand."""
 
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import count
@@ -9,20 +8,25 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from datasets import Dataset, IterableDataset
+from datasets.iterable_dataset import ExamplesIterable
 
-from hf_selfprove.config.codecs import codec_of, new_tokenizer
+from hf_selfprove.config.codecs import annotation_of, codec_of, new_tokenizer
 from hf_selfprove.config.formats import metadata_for
 from hf_selfprove.data.columns import fitting_tables
 from hf_selfprove.data.inputs import FileInputs, Inputs
-from hf_selfprove.data.rows import IndexedRows, Row, Rows, crop_rows, prompt_rows, transcript_rows
-from hf_selfprove.data.user_datasets import given_inputs, input_source
+from hf_selfprove.data.rows import IndexedRows, Row, Rows, crop_rows, honest_dialogue, prompt_rows, transcript_rows
+from hf_selfprove.data.user_datasets import UserRows, given_inputs, input_source
 from hf_selfprove.encoding.chat import PLAIN_TEMPLATE
-from hf_selfprove.encoding.codec import Codec
-from hf_selfprove.errors import unknown
+from hf_selfprove.encoding.codec import Codec, completion_text
+from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.proofs.prompts import as_messages
+from hf_selfprove.proofs.reward import RewardSystem
 from hf_selfprove.systems import Source
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
+
+_KINDS = ("transcripts", "prompts")
 
 
 def make_dataset(
@@ -48,7 +52,8 @@ def make_dataset(
         samples: How many rows. Without it there is no end to them.
         bound: The size of the largest input.
         distribution: A sampler of the system, or samplers with their weights.
-        inputs: A list, a `Dataset`, a file, a folder or a Hub dataset to draw from, in place of a sampler.
+        inputs: A list, a `Dataset`, a file, a folder or a Hub dataset to draw from, in place of a sampler. A row's own
+            `prompt` is kept, and for a `RewardSystem` its `completion` is the transcript.
         seed: Of the draws.
 
     Returns:
@@ -60,27 +65,41 @@ def make_dataset(
     metadata, built = metadata_for(system, tokenizer, bound=bound, distribution=distribution, samples=samples)
     if tokenizer is not None and not (tokenizer.chat_template or metadata.encoding == "scratch"):
         tokenizer.chat_template = PLAIN_TEMPLATE  # a trainer could not render the rows of a base model without one
-    codec = codec_of(metadata, built, new_tokenizer(metadata, built) if tokenizer is None else tokenizer)
-    if inputs is None or isinstance(inputs, str | os.PathLike):
-        source = input_source(metadata, codec.annotation, split, seed, os.fspath(inputs) if inputs else None)
+    if kind not in _KINDS:
+        raise unknown("kind of dataset", kind, _KINDS)
+    if isinstance(built, RewardSystem) and inputs is None:
+        raise SelfProveError("A reward function has no sampler, so give your rows as `inputs=`.")
+    name = os.fspath(inputs) if isinstance(inputs, str | os.PathLike) else None
+    if isinstance(built, RewardSystem) and kind == "transcripts":
+        accepted = UserRows(built, name or inputs).usable(lambda x, _: [honest_dialogue(built, x, "").input])
+        source: Inputs = FileInputs.among(built, name or "`inputs=`", accepted, split, seed)
+    elif inputs is None or name:
+        source = input_source(metadata, annotation_of(metadata, built), split, seed, name)
     else:
         source = FileInputs.among(built, "`inputs=`", given_inputs(built, inputs, "inputs"), split, seed)
-    rows = indexed_rows(codec, kind, source)
+    if isinstance(built, RewardSystem) and tokenizer is None:
+        rows = IndexedRows(source, partial(_chat_rows, kind))
+    else:
+        codec = codec_of(metadata, built, new_tokenizer(metadata, built) if tokenizer is None else tokenizer)
+        rows = indexed_rows(codec, kind, source)
     if samples is None:
-        # `datasets` pickles the system for a cache key that goes unused, and warns at each class of a script.
-        with warnings.catch_warnings(action="ignore"):
-            return IterableDataset.from_generator(_endless, gen_kwargs={"rows": rows})
+        # `from_generator` would pickle the system for a cache key that goes unused, and fail on a local class.
+        return IterableDataset(ExamplesIterable(_endless, {"rows": rows}))
     return Dataset(fitting_tables(source.system, [[rows[index] for index in range(samples)]])[0][0])
 
 
 def indexed_rows(codec: Codec, kind: str, source: Inputs, crop: int | None = None) -> IndexedRows:
-    makers = {
-        "transcripts": partial(crop_rows, codec, crop) if crop else partial(transcript_rows, codec),
-        "prompts": partial(prompt_rows, codec),
-    }
-    if kind not in makers:
-        raise unknown("kind of dataset", kind, makers)
-    return IndexedRows(source, makers[kind])
+    if kind == "prompts":
+        return IndexedRows(source, partial(prompt_rows, codec))
+    return IndexedRows(source, partial(crop_rows, codec, crop) if crop else partial(transcript_rows, codec))
+
+
+def _chat_rows(kind: str, x: Any, key: str) -> list[Row]:
+    """A user's row in TRL's conversational form, which suits any tokenizer."""
+    row = {"input": x.model_dump(), "prompt": as_messages(x.prompt)}
+    if kind == "transcripts":
+        row["completion"] = [{"role": "assistant", "content": completion_text(x.columns["completion"])}]
+    return [row]
 
 
 class LazyDataset(Dataset):
@@ -110,6 +129,6 @@ class LazyDataset(Dataset):
         return map(self.__getitem__, range(self._length))
 
 
-def _endless(rows: IndexedRows) -> Iterator[Row]:
+def _endless(rows: IndexedRows) -> Iterator[tuple[int, Row]]:
     for index in count():
-        yield rows[index]
+        yield index, rows[index]

@@ -1,7 +1,7 @@
 """Dataset rows: whole transcripts, crops of them, and prompts."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
@@ -9,13 +9,14 @@ from random import Random
 from typing import Any, Protocol
 
 from hf_selfprove.data.inputs import FileInputs, Inputs
-from hf_selfprove.encoding.codec import TOO_LONG, Block, Codec
+from hf_selfprove.encoding.codec import TOO_LONG, Block, Codec, completion_text
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Attempt, Dialogue
 from hf_selfprove.proofs.faults import SystemFault
 from hf_selfprove.proofs.messages import ABSTAINED, Message, NoReply, Reject, Unfit
-from hf_selfprove.proofs.provers import HonestProver
+from hf_selfprove.proofs.provers import HonestProver, RecordedProver
+from hf_selfprove.proofs.reward import DatasetRow, Reply
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proofs.workers import reusing_workers
 
@@ -119,8 +120,14 @@ def crops(codec: Codec, blocks: Sequence[Block], size: int) -> list[list[Block]]
 
 def prompt_rows(codec: Codec, x: Message, key: str = "") -> list[Row]:
     """Needs no honest prover. TRL gives a rollout function the prompt alone, so for many rounds that is the input."""
-    prompt = codec.encoding.columns(" ".join(codec.annotation.prompt(x)), [])["prompt"]
+    prompt = codec.encoding.columns(" ".join(codec.annotation.prompt(x)), [], codec.annotation.history(x))["prompt"]
     return [{"input": x.model_dump(), "prompt": prompt if codec.system.rounds == 1 else x.model_dump_json()}]
+
+
+def rollout_rows(codec: Codec, x: Message, key: str = "", cells: Mapping[str, Any] | None = None) -> list[Row]:
+    """For our RL trainers: the input itself, and the `columns` that further reward functions are given."""
+    (row,) = prompt_rows(codec, x)
+    return [row | {"message": x, "columns": {**row, **row["input"], **(cells or {})}}]
 
 
 def judged(system: ProofSystem, prover: driver.Prover, x: Message, key: str | None = None) -> Dialogue:
@@ -133,6 +140,8 @@ def judged(system: ProofSystem, prover: driver.Prover, x: Message, key: str | No
 
 def honest_dialogue(system: ProofSystem, x: Message, key: str) -> Dialogue:
     """One repetition, which is all that a model sees at a time."""
+    if isinstance(x, DatasetRow):
+        return completed_dialogue(system, x, x.columns.get("completion"))
     system = system.once()
     # Seeding is slow, and without a challenge no coin can show in a transcript.
     dialogue = judged(system, HonestProver(system), x, key if system.rounds > 1 else None)
@@ -141,6 +150,16 @@ def honest_dialogue(system: ProofSystem, x: Message, key: str) -> Dialogue:
             f"The verifier of {system.name!r} rejects its honest prover on {x.model_dump_json()[:300]}: "
             f"{dialogue.reason}. `selfprove check` tests the two."
         )
+    return dialogue
+
+
+def completed_dialogue(system: ProofSystem, x: DatasetRow, completion: Any) -> Dialogue:
+    """A reward function has no solver, so a transcript is a row's own `completion`, if that is accepted."""
+    if not completion:
+        raise Reject("the row has no completion. Prompts are enough for RL, and for `selfprove data --prover`")
+    dialogue = judged(system, RecordedProver([Reply.of(completion_text(completion))]), x)
+    if not dialogue.accepted:
+        raise Reject(dialogue.reason)
     return dialogue
 
 

@@ -21,13 +21,14 @@ from hf_selfprove.data.inputs import FileInputs, Inputs
 from hf_selfprove.data.rows import (
     Row,
     after_mistakes,
+    completed_dialogue,
     crops,
     fitting,
     honest_dialogue,
     judged,
     labelled,
-    prompt_rows,
     replayed_dialogue,
+    rollout_rows,
 )
 from hf_selfprove.data.sources import find_files, kept_rows, split_configuration
 from hf_selfprove.data.splits import InputSource, split_of
@@ -38,6 +39,7 @@ from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.dialogue import Attempt, Dialogue, critique_of
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.provers import RecordedProver
+from hf_selfprove.proofs.reward import DatasetRow, Reply
 from hf_selfprove.proofs.system import ProofSystem
 
 T = TypeVar("T")
@@ -98,14 +100,14 @@ class UserRows:
             else:
                 plain, mistakes = labelled(blocks), [] if settings.mistakes else _mistakes(codec, x, row)
                 pieces = [after_mistakes(codec, x, plain, fitting(codec, x, plain, mistakes, room))]
-            kept = {"input": x.model_dump()} if settings.mistakes else {}
+            kept = {"input": x} if settings.mistakes else {}
             return [kept | {name: np.array(ids, np.int32) for name, ids in piece.items()} for piece in pieces]
 
         return Epochs(self._of_train_split(make, settings.samples, has_claims=not system.is_interactive), seed)
 
     def prompts(self, codec: Codec, samples: int | None, seed: int) -> Epochs:
         """Only the inputs are read, so the rows need no answers."""
-        return Epochs(self._of_train_split(lambda x, _: prompt_rows(codec, x), samples), seed)
+        return Epochs(self._of_train_split(lambda x, row: rollout_rows(codec, x, cells=row.cells), samples), seed)
 
     def inputs(self, annotation: Annotation, split: str, seed: int) -> FileInputs:
         def keep(x: Message, row: FileRow) -> list[Message]:
@@ -213,6 +215,10 @@ def _claim_blocks(codec: Codec, x: Message, row: FileRow, in_memory: bool = Fals
     """The row's own `completion`, or its claim as the annotation writes it, or else the honest transcript."""
     assert isinstance(row.data, Mapping)
     completion = _cell(row, "completion")
+    if isinstance(x, DatasetRow):  # its `answer` is a reference, and no claim
+        completed_dialogue(codec.system, x, completion)
+        codec.turn(text := completion_text(completion))  # refuses one that the model could not write
+        return codec.tokens(codec.script(Dialogue(x, Reply, [Reply.of(text)])))
     if not (completion or "answer" in row.data) and codec.system.defines("prove"):
         codec.annotation.prompt(x)  # refuses an input that is too large, before any work on it
         completion = as_text(codec.script(honest_dialogue(codec.system, x, "")).turns[0])

@@ -10,24 +10,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
-from functools import cache
+from functools import cache, cached_property
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from jinja2 import TemplateError
 
-from hf_selfprove.encoding.codec import Chat, as_chat, as_text
+from hf_selfprove.encoding.codec import as_chat, as_text
 from hf_selfprove.encoding.markup import CLOSED_THOUGHT, QUESTION, REPLY, Markup
 from hf_selfprove.encoding.replies import outside_thoughts
 from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.proofs.annotation import Words
+from hf_selfprove.proofs.messages import Reject
+from hf_selfprove.proofs.prompts import Chat
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 PLAIN_TEMPLATE = (
-    "{% for m in messages if m.role != 'system' %}{{ m.content }}{{ eos_token if m.role == 'assistant' }}{{ '\\n' }}"
-    "{% endfor %}"
+    "{% for m in messages if m.role != 'system' or m.content %}{{ m.content }}"
+    "{{ eos_token if m.role == 'assistant' }}{{ '\\n' }}{% endfor %}"
 )
 """For a base model: one turn a line."""
 # Keys of a saved tokenizer's config. A prover of release 0.2.0 or earlier has the first and lacks the second.
@@ -94,8 +96,27 @@ class ChatEncoding:
         if self._render(chat) != rendered:  # the template prints `eos_token` elsewhere, so it must not change
             self.tokenizer.eos_token = before
 
-    def prompt(self, words: Words) -> list[int]:
-        return self.encode(self._render(as_chat([" ".join(words)])))
+    def prompt(self, words: Words, history: Chat | None = None) -> list[int]:
+        text = " ".join(words)
+        if history is None:
+            return self.encode(self._render(as_chat([text])))
+        if not history and self._is_rendered(text):
+            return self.encode(text)
+        try:
+            return self.encode(self._apply_template(as_chat([text]), True, history))
+        except _TEMPLATE_ERRORS as error:
+            raise Reject(f"the model's chat template refuses the prompt: {first_line(error)}") from None
+
+    def _is_rendered(self, text: str) -> bool:
+        """Whether the user has applied the template already, as scripts do that give TRL their prompts as text."""
+        return text.startswith(self._opening_tokens)
+
+    @cached_property
+    def _opening_tokens(self) -> tuple[str, ...]:
+        opening = self._render(as_chat([QUESTION])).partition(QUESTION)[0]
+        return tuple(
+            token.content for token in self.tokenizer.added_tokens_decoder.values() if token.content in opening
+        )
 
     def challenge(self, words: Words) -> list[int]:
         turn_end = self.markup.closing + self.markup.end_in_history
@@ -135,10 +156,12 @@ class ChatEncoding:
         # Special tokens stay in: dropping them would read "1<pad>2" as 12.
         return self.tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
-    def columns(self, prompt: str, turns: Sequence[str]) -> dict[str, Any]:
+    def columns(self, prompt: str, turns: Sequence[str], history: Chat | None = None) -> dict[str, Any]:
         """TRL's conversational form, so that a trainer applies the template once and adds no second BOS."""
+        if history == [] and self._is_rendered(prompt):
+            return {"prompt": prompt, "completion": "\n".join(turns)}
         question, *completion = as_chat([prompt, *turns])
-        return {"prompt": [*self.preamble, question], "completion": completion}
+        return {"prompt": [*(self.preamble if history is None else history), question], "completion": completion}
 
     def encode(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False)
@@ -160,8 +183,10 @@ class ChatEncoding:
         except _TEMPLATE_ERRORS:
             return ""
 
-    def _apply_template(self, chat: Sequence[dict[str, Any]], add_generation_prompt: bool) -> str:
-        messages: list[dict[str, Any]] = [*self.preamble, *chat]
+    def _apply_template(
+        self, chat: Sequence[dict[str, Any]], add_generation_prompt: bool, history: Chat | None = None
+    ) -> str:
+        messages: list[dict[str, Any]] = [*(self.preamble if history is None else history), *chat]
         if self._needs_parts:
             messages = [each | {"content": [{"type": "text", "text": each["content"]}]} for each in messages]
         with _template_deadline():

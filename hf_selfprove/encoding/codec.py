@@ -11,12 +11,13 @@ from hf_selfprove.encoding.replies import REASONING_KEYS, as_thought, outside_th
 from hf_selfprove.proofs.annotation import Annotation, Words
 from hf_selfprove.proofs.dialogue import Attempt, Dialogue
 from hf_selfprove.proofs.messages import Message, Reject
+from hf_selfprove.proofs.prompts import Chat
+from hf_selfprove.proofs.reward import Reply
 from hf_selfprove.proofs.system import ProofSystem
 
 TRUNCATED = "the output reached the length limit"
 TOO_LONG = "the transcript is longer than the format lets a model write"
 ONLY_REASONING = "the whole output is in the reasoning, which is not judged"
-Chat = list[dict[str, str]]
 _NUMBER = re.compile(r"(?<![0-9])-?[0-9]{1,99}")
 
 
@@ -33,7 +34,8 @@ class Encoding(Protocol):
     vocabulary: Words | None
     """All words, sorted. None if any text can be encoded."""
 
-    def prompt(self, words: Words) -> list[int]: ...
+    def prompt(self, words: Words, history: Chat | None = None) -> list[int]:
+        """`history` is what `Annotation.history` gives."""
 
     def challenge(self, words: Words) -> list[int]:
         """The tokens of a later message of the user, which follow the model's end token."""
@@ -54,7 +56,7 @@ class Encoding(Protocol):
     def last_reply_in(self, text: str) -> str:
         """`last_reply` for a completion that is already text. It is taken to be complete."""
 
-    def columns(self, prompt: str, turns: Sequence[str]) -> dict[str, Any]:
+    def columns(self, prompt: str, turns: Sequence[str], history: Chat | None = None) -> dict[str, Any]:
         """A dataset's `prompt` and `completion`."""
 
 
@@ -70,6 +72,7 @@ class Script(NamedTuple):
 
     prompt: Words
     turns: list[list[Words]]
+    history: Chat | None = None
 
 
 @dataclass(frozen=True)
@@ -87,10 +90,11 @@ class Codec:
         return content + len(self.encoding.turn([[]])[0])
 
     def prompt(self, x: Message, earlier: Sequence[Attempt] = ()) -> list[int]:
-        return tokens_of(self.encoding, opening_messages(self.annotation, x, earlier, self.encoding.vocabulary))
+        texts = opening_messages(self.annotation, x, earlier, self.encoding.vocabulary)
+        return tokens_of(self.encoding, texts, self.annotation.history(x))
 
     def columns(self, script: Script) -> dict[str, Any]:
-        return self.encoding.columns(" ".join(script.prompt), list(map(as_text, script.turns)))
+        return self.encoding.columns(" ".join(script.prompt), list(map(as_text, script.turns)), script.history)
 
     def script(self, dialogue: Dialogue, texts: Sequence[str] = ()) -> Script:
         """A finished dialogue in words. The prover's turns are `texts`, or else are written by the annotation."""
@@ -104,10 +108,10 @@ class Codec:
                 turns.append(self.annotation.blocks(texts[index // 2]) or [[]])
             else:
                 turns.append(self.annotation.write(x, messages[: index + 1]))
-        return Script(prompt, turns)
+        return Script(prompt, turns, self.annotation.history(x))
 
     def tokens(self, script: Script) -> list[Block]:
-        return [Block(self.encoding.prompt(script.prompt), False), *self._turns(script.turns)]
+        return [Block(self.encoding.prompt(script.prompt, script.history), False), *self._turns(script.turns)]
 
     def _turns(self, turns: Sequence[list[Words]]) -> list[Block]:
         blocks = []
@@ -148,6 +152,8 @@ class Codec:
     def read(self, dialogue: Dialogue, ids: Sequence[int]) -> object:
         """The message in the model's last turn, or a `Reject` that says why there is none."""
         text = self.encoding.last_reply(list(ids))
+        if dialogue.expects is Reply:
+            return Reply.of(self.encoding.reply(ids) if text is None else text, list(ids))
         return Reject(TRUNCATED) if text is None else read_text(self.annotation, dialogue, text)
 
 
@@ -179,9 +185,9 @@ def _in_words(critique: str, vocabulary: Words) -> str:
     return " ".join([vocabulary[code % size], vocabulary[code // size % size], *numbers])
 
 
-def tokens_of(encoding: Encoding, texts: Sequence[str]) -> list[int]:
+def tokens_of(encoding: Encoding, texts: Sequence[str], history: Chat | None = None) -> list[int]:
     """The tokens of a chat that begins and ends with the user."""
-    ids = encoding.prompt(encoding.words(texts[0]))
+    ids = encoding.prompt(encoding.words(texts[0]), history)
     for reply, question in zip(texts[1::2], texts[2::2], strict=True):
         *turn, _ = encoding.turn([encoding.words(reply)])[0]
         ids += [*turn, encoding.end_in_history, *encoding.challenge(encoding.words(question))]
@@ -190,6 +196,8 @@ def tokens_of(encoding: Encoding, texts: Sequence[str]) -> list[int]:
 
 def read_text(annotation: Annotation, dialogue: Dialogue, text: str) -> object:
     """The message in the text of a complete turn, or a `Reject` that says why there is none."""
+    if dialogue.expects is Reply:  # a reward function may judge the reasoning too
+        return Reply.of(text)
     content = outside_thoughts(text)
     if not content.strip() and re.sub("</?think>", "", text).strip():
         return Reject(ONLY_REASONING)

@@ -1,20 +1,28 @@
-"""The annotation `json`, for any system and any chat model: instructions, then free reasoning that ends in JSON."""
+"""The annotations for any chat model: `json`, a prompt and then a reply that ends in the claim, and `text`."""
 
 import json
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 from pydantic.json_schema import GenerateJsonSchema
 
+from hf_selfprove.encoding.fields import Fields
 from hf_selfprove.encoding.limits import without_unsupported_limits
-from hf_selfprove.encoding.replies import last_object
+from hf_selfprove.encoding.replies import last_object, marked_answer
+from hf_selfprove.encoding.shapes import notes_on, shape_of
+from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.annotation import Annotation, Words
 from hf_selfprove.proofs.faults import SystemFault
+from hf_selfprove.proofs.guard import guarded
 from hf_selfprove.proofs.messages import Claim, Message, Reject
+from hf_selfprove.proofs.prompts import Chat, as_messages, row_prompt
 from hf_selfprove.proofs.provers import examples_of
-from hf_selfprove.proofs.system import parameters_of
+from hf_selfprove.proofs.reward import RewardSystem
+from hf_selfprove.proofs.system import ProofSystem, parameters_of
 from hf_selfprove.settings import record_type
 
 MAX_INPUT = 20_000
@@ -27,6 +35,8 @@ class Json(Annotation):
     """Whether the prompt explains the task. If not, it is the input alone, which is cheaper for a fine-tuned model."""
     limit: int = Field(default=2048, ge=1, le=1_000_000)
     """The most tokens in a turn."""
+    wording: Literal[1, 2] = 2
+    """Models of 0.2.0 and earlier were trained on 1, which shows JSON schemas and never a prompt of the user's."""
     reasoning_tokens: int | None = Field(default=None, ge=0, exclude_if=lambda budget: budget is None)
     """Under constrained decoding, the most tokens that may come before the message."""
 
@@ -35,42 +45,93 @@ class Json(Annotation):
         return self.limit
 
     def prompt(self, x: Message) -> Words:
-        (text,) = self.restate(x)
-        return [self._preamble + text if self.instructions else text]
+        if own := self._own_prompt(x):
+            return [own[-1]["content"]]
+        return [self._preamble + self._input(x) if self.instructions else self._input(x)]
 
     def restate(self, x: Message) -> Words:
-        text = _compact(x.model_dump())
+        return [own[-1]["content"] if (own := self._own_prompt(x)) else self._input(x)]
+
+    def history(self, x: Message) -> Chat | None:
+        return own[:-1] if (own := self._own_prompt(x)) else None
+
+    def constraint(self, x: Message, expects: type[Message]) -> dict[str, Any] | None:
+        """A prompt of the user's may ask for tags or a box, and only a claim with a proof has to be in JSON."""
+        return None if _is_bare_claim(expects) and self._own_prompt(x) else reply_schema(expects)
+
+    def _own_prompt(self, x: Message) -> Chat | None:
+        """The prompt that the row has brought, or else the system's own. None if the default one is to be used."""
+        if self.wording == 1:
+            return None
+        if (given := row_prompt(x)) is not None:
+            chat = as_messages(given)
+            if not self._is_from_make_dataset(x, chat[-1]["content"]):
+                return chat
+        if self.system.defines("prompt"):
+            return as_messages(guarded(self.system, "prompt", x, lambda: self.system.prompt(x.public().private_copy())))
+        return as_messages(given) if isinstance(given := getattr(x.public(), "prompt", None), str) else None
+
+    def _is_from_make_dataset(self, x: Message, text: str) -> bool:
+        """Its rows hold our default prompt, the input as JSON, or with no tokenizer the words of a scratch model."""
+        return text.startswith(self._preamble) or text == x.model_dump_json() or {*text.split()} <= self._scratch_words
+
+    @cached_property
+    def _scratch_words(self) -> set[str]:
+        kind = next(iter(self.system.annotations().values()), Fields)
+        with suppress(SelfProveError, ValueError):  # the system may have no scratch format
+            return {*(kind(system=self.system, **kind.defaults(self.system.bounds[1], {})).vocabulary() or ())}
+        return set()
+
+    def _input(self, x: Message) -> str:
+        text = _compact(x.public().model_dump())
         if len(text) > MAX_INPUT:
             raise Reject(f"the input is too large for a prompt: it has more than {MAX_INPUT} characters")
-        return [f"Input: {text}" if self.instructions else text]
+        return f"Input: {text}" if self.instructions else text
 
     def challenge(self, message: Message, expects: type[Message]) -> Words:
         text = _compact(message.model_dump())
         return [f"The verifier asks: {text}\n\n{self._reply_instruction(expects)}" if self.instructions else text]
 
-    def write(self, x: Message, messages: Sequence[Message]) -> list[Words]:
-        return [[_reply_json(messages[-1])]]
+    def write(self, x: Message, messages: Sequence[Any]) -> list[Words]:
+        """In JSON, unless a prompt of the user's asks for tags or a box."""
+        last, asked = messages[-1], " ".join(each["content"] for each in self._own_prompt(x) or ())
+        if _is_bare_claim(type(last)) and last.answer is not None:
+            answer = answer if isinstance(answer := last.model_dump()["answer"], str) else _compact(answer)
+            if "<answer>" in asked:
+                return [[f"<answer>{answer}</answer>"]]
+            if "\\boxed" in asked:
+                return [[f"\\boxed{{{answer}}}"]]
+        return [[_reply_json(last)]]
 
     def blocks(self, text: str) -> list[Words]:
         return [[text]]
 
     def read(self, x: Message, words: Words, expects: type[Message]) -> object:
-        return _with_field_names(last_object("".join(words), expects.field_names()), expects)
+        text, fields = "".join(words), expects.field_names()
+        if _is_bare_claim(expects) and (answer := marked_answer(text, fields)) is not None:
+            is_claim = re.match(r"""\{\s*["']?answer["']?\s*:""", answer)
+            return _with_field_names(last_object(answer, fields), expects) if is_claim else {"answer": answer}
+        return _with_field_names(last_object(text, fields), expects)
 
     def _reply_instruction(self, kind: type[Message]) -> str:
         opening = "Reply" if self.reasoning_tokens == 0 else "You may reason first. End your reply"
-        return f"{opening} with one JSON object of this schema: {_schema(kind)}"
+        if self.wording == 1:
+            return f"{opening} with one JSON object of this schema: {_schema(kind)}"
+        shape = shape_of(json.loads(_schema(kind)))
+        return "\n".join([f"{opening} with one JSON object of this form: {shape}", *_own_notes(kind)])
 
     @cached_property
     def _preamble(self) -> str:
         system = self.system
-        parts = [system.statement, f"A program will check your reply. {system.guarantee}"]
+        is_stated = self.wording == 1 or system.guarantee != ProofSystem.guarantee
+        parts = [system.statement, f"A program will check your reply. {system.guarantee if is_stated else ''}"]
         if parameters := parameters_of(system):
             parts.append(f"Parameters: {_compact(parameters)}")
-        parts += [
-            f"The input has this JSON schema: {_schema(system.input_type)}",
-            self._reply_instruction(system.claim_type),
-        ]
+        if self.wording == 1:
+            parts.append(f"The input has this JSON schema: {_schema(system.input_type.public_type())}")
+        else:
+            parts.append("\n".join(_own_notes(system.input_type.public_type())))
+        parts.append(self._reply_instruction(system.claim_type))
         if _may_abstain(system.claim_type):
             parts.append('If you find no answer, reply {"answer":null}.')
         if system.rounds > 1:
@@ -81,8 +142,38 @@ class Json(Annotation):
                 system.admit(x)
             except Reject as rejection:
                 raise SystemFault(f"An example of {system.name!r} is malformed: {rejection}. Mend it.") from None
-            parts.append(f"Example input: {_compact(x.model_dump())}\nExample reply: {_reply_json(claim)}")
+            parts.append(f"Example input: {_compact(x.public().model_dump())}\nExample reply: {_reply_json(claim)}")
         return "".join(f"{part.strip()}\n\n" for part in parts if part)
+
+
+class Text(Json):
+    """For a `RewardSystem`: the row's own prompt, and a reply that is judged whole."""
+
+    def constraint(self, x: Message, expects: type[Message]) -> None:
+        return None
+
+    def write(self, x: Message, messages: Sequence[Any]) -> list[Words]:
+        return [[messages[-1].answer]]
+
+    def read(self, x: Message, words: Words, expects: type[Message]) -> object:
+        return {"answer": "".join(words)}
+
+    def _own_prompt(self, x: Any) -> Chat:
+        return as_messages(x.prompt)
+
+
+def chat_annotation(system: ProofSystem) -> str:
+    """The annotation in which a chat model is asked that has not been taught another."""
+    return "text" if isinstance(system, RewardSystem) else "json"
+
+
+def _is_bare_claim(kind: type[Message]) -> bool:
+    """Whether it is a claim with no proof."""
+    return issubclass(kind, Claim) and kind.model_fields["proof"].annotation is Any
+
+
+def _own_notes(kind: type[Message]) -> list[str]:
+    return notes_on(json.loads(_schema(kind)))
 
 
 def reply_schema(kind: type[Message]) -> dict[str, Any]:

@@ -26,6 +26,8 @@ _OPENING = re.compile(
     r"""\{\s*+(?:(?://|#)[^\n]{0,200}\n\s*+){0,20}+(?:"[^"\n]{0,200}"|'[^'\n]{0,200}'|\w{1,200})\s*+:"""
 )
 _BACKSLASH = re.compile(r"""(?P<escape>\\(?:["'\\/bfnrt]|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}))|\\""")
+_ANSWER_TAGS = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL | re.IGNORECASE)
+_BOX = "\\boxed{"
 _SPELLINGS = {"\N{MINUS SIGN}": "-", "True": "true", "False": "false", "None": "null"}
 
 
@@ -83,6 +85,31 @@ def last_object(reply: str, fields: Iterable[str]) -> dict[str, Any]:
     if (data := _parsed(last.text)) is None:
         raise Reject("the last JSON object in the output is not valid")
     return data
+
+
+def marked_answer(reply: str, fields: Iterable[str]) -> str | None:
+    """What the last <answer> tags or the last \\boxed{} hold, unless a JSON object with one of `fields` comes later."""
+    content = outside_thoughts(reply)[-_MAX_SEARCHED:]
+    tagged = [(each.end(), each[1]) for each in _ANSWER_TAGS.finditer(content)]
+    start = content.rfind(_BOX)
+    boxed = [_braced(content, start + len(_BOX))] if start >= 0 else []
+    end, answer = max([*tagged, *boxed], key=lambda found: found[0], default=(0, None))
+    objects = (each for each in _objects(content) if each.keys & set(fields))
+    if any(each.start + len(each.text) > end for each in objects):
+        return None
+    if answer is None and end:
+        raise Reject("the last \\boxed{} in the output is cut off")
+    return answer and (marked_answer(answer, fields) or answer.strip())
+
+
+def _braced(text: str, start: int) -> tuple[int, str | None]:
+    """Where the braces that open before `start` close, and what they hold. None if they do not close."""
+    depth = 1
+    for brace in re.finditer(r"\\.|[{}]", text[start:]):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if not depth:
+            return start + brace.end(), text[start : start + brace.start()]
+    return len(text), None
 
 
 def with_literal_backslashes(string: str) -> str:

@@ -43,7 +43,7 @@ class ScratchEncoding:
         self.end_in_history = self.end
         self.vocabulary: Words | None = sorted(set(vocabulary))
 
-    def prompt(self, words: Words) -> list[int]:
+    def prompt(self, words: Words, history: object = None) -> list[int]:
         try:
             return [self._ids[word] for word in words]
         except KeyError as word:
@@ -66,5 +66,5 @@ class ScratchEncoding:
     def words(self, text: str) -> Words:
         return text.split()
 
-    def columns(self, prompt: str, turns: Sequence[str]) -> dict[str, str]:
+    def columns(self, prompt: str, turns: Sequence[str], history: object = None) -> dict[str, str]:
         return {"prompt": prompt + "\n", "completion": "\n".join(turns)}

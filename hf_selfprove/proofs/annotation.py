@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from hf_selfprove.proofs.messages import Message
+from hf_selfprove.proofs.prompts import Chat
 
 Words = list[str]
 """In the scratch encoding each word is one token, and holds no white space."""
@@ -46,6 +47,10 @@ class Annotation(BaseModel):
     @abstractmethod
     def prompt(self, x: Any) -> Words:
         """The input in words. Raises `Reject` if it does not fit."""
+
+    def history(self, x: Any) -> Chat | None:
+        """If the prompt is the user's own, the chat messages that come before it. Nothing is then added to them."""
+        return None
 
     def restate(self, x: Any) -> Words:
         """The input in words, for a later user turn of a chat whose first prompt has already given the instructions."""

@@ -22,6 +22,8 @@ class Conversation:
     """Any earlier attempts with their critiques, and then the prompt."""
     turns: tuple[str, ...] = ()
     """The model's replies and the verifier's challenges, in turn."""
+    history: list[dict[str, str]] | None = None
+    """If the prompt is the user's own, the chat messages before it, such as a system message."""
 
     is_whole: bool = True
     """Whether the last reply ended before the length limit."""

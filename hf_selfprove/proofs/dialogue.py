@@ -22,11 +22,12 @@ class Terms(NamedTuple):
 
     system: str
     parameters: dict[str, Any]
-    soundness_error: float
+    soundness_error: float | None
+    """None for a reward function, whose records have a `score` instead."""
 
     @classmethod
     def of(cls, system: ProofSystem, attempts: int = 1) -> "Terms":
-        return cls(system.name, parameters_of(system), min(1.0, attempts * system.soundness_error))
+        return cls(system.name, parameters_of(system), system.stated_error(attempts))
 
 
 class Attempt(NamedTuple):
@@ -63,6 +64,8 @@ class Dialogue:
     """The `feedback` of the verifier's `Reject`, for a prover that tries again."""
     fault: bool = False
     """Whether the prover could not be asked or the verifier failed, so that there is no verdict."""
+    score: float | None = None
+    """What a reward function gave the reply."""
     tokens_read: int = 0
     tokens_written: int = 0
 
@@ -79,6 +82,11 @@ class Dialogue:
     def deciding(self) -> "Dialogue":
         """The repetition that was rejected, or else the first."""
         return next((repeat for repeat in self.repeats if repeat.reason), self)
+
+    @property
+    def reward(self) -> float | None:
+        """For RL: a reward function's score, or else 1 or 0 by the verdict. None if there is no verdict."""
+        return None if self.fault else float(self.accepted) if self.score is None else self.score
 
     def record(self, attempts: int, terms: Terms) -> Record:
         """The verdict as plain data. `answer` is filled only when the verifier accepted."""
@@ -98,6 +106,8 @@ class Dialogue:
             "system": terms.system,
             "parameters": dict(terms.parameters),
         }
+        if terms.soundness_error is None:
+            record["score"] = self.score
         return record | {"fault": True} if self.fault else record
 
 

@@ -8,10 +8,13 @@ from hf_selfprove.proofs.dialogue import Record
 def verdict_line(record: Record) -> str:
     line = f"{in_words(record['input'])}  " if record["input"] else ""
     if not record["verified"]:
-        return f"{line}{'FAULT' if 'fault' in record else 'NOT VERIFIED'}: {record['reason']}"
+        score = "" if record.get("score") is None else f"  (score {record['score']:g})"
+        return f"{line}{'FAULT' if 'fault' in record else 'NOT VERIFIED'}: {record['reason']}{score}"
     line += f"answer={in_words(record['answer'])}  verified"
     notes = [] if record["proof"] is None else [in_words(record["proof"])]
-    if record["soundness_error"] > 0:
+    if "score" in record:
+        notes.append(f"score {record['score']:g}")
+    elif record["soundness_error"] > 0:
         notes.append(f"soundness error {record['soundness_error']:.2g}")
     return f"{line}  ({'; '.join(notes)})" if notes else line
 
@@ -36,4 +39,4 @@ def in_words(data: object) -> str:
         shown = {key: value for key, value in data.items() if value is not None and value != []}
         return " ".join([in_words(v) if isinstance(v, dict) else f"{key}={in_words(v)}" for key, v in shown.items()])
     is_word = isinstance(data, str) and data.isprintable() and " " not in data and data
-    return str(data) if is_word else to_json(data).decode()
+    return str(data) if is_word else to_json(data, fallback=repr).decode()

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 
 from hf_selfprove.proofs.dialogue import Attempt, Dialogue
 from hf_selfprove.proofs.faults import NO_VERDICT, RuleViolation, fault_of, fault_subject
-from hf_selfprove.proofs.messages import ABSTAINED, Challenge, Message, NoReply, Reject
+from hf_selfprove.proofs.messages import ABSTAINED, Challenge, Message, NoReply, Reject, Score
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proofs.values import MAX_DIGITS
 
@@ -119,7 +119,9 @@ def run(
                     verifier = system.verify(first.input, claim, coins)
                 else:
                     verifier = system.verify(first.input.private_copy(), claim.private_copy(), coins)
-                if verifier is not None:
+                if isinstance(verifier, Score):
+                    first.score = float(verifier)
+                elif verifier is not None:
                     paused = _PausedVerifier(verifier, dialogue, first)
                     waiting += _send_challenge(system, paused, _next_challenge(verifier, None))
         except BaseException as error:
@@ -204,6 +206,9 @@ def _advance_in_workers(system: ProofSystem, due: list[_PausedVerifier], seeded_
                 raise NoReply(f"{fault_subject(system, first.input)} {outcome.cause}. {NO_VERDICT}")
             if isinstance(outcome, Reject):
                 raise outcome
+            if isinstance(outcome, Score):
+                first.score = float(outcome)
+                continue
             challenge, draws = outcome
             waiting += _send_challenge(system, _PausedVerifier(draws, dialogue, first), challenge)
         except (Reject, RuleViolation) as error:
@@ -214,7 +219,7 @@ def _advance_in_workers(system: ProofSystem, due: list[_PausedVerifier], seeded_
 @_exact_decimals()
 def _replay(
     system: ProofSystem, x: Message, messages: list[Any], seed: str | None, draws: list[Any]
-) -> tuple[Challenge | None, list[Any]] | Reject:
+) -> tuple[Challenge | None, list[Any]] | Score | Reject:
     """In a worker: run the verifier from its start, through the dialogue so far.
 
     A worker keeps no paused verifier, which would be lost when another dialogue gets that worker killed.
@@ -224,6 +229,8 @@ def _replay(
         coins = Random(seed) if seed else _RecordedCoins(draws)
     try:
         verifier = system.verify(x.private_copy(), messages[0], coins)
+        if isinstance(verifier, Score):
+            return verifier
         challenge = None if verifier is None else _next_challenge(verifier, None)
         for asked, reply in zip(messages[1::2], messages[2::2], strict=True):
             if challenge is None or challenge.message != asked:
@@ -233,7 +240,7 @@ def _replay(
     except BaseException as error:
         rejection = _as_rejection(system, x, error)
         kind = NoReply if isinstance(rejection, NoReply) else Reject  # a user's subclass might not survive pickling
-        return kind(str(rejection), feedback=rejection.feedback)
+        return kind(str(rejection), feedback=rejection.feedback, score=rejection.score)
 
 
 def _receive(dialogue: Dialogue, reply: Any) -> Any:
@@ -246,7 +253,7 @@ def _receive(dialogue: Dialogue, reply: Any) -> Any:
 
 def _reject(first: Dialogue, dialogue: Dialogue, rejection: Reject) -> None:
     first.reason = dialogue.reason = str(rejection) or "the verifier gave no reason"
-    first.feedback, first.fault = rejection.feedback, isinstance(rejection, NoReply)
+    first.feedback, first.score, first.fault = rejection.feedback, rejection.score, isinstance(rejection, NoReply)
 
 
 def _as_rejection(system: ProofSystem, x: Message, error: BaseException) -> Reject:

@@ -27,11 +27,18 @@ class Reject(Exception):
     """
 
     feedback: str | None = None
+    score: float | None = None
+    """What a reward function gave the reply."""
 
-    def __init__(self, *reason: object, feedback: str | None = None) -> None:
+    def __init__(self, *reason: object, feedback: str | None = None, score: float | None = None) -> None:
         super().__init__(*reason)
+        self.score = score
         if feedback is not None:
             self.feedback = str(feedback)
+
+
+class Score(float):
+    """What a `RewardSystem` returns from `verify`, in place of None, for a reply that it accepts."""
 
 
 class NoReply(Reject):
@@ -72,6 +79,15 @@ class Message(BaseModel):
             if any(each.annotation is not int for each in (nested.model_fields.values() if nested else [field])):
                 return False
         return True
+
+    @classmethod
+    def public_type(cls) -> "type[Message]":
+        """The type of `public()`."""
+        return cls
+
+    def public(self) -> "Message":
+        """The part of an input that a model may be shown."""
+        return self
 
     def private_copy(self) -> Self:
         """A deep copy to pass to a system's own code, which may sort or empty a list that it is given."""

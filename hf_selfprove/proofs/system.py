@@ -102,6 +102,10 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
         `coins` is the only source of randomness that a verifier may use.
         """
 
+    def prompt(self, x: InputT) -> str | list[dict[str, str]] | None:
+        """What a chat model is asked, as text or as chat messages, in place of the default prompt."""
+        return None
+
     def admit(self, x: InputT) -> None:
         """Raise `Reject` for an input that its type allows, but this system's parameters do not."""
 
@@ -215,6 +219,10 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
     def strata(self, x: InputT) -> Mapping[str, str]:
         """The groups that `x` falls in, by which an evaluation is broken down."""
         return {}
+
+    def stated_error(self, attempts: int = 1) -> float | None:
+        """The soundness error that records and cards state. None if the system promises none."""
+        return min(1.0, attempts * self.soundness_error)
 
     def total_soundness_error(self, attempts: int, limit: float = MAX_SOUNDNESS_ERROR) -> float:
         """The soundness error over all allowed attempts, which must not exceed `limit`."""

@@ -52,7 +52,7 @@ def _opinions(prover: ModelProver, dialogues: Sequence[Dialogue], critic: Critic
 
 
 def _question(system: ProofSystem, dialogue: Dialogue, request: str) -> str:
-    x, claim = dialogue.input.model_dump_json(), dialogue.messages[0].model_dump_json()
+    x, claim = dialogue.input.public().model_dump_json(), dialogue.messages[0].model_dump_json()
     task = system.statement or system.guarantee
     return f"{task}\n\nInput: {x}\nProposed reply: {claim}\n\nIs the proposed reply right? {request}"
 
@@ -60,7 +60,7 @@ def _question(system: ProofSystem, dialogue: Dialogue, request: str) -> str:
 def solved_examples(annotation: Annotation) -> list[Attempt]:
     """A wrong claim, its critique and the right claim, for each written example of the system. No solver is called."""
     system = annotation.system
-    if not isinstance(annotation, Json) or system.is_interactive:
+    if type(annotation) is not Json or system.is_interactive:
         raise SelfProveError(
             "Solved examples are for a chat model that is asked for JSON, in a proof of one message. Leave them out."
         )

@@ -18,13 +18,14 @@ import openai
 from pydantic import BaseModel, Field, PositiveFloat
 from tqdm.auto import tqdm
 
-from hf_selfprove.encoding.codec import Chat, as_chat, content_text, reasoning_of
+from hf_selfprove.encoding.codec import as_chat, content_text, reasoning_of
 from hf_selfprove.encoding.limits import without_unsupported_limits
 from hf_selfprove.encoding.replies import as_thought, last_object, with_literal_backslashes
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.launch import stopping
 from hf_selfprove.proofs.conversation import Conversation
 from hf_selfprove.proofs.messages import INTERRUPTED, NoReply, Reject
+from hf_selfprove.proofs.prompts import Chat
 from hf_selfprove.proving.prover import Backend, Refused, Request
 
 logger = logging.getLogger(__name__)
@@ -135,7 +136,8 @@ class OpenAIBackend(Backend):
             body = self._body(request, left_out)
             schema = request.schema if "response_format" in body else None
             try:
-                messages = [*self._preamble, *as_chat(request.conversation.messages)]
+                history = self._preamble if request.conversation.history is None else request.conversation.history
+                messages = [*history, *as_chat(request.conversation.messages)]
                 response = self._client.chat.completions.create(model=self._model, messages=messages, extra_body=body)
                 answered = _with_reply(request.conversation, response, schema)
             except (openai.OpenAIError, ValueError, TypeError, AttributeError, LookupError) as error:

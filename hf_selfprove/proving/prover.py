@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 from hf_selfprove.encoding.codec import TRUNCATED, opening_messages, read_text
-from hf_selfprove.encoding.instructions import Json, reply_schema
+from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.proofs.annotation import Annotation, Words
 from hf_selfprove.proofs.conversation import Conversation
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.driver import Prover
 from hf_selfprove.proofs.messages import NoReply, Reject
+from hf_selfprove.proofs.reward import Reply
 from hf_selfprove.proofs.system import ProofSystem
 
 
@@ -47,8 +48,8 @@ class Backend:
         """False once a server has refused `temperature`, so that requests go without it."""
         return True
 
-    def has_room(self, messages: Sequence[str], tokens: int) -> bool:
-        """Whether a reply of `tokens` tokens fits after `messages`. A server shows that only by refusing a request."""
+    def has_room(self, chat: Conversation, tokens: int) -> bool:
+        """Whether a reply of `tokens` tokens fits after `chat`. A server shows that only by refusing a request."""
         return True
 
     def transcript(self, chat: Conversation) -> str:
@@ -122,6 +123,8 @@ class ModelProver:
         return self.backend.transcript(dialogue.conversation)
 
     def _read(self, dialogue: Dialogue, chat: Conversation) -> object:
+        if dialogue.expects is Reply:  # as in TRL, a reward function also scores a reply that is cut off
+            return Reply.of(chat.last_reply, chat.completion_ids or None)
         return read_text(self.annotation, dialogue, chat.last_reply) if chat.is_whole else Reject(TRUNCATED)
 
     def _next_question(self, dialogue: Dialogue) -> Conversation:
@@ -133,11 +136,11 @@ class ModelProver:
             expected_length = sum(len(attempt.turns) + 1 for attempt in dialogue.earlier) + 1
             opening = chat.opening if len(chat.opening) == expected_length else self._opening(dialogue)
             return replace(chat, opening=opening, turns=(*chat.turns, challenge))
-        opening = self._opening(dialogue)
-        while dialogue.earlier and not self.backend.has_room(opening, self.max_tokens * self.system.rounds):
+        while True:
+            chat = Conversation(self._opening(dialogue), history=self.annotation.history(dialogue.input))
+            if not dialogue.earlier or self.backend.has_room(chat, self.max_tokens * self.system.rounds):
+                return chat
             dialogue.earlier = dialogue.earlier[1:]
-            opening = self._opening(dialogue)
-        return Conversation(opening)
 
     def _opening(self, dialogue: Dialogue) -> tuple[str, ...]:
         return tuple(opening_messages(self.annotation, dialogue.input, dialogue.earlier, self.vocabulary))
@@ -145,7 +148,7 @@ class ModelProver:
     def _request(self, dialogue: Dialogue, chat: Conversation) -> Request:
         schema, budget = None, self.reasoning_tokens
         if self.constrain and isinstance(self.annotation, Json):
-            schema = reply_schema(dialogue.expects)
+            schema = self.annotation.constraint(dialogue.input, dialogue.expects)
             budget = self.annotation.reasoning_tokens if budget is None else budget
         may_continue = len(dialogue.messages) // 2 + 1 < self.system.rounds
         return Request(

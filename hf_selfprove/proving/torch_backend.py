@@ -48,9 +48,9 @@ class TorchBackend(Backend):
             results |= {index: self._with_reply(chat, row, ends) for index, (chat, row) in group.items()}
         return [results[index] for index in range(len(requests))]
 
-    def has_room(self, messages: Sequence[str], tokens: int) -> bool:
+    def has_room(self, chat: Conversation, tokens: int) -> bool:
         positions = context_length(self.model)
-        return len(tokens_of(self.encoding, messages)) <= positions - min(tokens, positions // 2)
+        return len(self._tokenized(chat).prompt_ids) <= positions - min(tokens, positions // 2)
 
     def transcript(self, chat: Conversation) -> str:
         return self.encoding.text(chat.ids)
@@ -58,7 +58,7 @@ class TorchBackend(Backend):
     def _tokenized(self, chat: Conversation) -> Conversation:
         """Add the tokens of the user's last message. Earlier turns keep the tokens that the model wrote and read."""
         if not chat.turns:
-            return replace(chat, prompt_ids=tokens_of(self.encoding, chat.opening))
+            return replace(chat, prompt_ids=tokens_of(self.encoding, chat.opening, chat.history))
         challenge = self.encoding.challenge(self.encoding.words(chat.turns[-1]))
         return replace(chat, turn_ids=(*chat.turn_ids, challenge))
 

@@ -18,6 +18,7 @@ from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.proofs.dialogue import VERDICT_KEYS
 from hf_selfprove.proofs.faults import SystemFault, blame, source_files
 from hf_selfprove.proofs.messages import Claim, Message
+from hf_selfprove.proofs.reward import RewardSystem
 from hf_selfprove.proofs.system import NAME, ProofSystem, RepeatedSystem
 from hf_selfprove.settings import record_type
 
@@ -115,7 +116,8 @@ def from_entry_point(point: "EntryPoint") -> type[ProofSystem]:
 
 def _only_system(module: ModuleType, source: object) -> Any:
     if hasattr(module, "SYSTEM"):
-        return module.SYSTEM
+        # The class of a RewardSystem is made for that one object, and has its threshold as the default.
+        return type(module.SYSTEM) if isinstance(module.SYSTEM, RewardSystem) else module.SYSTEM
     found = _systems_defined_in(vars(module))
     if not found:
         raise SystemFault(f"{source} defines no proof system. Add a subclass of hf_selfprove.ProofSystem.")

@@ -15,6 +15,7 @@ from accelerate import PartialState
 from hf_selfprove.config.recipe import Recipe
 from hf_selfprove.config.saved import DatasetFile
 from hf_selfprove.config.settings import ExpertSettings, NewModelSettings, default_settings
+from hf_selfprove.data.claims import parse_input
 from hf_selfprove.data.rows import Row
 from hf_selfprove.data.saving import save_rows, split_file
 from hf_selfprove.data.user_datasets import input_source
@@ -119,6 +120,6 @@ def _with_earlier(system: ProofSystem, rows: list[Row], earlier: Path) -> list[R
     """A file's inputs are few, so one that was proved once keeps that transcript until it gets a newer one."""
     merged = {}
     for row in [*pq.read_table(earlier / split_file("train")).to_pylist(), *rows]:
-        x = system.input_type.parse(row["input"])
+        x = parse_input(system, row)
         merged[x.model_dump_json()] = row | {"input": x.model_dump(), **system.claim_type.parse(row).model_dump()}
     return list(merged.values())

@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 from transformers import PreTrainedModel
 
 from hf_selfprove import compat
+from hf_selfprove.data.claims import parse_input
 from hf_selfprove.data.rows import Row, Rows, after_mistakes, fitting
 from hf_selfprove.encoding.codec import Codec, as_text
 from hf_selfprove.hub import locate_model
@@ -51,7 +52,7 @@ class Mistakes:
     def added(self, rows: Sequence[Row], key: str) -> list[Row]:
         """A row stays as it is unless it is picked, and the model then fails on its input."""
         rng, system = Random(key), self.codec.system.once()
-        inputs = [system.input_type.parse(row["input"]) for row in rows]
+        inputs = [parse_input(system, row) for row in rows]
         allowed = [rng.randint(1, _MOST) * (rng.random() < self.share) for _ in rows]
         made: list[Sequence[Attempt]] = [[] for _ in rows]
         for attempts in tqdm(sorted(set(allowed) - {0}), desc="Sampling mistakes", leave=False, disable=None):

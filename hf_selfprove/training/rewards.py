@@ -2,28 +2,29 @@
 
 import json
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from hf_selfprove.config import codecs
 from hf_selfprove.config.formats import metadata_for
 from hf_selfprove.config.metadata import KEY
 from hf_selfprove.data.claims import parse_input
-from hf_selfprove.data.rows import RUN_OF_FAULTS
 from hf_selfprove.encoding.chat import with_template_options
-from hf_selfprove.encoding.codec import TRUNCATED, Codec, completion_text, content_text, read_text
+from hf_selfprove.encoding.codec import Codec, completion_text, content_text, read_text
 from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.encoding.replies import REASONING_KEYS
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.launch import is_sharded
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
-from hf_selfprove.proofs.messages import ABSTAINED, Message, Reject
+from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.provers import RecordedProver
-from hf_selfprove.systems import Source
+from hf_selfprove.proofs.reward import DatasetRow, Reply, RewardSystem
+from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.systems import Source, get_system
+from hf_selfprove.training.verdicts import Verdict, VerdictMonitor
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -31,67 +32,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_FAULT = "no verdict"
 _VERDICT = "selfprove_verdict"  # the extra field in which TRL passes a verdict from the rollout function to the reward
-_LOGGED_REASONS = 16
+_FROM_TRAINER = ("prompts", "completions", "completion_ids", "environments", _VERDICT)
 _SAME_TOKENIZER = "Give the model's own tokenizer to verifier_reward and to make_dataset, as tokenizer=."
-
-
-class Verdict(NamedTuple):
-    """The outcome of a rollout, in a form that can be sent between processes."""
-
-    kind: str | None
-    """None if it was accepted. Otherwise the reason, without any value that it quotes."""
-    fault: tuple[str, str] | None
-    """If the verifier failed, the input and the cause."""
-    was_judged: bool
-    """Whether the verifier ran to its end. It does not run on a reply that cannot be parsed."""
-
-    @classmethod
-    def of(cls, dialogue: Dialogue) -> "Verdict":
-        if dialogue.fault:
-            return cls(_FAULT, (dialogue.input.model_dump_json(), str(dialogue.reason)), False)
-        was_judged = dialogue.claim is not None and dialogue.reason != ABSTAINED
-        return cls(dialogue.reason and dialogue.reason.partition(":")[0], None, was_judged)
-
-
-class VerdictMonitor:
-    """Logs the verdicts of a training run, and stops the run if the verifier does nothing but fail."""
-
-    def __init__(self) -> None:
-        self._reasons: list[str] = []
-        self._failed_inputs: set[str] = set()  # since the verifier last gave a verdict
-        self._has_warned = False
-
-    def observe(self, verdicts: Sequence[Verdict], log_metric: Callable[[str, float], None] | None) -> None:
-        """Takes one batch. `log_metric` is the function of that name that TRL passes to a reward function."""
-        for verdict in verdicts:
-            if verdict.was_judged:
-                self._failed_inputs.clear()
-            elif verdict.fault:
-                self._note_fault(*verdict.fault)
-        if log_metric and verdicts:
-            for name, number in self._counts(verdicts).items():
-                log_metric(name, number / len(verdicts))
-
-    def _note_fault(self, failed_input: str, cause: str) -> None:
-        self._failed_inputs.add(failed_input)
-        if len(self._failed_inputs) >= RUN_OF_FAULTS:
-            raise SelfProveError(
-                f"The verifier failed on {len(self._failed_inputs)} inputs in a row, so training stopped. "
-                f"The last: {cause}"
-            )
-        if not self._has_warned:
-            logger.warning("A rollout has no reward, and is left out: %s", cause)
-            self._has_warned = True
-
-    def _counts(self, verdicts: Sequence[Verdict]) -> dict[str, int]:
-        """TRL averages a metric over the batches that report it, so a reason once seen is reported even at zero."""
-        kinds = Counter(verdict.kind for verdict in verdicts)
-        new = [kind for kind, _ in kinds.most_common() if kind and kind != _FAULT and kind not in self._reasons]
-        self._reasons = [*self._reasons, *new][:_LOGGED_REASONS]
-        totals = {"acceptance": kinds[None], "faults": kinds[_FAULT], "truncated": kinds[TRUNCATED]}
-        return totals | {f"rejected/{reason}": kinds[reason] for reason in self._reasons}
 
 
 def verifier_reward(
@@ -99,8 +42,8 @@ def verifier_reward(
 ) -> Callable[..., list[float | None]]:
     """The verifier as a reward function for a stock `GRPOTrainer`, which also logs the share of each rejection reason.
 
-    It judges the content of the model's last turn: not its reasoning, its tool calls or their results. It needs the
-    `input` column of `make_dataset(kind="prompts")`, and for many rounds `verifier_rollout`.
+    It judges the content of the model's last turn: not its reasoning, its tool calls or their results. It reads each
+    input from an `input` column, or from flat or nested columns. For many rounds it needs `verifier_rollout`.
 
     Args:
         system: A name, a Python file, a class or an object.
@@ -108,7 +51,8 @@ def verifier_reward(
             one, the model has to write the system's default format. Another model's raises `SelfProveError`.
 
     Returns:
-        A function that gives 1 where the verifier accepts, 0 where it rejects, and None where it fails.
+        A function that gives 1 where the verifier accepts, 0 where it rejects, and None where it fails or the row is
+        another task's. For a `RewardSystem` it gives the score.
 
     >>> from hf_selfprove import make_dataset
     >>> (row,) = make_dataset("gcd", samples=1)
@@ -117,7 +61,10 @@ def verifier_reward(
     """
     from hf_selfprove import compat
 
+    if isinstance(system := get_system(system), RewardSystem):
+        return _score_of(system)
     codec_of, monitor = _codecs(system, tokenizer), VerdictMonitor()
+    warn_once = cache(logger.warning)
     padding_moves_positions = cache(compat.padding_moves_positions)
 
     def verifier(**columns: Any) -> list[float | None]:
@@ -136,23 +83,90 @@ def verifier_reward(
                 "would learn from other text than it wrote. Use VerifierGRPOTrainer."
             )
         if codec.system.rounds == 1:
-            verdicts = list(map(Verdict.of, _judged(codec, columns)))
-        elif not (verdicts := columns.get(_VERDICT, [])):
+            dialogues = _judged(codec, columns)
+            if None in dialogues:
+                warn_once("Rows that hold no input of %r count as another task's, and get None.", codec.system.name)
+            monitor.observe([Verdict.of(each) for each in dialogues if each], columns.get("log_metric"))
+            return [each.reward if each else None for each in dialogues]
+        if not (verdicts := columns.get(_VERDICT, [])):
             raise SelfProveError(
                 f"A reward sees finished completions only, so it cannot put the challenges of {codec.system.name!r} "
                 "to the model. Give the trainer a rollout_func from verifier_rollout as well."
             )
         monitor.observe(verdicts, columns.get("log_metric"))
-        return [None if verdict.fault else float(verdict.kind is None) for verdict in verdicts]
+        return [verdict.reward for verdict in verdicts]
 
     return verifier
 
 
-def _judged(codec: Codec, columns: Mapping[str, Any]) -> list[Dialogue]:
-    """Runs the verifier on finished completions, for a system of one message."""
-    if "input" not in columns:
-        raise SelfProveError('The reward needs an `input` column. Use make_dataset(..., kind="prompts").')
-    inputs = _inputs(codec, columns["input"])
+def _score_of(system: RewardSystem) -> Callable[..., list[float | None]]:
+    """The user's own function, with the system's time limit, and with an error costing one row."""
+    monitor = VerdictMonitor()
+
+    def verifier(**columns: Any) -> list[float | None]:
+        ids = columns.get("completion_ids") or [None] * len(columns["completions"])
+        replies = map(Reply.of, map(completion_text, columns["completions"]), ids)
+        rows = {
+            place: each for place, each in enumerate(zip(_inputs_in(system, columns), replies, strict=True)) if each[0]
+        }
+        judge = system.in_training(
+            **{name: columns[name] for name in ("trainer_state", "log_metric") if name in columns}
+        )
+        judged = driver.run(judge, RecordedProver([reply for _, reply in rows.values()]), [x for x, _ in rows.values()])
+        monitor.observe(list(map(Verdict.of, judged)), columns.get("log_metric"))
+        rewards = {place: dialogue.reward for place, dialogue in zip(rows, judged, strict=True)}
+        return [rewards.get(place) for place in range(len(ids))]
+
+    return verifier
+
+
+def _judged(codec: Codec, columns: Mapping[str, Any]) -> list[Dialogue | None]:
+    """Runs the verifier on finished completions, for a system of one message. Another task's row gives None."""
+    if "completion_ids" not in columns and "completions" not in columns:
+        raise SelfProveError("The reward needs completion_ids or completions.")
+    inputs = _inputs_in(codec.system, columns)
+    places = [place for place, x in enumerate(inputs) if x is not None]
+    given = (name for name in ("prompts", "completions", "completion_ids") if columns.get(name) is not None)
+    own = {name: [columns[name][place] for place in places] for name in given}
+    dialogues = dict(zip(places, _verdicts(codec, [x for x in inputs if x is not None], own), strict=True))
+    return [dialogues.get(place) for place in range(len(inputs))]
+
+
+def _inputs_in(system: ProofSystem, columns: Mapping[str, Any]) -> list[Any]:
+    """From an `input` column, or from flat or nested ones. None for a row of another task."""
+    count = len(columns.get("completion_ids") or columns.get("completions") or ())
+    cells = {name: column for name, column in columns.items() if name not in _FROM_TRAINER}
+    cells = {name: column for name, column in cells.items() if hasattr(column, "__len__") and len(column) == count}
+    if columns.get("prompts") is not None:
+        cells["prompt"] = columns["prompts"]
+    inputs: list[Message | None] = []
+    for place in range(count):
+        row = {name: column[place] for name, column in cells.items()}
+        try:
+            inputs.append(parse_input(system, row if system.input_type is DatasetRow else _without_blanks(system, row)))
+        except Reject as rejection:
+            if not _names_in(row) & {"input", *system.input_type.model_fields}:
+                raise SelfProveError(
+                    f"The dataset has no `input` column, and no columns for an input of {system.name!r}: {rejection}. "
+                    'Add them, or use make_dataset(..., kind="prompts").'
+                ) from None
+            inputs.append(None)
+    return inputs
+
+
+def _without_blanks(system: ProofSystem, row: dict[str, Any]) -> dict[str, Any]:
+    """Arrow gives each row the columns of all tasks. A field of the input stays, since it may be None on purpose."""
+    fields = system.input_type.model_fields if row.get("input") is None else {}
+    return {name: cell for name, cell in row.items() if cell is not None or name in fields}
+
+
+def _names_in(row: Any) -> set[str]:
+    return (
+        {name for key, cell in row.items() for name in (key, *_names_in(cell))} if isinstance(row, Mapping) else set()
+    )
+
+
+def _verdicts(codec: Codec, inputs: list[Message], columns: Mapping[str, Any]) -> list[Dialogue]:
     if not isinstance(codec.annotation, Json):  # JSON may be asked for in the user's own words
         for x, prompt in zip(inputs, columns.get("prompts") or (), strict=False):
             text = prompt if isinstance(prompt, str) else content_text(prompt[-1]["content"])
@@ -164,8 +178,6 @@ def _judged(codec: Codec, columns: Mapping[str, Any]) -> list[Dialogue]:
                 raise SelfProveError(f"The prompts are not in the format that the reward reads. {_SAME_TOKENIZER}")
     if "completion_ids" in columns:
         return judge_completions(codec, inputs, columns["completion_ids"])
-    if "completions" not in columns:
-        raise SelfProveError("The reward needs completion_ids or completions.")
     replies = [_read(codec, x, completion) for x, completion in zip(inputs, columns["completions"], strict=True)]
     return driver.run(codec.system, RecordedProver(replies), inputs)
 
@@ -187,13 +199,6 @@ def _is_parsed(completion: Any) -> bool:
         return False
     messages = [completion] if isinstance(completion, Mapping) else completion
     return len(messages) > 1 or any(key in messages[0] for key in (*REASONING_KEYS, "tool_calls"))
-
-
-def _inputs(codec: Codec, rows: Iterable[object]) -> list[Message]:
-    try:
-        return [parse_input(codec.system, row) for row in rows]
-    except Reject as rejection:
-        raise SelfProveError(f"The `input` column holds no input of {codec.system.name!r}: {rejection}.") from None
 
 
 def _require_same_tokenizer(codec: Codec, trainer: Any, columns: Mapping[str, Any]) -> None:
@@ -294,12 +299,12 @@ def rollout_tokens(dialogues: Sequence[Dialogue]) -> dict[str, Any]:
     }
 
 
-def judge_completions(codec: Codec, inputs: Sequence[object], completions: Sequence[Sequence[int]]) -> list[Dialogue]:
+def judge_completions(codec: Codec, inputs: Sequence[Message], completions: Sequence[Sequence[int]]) -> list[Dialogue]:
     """Verdicts from token ids. TRL's decoded text drops special tokens, and would read "1<pad>2" as 12."""
-    parsed, encoding = _inputs(codec, inputs), codec.encoding
+    encoding = codec.encoding
     # A trainer stops at any of the model's end tokens, and a chat model may have more than its tokenizer names.
     added = () if encoding.vocabulary else encoding.tokenizer.added_tokens_decoder.items()
     special = {number for number, token in added if token.special}
     closed = ([*ids[:-1], encoding.end] if len(ids) and ids[-1] in special else ids for ids in completions)
-    replies = [codec.read(Dialogue(x, codec.system.claim_type), ids) for x, ids in zip(parsed, closed, strict=True)]
-    return driver.run(codec.system, RecordedProver(replies), parsed)
+    replies = [codec.read(Dialogue(x, codec.system.claim_type), ids) for x, ids in zip(inputs, closed, strict=True)]
+    return driver.run(codec.system, RecordedProver(replies), inputs)

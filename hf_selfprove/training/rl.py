@@ -3,6 +3,9 @@
 import logging
 import sys
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -12,19 +15,23 @@ from tqdm.auto import tqdm
 from transformers import PreTrainedTokenizerBase, TrainerCallback
 from trl import GRPOTrainer
 
-from hf_selfprove.data.datasets import LazyDataset, indexed_rows
-from hf_selfprove.data.rows import Rows
+from hf_selfprove.data.datasets import LazyDataset
+from hf_selfprove.data.rows import IndexedRows, Rows, rollout_rows
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
+from hf_selfprove.proofs.reward import RewardSystem, discard, name_of
+from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.systems import Source
 from hf_selfprove.training.configs import RLVFConfig, VerifierGRPOConfig, VerifierPPOConfig
+from hf_selfprove.training.extra_rewards import RewardFunc, checked_functions, scores_of
 from hf_selfprove.training.generating import generating
 from hf_selfprove.training.policy import Batch, PolicyHooks
 from hf_selfprove.training.ppo import ValueHead
 from hf_selfprove.training.prover_trainer import ProverTrainer
-from hf_selfprove.training.rewards import Verdict, VerdictMonitor, judge_completions, rollout_tokens
+from hf_selfprove.training.rewards import judge_completions, rollout_tokens
 from hf_selfprove.training.task import Data, Model, Task, resolve
+from hf_selfprove.training.verdicts import Verdict, VerdictMonitor
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +39,7 @@ _PATIENCE = 256  # rollouts without an acceptance before the warning
 
 
 class VerifierGRPOTrainer(ProverTrainer, PolicyHooks, GRPOTrainer):
-    """GRPO with a reward of 1 where the verifier accepts, and 0 where it rejects. It needs no solver.
+    """GRPO with a reward of 1 where the verifier accepts, and 0 where it rejects, or a `RewardSystem`'s score.
 
     A rollout on which the verifier fails has no reward and is left out. A run of such faults stops the training.
 
@@ -46,6 +53,8 @@ class VerifierGRPOTrainer(ProverTrainer, PolicyHooks, GRPOTrainer):
         processing_class: The model's tokenizer. By default it is loaded from where the model was.
         peft_config: A `LoraConfig`, to train an adapter.
         callbacks: As for any `Trainer`, whose other arguments are passed on too.
+        reward_funcs: Further reward functions with TRL's signature, such as a length penalty. They are added to the
+            reward, and never make a reply count as verified. `reward_weights` has the system's weight first.
 
     >>> args = VerifierGRPOConfig("rl", max_steps=1, eval_strategy="no")
     >>> VerifierGRPOTrainer("builtin:gcd", args=args).train().global_step
@@ -66,14 +75,16 @@ class VerifierGRPOTrainer(ProverTrainer, PolicyHooks, GRPOTrainer):
         processing_class: PreTrainedTokenizerBase | None = None,
         peft_config: Any = None,
         callbacks: list[TrainerCallback] | None = None,
+        reward_funcs: RewardFunc | Sequence[RewardFunc] | None = None,
         **kwargs: Any,
     ) -> None:
-        if taken := kwargs.keys() & {"reward_funcs", "rollout_func"}:
-            raise SelfProveError(
-                f"The verifier alone rewards here, so leave out `{min(taken)}=`. To mix it with other rewards, give "
-                "verifier_reward to a stock GRPOTrainer."
-            )
+        if "rollout_func" in kwargs:
+            raise SelfProveError("This trainer makes its own rollouts, so leave out `rollout_func=`.")
         task = resolve(self.method, model, system, self.checked(args), train_dataset, processing_class, peft_config)
+        self._extra_funcs = checked_functions(reward_funcs, task.args.reward_weights)
+        self._weights = task.args.reward_weights or [1.0] * (1 + len(self._extra_funcs))
+        self._rewards = torch.empty(0)
+        task = replace(task, args=replace(task.args, reward_weights=None)) if task.args.reward_weights else task
         kwargs |= {"train_dataset": self.dataset(task), "callbacks": callbacks}
         self.dialogues: list[Dialogue] = []
         """This process's latest rollouts."""
@@ -96,7 +107,7 @@ class VerifierGRPOTrainer(ProverTrainer, PolicyHooks, GRPOTrainer):
             rows = task.train_dataset.prompts(task.codec, args.samples, args.seed)
             length = args.prompts_per_run if args.max_steps > 0 else len(rows.rows)
         else:
-            rows = indexed_rows(task.codec, "prompts", task.inputs("train", args.seed))
+            rows = IndexedRows(task.inputs("train", args.seed), partial(rollout_rows, task.codec))
             length = args.samples or args.prompts_per_run
         if length < args.prompts_per_batch:
             raise SelfProveError(
@@ -105,8 +116,7 @@ class VerifierGRPOTrainer(ProverTrainer, PolicyHooks, GRPOTrainer):
         return LazyDataset(rows, length)
 
     def roll_out(self) -> dict[str, Any]:
-        system = self.task.codec.system
-        inputs = [system.input_type.parse(row["input"]) for row in self.rows]
+        system, inputs = self._judge(), [row["message"] for row in self.rows]
         with generating(self) as model:
             prover = self.prover(model, self.args.temperature, self.args.max_completion_length)
             self.dialogues = driver.run(system, prover, inputs, self.rollout_keys(), seeded_coins=True)
@@ -116,20 +126,45 @@ class VerifierGRPOTrainer(ProverTrainer, PolicyHooks, GRPOTrainer):
             for chat in chats
             if chat.grammar_steps
         }
-        return rollout_tokens(self.dialogues)
+        tokens = rollout_tokens(self.dialogues)
+        self._rewards = self._total_rewards(tokens["completion_ids"])
+        return tokens
+
+    def _judge(self) -> ProofSystem:
+        system = self.task.codec.system
+        if isinstance(system, RewardSystem):
+            return system.in_training(trainer_state=self.state, log_metric=self.log_mean)
+        return system
 
     def reward(self, completion_ids: list[list[int]], **columns: Any) -> list[float | None]:
         """Logs the verdicts and returns them as rewards. Only vLLM's completions have not been judged yet."""
         if self.args.use_vllm:
-            self.dialogues = judge_completions(self.task.codec, columns["input"], completion_ids)
+            codec = replace(self.task.codec, system=self._judge())
+            self.dialogues = judge_completions(codec, columns["message"], completion_ids)
+            self._rewards = self._total_rewards(completion_ids)
         verdicts = gather_object(list(map(Verdict.of, self.dialogues)))  # so that all processes stop together
         self._monitor.observe(verdicts, columns["log_metric"])
-        self._warn_if_none_accepted([verdict.kind for verdict in verdicts])
+        self._warn_if_none_accepted([None if verdict.reward else verdict.kind for verdict in verdicts])
         return super().reward(completion_ids)
 
     def rewards(self) -> torch.Tensor:
-        rewards = [torch.nan if dialogue.fault else float(dialogue.accepted) for dialogue in self.dialogues]
-        return torch.tensor(rewards, device=self.accelerator.device)
+        return self._rewards
+
+    def system_reward(self, dialogue: Dialogue) -> float | None:
+        return dialogue.reward
+
+    def _total_rewards(self, completion_ids: list[list[int]]) -> torch.Tensor:
+        """A rollout with no verdict has no reward, whatever the further functions give it."""
+        own = [torch.nan if reward is None else reward for reward in map(self.system_reward, self.dialogues)]
+        total = self._weights[0] * torch.tensor(own, device=self.accelerator.device)
+        for function, weight in zip(self._extra_funcs, self._weights[1:], strict=True):
+            rows = [row["columns"] for row in self.rows]
+            texts = self.processing_class.batch_decode(completion_ids, skip_special_tokens=True)
+            hooks = {"trainer_state": self.state, "log_metric": self.log_mean, "log_extra": discard}
+            scores = total.new_tensor(scores_of(function, rows, texts, completion_ids, **hooks))
+            self.log_mean(f"rewards/{name_of(function)}/mean", self.accelerator.gather(scores).mean().item())
+            total += weight * scores
+        return total
 
     def _warn_if_none_accepted(self, reasons: list[str | None]) -> None:
         if self._unaccepted is not None:
@@ -157,6 +192,10 @@ class RLVFTrainer(VerifierGRPOTrainer):
     """
 
     method, config_type = "rlvf", RLVFConfig
+
+    def system_reward(self, dialogue: Dialogue) -> float | None:
+        """The verdict, even where there is a score: RLVF raises the rate of acceptance."""
+        return None if dialogue.fault else float(dialogue.accepted)
 
     def advantages(self, batch: Batch, rewards: torch.Tensor) -> Batch:
         rewards, runs = rewards.nan_to_num(0.0), self.task.codec.system.runs

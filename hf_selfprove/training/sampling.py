@@ -17,7 +17,7 @@ from hf_selfprove.data.inputs import FileInputs, Inputs
 from hf_selfprove.data.rows import Row, dialogue_row, replayed_dialogue
 from hf_selfprove.data.saving import save_tables, save_transcripts, split_sizes
 from hf_selfprove.data.user_datasets import UserRows, input_source
-from hf_selfprove.encoding.codec import Codec, as_text
+from hf_selfprove.encoding.codec import TRUNCATED, Codec, as_text
 from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import is_path
@@ -105,6 +105,8 @@ def _entry(codec: Codec, prover: Any, tries: Tries) -> Entry:
     entry = {"input": dialogue.input.model_dump(), "at_once": tries.dialogues[0].accepted}
     if dialogue.fault:
         return entry | {"reason": dialogue.reason, "fault": True}
+    if dialogue.accepted and not dialogue.conversation.is_whole:  # a reward function may accept what is cut off
+        return entry | {"reason": TRUNCATED}
     if type(theirs) is type(ours) and (isinstance(ours, Json) or ours.model_dump() == prover.annotation.model_dump()):
         entry["written"] = prover.turns(dialogue)[::2]
     return _with_verdict(codec, entry, dialogue)

@@ -7,12 +7,16 @@ import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from itertools import chain, islice
+from typing import Any
 
 from hf_selfprove.data.files import delimited, json_text
 from hf_selfprove.data.files.opening import COMPRESSED, opened
 from hf_selfprove.data.files.row import MAX_LINE, Columns, FileRow, Line, UnknownFormat
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs.messages import Reject
+from hf_selfprove.proofs.reward import PROMPT_COLUMNS, DatasetRow
 from hf_selfprove.proofs.system import FileFormat, ProofSystem
 
 # How a JSON document begins, and how a line of JSON lines does.
@@ -43,6 +47,8 @@ def read_rows(
 
     `-` is standard input. Without a system, every column is text. `certificate` is a solver's result file.
     """
+    if system and system.input_type is DatasetRow and certificate is None:
+        return _dataset_rows(path)
     wanted = Columns.of(columns, system)
     own_format = None if system is None else system.file_format
     if certificate is None:
@@ -59,6 +65,21 @@ def read_rows(
         return (FileRow(number, data) for number, data in pairs)
 
     return _read(certificate, with_certificates, may_be_parquet=False)
+
+
+def _dataset_rows(path: str) -> Iterator[FileRow]:
+    """For a reward function: every column under its own name, with the types that `datasets` would give it."""
+    wanted = Columns(PROMPT_COLUMNS, required=frozenset(), texts=frozenset(PROMPT_COLUMNS), is_dataset=True)
+    for row in _read(path, lambda pieces, name: _text_rows(pieces, wanted, None, name)):
+        yield row if isinstance(row.data, Reject) else row._replace(data=_with_floats(dict(row.cells)))
+
+
+def _with_floats(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_floats(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_floats, value))
+    return float(value) if isinstance(value, Decimal) else value
 
 
 def _read(
@@ -102,7 +123,8 @@ def _text_rows(pieces: Iterator[Line], columns: Columns, own_format: FileFormat 
         raise SelfProveError(f"{name}, line {head[0][0]}: JSON allows no comment or code fence. Remove the line.")
     if _RECORD.match(head[0][1]) or _RECORD.match(second):
         return json_text.line_rows(chain(head, lines), columns)
-    return delimited.rows(head, lines, columns, name)
+    rows = delimited.rows(head, lines, columns, name)
+    return delimited.with_number_columns(rows) if columns.is_dataset else rows
 
 
 def _is_in_format(own_format: FileFormat, name: str, first_line: str) -> bool:

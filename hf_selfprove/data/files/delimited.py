@@ -1,6 +1,7 @@
 """CSV, TSV and similar tables. `csv` finds the separator and splits the cells. docs/files.md has the rules."""
 
 import csv
+import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from hf_selfprove.data.files.replies import is_own_record, is_reply_name, replies_in
+from hf_selfprove.data.files.replies import is_own_record, is_reply_name, replies_in, unpacked
 from hf_selfprove.data.files.row import (
     FORMULA,
     MAX_LINE,
@@ -23,7 +24,9 @@ from hf_selfprove.data.files.row import (
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.fields import misspelling
 from hf_selfprove.proofs.messages import Reject
+from hf_selfprove.proofs.reward import PROMPT_COLUMNS
 
+_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,999})(\.[0-9]+)?")
 LOOKAHEAD = 50  # lines in which a header is looked for
 _SEPARATORS = "\t;|, "  # of two in one line the first wins, since a comma or a space may be part of a cell
 _NUMBER_LIKE = re.compile(
@@ -98,6 +101,7 @@ def rows(head: list[Line], rest: Iterator[Line], columns: Columns, name: str) ->
     """The rows of a table. `head` is its first lines, among which the header has to be."""
     table, start = _with_header(head, columns, name) or _without_header(head, columns)
     names, width = distinct(table.header), len(table.header)
+    prompt = next((column for column in names if column.strip().lower() == "prompt"), None)
     # In a single column of text, any line is a row, even "" or the header's own word.
     is_single_text_column = width == len(table.texts) == 1
     for number, text, cells in _split_rows(chain(head[start:], rest), table, name):
@@ -126,10 +130,25 @@ def rows(head: list[Line], rest: Iterator[Line], columns: Columns, name: str) ->
             yield FileRow(number, Reject(cause), dict(zip(more, cells, strict=True)))
         else:
             written, data = dict(zip(names, cells, strict=False)), table.values(cells, text)
+            if prompt in written and ("prompt" not in columns.known or columns.is_dataset):
+                data["prompt"] = written[prompt] = unpacked(written[prompt])
             if columns.inputs and "[" in text and not table.is_own_output:  # a chat is a reply in any column
                 chats = [column for column in replies_in(written, columns.known) if not is_reply_name(column)]
                 data |= {column: written[column] for column in chats}
             yield FileRow(number, data, written)
+
+
+def with_number_columns(rows: Iterable[FileRow]) -> Iterator[FileRow]:
+    """As in pandas and `datasets`, a column that holds only numbers gives numbers. So the table is read whole."""
+    rows = list(rows)
+    cells = [(name, cell) for row in rows if not isinstance(row.data, Reject) for name, cell in row.cells.items()]
+    texts = {name for name, cell in cells if cell and not _JSON_NUMBER.fullmatch(str(cell))} | {*PROMPT_COLUMNS}
+    texts |= {name for name, _ in cells if is_reply_name(name)}
+    for row in rows:
+        if not isinstance(row.data, Reject):
+            numbers = {name: json.loads(cell or "null") for name, cell in row.cells.items() if name not in texts}
+            row = row._replace(cells={**row.cells, **numbers})
+        yield row
 
 
 def _split_rows(lines: Iterable[Line], table: _Table, name: str) -> Iterator[tuple[int, str, list[str] | None]]:

@@ -92,4 +92,4 @@ def _holds_a_table(record: dict[str, Any], columns: Columns) -> bool:
     if (first := columns.names[0]) in record:
         return type(record[first]) is dict and "0" in record[first] and first not in columns.nested
     is_table = (type(value) is list and value and type(value[0]) in (dict, list) for value in record.values())
-    return record.keys().isdisjoint(columns.names) and any(is_table)
+    return record.keys().isdisjoint([*columns.names, "prompt"]) and any(is_table)

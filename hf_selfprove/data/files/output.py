@@ -14,6 +14,7 @@ from hf_selfprove.data.files.replies import is_own_record, replies_in
 from hf_selfprove.data.files.row import FORMULA, distinct
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.dialogue import RECORD_KEYS, Record
+from hf_selfprove.proofs.reward import RewardSystem
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.writing import check_file, whole_file
 
@@ -59,8 +60,10 @@ class _Layout:
         self._terms = dict(zip(_TERMS, distinct(_TERMS, [*self._inputs, *proof]), strict=True))
         parts = {"input": self._inputs, "proof": proof or ["proof"]}
         self.columns = [name for key in RECORD_KEYS for name in parts.get(key, [self._terms.get(key, key)])]
+        score = ["score"] if isinstance(system, RewardSystem) else []
+        self.columns += score
         # A user's column that has one of the record's names gets a number.
-        names = {*RECORD_KEYS, *self._terms.values(), *proof, "fault"}
+        names = {*RECORD_KEYS, *self._terms.values(), *proof, *score, "fault"}
         self._reserved = names - {*self._inputs} if is_csv else names | {*_JSON_ONLY}
         self._flattened = ["input", "proof"] if proof else ["input"]
 

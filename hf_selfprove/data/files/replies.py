@@ -61,7 +61,7 @@ def reply_text(replies: Mapping[str, list[Any]]) -> str:
 
 def _replies(cell: Any) -> list[Any]:
     """The replies in one cell. A chat with no turn of the assistant has none, and a blank cell is one empty reply."""
-    cell = _unpacked(cell)
+    cell = unpacked(cell)
     if _is_chat(cell):
         chat = [_message(each) for each in cell]
         return [chat] if any(message.get("role") not in ("system", "developer", "user") for message in chat) else []
@@ -70,7 +70,7 @@ def _replies(cell: Any) -> list[Any]:
     return [cell if isinstance(cell, str | Mapping) else ""]
 
 
-def _unpacked(cell: Any) -> Any:
+def unpacked(cell: Any) -> Any:
     """A cell as plain Python data. A CSV holds a list as text, and a DataFrame holds it as an array."""
     if isinstance(cell, str) and _LIST_AS_TEXT.match(cell):
         with suppress(ValueError):
@@ -85,7 +85,7 @@ def _is_chat(cell: object) -> bool:
 
 
 def _is_answered_chat(cell: Any) -> bool:
-    return _is_chat(cell := _unpacked(cell)) and _message(cell[-1])["role"] == "assistant"
+    return _is_chat(cell := unpacked(cell)) and _message(cell[-1])["role"] == "assistant"
 
 
 def _message(message: dict[str, Any]) -> dict[str, Any]:

@@ -50,6 +50,8 @@ class Columns:
     """All the system's fields, whether or not they are to be read."""
     inputs: Sequence[str] = ()
     """When claims are read, the input's columns, which are all that a table of replies needs. Otherwise empty."""
+    is_dataset: bool = False
+    """Whether the rows are for a reward function, which gets all their columns."""
 
     @classmethod
     def of(cls, names: Sequence[str], system: ProofSystem | None) -> Self:
