@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import lzma
+import re
 import resource
 import subprocess
 import zipfile
@@ -19,11 +20,10 @@ from hypothesis import strategies as st
 from served import completion, mock_server
 from systems_of_users import ORDER, Kitchen, write_system
 
-from hf_selfprove import Reject, SelfProveError, verify
+from hf_selfprove import Reject, SelfProveError, make_dataset, verify
 from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.row import distinct
-from hf_selfprove.data.sources import find_files, usable_rows
-from hf_selfprove.systems import get_system
+from hf_selfprove.data.sources import find_files
 from hf_selfprove.systems.gcd.system import Gcd
 
 CLEAN = [(212, 159), (46, 39), (1200, 84)]
@@ -413,10 +413,14 @@ def test_a_misspelt_key_does_not_give_way_to_a_default():
     assert misspelt["input"] is None and "rush is missing, and 'rusj'" in misspelt["reason"]
 
 
-def test_an_error_in_admit_costs_its_row_and_stops_training(cli, tmp_path):
+def test_an_error_in_admit_costs_its_row_and_a_run_of_them_stops_training(cli, tmp_path, caplog):
     path = write_system(tmp_path, "\n    def admit(self, x):\n        1 / x.n\n")
     (tmp_path / "f").write_text("n,answer\n0,0\n17,7\n")
     result = cli("verify", path, "--file", tmp_path / "f", "--json")
     assert result.status == 2 and [("fault" in r, r["verified"]) for r in result.records] == [(1, 0), (0, 1)]
-    with pytest.raises(SelfProveError, match=r"line 2: .*ZeroDivisionError"):
-        usable_rows(get_system(path), "f", [tmp_path / "f"], ["n"], lambda x, row: [x])
+    (tmp_path / "f").write_text("n\n0\n17\n")
+    assert make_dataset(path, "prompts", inputs=tmp_path / "f", samples=1)[0]["input"] == {"n": 17}
+    assert re.search(r"Left out 1 of 2 rows.*line 2: .*ZeroDivisionError", caplog.text, re.DOTALL)
+    (tmp_path / "f").write_text("n\n" + "0\n" * 8 + "17\n")
+    with pytest.raises(SelfProveError, match=r"8 rows in a row.*line 9: .*ZeroDivisionError"):
+        make_dataset(path, "prompts", inputs=tmp_path / "f", samples=1)

@@ -195,7 +195,7 @@ def test_an_option_is_named_in_any_case_but_true_is_not_one():
 @pytest.mark.parametrize("encoding", ["scratch", "chat"])
 def test_every_kind_of_field_survives_the_tokens(annotation, encoding, llm):
     recipe = {"system": {"name": "kitchen"}, "format": {"annotation": annotation, "encoding": encoding}}
-    metadata, system = format_of(Recipe.model_validate(recipe))
+    metadata, system = format_of(Recipe.from_sections(recipe))
     if (annotation, encoding) == ("json", "scratch"):
         with pytest.raises(hf_selfprove.SelfProveError, match="free text"):
             new_tokenizer(metadata, system)

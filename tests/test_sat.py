@@ -5,10 +5,7 @@ from random import Random
 import pytest
 from helpers import CASES, acceptance, draws
 
-from hf_selfprove import verify
-from hf_selfprove.config.formats import metadata_for
-from hf_selfprove.config.recipe import DataSection
-from hf_selfprove.data.inputs import recipe_inputs
+from hf_selfprove import make_dataset, verify
 from hf_selfprove.proofs.provers import Guesser
 from hf_selfprove.systems.sat.system import Formula, Sat
 
@@ -95,7 +92,8 @@ def test_a_folder_of_dimacs_files_gives_a_recipe_its_inputs(tmp_path):
     for number, x in enumerate(formulas):
         lines = [f"p cnf {x.variables} {len(x.clauses)}", *(" ".join(map(str, [*clause, 0])) for clause in x.clauses)]
         (tmp_path / f"{number}.cnf").write_text("\n".join(lines))
-    assert recipe_inputs(*metadata_for("sat", None), DataSection(inputs=str(tmp_path)), "train").rows == formulas
+    rows = make_dataset("sat", "prompts", inputs=tmp_path, samples=len(formulas))
+    assert sorted(map(str, rows["input"])) == sorted(str(formula.model_dump()) for formula in formulas)
 
 
 SOLVED = CASES / "solver_files"

@@ -93,9 +93,6 @@ class Continuation:
     written: list[int] = field(default_factory=list)
 
 
-Row = Continuation  # only `decoded` in tests/helpers.py imports this name
-
-
 def seed_of(name: str) -> int:
     return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=16).digest(), "big")
 

@@ -21,7 +21,6 @@ from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.systems.gcd.digits import NO_CLAIM, DigitAnnotation, claim_data, to_digits
 from hf_selfprove.systems.gcd.messages import GcdClaim, Pair
 
-Row = list[int]
 HEADER = 4  # words before the columns of a step
 _SUBTRACTIONS = ("x-{}y", "y-{}x")
 _SCALES = {1: "<", 0: "", -1: ">"}
@@ -133,7 +132,7 @@ class Division(DigitAnnotation):
             return -1, dividend * self.base // (divisor + 1)
         return 0, max(1, dividend // (divisor + 1))
 
-    def _columns(self, rows: list[Row], turn: int, q: int, places: int) -> list[Words]:
+    def _columns(self, rows: list[list[int]], turn: int, q: int, places: int) -> list[Words]:
         """s, t and r after the subtraction. A word is x's digit, y's digit and the carry or borrow."""
         numbers = []
         for number, factor, other, kind in zip(rows[turn], (q, q, -q), rows[1 - turn], "ccb", strict=True):
