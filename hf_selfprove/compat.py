@@ -1,7 +1,7 @@
-"""Every private hook of TRL and transformers that the package relies on.
+"""Helpers that rely on private parts of TRL and transformers, or on the differences between their releases.
 
-tests/test_compat.py holds them to their contracts. Nothing here leaves a global of those libraries changed.
-It imports no TRL, so that decoding can use it too.
+The private methods that RL overrides are in training/policy.py and training/ppo.py. tests/test_compat.py checks all
+three files. Nothing here leaves a global of those libraries changed. It imports no TRL, so that decoding can use it.
 """
 
 import copy
@@ -19,9 +19,9 @@ from torch import Tensor
 
 _TRANSFORMERS = Version(transformers.__version__)
 CACHE = "cache" if Version("5.27") <= _TRANSFORMERS else "past_key_values"
-"""The argument of a model's `forward`. The earlier name works until 5.40, with a warning."""
-_BY_TOKEN = ("entropy", "mean_token_accuracy", "kl", "value_loss")
-_MOST_LOGITS = 1 << 27  # that are held at once, in place of TRL's chunks
+"""The name under which a model's `forward` takes its cache. The earlier name works until 5.40, with a warning."""
+_MEANS_OVER_TOKENS = ("entropy", "mean_token_accuracy", "kl", "value_loss")
+_MOST_LOGITS = 1 << 27  # a batch with more goes to TRL's fused head, which never holds them all at once
 _LARGE_VOCABULARY = 4096
 
 
@@ -30,6 +30,7 @@ def attention_of(model: Any) -> str:
 
 
 def use_one_gpu(args: Any) -> None:
+    """Keeps `Trainer` from wrapping the model in `DataParallel` on a machine with several GPUs."""
     args._n_gpu = 1
 
 
@@ -38,7 +39,7 @@ def use_bf16(args: Any) -> None:
 
 
 def name_checkpointing(args: Any) -> None:
-    """Takes either name, of which transformers reads `gradient_` before 5.23 and `activation_` from then on."""
+    """Accepts `gradient_checkpointing` and `activation_checkpointing`, its name since transformers 5.23."""
     is_on = bool(
         args.gradient_checkpointing if args.activation_checkpointing is None else args.activation_checkpointing
     )
@@ -49,14 +50,14 @@ def name_checkpointing(args: Any) -> None:
 
 
 def own_revision(name: str, revision: str | None, **access: Any) -> str | None:
-    """Newer releases of `pipeline` pass on an adapter's revision as the commit of its base."""
+    """Resolves `revision` again. Newer releases of `pipeline` pass an adapter the commit of its base model."""
     resolve = getattr(transformers.utils, "resolve_revision", None)
     return resolve(name, revision, **access) if resolve else revision
 
 
 @contextmanager
 def outside_zero() -> Iterator[None]:
-    """Under ZeRO-3, transformers leaves the parameters of every new model empty. Models made here are whole."""
+    """Models built in this context keep their parameters, which under ZeRO-3 transformers would shard at once."""
     from transformers.integrations import deepspeed
 
     config, deepspeed._hf_deepspeed_config_weak_ref = deepspeed._hf_deepspeed_config_weak_ref, None
@@ -67,17 +68,17 @@ def outside_zero() -> Iterator[None]:
 
 
 def size_of(model: Any) -> int:
-    """In parameters, of which ZeRO-3 shows none."""
+    """The number of parameters, also under ZeRO-3, where `numel` gives 0."""
     return sum(getattr(weight, "ds_numel", weight.numel()) for weight in model.parameters())
 
 
 def shard_of(weight: Any) -> Tensor:
-    """This process's part, under ZeRO-3 or FSDP."""
+    """This process's part of a weight under ZeRO-3 or FSDP, and otherwise the whole weight."""
     return weight.to_local() if hasattr(weight, "to_local") else getattr(weight, "ds_tensor", weight)
 
 
 def gathered(weight: Any) -> AbstractContextManager[Any]:
-    """Every process has to enter this."""
+    """A context in which a weight that ZeRO-3 has sharded is whole. Every process has to enter it."""
     if not hasattr(weight, "ds_id"):
         return nullcontext()
     from deepspeed.zero import GatheredParameters
@@ -86,7 +87,7 @@ def gathered(weight: Any) -> AbstractContextManager[Any]:
 
 
 def save_gathered(trainer: Any, folder: Path) -> bool:
-    """Under some settings of FSDP and ZeRO-3, `save_model` would write only shards. False under any others."""
+    """Saves the whole model where FSDP or ZeRO-3 would have `save_model` write shards. Returns whether it did."""
     engine = getattr(trainer, "deepspeed", None)
     if trainer.is_fsdp_enabled and trainer.accelerator.state.fsdp_plugin.state_dict_type.name != "FULL_STATE_DICT":
         weights = trainer.accelerator.get_state_dict(trainer.model)
@@ -100,20 +101,20 @@ def save_gathered(trainer: Any, folder: Path) -> bool:
 
 
 def count_tokens(trainer: Any, mask: Tensor) -> None:
-    """Of a micro-batch, for `weigh_metrics`."""
+    """Records how many tokens of a micro-batch are trained on, for `weigh_metrics`."""
     trainer._metrics["train"]["tokens"].append(trainer.accelerator.reduce(mask.sum()).item())
 
 
 def weigh_metrics(trainer: Any) -> None:
-    """TRL logs the mean of its micro-batches' means, which depends on their size. Make it the mean over tokens."""
+    """Makes TRL log means over tokens. Its mean of the micro-batches' means would depend on their size."""
     metrics = trainer._metrics["train"]
     if counts := metrics.pop("tokens", None):
-        for name in metrics.keys() & _BY_TOKEN:
+        for name in metrics.keys() & _MEANS_OVER_TOKENS:
             metrics[name] = [sum(map(operator.mul, metrics[name], counts)) / max(1, sum(counts))]
 
 
 def frozen_copy(model: Any) -> Any:
-    """A trainer binds a new `forward` to its model, and a plain copy of that would run the original's weights."""
+    """A copy without the `forward` that a trainer binds to its model, which would still run the original."""
     twin = copy.deepcopy(model)
     for module in twin.modules():
         vars(module).pop("forward", None)
@@ -125,7 +126,7 @@ def load_weights(trainer: Any, checkpoint: Path) -> None:
 
 
 def finish_checkpoints_together(trainer: Any) -> None:
-    """The trainer's state marks a checkpoint as whole, so it has to wait for each process's random state."""
+    """Delays trainer_state.json, which marks a checkpoint as complete, until all processes have saved their RNG."""
     save = trainer._save_rng_state
 
     def save_and_wait(folder: str) -> None:
@@ -136,7 +137,12 @@ def finish_checkpoints_together(trainer: Any) -> None:
 
 
 def trainer_of(reward_arguments: Mapping[str, Any]) -> Any:
-    """The trainer that has called a reward function, or None if it was called by hand."""
+    """The trainer that has called a reward function, or None if it was called by hand.
+
+    `verifier_reward` needs its tokenizer, its `chat_template_kwargs` and its model, to read replies as they were
+    prompted and to refuse a mismatch. TRL passes a reward function none of these, and the reward is made before the
+    trainer exists. The only link between them is that `log_metric` is a bound method of the trainer.
+    """
     return getattr(reward_arguments.get("log_metric"), "__self__", None)
 
 
@@ -150,25 +156,33 @@ def padding_moves_positions(model: Any) -> bool:
 
 
 def plain_head(model: Any, vocabulary: int, temperature: float = 1.0, steps: Mapping[Any, Any] | None = None) -> Any:
-    """Stands for `model` where TRL calls its fused head, which on a CPU takes twice as long as plain logits.
+    """A function that TRL can call in place of `model`, and that computes its fused head's output from plain logits.
 
-    `steps` has, by the tokens of a row, the places at which a grammar had a say in the sampling.
+    That is faster on a CPU, and it is the only way to score tokens under a grammar. Otherwise the fused head is used.
+
+    Args:
+        model: A model to which TRL has added its fused head.
+        vocabulary: The size of its vocabulary.
+        temperature: Divides the logits.
+        steps: For constrained rollouts: the token ids of each, mapped to its grammar's steps by position.
     """
 
     def forward(input_ids: Tensor, labels: Tensor, fused_lm_head: bool = True, **inputs: Any) -> Any:
         wanted = labels[:, 1:] != -100
-        # A large head is worth sparing the columns that no row learns from.
+        # With a large vocabulary it pays to compute no logits at the positions where no row has a label.
         columns = wanted.any(dim=0).nonzero().squeeze(1) if vocabulary > _LARGE_VOCABULARY else None
         size = len(labels) * vocabulary * (wanted.shape[1] if columns is None else len(columns))
-        is_fused = inputs.keys() & {"output_router_logits", "support_ids", "shift_labels"}
-        if not steps and (is_fused or input_ids.device.type != "cpu" or size > _MOST_LOGITS):
+        needs_fused = inputs.keys() & {"output_router_logits", "support_ids", "shift_labels"}
+        if not steps and (needs_fused or input_ids.device.type != "cpu" or size > _MOST_LOGITS):
             return model(input_ids=input_ids, labels=labels, fused_lm_head=True, **inputs)
+
         kept = {} if columns is None else {"logits_to_keep": columns}
         output = model(input_ids=input_ids, **inputs | kept | {"use_cache": False})
-        logits, (rows, places) = output.logits, wanted.nonzero(as_tuple=True)
-        is_whole = columns is None or logits.shape[1] == labels.shape[1]  # some architectures keep every column
-        logits = logits[rows, places if is_whole else torch.searchsorted(columns, places.contiguous())].float()
-        log_probs, targets = (logits / temperature).log_softmax(dim=1), labels[:, 1:][wanted]
+        rows, places = wanted.nonzero(as_tuple=True)
+        if columns is not None and output.logits.shape[1] != labels.shape[1]:  # some models ignore `logits_to_keep`
+            places = torch.searchsorted(columns, places.contiguous())
+        log_probs = (output.logits[rows, places].float() / temperature).log_softmax(dim=1)  # (labels, vocabulary)
+        targets = labels[:, 1:][wanted]
         chosen = log_probs.gather(1, targets[:, None]).squeeze(1)
         if steps and len(chosen):
             lengths = inputs["attention_mask"].sum(dim=1).tolist()
@@ -178,21 +192,23 @@ def plain_head(model: Any, vocabulary: int, temperature: float = 1.0, steps: Map
             chosen = torch.stack(
                 [step.log_probability(row, token) if step else row[token] for step, row, token in each]
             )
-        figures = {
-            "log_probs": chosen,
-            "entropy": -(log_probs.exp() * log_probs).sum(dim=1),
-            "is_top1": log_probs.argmax(dim=1) == targets,
-        }
-        spread = {
-            name: values.new_zeros(wanted.shape).masked_scatter(wanted, values) for name, values in figures.items()
-        }
-        return SimpleNamespace(label_mask=wanted, aux_loss=getattr(output, "aux_loss", None), **spread)
+
+        def by_position(values: Tensor) -> Tensor:
+            return values.new_zeros(wanted.shape).masked_scatter(wanted, values)
+
+        return SimpleNamespace(
+            log_probs=by_position(chosen),
+            entropy=by_position(-(log_probs.exp() * log_probs).sum(dim=1)),
+            is_top1=by_position(log_probs.argmax(dim=1) == targets),
+            label_mask=wanted,
+            aux_loss=getattr(output, "aux_loss", None),
+        )
 
     return forward
 
 
 class TokenizedRows:
-    """Goes before `RewardTrainer`, which has no setting that skips the preparation of its rows."""
+    """A mixin for `RewardTrainer`, which has no setting for a dataset that is tokenized already."""
 
     def _prepare_dataset(self, dataset: Any, *_: Any) -> Any:
         return dataset

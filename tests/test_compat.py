@@ -1,4 +1,4 @@
-"""What our RL scores must be what its sampler saw. These hold the private hooks in compat.py to that."""
+"""The private hooks into TRL: RL has to score each token with the probability that it was sampled with."""
 
 import copy
 import re
@@ -24,7 +24,7 @@ from hf_selfprove import (
     VerifierPPOTrainer,
     compat,
 )
-from hf_selfprove.training import policy
+from hf_selfprove.training import policy, ppo
 
 pytestmark = pytest.mark.usefixtures("toy_systems")
 QUIET = {"max_steps": 1, "eval_strategy": "no"}
@@ -80,14 +80,13 @@ def test_the_update_the_reference_and_the_value_head_see_what_the_sampler_saw(tm
         for found in scores(trainer, batch), batch["old_per_token_logps"], batch["ref_per_token_logps"]:
             torch.testing.assert_close(found[row, :length], expected, atol=1e-4, rtol=0)
         torch.testing.assert_close(batch["old_values"][row, :length], model.value_head(states)[:, 0], atol=1e-4, rtol=0)
-    together = trainer.task.prover(plain, 0, 6)
-    single = trainer.task.prover(plain, 0, 6)
-    single.backend.batch_size = 1
-    written = []
-    for prover in together, single:
-        dialogues = hf_selfprove.proofs.driver.run(prover.system, prover, [each.input for each in trainer.dialogues])
-        written.append([prover.turns(dialogue) for dialogue in dialogues])
-    assert written[0] == written[1]
+    tokenizer.save_pretrained("plain")
+    plain.save_pretrained("plain")
+    prover, inputs = hf_selfprove.load("plain"), [dialogue.input.model_dump() for dialogue in trainer.dialogues]
+    together, single = (
+        prover(inputs, batch_size=size, max_tokens=6, show=True, lossy=False) for size in (len(inputs), 1)
+    )
+    assert together == single
 
 
 @pytest.mark.parametrize("init", ["pissa", "olora", True])
@@ -157,19 +156,19 @@ def test_plain_logits_give_what_trls_fused_head_gives(vocabulary):
 def test_candidates_follow_their_tokens_when_padding_moves():
     mask = torch.tensor([[0, 0, 1, 1, 1, 1], [1, 1, 1, 1, 0, 0]])
     ids, layout = torch.arange(1, 13).view(2, 6) * mask, policy.Layout(mask, 3)
-    assert layout.flushed(ids).tolist() == [[3, 4, 5, 6], [7, 8, 9, 10]]
-    assert layout.of_completions(layout.flushed(ids)[:, -layout.scored :]).tolist() == ids[:, 3:].tolist()
+    assert layout.right_padded(ids).tolist() == [[3, 4, 5, 6], [7, 8, 9, 10]]
+    assert layout.of_completions(layout.right_padded(ids)[:, -layout.scored :]).tolist() == ids[:, 3:].tolist()
     assert layout.of_completions(layout.to_scored(ids[:, 3:, None])[..., 0]).tolist() == ids[:, 3:].tolist()
 
 
 def test_every_overridden_hook_still_exists_and_none_is_used_elsewhere():
-    helpers = "_scores", "_without_own_modules"
-    hooks = [name for name in vars(policy.PolicyHooks) if re.fullmatch("_[a-z_]+[a-z]", name) and name not in helpers]
+    own = "_scores", "_values", "_without_value_head"
+    names = [*vars(policy.PolicyHooks), *vars(ppo.ValueHead)]
+    hooks = [name for name in names if re.fullmatch("_[a-z_]+[a-z]", name) and name not in own]
     assert len(hooks) == 5 and all(hasattr(GRPOTrainer, name) for name in hooks)
     private = re.compile(rf"\b({'|'.join(hooks)}|_metrics|_compute_loss|_attn_implementation|_n_gpu|_prepare_\w+)\b")
-    assert [path.name for path in Path(ROOT, "hf_selfprove").rglob("*.py") if private.search(path.read_text())] == [
-        "compat.py"
-    ]
+    users = {path.name for path in Path(ROOT, "hf_selfprove").rglob("*.py") if private.search(path.read_text())}
+    assert users == {"compat.py", "policy.py", "ppo.py"}
 
 
 @pytest.mark.parametrize("architecture", SIZES)

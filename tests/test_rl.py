@@ -10,19 +10,33 @@ from toy import Copy, Digits
 from trl import GRPOConfig, GRPOTrainer
 
 import hf_selfprove
+from hf_selfprove import (
+    RLVFConfig,
+    RLVFTrainer,
+    VerifierGRPOConfig,
+    VerifierGRPOTrainer,
+    VerifierPPOConfig,
+    VerifierPPOTrainer,
+)
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.data.splits import split_of
-from hf_selfprove.training.ppo import VALUE_HEAD, gae, value_errors, whiten
-from hf_selfprove.training.run import build_trainer
+from hf_selfprove.training.ppo import gae, value_errors, whiten
 
 pytestmark = pytest.mark.usefixtures("toy_systems")
 SETTINGS = {"rlvf": {}, "grpo": {"num_generations": 4}, "ppo": {"generation_batch_size": 64}}
+TRAINERS = {
+    "rlvf": (RLVFTrainer, RLVFConfig),
+    "grpo": (VerifierGRPOTrainer, VerifierGRPOConfig),
+    "ppo": (VerifierPPOTrainer, VerifierPPOConfig),
+}
+VALUE_HEAD = "value_head.safetensors"
 
 
 def rollouts(folder, method, start, **settings):
     """A trainer, and one scored batch of its rollouts."""
-    recipe = rl_recipe(folder, method, start, per_device_train_batch_size=32, **settings)
-    trainer = build_trainer(load_recipe(str(recipe)), folder / "run")
+    kind, config = TRAINERS[method]
+    args = config(folder / "run", max_steps=2, per_device_train_batch_size=32, eval_strategy="no", **settings)
+    trainer = kind(start, args=args)
     trainer.model.train()
     trainer.current_gradient_accumulation_steps = 1
     return trainer, trainer._generate_and_score_completions(next(iter(trainer.get_train_dataloader())))
@@ -52,7 +66,7 @@ def test_skipping_rows_leaves_the_grpo_gradient_as_it_is(learner, tmp_path, loss
     assert (batch["old_per_token_logps"][batch["advantages"] != 0, 0] < 0).all()
     assert 0 < batch["advantages"].count_nonzero() < 32
     trainer.model.lm_head.weight.data *= 1.1  # away from the reference, so that the KL term has a gradient
-    stock = gradient(GRPOTrainer._compute_loss(trainer, trainer.model, batch), trainer.model)
+    stock = gradient(GRPOTrainer.compute_loss(trainer, trainer.model, batch), trainer.model)
     torch.testing.assert_close(gradient(trainer.compute_loss(trainer.model, batch), trainer.model), stock)
 
 
@@ -104,6 +118,19 @@ def test_each_method_raises_the_reward_with_the_verifier_alone(cli, learner, tmp
         assert max(history(tmp_path / "run", "clip_ratio/region_mean")) > 0
 
 
+def test_the_logged_shares_of_a_batch_add_up(learner, tmp_path, monkeypatch):
+    verify = Copy.verify
+    monkeypatch.setattr(Copy, "verify", lambda self, x, *rest: 1 / (x.n % 4) and verify(self, x, *rest))
+    args = RLVFConfig(tmp_path, max_steps=3, per_device_train_batch_size=64, logging_steps=1, eval_strategy="no")
+    trainer = RLVFTrainer(learner, args=args)
+    trainer.train()
+    for logs in trainer.state.log_history[:3]:
+        rejected = sum(share for name, share in logs.items() if name.startswith("rejected/"))
+        assert min(logs["acceptance"], logs["faults"], rejected) > 0
+        assert logs["acceptance"] + logs["faults"] + rejected == pytest.approx(1)
+        assert logs["reward"] == pytest.approx(logs["acceptance"] / (1 - logs["faults"]))
+
+
 def test_ppo_with_a_kl_term(cli, learner, tmp_path):
     assert cli("train", rl_recipe(tmp_path, "ppo", learner, beta=0.1), "--output", tmp_path / "run").status == 0
     first, second = history(tmp_path / "run", "kl")
@@ -146,7 +173,7 @@ def test_a_start_that_is_never_accepted_gets_a_warning(cli, untrained, tmp_path,
 @pytest.mark.parametrize(
     ("recipe", "override", "cause"),
     [
-        ("gcd/grpo", "trainer.num_generations=5", "divisible by num_generations"),
+        ("gcd/grpo", "trainer.num_generations=5", "must be divisible by"),
         ("gcd/grpo", "trainer.num_generations=1", "at least 2"),
         ("gcd/grpo", "system=copy", "start model proves 'gcd'"),
         ("gcd/grpo", "trainer.loss_type=drgrpo", "Did you mean 'dr_grpo'"),
@@ -164,7 +191,7 @@ def test_a_start_that_is_never_accepted_gets_a_warning(cli, untrained, tmp_path,
     ],
 )
 def test_refusals_come_before_any_weights(cli, untrained, tmp_path, monkeypatch, recipe, override, cause):
-    monkeypatch.setattr("hf_selfprove.models.start.StartModel.load", None)
+    monkeypatch.setattr("transformers.PreTrainedModel.from_pretrained", None)
     monkeypatch.setattr("hf_selfprove.hub.snapshot_download", None)
     monkeypatch.setattr("hf_selfprove.models.hardware.default_device", lambda: torch.device("cpu"))
     start = [f"model.name_or_path={untrained}"] if recipe in ("gcd/grpo", "gcd/rlvf", "gcd/ppo") else []
@@ -185,7 +212,7 @@ def test_a_missing_optional_package_is_named(monkeypatch, recipe, package):
 def test_stages_chain(cli, tmp_path):
     command = ["train", "gcd/sft_then_grpo", "--output", tmp_path / "run", *sets(*TINY, "method.global_batch_size=4")]
     command += sets("stages.2.trainer.generation_batch_size=8")
-    cli(*command, *sets("stages.2.trainer.num_generations=3")).refused("divisible by num_generations")
+    cli(*command, *sets("stages.2.trainer.num_generations=3")).refused("must be divisible by")
     assert not (tmp_path / "run").exists()
     assert cli(*command).status == 0
     assert history(tmp_path / "run/stage-1", "step")[-1] == history(tmp_path / "run/stage-2", "step")[-1] == 4
@@ -215,5 +242,5 @@ def test_a_prover_trains_in_a_stock_trainer(tmp_path):
     )
     trainer.train()
     trainer.save_model()
-    assert trainer.state.log_history[0]["reward"] > 0.7
+    assert trainer.state.log_history[0]["acceptance"] == trainer.state.log_history[0]["reward"] > 0.7
     assert hf_selfprove.load(tmp_path)({"a": 212, "b": 159})["answer"] == 53

@@ -1,4 +1,4 @@
-"""A trainer's model, made fit for decoding on each process by itself."""
+"""Lets each process of a training run decode with the whole model, independently of the others."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -11,11 +11,12 @@ from trl.models import unwrap_model_for_generation
 
 @contextmanager
 def generating(trainer: Trainer) -> Iterator[PreTrainedModel]:
+    """Yields the trainer's model unwrapped, unsharded and in eval mode. Every process has to enter this."""
     args, was_training = trainer.args, trainer.model.training
     reshards = trainer.is_fsdp_enabled and bool(trainer.accelerator.state.fsdp_plugin.reshard_after_forward)
     trainer.model.eval()
     with (
-        # It turns checkpointing off, and back on with these options.
+        # This turns activation checkpointing off, and afterwards back on with these options.
         unwrap_model_for_generation(
             trainer.model_wrapped, trainer.accelerator, gradient_checkpointing_kwargs=args.gradient_checkpointing_kwargs
         ) as model,
@@ -29,7 +30,7 @@ def generating(trainer: Trainer) -> Iterator[PreTrainedModel]:
 
 @contextmanager
 def _unsharded(model: torch.nn.Module, reshard_after_forward: bool) -> Iterator[None]:
-    """Hold FSDP's weights whole. Processes decode different numbers of tokens, so they cannot gather in step."""
+    """Gathers FSDP's weights once. Gathering at each pass would hang, as processes make different numbers of them."""
     shards = [module for module in model.modules() if isinstance(module, FSDPModule)]
     for module in shards:
         module.set_reshard_after_forward(False, recurse=False)

@@ -1,7 +1,7 @@
 """Muon for a model's hidden matrices and AdamW for the rest, as one optimizer.
 
-Being one keeps the schedule and the resume state whole. `torch.optim.Muon` is not used because it always
-computes in bf16, which on many CPUs takes longer than the model's own step.
+`Trainer` schedules and checkpoints a single optimizer. `torch.optim.Muon` is not used because it always computes in
+bf16, which on many CPUs takes longer than the model's own step.
 """
 
 from collections import defaultdict
@@ -17,7 +17,11 @@ _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Keller Jordan's quintic, applied fi
 
 
 class MuonAdamW(torch.optim.AdamW):
-    """With `factors`, AdamW takes a step for each, and a token's embedding moves by the sum of its factors' steps."""
+    """AdamW with a second parameter group, which Muon updates.
+
+    With `factors`, each token's embedding is a sum of vectors that it shares with other tokens. AdamW then computes a
+    step for each shared vector, and an embedding moves by the sum of the steps of its own.
+    """
 
     def __init__(
         self, model: torch.nn.Module, muon_learning_rate: float, args: TrainingArguments, factors: Factors | None = None
@@ -60,7 +64,7 @@ class MuonAdamW(torch.optim.AdamW):
             state = self.state[weight] or {"step": torch.zeros(()), "momentum": torch.zeros_like(weight)}
             self.state[weight] = state
             update = weight.grad.lerp(state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM)
-            weight.grad = None  # so that AdamW passes over it
+            weight.grad = None  # so that AdamW skips it
             rows, columns = weight.shape
             if rows > columns:
                 by_shape[columns, rows].append((weight.T, update.T, (rows / columns) ** 0.5))

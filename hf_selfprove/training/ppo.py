@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 from accelerate import Accelerator
 from accelerate.utils import is_peft_model
+from safetensors.torch import load_file, save_file
 
 from hf_selfprove.training.policy import Batch, Layout, PolicyHooks, by_length, select
 
@@ -20,9 +22,14 @@ VALUE_HEAD = "value_head.safetensors"
 
 
 class ValueHead(_Policy):
-    """Goes first in the bases of an RL trainer with a `ValueHeadConfig`, and makes it PPO."""
+    """A mixin that turns an RL trainer into PPO. It goes first in the bases, and needs a `ValueHeadConfig`.
+
+    The head is a submodule of the model, so that the optimizer and DDP see it. It is saved in a file of its own, so
+    that the folder holds a stock model. `Trainer` has no public hook for that, hence the private methods at the end.
+    """
 
     current_gradient_accumulation_steps: int
+    vllm_generation: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         stock: Any = super()
@@ -30,11 +37,14 @@ class ValueHead(_Policy):
         # Attached after PEFT has frozen the base, and before `train` builds the optimizer.
         self._lm = self.model.get_base_model() if is_peft_model(self.model) else self.model
         head = self._lm.get_output_embeddings()
-        width = getattr(head, "original_module", head).in_features  # PEFT's copy of a tied head has its sides swapped
+        width = getattr(
+            head, "original_module", head
+        ).in_features  # PEFT's copy of a tied head has the two sizes swapped
         self._lm.value_head = torch.nn.Linear(width, 1, device=self._lm.device)
         for weight in self._lm.value_head.parameters():
             torch.nn.init.zeros_(weight)
-        self.own_files[VALUE_HEAD] = self._lm, "value_head"  # so that the folder stays a stock model
+        if self.args.use_vllm:  # its copy of the model has no value head to receive
+            self.vllm_generation.sync_weights = self._without_value_head()(self.vllm_generation.sync_weights)
 
     def advantages(self, batch: Batch, rewards: torch.Tensor) -> Batch:
         # A rollout with no verdict teaches neither the policy nor the value head.
@@ -47,7 +57,8 @@ class ValueHead(_Policy):
             for rows, width in by_length(batch["completion_mask"], self.args.per_device_train_batch_size):
                 part = select(batch, rows)
                 with self._values(part) as (layout, found), self.accelerator.autocast():
-                    ids, attended = (layout.flushed(_prompt_and_completion(part, name)) for name in ("ids", "mask"))
+                    ids = layout.right_padded(_prompt_and_completion(part, "ids"))
+                    attended = layout.right_padded(_prompt_and_completion(part, "mask"))
                     self._lm.get_decoder()(input_ids=ids, attention_mask=attended, use_cache=False)
                 values[rows, :width] = found[0]
         advantages = gae(values, rewards.nan_to_num(0.0), mask, self.args.gamma, self.args.lam)
@@ -76,7 +87,10 @@ class ValueHead(_Policy):
 
     @contextmanager
     def _values(self, batch: Batch) -> Iterator[tuple[Layout, list[torch.Tensor]]]:
-        """The value before each token of the completions. TRL's pass returns no hidden states, so a hook takes them."""
+        """Yields a list, to which each forward pass on `batch` adds the values before the completions' tokens.
+
+        TRL's forward pass returns no hidden states, so a hook on the decoder takes them.
+        """
         layout, found = Layout(_prompt_and_completion(batch, "mask"), batch["completion_mask"].shape[1]), []
 
         def capture(module: torch.nn.Module, args: Any, output: Any) -> None:
@@ -85,6 +99,30 @@ class ValueHead(_Policy):
 
         with self._lm.get_decoder().register_forward_hook(capture):
             yield layout, found
+
+    @contextmanager
+    def _without_value_head(self) -> Iterator[None]:
+        head = self._lm.value_head
+        del self._lm.value_head
+        try:
+            yield
+        finally:
+            self._lm.value_head = head
+
+    def _save(self, output_dir: str | None = None, state_dict: dict[str, torch.Tensor] | None = None) -> None:
+        weights = state_dict or self.model.state_dict()
+        others = {name: weight for name, weight in weights.items() if "value_head." not in name}
+        super()._save(output_dir, others)  # type: ignore[misc]
+        if self.args.should_save:
+            save_file(self._lm.value_head.state_dict(), Path(output_dir or self.args.output_dir, VALUE_HEAD))
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        with self._without_value_head():  # or the trainer would warn that the model's file lacks it
+            super()._load_from_checkpoint(resume_from_checkpoint, model)  # type: ignore[misc]
+        self._lm.value_head.load_state_dict(load_file(Path(resume_from_checkpoint, VALUE_HEAD)))
+
+    def _load_best_model(self) -> None:
+        self._load_from_checkpoint(self.state.best_model_checkpoint)
 
 
 def _prompt_and_completion(batch: Batch, name: str) -> torch.Tensor:
@@ -105,7 +143,7 @@ def gae(values: torch.Tensor, rewards: torch.Tensor, mask: torch.Tensor, gamma: 
 
 
 def whiten(advantages: torch.Tensor, mask: torch.Tensor, accelerator: Accelerator) -> torch.Tensor:
-    """Mean 0 and deviation 1 over the prover's tokens on all processes."""
+    """Scales to mean 0 and standard deviation 1, over the tokens in `mask` on all processes."""
     sums = torch.stack([mask.sum(), (advantages * mask).sum(), (advantages**2 * mask).sum()])
     count, total, squares = accelerator.reduce(sums).tolist()
     mean = total / max(count, 1)
@@ -113,5 +151,6 @@ def whiten(advantages: torch.Tensor, mask: torch.Tensor, accelerator: Accelerato
 
 
 def value_errors(values: torch.Tensor, old: torch.Tensor, returns: torch.Tensor, clip: float) -> torch.Tensor:
+    """PPO's clipped value loss, for each token."""
     clipped = old + (values - old).clamp(-clip, clip)
     return 0.5 * torch.maximum((values - returns) ** 2, (clipped - returns) ** 2)
