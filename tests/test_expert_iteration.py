@@ -86,7 +86,7 @@ def test_a_checker_and_a_file_of_inputs_are_enough_and_a_run_resumes(cli, checke
     assert EvaluationFile.results_in(run)[0].verifiability > 0.8
     (stage,) = TrainingFile.read(run).stages
     assert (stage.method, stage.steps) == ("expert-iteration", 180)
-    assert hf_selfprove.load(run)({"n": 123}, attempts=4)["answer"] == 3
+    assert hf_selfprove.load(run, system=tmp_path / "last_digit.py")({"n": 123}, attempts=4)["answer"] == 3
     assert cli("report", run, "--output", tmp_path / "report.html").status == 0
     assert "run/round-3" in (tmp_path / "report.html").read_text()
 

@@ -102,7 +102,7 @@ def test_a_system_of_the_script_on_a_real_llm_with_lora(tmp_path):
     adapter = json.loads((tmp_path / "out/adapter_config.json").read_text())
     assert steps == [1, 2] and adapter["base_model_name_or_path"] == name and len(adapter["revision"]) == 40
     system._asked.clear()
-    record = pipeline("self-proving", model="out")({"n": 7})
+    record = pipeline("self-proving", model="out", system=system)({"n": 7})
     assert record["system"] == "parity" and isinstance(record["claimed"], int) and system._asked == [7]
 
 
