@@ -7,13 +7,16 @@ from random import Random
 from typing import Any
 
 from hf_selfprove.checking import honest, liars
+from hf_selfprove.checking.hacks import check_reward
+from hf_selfprove.checking.scoring import Case
 from hf_selfprove.checking.trial import Flaw, LabelledClaim, Trial, time_limit
-from hf_selfprove.data.claims import claim_columns, parse_input, with_proofs
+from hf_selfprove.data.claims import claim_columns, items_of, parse_input, with_proofs
 from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.row import FileRow, folded
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.messages import NoReply, Reject
 from hf_selfprove.proofs.provers import examples_of
+from hf_selfprove.proofs.reward import RewardSystem
 from hf_selfprove.proofs.system import MAX_SOUNDNESS_ERROR, ProofSystem, knows_answers
 from hf_selfprove.proofs.workers import reusing_workers
 from hf_selfprove.systems import Source, get_system
@@ -33,11 +36,12 @@ def check(
     seed: int = 0,
     parameters: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Look for faults in a verifier, before anyone trains on it.
+    """Look for faults in a verifier, or for hacks of a reward function, before anyone trains on it.
 
     Args:
         system: The system's name, its Python file, its class, or your own object.
-        file: Inputs of your own, with right answers if you have them.
+        file: Inputs of your own, with right answers if you have them. For a `RewardSystem`, rows of your dataset, with
+            a right reply under `completion` if you have one.
         claims: Claims, each with `expect`: whether the verifier should accept it. Any other verdict is a fault.
         samples: How many inputs to draw from the system's samplers, and from `file`. All `claims` are tried.
         seed: Seeds the inputs, the wrong claims and the verifier's coins.
@@ -47,6 +51,8 @@ def check(
         `dict`: What `selfprove check --json` prints. The verifier has passed only if `faults` is 0 and
         `soundness_tested` is true, which means that it was shown a claim that was known to be wrong. `tests` has each
         test's `name`, `runs` and `counterexample`, and `untested` says what could not be tested.
+        For a `RewardSystem`, `review` has the replies that were paid and may or may not be right, `best_wrong` the
+        most that a wrong reply earned, and `best_constant` the rate of the best reply that ignores the prompt.
 
     Raises:
         `SelfProveError`: If the system cannot be loaded, or a row of `file` or `claims` is malformed.
@@ -61,11 +67,12 @@ def check(
     if type(samples) is not int or samples < 1:
         raise SelfProveError(f"`samples=` is {samples!r}. Make it a whole number, 1 or more.")
     system = get_system(system, parameters)
+    if isinstance(system, RewardSystem):
+        return _check_reward(system, file, claims, samples, Random(seed))
     trial = Trial(system.once(), Random(seed))
     own: list[Mapping[str, Any]] = [] if file is None else list(_own_rows(system, file))
     labelled = [] if claims is None else list(_labelled(system, claims))
-    if len(own) > samples:
-        trial.untested.append(f"{len(own) - samples:,} of your {len(own):,} inputs. More samples would take them in.")
+    trial.untested += _left_out(len(own), samples)
     own = trial.rng.sample(own, min(len(own), samples))
     examples, right = examples_of(system), [claim.row for claim in labelled if claim.expect]
     with trial.test("inputs"):
@@ -105,13 +112,35 @@ def check(
     }
 
 
+def _check_reward(
+    system: RewardSystem, file: Rows | None, claims: Rows | None, samples: int, rng: Random
+) -> dict[str, Any]:
+    if file is None and claims is None:
+        raise SelfProveError("A reward function has no sampler, so give some of your rows as `file=`.")
+    labelled = []
+    for place, row in () if claims is None else _read(system, claims, [], "claims"):
+        expect, x = _LABELS.get(str(row.get("expect")).strip().lower()), row["input"]
+        if expect is None or "completion" not in x.columns:
+            raise SelfProveError(f"{place}: a labelled reply needs a `completion`, and `expect` set to true or false.")
+        labelled.append((Case(place, x), expect))
+    cases = [case for case, expect in labelled if expect]
+    if file is not None:
+        cases = [Case(place, row["input"]) for place, row in _read(system, file, [], "file")]
+    chosen = [cases[index] for index in sorted(rng.sample(range(len(cases)), min(len(cases), samples)))]
+    return check_reward(system, chosen, labelled, _left_out(len(cases), samples))
+
+
+def _left_out(rows: int, samples: int) -> list[str]:
+    return [f"{rows - samples:,} of your {rows:,} inputs. More samples would take them in."] * (rows > samples)
+
+
 def _read(system: ProofSystem, source: Rows, columns: list[str], argument: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each row, with its input parsed and its place for messages. Skipping a malformed row could hide a fault."""
     name, place = f"`{argument}=`", ""
     if isinstance(source, str | os.PathLike):
         rows: Iterable[FileRow] = read_rows(name := os.fspath(source), columns, system)
     else:
-        given = ({"input": row} if not isinstance(row, Mapping) else dict(row) for row in source)
+        given = ({"input": row} if not isinstance(row, Mapping) else dict(row) for row in items_of(source))
         rows = (FileRow(number, row, unit="row") for number, row in enumerate(given, start=1))
     for row in rows:
         place = f"{name}, {row.unit} {row.number}"
