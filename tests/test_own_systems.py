@@ -1,11 +1,12 @@
 """A system from a file or an entry point: its faults, its inputs, and a model that a stranger downloads."""
 
+import ast
 import json
 import subprocess
 import sys
 
 import pytest
-from helpers import ROOT, TINY, WITHOUT_TORCH, edit_json, rl_recipe, run_snippet, sets
+from helpers import CASES, ROOT, TINY, WITHOUT_TORCH, edit_json, rl_recipe, run_snippet, sets
 from served import completion, mock_server
 from systems_of_users import PROVE, write_numbers, write_system
 
@@ -84,12 +85,54 @@ def test_a_model_cannot_be_left_to_set_the_soundness_error(cli, tmp_path):
         ("bounds = 1, 9", "bounds has to be three integers"),
         ("soundness_error = __import__('fractions').Fraction(1, 9999)", "soundness_error has to be a float"),
         ("def samplers(self): return [print]", "samplers has to be a method that returns a dict"),
+        ("solve_timeout = '60'", "solve_timeout has to be a positive float"),
+        ("solve_timeout = -1", "solve_timeout has to be a positive float"),
+        ("exchanges = [(Number, Digit)]", "exchanges has to be a flat list of Message classes"),
+        ("exchanges = Number", "exchanges has to be a flat list of Message classes"),
         ("size: int = 5", "Rename it"),
         ("def runs(self): return 0", "Rename yours"),
     ],
 )
 def test_a_member_of_the_wrong_kind_is_named(cli, tmp_path, member, phrase):
     cli("check", write_system(tmp_path, f"\n    {member}")).refused(phrase)
+
+
+OPTIMISED = """
+import sys
+from functools import partial
+
+import hf_selfprove
+from last_digit import LastDigit
+
+claim = {"n": 17, "answer": 8}
+for system in LastDigit, LastDigit(), "last_digit.py", "copy":
+    served = partial(hf_selfprove.load, "llm", system=system, base_url=sys.argv[1])
+    for call in partial(hf_selfprove.verify, system, claim), partial(hf_selfprove.check, system), served:
+        try:
+            print(call())
+        except hf_selfprove.SelfProveError as error:
+            print(error)
+"""
+
+
+def test_only_built_in_systems_are_used_while_python_skips_asserts(toy_systems, tmp_path):
+    write_system(tmp_path)
+    with mock_server(lambda _: completion("{}")) as url:
+        run = subprocess.run([sys.executable, "-O", "-c", OPTIMISED, url], cwd=tmp_path, capture_output=True, text=True)
+    assert ["Run Python without -O" in line for line in run.stdout.splitlines()] == [True] * 12, run.stderr
+    claims = CASES / "gcd_claims.jsonl"
+    command = [sys.executable, "-O", "-m", "hf_selfprove", "verify", "gcd", "--file", claims, "--json"]
+    records = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
+    expected = [json.loads(line)["expect"] for line in claims.read_text().splitlines()]
+    assert [json.loads(line)["verified"] for line in records] == expected
+
+
+def test_no_built_in_verifier_or_guard_rests_on_an_assert():
+    patterns = "systems/*/system.py", "systems/*/messages.py", "proofs/*.py", "config/verifiers.py", "models/vetting.py"
+    for pattern in patterns:
+        paths = list((ROOT / "hf_selfprove").glob(pattern))
+        nodes = [(path, node) for path in paths for node in ast.walk(ast.parse(path.read_text()))]
+        assert paths and not [(path, node.lineno) for path, node in nodes if isinstance(node, ast.Assert)]
 
 
 def test_a_fault_outside_the_verifier_is_blamed_too(cli, tmp_path):

@@ -1,10 +1,12 @@
-"""The proof systems that can be named. A model names one of these, and never supplies code.
+"""Finding a proof system. A model only names its system, and never supplies code.
 
-Each package here is one system, which it gives as `SYSTEM`. Other packages add theirs through entry points,
-and a caller can name a Python file. Only the one that is asked for is imported.
+Each package here is a built-in system, which it exports as `SYSTEM`. Other packages add theirs through entry points.
+Only those two kinds have names: any other is given as a Python file, a class or an object. Only the system that is
+asked for is imported.
 """
 
 import os
+import sys
 from collections.abc import Mapping
 from importlib import import_module
 from pkgutil import iter_modules
@@ -45,16 +47,23 @@ def get_system(source: Source, parameters: Mapping[str, Any] | None = None) -> P
 
 
 def system_class(source: Source) -> type[ProofSystem]:
+    """Every system passes through here, whichever way it is given."""
     if isinstance(source, type | ProofSystem):
-        kind = source if isinstance(source, type) else type(source)
-        return kind if plugins.is_built_in(kind) else plugins.require_well_formed(kind)
-    if isinstance(source, str) and not plugins.is_file_name(source):
-        return _installed(source)
-    return plugins.from_file(source)
+        kind = plugins.require_well_formed(source if isinstance(source, type) else type(source))
+    elif isinstance(source, str) and not plugins.is_file_name(source):
+        kind = _installed(source)
+    else:
+        kind = plugins.from_file(source)
+    if sys.flags.optimize and not plugins.is_built_in(kind):
+        raise SelfProveError(
+            f"The system {kind.name!r} cannot be used while Python skips `assert` statements, since its verifier "
+            "could then accept a wrong answer. Run Python without -O or -OO, and unset PYTHONOPTIMIZE."
+        )
+    return kind
 
 
 def recordable_class(source: Source) -> type[ProofSystem]:
-    """The class of a system that is matched with a model's record or written into one, where only its name stands."""
+    """The class, for a system that goes into a model's record or is matched with one. A record holds only its name."""
     kind = system_class(source)
     if is_installed(kind.name) and not plugins.is_same(_installed(kind.name), kind):
         raise SelfProveError(

@@ -25,14 +25,16 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 GROUP = "hf_selfprove.systems"
+# Begins the name of each module that is made from a user's file.
 _PREFIX = "hf_selfprove_system_"
-_INTERNAL = ("runs", "once", "defines", "rightness", "check_bound", "is_interactive", "total_soundness_error")
-_VALUES: dict[str, tuple[Any, str]] = {
+_RESERVED = ("runs", "once", "defines", "rightness", "check_bound", "is_interactive", "total_soundness_error")
+_PROPERTY_TYPES: dict[str, tuple[Any, str]] = {
     "rounds": (int, "an integer"),
     "repetition_error": (int | float, "a float"),
     "soundness_error": (int | float, "a float"),
     "bounds": (Sequence, "three integers"),
 }
+_LIMITS = {"verify_timeout": (int, float), "solve_timeout": (int, float), "verify_workers": (int,)}
 
 
 def is_file_name(source: str) -> bool:
@@ -64,7 +66,7 @@ def origin_of(kind: type[ProofSystem]) -> dict[str, str]:
 
 
 def is_same(first: type, second: type) -> bool:
-    """Also for an installed system that is named by its file."""
+    """Whether two classes are one system. Running an installed system's file makes a second class of it."""
     files = [os.path.realpath(source_files(kind)[0]) for kind in (first, second)]
     return first is second or (first.__qualname__ == second.__qualname__ and files[0] == files[1])
 
@@ -79,6 +81,7 @@ def fault_of_a_user(error: BaseException) -> SystemFault | None:
 
 
 def from_file(source: str | os.PathLike[str]) -> type[ProofSystem]:
+    """The system in a Python file, which is run again only if its content has changed."""
     path = Path(expanduser(source)).resolve()
     try:
         code = path.read_bytes()
@@ -135,7 +138,12 @@ def _is_system(kind: object) -> bool:
     return isinstance(kind, type) and issubclass(kind, ProofSystem)
 
 
+def _is_message_type(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Message)
+
+
 def require_well_formed(kind: Any) -> type[ProofSystem]:
+    """Refuse a class that could not work as a system, with what to change."""
     if not _is_system(kind):
         raise SystemFault(f"{kind!r} is not a subclass of hf_selfprove.ProofSystem.")
     try:
@@ -150,14 +158,14 @@ def require_well_formed(kind: Any) -> type[ProofSystem]:
 
 
 def require_right_types(system: ProofSystem) -> ProofSystem:
-    """Of the members that may depend on the parameters."""
+    """Check the members that may depend on the parameters, and so can be read only from an object."""
     if is_built_in(type(system)):
         return system
-    for name, (kind, wanted) in _VALUES.items():
+    for name, (kind, wanted) in _PROPERTY_TYPES.items():
         value = getattr(system, name, 0)
         if not isinstance(value, kind) or (kind is Sequence and list(map(type, value)) != [int] * 3):
             raise _unusable(type(system), f"{name} has to be {wanted}, as a plain value or a @property")
-    for name, kinds in ("verify_timeout", (int, float)), ("verify_workers", (int,)):
+    for name, kinds in _LIMITS.items():
         if (value := getattr(system, name, None)) is not None and not (type(value) in kinds and 0 < value <= 1e6):
             raise _unusable(type(system), f"{name} has to be a positive {kinds[-1].__name__} up to a million, or None")
     for name in "samplers", "annotations", "cheaters":
@@ -171,6 +179,7 @@ def _unusable(kind: type, cause: str) -> SystemFault:
 
 
 def _flaw(kind: type[ProofSystem]) -> str | None:
+    """The first reason why the class cannot be used, if there is one."""
     if inspect.isabstract(kind):
         return f"it has to define {', '.join(sorted(kind.__abstractmethods__))}"
     types: dict[type, Any] = {Message: getattr(kind, "input_type", None), Claim: getattr(kind, "claim_type", None)}
@@ -183,8 +192,10 @@ def _flaw(kind: type[ProofSystem]) -> str | None:
             return f"the parameter {taken[0]} has the name of one of ProofSystem's methods. Rename it"
         return f"{taken[0]} has a type, which makes it a parameter that a model could set. Write it without one"
     stock = RepeatedSystem if issubclass(kind, RepeatedSystem) else ProofSystem
-    if taken := [name for name in _INTERNAL if getattr(kind, name) is not getattr(stock, name)]:
+    if taken := [name for name in _RESERVED if getattr(kind, name) is not getattr(stock, name)]:
         return f"{taken[0]} is a name that ProofSystem needs for itself. Rename yours"
+    if not (isinstance(kind.exchanges, Sequence) and all(map(_is_message_type, kind.exchanges))):
+        return "exchanges has to be a flat list of Message classes, such as [Question, Reply]"
     for message in *types.values(), *kind.exchanges:
         message.model_rebuild()
     if extra := kind.claim_type.model_fields.keys() - Claim.model_fields.keys():
