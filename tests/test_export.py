@@ -13,7 +13,6 @@ from markdown_it import MarkdownIt
 import hf_selfprove
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.models.loading import load_model
-from hf_selfprove.training.run import train
 
 MODEL_FILES = {"config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"}
 
@@ -22,10 +21,10 @@ MODEL_FILES = {"config.json", "generation_config.json", "model.safetensors", "to
 def finished(tmp_path_factory):
     """Two runs: PPO, from the model of an SFT run."""
     folder = tmp_path_factory.mktemp("runs")
-    train(load_recipe("gcd/tl", TINY), folder / "sft")
+    hf_selfprove.train("gcd/tl", folder / "sft", TINY)
     short = ["data.validation_samples=4", "method.global_batch_size=4", "trainer.generation_batch_size=4"]
     start = [f"model.name_or_path={folder / 'sft'}", f"trainer.run_name={folder / 'name'}", "trainer.max_steps=2"]
-    train(load_recipe("gcd/ppo", [*short, *start]), folder / "ppo")
+    hf_selfprove.train("gcd/ppo", folder / "ppo", [*short, *start])
     return folder
 
 
@@ -63,7 +62,7 @@ def test_saved_results_reach_the_model_index(cli, tmp_path):
     cli("eval", "--save").refused("local folder")
 
 
-@pytest.mark.parametrize("name", ["gcd", "sumcheck", "graph-isomorphism"])
+@pytest.mark.parametrize("name", ["gcd", "gcd-large", "sumcheck", "graph-isomorphism"])
 def test_a_built_in_models_card_is_the_generated_one(cli, tmp_path, name):
     """To renew it, copy the README.md of this export."""
     assert cli("export", f"builtin:{name}", tmp_path, "--license", "mit").status == 0

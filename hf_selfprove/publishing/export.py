@@ -1,5 +1,6 @@
 """A clean copy of a model, an adapter or a dataset: only the files that loading needs, and a card."""
 
+import logging
 import shutil
 from pathlib import Path
 
@@ -23,9 +24,11 @@ from hf_selfprove.settings import read_settings
 from hf_selfprove.systems import Source
 from hf_selfprove.writing import whole_folder, write_json
 
+logger = logging.getLogger(__name__)
+
 _CONFIGS = ("config.json", "generation_config.json", "adapter_config.json", "tokenizer_config.json")
-# What transformers notes about where it found a model.
-_ORIGIN_KEYS = ("_name_or_path", "name_or_path", "is_local", "local_files_only")
+# The keys in which transformers notes the local path of a model.
+_PATH_KEYS = ("_name_or_path", "name_or_path", "is_local", "local_files_only")
 
 
 def export(
@@ -36,7 +39,7 @@ def export(
     revision: str | None = None,
     system: Source | None = None,
 ) -> None:
-    """`name` is any model, or the folder of a dataset. `target` appears whole or not at all."""
+    """Copy `name`, which is any model or the folder of a dataset. `target` appears whole or not at all."""
     with whole_folder(target) as draft:
         source = locate_model(name, revision)
         if merge and not is_adapter(source):
@@ -55,7 +58,7 @@ def export(
 
 
 def check_merge(hub: HubSection, adapter_base: str | None) -> None:
-    """For before a long training."""
+    """Refuse, before a long training, a `hub.merge` that would fail the push at its end."""
     if hub.merge and not adapter_base:
         raise SelfProveError("This recipe trains no adapter, so there is nothing to merge. Leave out hub.merge.")
     if adapter_base and not hub.merge:
@@ -74,7 +77,13 @@ def _copy_model(source: Path, draft: Path, merge: bool, named: Source | None) ->
     tokenizer = load_tokenizer(source)
     if not StudyMetadata.read(tokenizer.init_kwargs):
         metadata = Metadata.of(tokenizer)
-        if (system := described_system(metadata, named)) is not None:
+        if (system := described_system(metadata, named)) is None:
+            logger.warning(
+                "The system %r is not installed, so the card lacks its guarantee and its soundness error. To have "
+                "them, name its file with --system.",
+                metadata.system,
+            )
+        else:
             codec_of(metadata, system, tokenizer)  # refuses a tokenizer that does not fit its record
     vet(source)
     tokenizer.save_pretrained(draft)
@@ -120,7 +129,7 @@ def _drop_paths(config: Path) -> None:
     kept = {
         key: value
         for key, value in settings.items()
-        if key not in _ORIGIN_KEYS and not (key.endswith(("_file", "_dir")) and isinstance(value, str))
+        if key not in _PATH_KEYS and not (key.endswith(("_file", "_dir")) and isinstance(value, str))
     }
     if kept != settings:
         write_json(config, kept)

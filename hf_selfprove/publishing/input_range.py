@@ -1,0 +1,112 @@
+"""What a card may say about the inputs that a model takes, and an input that it can read."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from urllib.parse import unquote
+
+from hf_selfprove.config.codecs import annotation_of
+from hf_selfprove.config.metadata import Metadata
+from hf_selfprove.config.saved import Result
+from hf_selfprove.data.splits import InputSource, describe
+from hf_selfprove.proofs.annotation import Annotation
+from hf_selfprove.proofs.messages import Message, Reject
+from hf_selfprove.proofs.provers import examples_of
+from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.settings import validated
+from hf_selfprove.systems.plugins import is_built_in
+from hf_selfprove.tracing.layout import Layout, Slot
+from hf_selfprove.tracing.values import INPUT, INPUT_STEP, LENGTH
+
+_DRAWS = 20  # that are tried on the model's format
+
+
+@dataclass(frozen=True)
+class InputRange:
+    summary: str
+    """For the row "Input range" of a card."""
+    is_up_to_bound: bool
+    """Whether the bound is the size of the largest input. To some samplers it means something else, or nothing."""
+
+    def of_result(self, result: Result) -> str:
+        """The inputs that an evaluation was made on."""
+        if self.is_up_to_bound or not result.bound:
+            return result.inputs
+        return f"{result.distribution} at the bound {result.bound:,}"
+
+
+def input_range(metadata: Metadata, system: ProofSystem | None) -> InputRange:
+    """Without the system, only what the record itself shows is said."""
+    mixture = describe(metadata.distribution)
+    source = f"Drawn at the bound {metadata.bound:,}: {mixture}" if mixture else "The trainer's own inputs"
+    if metadata.annotation == "trace" and "layout" in metadata.options:
+        layout = validated(Layout, metadata.options["layout"], "format.options.layout")
+        return InputRange(f"{source}. The format holds only {'; '.join(_field_ranges(layout))}", False)
+    if system is None or not mixture or not _takes_inputs_up_to_bound(metadata, system):
+        return InputRange(source, False)
+    return InputRange(f"Up to {metadata.bound:,} {system.bound_unit}".rstrip() + f": {mixture}", True)
+
+
+def readable_input(metadata: Metadata, system: ProofSystem) -> Message | None:
+    """A drawn input or a written example that fits the model's format, if there is one."""
+    annotation = annotation_of(metadata, system)
+    written = (system.input_type.parse(example["input"]) for example in examples_of(system))
+    return next((x for x in chain(_draws(metadata, system), written) if _fits(annotation, x)), None)
+
+
+def _takes_inputs_up_to_bound(metadata: Metadata, system: ProofSystem) -> bool:
+    """The system has to say what its bound measures, and the format has to hold what is drawn."""
+    if not (is_built_in(type(system)) or system.bound_unit or system.defines("size")):
+        return False
+    annotation = annotation_of(metadata, system)
+    return all(_fits(annotation, x) for x in _draws(metadata, system))
+
+
+def _draws(metadata: Metadata, system: ProofSystem) -> Iterable[Message]:
+    if not metadata.distribution:
+        return ()
+    return islice(InputSource(system, metadata.distribution, metadata.bound, "train").stream(), _DRAWS)
+
+
+def _fits(annotation: Annotation, x: Message) -> bool:
+    try:
+        annotation.prompt(x)
+    except Reject:
+        return False
+    return True
+
+
+def _field_ranges(layout: Layout) -> Iterator[str]:
+    """The values that a traced model has tokens for, such as "edges[].2 from 1 to 9"."""
+    fields: dict[str, list[Slot]] = defaultdict(list)  # with a slot for each decimal place
+    for slot in layout.slots:
+        if slot.step == INPUT_STEP:
+            fields[slot.name.removeprefix(f"{INPUT}.")].append(slot)
+    for name, slots in fields.items():
+        if name.endswith(LENGTH):
+            name = name.removesuffix(LENGTH)
+            # A list can be no longer than the indices of its items reach.
+            items = [each[0] for other, each in fields.items() if other.startswith(f"{name}[]")]
+            longest = max((size for item in items for size in item.sizes[name.count("[]") :][:1]), default=0)
+            yield f"the length of {name} {_values(slots, longest)}"
+        else:
+            yield f"{name} {_values(slots)}"
+
+
+def _values(slots: list[Slot], limit: float = math.inf) -> str:
+    """The numbers, up to `limit`, and the other values that the slots of one field can spell."""
+    places = [[digit * 10**slot.place for digit in slot.digits if isinstance(digit, int)] for slot in slots]
+    others = [_unquoted(digit) for slot in slots for digit in slot.digits if isinstance(digit, str)]
+    if not all(places):
+        return f"as {' or '.join(others)}"
+    low, high = sum(map(min, places)), sum(map(max, places))
+    has_gaps = math.prod(map(len, places)) <= high - low  # a place that never varied holds a single digit
+    numbers = f"as {low:,}" if low == high else f"from {low:,} to {min(high, limit):,}"
+    return " or ".join([numbers + (" with gaps" if has_gaps else ""), *others])
+
+
+def _unquoted(symbol: str) -> str:
+    """A text is spelled as a quotation mark and its percent-encoding."""
+    return repr(unquote(symbol[1:])) if symbol.startswith("'") else symbol
