@@ -1,7 +1,11 @@
 import json
+import os
 import re
 import subprocess
 import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import typer
@@ -111,6 +115,47 @@ def test_the_built_in_model_needs_no_network(cli, monkeypatch):
 def test_an_unusable_call(cli, tmp_path, monkeypatch, args, cause):
     monkeypatch.chdir(tmp_path)
     cli(*args.split()).refused(cause)
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        "export builtin:gcd OUT/clean",
+        "export builtin:gcd OUT/space --space",
+        "data gcd/tl --samples 1 --output OUT/data",
+        "report builtin:gcd --output OUT/report.html",
+        "audit --samples 1 --output OUT/audit",
+        "prove 4 6 --output OUT/proved.csv",
+    ],
+)
+@pytest.mark.parametrize("place", ["file", "/proc"])
+def test_an_output_that_cannot_be_written(cli, tmp_path, monkeypatch, args, place):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "file").touch()
+    cli(*args.replace("OUT", place).split()).refused("Cannot write in", "Choose a folder that you may write to")
+
+
+def test_a_read_only_folder_is_refused_before_the_work(cli):
+    with tempfile.TemporaryDirectory() as scratch:  # another user could not enter `tmp_path`
+        model, empty = Path(scratch, "model"), Path(scratch, "empty")
+        assert cli("export", "builtin:gcd", model).status == 0
+        empty.mkdir()
+        for folder, mode in (Path(scratch), 0o777), (model, 0o555), (empty, 0o555):
+            folder.chmod(mode)
+        with without_root():
+            cli("eval", "--model", model, "--save").refused(f"Cannot write in {model}: Permission denied")
+            cli("export", model, empty).refused(f"Cannot write in {empty}: Permission denied")
+
+
+@contextmanager
+def without_root():
+    """Permissions do not bind root."""
+    user = os.geteuid()
+    os.seteuid(user or 65534)
+    try:
+        yield
+    finally:
+        os.seteuid(user)
 
 
 def test_the_help_states_the_librarys_defaults():

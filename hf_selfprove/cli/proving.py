@@ -33,6 +33,7 @@ from hf_selfprove.cli.options import (
 )
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.launch import speaks
+from hf_selfprove.writing import check_writable
 
 
 @loading(RETRIES | SAMPLING | VERIFIER | MODEL | LOSSY)
@@ -53,9 +54,9 @@ def prove(
 
     job = Job(values, file, as_json, output, overwrite or bool(output and is_unfinished(output)), show)
     if values and (model or "builtin:").startswith("builtin:"):
-        # So little work gains nothing from threads, and on a busy machine they wait for each other.
+        # A few inputs gain nothing from threads, and on a busy machine the threads wait for each other.
         os.environ.setdefault("OMP_NUM_THREADS", "1")
-    _prepare(options)
+    _quiet_unless_served(options)
     job.prove(model, options | {"seed": seed, "show": show})
 
 
@@ -66,7 +67,7 @@ def demo(
     port: Annotated[int | None, Option(min=1, max=65535, help="[default: the first free one from 7860]")] = None,
 ) -> None:
     """Serve a page, on this machine only, on which to ask a model and to test its verifier."""
-    _prepare(options)
+    _quiet_unless_served(options)
     from hf_selfprove.demo import make_demo
 
     page = make_demo(model, **options)
@@ -120,6 +121,7 @@ def data(
     from hf_selfprove.config.loading import load_recipe
 
     loaded = load_recipe(recipe, overrides or ())
+    check_writable(output.parent)
     quiet_libraries()
     from hf_selfprove.cli.rows import require_verdicts, stoppable
     from hf_selfprove.config.recipe import Chain
@@ -149,7 +151,7 @@ def evaluate(
     folder = Path(expanduser(model))
     if save:
         _check_saving(folder, options, is_of_one_split=bool(split or not file))
-    _prepare(options)
+    _quiet_unless_served(options)
     from hf_selfprove.cli import rows, tables
     from hf_selfprove.evaluation.models import evaluate
     from hf_selfprove.evaluation.soundness import Unsound
@@ -164,7 +166,7 @@ def evaluate(
     if speaks():
         try:
             tables.print_evaluation(result, as_json)
-        finally:  # even if the reader of the output has gone
+        finally:  # the result is saved even if standard output has been closed
             if save and not result["faults"] and not result["malformed"]:
                 from hf_selfprove.publishing.cards import add_results
 
@@ -174,6 +176,7 @@ def evaluate(
 
 
 def _check_saving(folder: Path, options: dict[str, Any], is_of_one_split: bool) -> None:
+    """Refuse a --save whose result would not describe the model in `folder`, or could not be written."""
     from hf_selfprove.config.metadata import Metadata
     from hf_selfprove.settings import read_settings
 
@@ -186,6 +189,7 @@ def _check_saving(folder: Path, options: dict[str, Any], is_of_one_split: bool) 
         )
     if (config := folder / "tokenizer_config.json").is_file() and not Metadata.read(read_settings(config)):
         raise SelfProveError(f"{folder} is no prover, so it has no card of ours for --save to write to. Leave it out.")
+    check_writable(folder)
 
 
 @loading(VERIFIER | MODEL)
@@ -203,7 +207,7 @@ def audit(
     as_json: Json = False,
 ) -> None:
     """Search for the inputs on which a model fails, and say what a test set would have missed."""
-    _prepare(options)
+    _quiet_unless_served(options)
     from hf_selfprove.cli import rows, tables
     from hf_selfprove.evaluation.soundness import Unsound
     from hf_selfprove.publishing.audits import audit
@@ -251,6 +255,6 @@ def check(
         )
 
 
-def _prepare(options: dict[str, Any]) -> None:
-    if "base_url" not in options:  # a served model does without transformers
+def _quiet_unless_served(options: dict[str, Any]) -> None:
+    if "base_url" not in options:  # a served model needs no transformers, which is slow to import
         quiet_libraries()

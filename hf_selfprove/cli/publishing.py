@@ -27,9 +27,10 @@ def report(
 ) -> None:
     """Write a page that compares runs."""
     from hf_selfprove.publishing.report import write_report
-    from hf_selfprove.writing import check_file
+    from hf_selfprove.writing import check_file, check_writable
 
     check_file(output, overwrite or _is_report(output))
+    check_writable(output.parent)
     write_report(runs, output)
     typer.echo(f"Wrote {output}.", err=True)
 

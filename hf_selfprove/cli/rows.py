@@ -27,6 +27,7 @@ from hf_selfprove.proofs.dialogue import Record
 from hf_selfprove.proofs.display import dialogue_lines, verdict_line
 from hf_selfprove.proofs.provers import require_replayable
 from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.writing import check_writable
 
 logger = logging.getLogger(__name__)
 Judge = Callable[[Iterator[object]], Any]
@@ -34,7 +35,7 @@ Judge = Callable[[Iterator[object]], Any]
 
 @dataclass
 class Job:
-    """Where rows come from and where their records go. Refuses what it can before a model is loaded."""
+    """Where rows come from and where their records go. Bad arguments are refused before a model is loaded."""
 
     values: Sequence[str] | None
     file: str | None
@@ -57,6 +58,7 @@ class Job:
                 raise SelfProveError(f"There is no file {file}. Check the path.")
         if self.output:
             check_output(self.output, self.overwrite)
+            check_writable(self.output.parent)
 
     def prove(self, model: str | None, options: dict[str, Any]) -> None:
         from hf_selfprove.proving.loading import load
@@ -89,7 +91,7 @@ class Job:
     def _report(
         self, system: ProofSystem, rows: Iterable[FileRow], judge: Judge, of_claims: bool
     ) -> tuple[bool, Counter[str]]:
-        """Give out the record of each row. Returns whether all are verified, and the faults."""
+        """Print or write the record of each row. Returns whether all are verified, and the faults."""
         rows, ahead = tee(rows)
         show = _json if self.as_json else _dialogue if self.shows_dialogues else None if self.output else verdict_line
         total = verified = 0
@@ -98,7 +100,7 @@ class Job:
             for row, record in zip(rows, judge(row.data for row in ahead), strict=True):
                 if "fault" in record:
                     record["reason"] = as_flags(record["reason"])
-                    faults[next(iter(faults), None) or row.locate(record["reason"])] += 1  # all under the first
+                    faults[next(iter(faults), None) or row.locate(record["reason"])] += 1  # only the first is shown
                 if not record["verified"]:
                     record["reason"] = row.locate(record["reason"])
                 if show:
@@ -121,7 +123,7 @@ def _conclude(all_verified: bool, faults: Mapping[str, int]) -> None:
 
 
 def require_verdicts(faults: Mapping[str, int], outcome: str, malformed: Sequence[str] = ()) -> None:
-    """For after the results have been given out. `outcome` says what has become of them."""
+    """Fail the command if any row got no verdict. Call it after printing; `outcome` says what became of the rows."""
     causes = []
     if faults:
         count, first = sum(faults.values()), next(iter(faults)).rstrip(".")
