@@ -27,7 +27,7 @@ _ADVICE = {
     "model": "Give a folder that `selfprove train` wrote, a Hub id, or builtin:gcd.",
     "dataset": "Give a folder that `selfprove data` wrote, a file of claims, or a Hub id.",
 }
-_STATUSES = {
+_STATUS_CAUSES = {
     401: "it wants a valid token (401). Check the name, and log in with `hf auth login` or set HF_TOKEN",
     403: "it denies this token access (403). Use a token with the right to that repository",
     404: "it has no such repository or namespace (404). Check the name, and that the token may see it",
@@ -59,7 +59,7 @@ def locate_model(name: str, revision: str | None = None, *, weights: bool = True
 
 
 def locate(kind: str, name: str, revision: str | None, patterns: list[str], needed: str = "", **options: Any) -> Path:
-    """`patterns` choose the files to fetch, and `options` go to `snapshot_download`.
+    """The local folder of a model or a dataset. `patterns` choose the files, and `options` go to `snapshot_download`.
 
     If the Hub cannot be reached, a cache that lacks some of them will do, provided that it has the `needed` ones.
     """
@@ -91,7 +91,7 @@ def explained(failure: str, outcome: str = "") -> Iterator[None]:
 
 
 def _cause(error: BaseException) -> str:
-    """The client wraps the telling error in others, such as "not in the cache"."""
+    """The cause and the fix. The client wraps the informative error in others, such as "not in the cache"."""
     link: BaseException | None = error
     while link:
         if isinstance(link, OfflineModeIsEnabled):
@@ -102,7 +102,7 @@ def _cause(error: BaseException) -> str:
             status = link.response.status_code
             if status >= 500:
                 return f"it has a fault of its own ({status}). Repeat the command later"
-            return _STATUSES.get(status, f"it refused the request ({status}: {link.response.text[:200]})")
+            return _STATUS_CAUSES.get(status, f"it refused the request ({status}: {link.response.text[:200]})")
         if isinstance(link, httpx.TransportError):
             return f"the connection failed ({first_line(link)}). Check the network, and repeat the command"
         link = link.__cause__

@@ -25,7 +25,7 @@ def whole_folder(path: Path, overwrite: bool = False) -> Iterator[Path]:
 
 
 def whole_file(path: Path, overwrite: bool = True) -> AbstractContextManager[Path]:
-    """A file to write, which becomes `path` if the block raises nothing. Pass `overwrite` if the user chose the path."""
+    """A file to write, which becomes `path` unless the block raises. Pass `overwrite` if the user chose the path."""
     return _draft(path, lambda: check_file(path, overwrite))
 
 

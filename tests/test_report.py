@@ -7,11 +7,10 @@ import pytest
 from helpers import TINY, edit_json, history, sets
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from hf_selfprove.config.loading import load_recipe
+from hf_selfprove import train
 from hf_selfprove.config.saved import EvaluationFile
 from hf_selfprove.hub import locate_model
 from hf_selfprove.publishing.runs import locate_runs, read_runs
-from hf_selfprove.training.run import train
 
 
 class Page(HTMLParser):
@@ -32,7 +31,7 @@ class Page(HTMLParser):
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "tl"
     logged = ["trainer.eval_steps=2", "trainer.save_steps=2", "trainer.logging_steps=1"]
-    train(load_recipe("gcd/tl", [*TINY, *logged]), folder)
+    train("gcd/tl", folder, [*TINY, *logged])
     return folder
 
 

@@ -4,9 +4,7 @@ import os
 from pathlib import Path
 from typing import ClassVar
 
-from hf_selfprove.proofs.annotation import Annotation
-from hf_selfprove.proofs.messages import Challenge, Claim, Message, Reject
-from hf_selfprove.proofs.system import ProofSystem, RepeatedSystem
+from hf_selfprove import Annotation, Challenge, Claim, Message, ProofSystem, Reject, RepeatedSystem
 
 
 class Number(Message):

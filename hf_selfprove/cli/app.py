@@ -15,7 +15,7 @@ from hf_selfprove.launch import has_peers, speaks
 
 
 def _finish(_: object) -> None:
-    """Only after success: a process that has failed could wait for the others for ever."""
+    """Leave the process group, but only after success: a failed process could wait for the others for ever."""
     if has_peers() and "torch" in sys.modules:
         from hf_selfprove.models.hardware import leave_launch
 
@@ -49,7 +49,7 @@ app.command(context_settings=_NEGATIVE_NUMBERS)(training.trace)
 
 
 def main() -> None:
-    # A short command is mostly imports. Spare it the collections during them, and a search for plugins.
+    # A short command spends most of its time on imports. Garbage collection and pydantic's plugins would slow them.
     gc.set_threshold(100_000)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # reasons quote the user's text

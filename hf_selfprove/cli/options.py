@@ -111,7 +111,7 @@ _SECTIONS = {
 
 
 class Sectioned(TyperCommand):
-    """Its help has the usual options first, and the others by purpose."""
+    """A command whose help lists the usual options first, and the others in sections by purpose."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[Any]] = {title: [] for title in ("Arguments", "Options", *_SECTIONS)}
@@ -126,14 +126,16 @@ class Sectioned(TyperCommand):
 
 
 def _checked(options: dict[str, Any]) -> dict[str, Any]:
-    if "base_url" not in options and (idle := options.keys() & {"api_key_env", "concurrency", "timeout"}):
-        raise SelfProveError(f"`{min(idle)}=` is for a served model. Give --base-url, or leave it out.")
-    if options.get("attempts", 1) == 1 and (idle := options.keys() & {"retry", "critic", "critic_noise"}):
-        raise SelfProveError(f"`{min(idle)}=` is for a second attempt. Give --attempts 2 or more.")
+    """Refuse flags that would have no effect, and parse --parameter."""
+    if "base_url" not in options and (unused := options.keys() & {"api_key_env", "concurrency", "timeout"}):
+        raise SelfProveError(f"`{min(unused)}=` is for a served model. Give --base-url, or leave it out.")
+    if options.get("attempts", 1) == 1 and (unused := options.keys() & {"retry", "critic", "critic_noise"}):
+        raise SelfProveError(f"`{min(unused)}=` is for a second attempt. Give --attempts 2 or more.")
     return options | {"parameters": parsed(options["parameters"])} if "parameters" in options else options
 
 
 def parsed(parameters: list[str] | None) -> dict[str, Any] | None:
+    """The KEY=VALUE texts of --parameter, as a dict."""
     if not parameters:
         return None
     from hf_selfprove.config.loading import assigned
@@ -142,7 +144,7 @@ def parsed(parameters: list[str] | None) -> dict[str, Any] | None:
 
 
 def as_flags(message: str) -> str:
-    """Two flags have other names than their arguments in Python."""
+    """Name the flags in a message in place of Python's arguments. Two of them are spelled differently."""
     renamed = {"--inputs": "--file", "--parameters": "--parameter"}
     return re.sub(r"--(inputs|parameters)\b", lambda flag: renamed[flag[0]], with_flags(message))
 
@@ -156,6 +158,7 @@ def check_system(system: str | None) -> None:
 
 
 def quiet_libraries() -> None:
+    """Turn off the Hub's telemetry, and show transformers' progress bars only for slow work on a terminal."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import transformers
 

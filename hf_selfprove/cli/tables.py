@@ -22,7 +22,8 @@ from hf_selfprove.tracing import source
 from hf_selfprove.tracing.annotation import Line, quoted
 from hf_selfprove.tracing.layout import Layout
 
-_WORST, _CELL = 6, 120  # rows of an audit's tables, and characters in a cell
+_MAX_ROWS = 6  # in each of an audit's tables
+_MAX_CELL = 120  # characters
 
 
 def print_evaluation(result: dict[str, Any], as_json: bool) -> None:
@@ -87,7 +88,7 @@ def _print_attempts(console: Console, result: dict[str, Any]) -> None:
         "tokens_read": ",.1f",
         "tokens_written": ",.1f",
     }
-    if result["critic_accuracy"] in (None, 1):  # an exact critic lets every verified answer stand
+    if result["critic_accuracy"] in (None, 1):  # with an exact critic, this column equals verifiability
         del forms["standing"]
     else:
         console.print(f"The critic agrees with the verifier on {result['critic_accuracy']:.1%} of the attempts.")
@@ -114,16 +115,16 @@ def print_audit(result: dict[str, Any], as_json: bool) -> None:
     groups = [(name, *group) for name, groups in audit.breakdown.items() if name != "split" for group in groups.items()]
     worst = sorted((group for group in groups if group[2].failures), key=lambda g: -g[2].failures / g[2].inputs)
     rows = [
-        [f"{name}: {label}", f"{counts.inputs:,}", f"{counts.failures:,}"] for name, label, counts in worst[:_WORST]
+        [f"{name}: {label}", f"{counts.inputs:,}", f"{counts.failures:,}"] for name, label, counts in worst[:_MAX_ROWS]
     ]
     console.print(_table(["where it fails most", "inputs", "failures"], rows))
     rows = [
         [
-            _json(each.input)[:_CELL],
-            _json(each.claimed)[:_CELL] + (" (wrong)" if each.wrong else ""),
+            _json(each.input)[:_MAX_CELL],
+            _json(each.claimed)[:_MAX_CELL] + (" (wrong)" if each.wrong else ""),
             each.reason or "accepted",
         ]
-        for each in audit.examples[:_WORST]
+        for each in audit.examples[:_MAX_ROWS]
     ]
     console.print(_table(["input", "claimed", "verdict"], rows))
 

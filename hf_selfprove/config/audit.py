@@ -28,6 +28,7 @@ class Exposure(BaseModel):
     """By the size of the test set: the chance at the measured rate, and its least and its greatest in the interval."""
 
     def shown(self, size: int) -> str:
+        """The chance for a test set of `size` inputs, as a table's cell."""
         chance, least, greatest = self.missed.get(size, (1.0, 0.0, 1.0))
         if least == greatest:
             return f"{chance:.1%}"
@@ -40,6 +41,8 @@ class Axis(BaseModel):
 
 
 class FailureMap(BaseModel):
+    """The numbers of tried inputs and of failures, in a grid over two properties of the input."""
+
     rows: Axis
     columns: Axis
     inputs: list[list[NonNegativeInt]]
@@ -104,7 +107,8 @@ class AuditFile(Counts, SavedFile):
         elif self.wrong_answers_verified:
             lines.append(f"Its stated soundness error is {self.soundness_error:g}. `selfprove check` tests that.")
         if self.set_aside:
-            counted = "count as failures" if self.faults or self.malformed else "are in no count"  # as 0.1.0 saved them
+            # A file of release 0.1.0 lists neither, and left such inputs out of its counts.
+            counted = "count as failures" if self.faults or self.malformed else "are in no count"
             lines.append(f"{self.set_aside:,} input(s) got no verdict, and {counted}.")
         if not self.exhaustive:
             lines.append("The inputs that were not judged may hold more failures.")

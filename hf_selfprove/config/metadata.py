@@ -58,6 +58,8 @@ class StudyMetadata(BaseModel):
 
 
 class Metadata(BaseModel):
+    """A prover's record. It is only data: `verifiers` chooses who judges it, and `codecs` builds its format."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     format_version: int = FORMAT_VERSION
@@ -68,15 +70,15 @@ class Metadata(BaseModel):
     encoding: EncodingName
     bound: Bound
     distribution: dict[str, float]
-    """Empty if the inputs were the trainer's own."""
+    """The weight of each sampler in training. Empty if the inputs came from the user's own data."""
     verifier: Origin | None = None
     closes_thought: bool = Field(False, exclude_if=lambda closes: not closes)
-    """Whether the model closes a <think> block that its chat template opens. Earlier ones were not trained to."""
+    """Whether the model closes a <think> block that its chat template opens. Older models never learned to."""
 
     @field_validator("system")
     @classmethod
     def _is_a_bare_name(cls, name: str) -> str:
-        """A path here would have a stranger's file run."""
+        """A path here would make loading a model run a file of its author's choice."""
         if not re.fullmatch(NAME, name):
             raise ValueError("Unknown proof system: a model may give a name, and no path or module. Use another model")
         return name
@@ -95,7 +97,7 @@ class Metadata(BaseModel):
 
     @classmethod
     def of(cls, tokenizer: "PreTrainedTokenizerBase") -> Self:
-        """The record of a model that has to be a prover."""
+        """The record of a tokenizer. Refuses one that is not a prover's."""
         if metadata := cls.read(tokenizer.init_kwargs):
             return metadata
         raise not_a_prover(tokenizer.name_or_path)

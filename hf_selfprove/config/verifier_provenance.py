@@ -1,4 +1,4 @@
-"""Where a model's verifier came from. It is only ever shown: nothing is imported or installed on its word."""
+"""Where a model's verifier came from. It is only shown and compared: nothing is imported or installed from it."""
 
 from typing import Self
 
@@ -9,7 +9,10 @@ from hf_selfprove.systems import origin_of
 
 
 class Origin(BaseModel):
-    """A package and its version, or a file's name and its hash. The patterns keep a stranger's words out of advice."""
+    """A package and its version, a file's name and its hash, or neither for a class of the trainer's script.
+
+    The patterns keep a model's author from putting other text, such as options for pip, into our messages.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -33,7 +36,7 @@ class Origin(BaseModel):
 
     @property
     def advice(self) -> str:
-        """For someone who lacks the verifier."""
+        """What someone who lacks the verifier should do."""
         if self.is_built_in:
             return "Upgrade hf_selfprove."
         if self.package:

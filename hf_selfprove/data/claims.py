@@ -42,7 +42,7 @@ def verify(system: Source, claim: Mapping[str, Any]) -> Record:
 
 
 def verify_claims(system: ProofSystem, claims: Iterable[object]) -> Iterator[Record]:
-    """One record a claim, in order."""
+    """A record for each claim, in order."""
     require_replayable(system)
     terms, columns, claims = Terms.of(system), set(claim_columns(system)), iter(claims)
     while chunk := list(islice(claims, _CHUNK)):
@@ -87,7 +87,7 @@ def parse_input(system: ProofSystem, row: object) -> Message:
         system.admit(x := _parsed(system, row))
     except (Reject, KeyboardInterrupt):
         raise
-    except BaseException as error:  # in the system's own code, and it costs this row alone
+    except BaseException as error:  # an error in the system's own code costs only this row
         raise fault_of(system, error) from error
     return x
 
@@ -96,7 +96,7 @@ def _parsed(system: ProofSystem, row: Any) -> Message:
     kind = system.input_type
     fields = kind.field_names()
     if isinstance(row, (dict, Mapping)) and "input" in row:
-        # A record's own keys are no fields.
+        # In one of our own records, a key such as `system` is not a field of the input.
         row = row["input"] if "soundness_error" in row or fields.isdisjoint(row) else _one_input(kind, row)
     x = kind.parse(row)
     is_partial = isinstance(row, (dict, Mapping)) and not fields <= row.keys()
@@ -106,7 +106,7 @@ def _parsed(system: ProofSystem, row: Any) -> Message:
 
 
 def _one_input(kind: type[Message], row: Mapping[str, Any]) -> object:
-    """For a row that has both `input` and fields of an input. Neither may silently override the other."""
+    """The input of a row that has both an `input` key and input fields beside it. The two have to agree."""
     inner, beside = row["input"], kind.field_names() & row.keys()
     if all(name in beside for name, field in kind.model_fields.items() if field.is_required()):
         if not isinstance(inner, Mapping | Message):
@@ -127,13 +127,13 @@ def proof_fields(system: ProofSystem) -> list[str]:
 
 
 def claim_columns(system: ProofSystem) -> list[str]:
-    """In a flat row, the proof's fields stand beside the answer."""
+    """The columns of a claim in a table: the input's fields, the answer, and the proof's fields."""
     has_proof = system.claim_type.model_fields["proof"].annotation is not Any
     return [*system.input_type.model_fields, "answer", *(proof_fields(system) or ["proof"] * has_proof)]
 
 
 def with_proofs(system: ProofSystem, rows: Iterable[FileRow]) -> Iterator[FileRow]:
-    """Gathers a flat row's proof into the record that the verifier reads."""
+    """The rows, with the columns of the proof's fields gathered under `proof`, where the verifier reads them."""
     if not (fields := proof_fields(system)):
         yield from rows
         return

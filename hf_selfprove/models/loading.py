@@ -41,7 +41,7 @@ def load_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
     with _explaining_errors(folder):
         vet_settings(folder)
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    tokenizer.init_kwargs.pop("auto_map", None)  # a prover that inherited this key would be refused
+    tokenizer.init_kwargs.pop("auto_map", None)  # a prover that is trained from this model must name no code
     return tokenizer
 
 
@@ -57,6 +57,7 @@ def base_of(adapter: Path) -> tuple[str, str | None]:
 
 
 def load_config(folder: Path) -> PreTrainedConfig:
+    """The config of a model, or of an adapter's base, without the keys that name code."""
     source = _base_folder(folder, weights=False) if is_adapter(folder) else folder
     with _explaining_errors(source):
         vet_settings(source)
@@ -109,7 +110,7 @@ def load_model(
 def tokenizer_for(model: Any, given: Any) -> Any:
     """The tokenizer that holds the prover's metadata.
 
-    An adapter, or a model trained in place, has the name of its base. The tokenizer found by that name has no metadata.
+    An adapter, or a model trained in place, has the name of its base, so `given` may be the base's plain tokenizer.
     """
     return given if given is not None and KEY in given.init_kwargs else getattr(model, "own_tokenizer", given)
 
@@ -139,7 +140,7 @@ def commit_of(name: str, folder: Path) -> str | None:
 
 
 class VettedAutoModel:
-    """Stands for `AutoModelForCausalLM` in `transformers.pipeline`, which loads the weights itself."""
+    """Takes the place of `AutoModelForCausalLM` in `transformers.pipeline`, so that its loading gets our checks."""
 
     @staticmethod
     def from_pretrained(name: str, dtype: Any = "auto", **options: Any) -> PreTrainedModel:

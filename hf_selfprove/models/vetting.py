@@ -1,4 +1,4 @@
-"""What a model's folder is checked for before any library acts on it. Anyone may have written it."""
+"""Checks of a model's folder, which anyone may have written. They run before any library reads it."""
 
 import math
 import re
@@ -70,6 +70,7 @@ def weight_files(folder: Path, stem: str) -> list[Path]:
 
 
 def stored_numbers(folder: Path, stem: str) -> int:
+    """How many numbers the weight files hold, read from their headers."""
     return sum(map(math.prod, _shapes(folder, stem)))
 
 
@@ -79,7 +80,7 @@ def vet_sizes(folder: Path, config: PreTrainedConfig) -> None:
     with compat.outside_zero(), torch.device("meta"):
         model = AutoModelForCausalLM.from_config(config, trust_remote_code=False, attn_implementation=None)
     wanted, buffers = model.num_parameters(), sum(buffer.numel() for buffer in model.buffers())
-    packing = 16 if getattr(config, "quantization_config", None) else 1
+    packing = 16 if getattr(config, "quantization_config", None) else 1  # the most weights in one stored number
     if wanted > packing * stored or buffers > _MAX_BUFFERS:
         raise SelfProveError(
             f"The model in {folder} is refused: the sizes in its config.json call for {wanted + buffers:,} numbers, "
@@ -91,7 +92,7 @@ def vet_ranks(adapter: Path) -> None:
     """Refuse an adapter whose config asks for a higher rank than its weights have."""
     config = read_settings(adapter / "adapter_config.json")
     wanted = max([config.get("r", 0), *(config.get("rank_pattern") or {}).values()])
-    # Each matrix has the rank as one side. It may be the longer one, so this is a bound.
+    # One side of each matrix is the rank. That may be the longer side, so this is only an upper bound.
     stored = max((max(shape[:2]) for shape in _shapes(adapter, "adapter_model") if len(shape) > 1), default=0)
     if wanted > stored:
         raise SelfProveError(
@@ -114,7 +115,7 @@ def _shapes(folder: Path, stem: str) -> Iterator[list[int]]:
 
 
 def _entries(settings: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """At every depth, since a sub-model has a config of its own."""
+    """The keys and values at every depth, since a sub-model has a config of its own."""
     for key, value in settings.items():
         yield key, value
         if isinstance(value, dict):

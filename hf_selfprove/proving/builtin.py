@@ -26,7 +26,7 @@ from hf_selfprove.systems import Source, system_class
 
 
 class BuiltinModels(Verifying):
-    """A model is loaded when the first input needs it."""
+    """The pipeline over all built-in models of one system. Each is loaded when the first input needs it."""
 
     is_tuned = True
 
@@ -46,7 +46,7 @@ class BuiltinModels(Verifying):
         self._options({})
 
     def name_for(self, x: Message) -> str:
-        """An input that is past every range goes to the largest model, which may still manage it."""
+        """The model for `x`. An input that is past every range goes to the largest one, which may still manage it."""
         size = self.system.size(x)
         return next((name for bound, name in self._bounds if size is not None and size <= bound), self._bounds[-1][1])
 
@@ -61,9 +61,11 @@ class BuiltinModels(Verifying):
 
 @dataclass
 class _Router:
+    """A prover that hands each dialogue to the model for its input."""
+
     system: ProofSystem
     annotation: Annotation
-    """The largest model's, which refuses what none can read."""
+    """The largest model's annotation, which refuses an input that no model can read."""
     name_for: Callable[[Message], str]
     prover: Callable[[str], Any]
     temperature: float

@@ -38,7 +38,7 @@ class ServedPipeline(Verifying):
             raise SelfProveError(f"{model} was trained from scratch, and knows no chat. Leave out the base URL.")
         self._annotation = annotation_of(self.metadata, self.system)
         self._preamble, self._stops = [], []
-        if self.is_tuned:  # it is asked as in its training
+        if self.is_tuned:  # a fine-tuned prover is prompted as it was in training
             path = folder / "chat_template.jinja"
             template = path.read_text(encoding="utf-8") if path.is_file() else config.get("chat_template")
             self._preamble = [{"role": "system", "content": ""}] * takes_system_message(str(template or ""))
@@ -64,7 +64,7 @@ class ServedPipeline(Verifying):
 
 
 def _folder(model: str, revision: str | None, must_exist: bool) -> Path:
-    """With a system given, the Hub is not searched for a server's name."""
+    """Where the model's tokenizer config may be. Unless it `must_exist`, the Hub is not asked for the server's name."""
     try:
         return locate_model(model, revision, weights=False) if must_exist else Path(expanduser(model))
     except SelfProveError as error:

@@ -76,8 +76,8 @@ def audit(
         raise SelfProveError(f"An audit holds its inputs in memory. Make `samples=` at most {MAX_INPUTS:,}.")
     if inputs is not None and bound:
         raise SelfProveError("`inputs=` gives the inputs, so leave out `bound=`.")
-    if idle := options.keys() & {"temperature", *Retries.model_fields}:
-        raise SelfProveError(f"An audit makes one greedy attempt on each input. Leave out `{min(idle)}=`.")
+    if unused := options.keys() & {"temperature", *Retries.model_fields}:
+        raise SelfProveError(f"An audit makes one greedy attempt on each input. Leave out `{min(unused)}=`.")
     file_of(inputs)
     with whole_folder(Path(output)) if output else nullcontext() as draft:
         loaded = Evaluator(model, temperature=0.0, attempts=1, **options)
@@ -96,7 +96,7 @@ def audit(
 
 
 def _name(model: Model) -> str:
-    """Without its path, since a report gets shared."""
+    """The model's name without its path, since a report gets shared."""
     if isinstance(model, Verifying):
         model = getattr(getattr(model, "model", None), "name_or_path", None) or "The model"
     name = os.fspath(model)
@@ -105,7 +105,10 @@ def _name(model: Model) -> str:
 
 @reusing_workers()
 def write_audit(folder: Path, audit: AuditFile, system: ProofSystem, findings: Iterable[Finding]) -> int:
-    """Returns the number of rows to train on. They have the honest prover's claims, where it gives one."""
+    """Write the findings, the report and the failed inputs of the train split, and return the number of those.
+
+    Each such input is saved with the honest prover's claim, where it gives one.
+    """
     from hf_selfprove.publishing.report import write_report  # matplotlib is slow to import
 
     audit.write(folder)

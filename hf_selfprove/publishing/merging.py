@@ -37,7 +37,7 @@ def _refusal(adapter: Path, cause: str) -> SelfProveError:
 
 
 def _merged(model: PreTrainedModel) -> PreTrainedModel:
-    """The head stays tied to the embeddings only if the adapter leaves the two equal."""
+    """The merged model. Its head stays tied to the embeddings only if the adapter leaves the two equal."""
     was_tied = getattr(model.config, "tie_word_embeddings", False)
     # PEFT merges in place, so an update to one of two tied layers would change both.
     _set_tied(model, False)
@@ -58,7 +58,7 @@ def _set_tied(model: PreTrainedModel, is_tied: bool) -> None:
 
 
 def _sample_logits(model: PreTrainedModel) -> torch.Tensor:
-    """For a short text of tokens from all over the vocabulary."""
+    """The logits for a short text of tokens from all over the vocabulary."""
     tokens = torch.linspace(0, model.config.get_text_config().vocab_size - 1, 16, device=model.device).long()
     logits: torch.Tensor = model(input_ids=tokens[None], use_cache=False).logits
     return logits

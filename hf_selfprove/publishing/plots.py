@@ -17,7 +17,8 @@ from hf_selfprove.evaluation.metrics import natural_order
 from hf_selfprove.publishing.runs import Run
 from hf_selfprove.publishing.state import DECODINGS, Setting
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart. The three lengths share no factor.
+# Okabe and Ito's colours, which colour-blind readers can tell apart. The numbers of colours, lines and
+# markers share no factor, so a combination seldom repeats.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _LINES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 _MARKERS = "os^Dv*PX"
@@ -99,7 +100,7 @@ def sweep(settings: Sequence[Setting]) -> bytes | None:
 
 
 def table(found: study.Table) -> bytes | None:
-    """The columns of a study's table that it marks for this, against its first, with their 95% intervals."""
+    """The `plotted` columns of a study's table against its first column, with their 95% intervals."""
     columns = [
         [(at, cell) for at, row in enumerate(found.rows) if isinstance(cell := row.get(name), study.Figure)]
         for name in found.plotted

@@ -16,13 +16,13 @@ from hf_selfprove.publishing.cards import CARD, Listing, parsed_card
 from hf_selfprove.publishing.export import export
 from hf_selfprove.systems import Source
 
-# Left from an earlier push, these would be loaded in place of the new files, or describe another model.
+# If an earlier push had left these files, they would be loaded in place of the new files, or describe another model.
 _STALE = [
     *("config.json", "generation_config.json", "adapter_config.json", "adapter_model.safetensors"),
     *("model.safetensors", "model.safetensors.index.json", "model-?????-of-?????.safetensors"),
     *("chat_template.jinja", "tokenizer/chat_template.jinja", "training.json", "evaluation.json", "study.json"),
 ]
-_SHOWN = 2000  # characters of a refusal
+_SHOWN = 2000  # characters of the Hub's reason for a refusal
 
 
 class Pushed(NamedTuple):
@@ -43,7 +43,7 @@ def _check_destination(hub: HubSection, needs_login: bool) -> None:
 
 
 def check_login(hub: HubSection, output: Path | None = None, token: str | None = None) -> None:
-    """For before a long training: the token, the licence, and the card in `output` if there is one already."""
+    """Ask the Hub, before a long training, whether it takes the token, the licence, and any card in `output`."""
     _check_destination(hub, not token)
     with explained(f"Cannot push {hub.repo_id} to the Hub"):
         HfApi(token=token).whoami()  # the Hub limits this call strictly, so `push` does not make it

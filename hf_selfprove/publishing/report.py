@@ -16,7 +16,7 @@ from hf_selfprove.writing import whole_file
 
 
 def write_report(names: list[str], output: Path) -> None:
-    """The page, or with an image's suffix the validation curves alone."""
+    """Write the page. If `output` has an image's suffix, write only the validation curves."""
     kind = output.suffix.lower().removeprefix(".")
     if kind not in ("html", "svg", "png"):
         raise SelfProveError(f"Cannot tell the format of {output}. End its name with .html, .svg or .png.")

@@ -1,4 +1,4 @@
-"""The trainer's saved log, read without torch, and what the logs of a sweep add up to."""
+"""Reading a trainer's saved log without torch, and summarising the logs of a sweep."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +19,7 @@ class State(BaseModel):
 
 
 def read_state(folder: Path) -> State | None:
-    """None if it is missing, or is being written just now."""
+    """The saved log, or None if it is missing or is being written just now."""
     try:
         return State.model_validate_json((folder / "trainer_state.json").read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValidationError):
@@ -27,6 +27,8 @@ def read_state(folder: Path) -> State | None:
 
 
 class Spread(NamedTuple):
+    """A rate over the seeds of one setting."""
+
     mean: float
     least: float
     most: float
@@ -37,11 +39,13 @@ class Spread(NamedTuple):
 
 @dataclass(frozen=True)
 class Setting:
+    """One combination of the values that a sweep varies, with its results."""
+
     labels: dict[str, str]
     seeds: int
-    """How many have a result."""
+    """How many seeds have a result."""
     rates: dict[str, Spread]
-    """By decoding."""
+    """The verifiability, for each of `DECODINGS`."""
 
 
 def summarise(folder: Path, grid: SweepFile) -> list[Setting]:
@@ -55,7 +59,7 @@ def summarise(folder: Path, grid: SweepFile) -> list[Setting]:
 
 
 def _validation(run: Path) -> dict[str, float]:
-    """Training's own last validation, which every run has on the same terms. `eval --save` does not touch it."""
+    """The last validation in training. Unlike saved evaluations, it is measured the same way in every run."""
     state = read_state(run)
     entries = state.log_history if state else []
     return {name: entry[key] for entry in entries for name, key in DECODINGS.items() if key in entry}
