@@ -97,8 +97,8 @@ def marked_answer(reply: str, fields: Iterable[str]) -> str | None:
     objects = (each for each in _objects(content) if each.keys & set(fields))
     if any(each.start + len(each.text) > end for each in objects):
         return None
-    if answer is None and end:
-        raise Reject("the last \\boxed{} in the output is cut off")
+    if (answer is None and end) or "<answer>" in content[end:].lower():
+        raise Reject("the last answer in the output is cut off")
     return answer and (marked_answer(answer, fields) or answer.strip())
 
 
