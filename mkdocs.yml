@@ -31,6 +31,7 @@ nav:
   - Guides:
       - From a solver to a model: tutorial.md
       - Prove and verify: proving.md
+      - Use your reward function: rewards.md
       - Write a verifier: own-systems.md
       - Use an LLM as the prover: llms.md
       - Train with SFT and RL: training.md
