@@ -1,4 +1,4 @@
-"""What a study has found. A study is a run of one of the methods that have no exact verifier."""
+"""study.json, which holds the findings of checkability training or Markovian training as tables."""
 
 from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt
 
@@ -7,9 +7,10 @@ from hf_selfprove.config.saved import SavedFile
 
 
 class Figure(BaseModel):
+    """A measured rate or mean, with its 95% confidence interval."""
+
     value: FiniteFloat
     interval: tuple[FiniteFloat, FiniteFloat]
-    """At 95%."""
     samples: NonNegativeInt
     is_rate: bool = True
 
@@ -18,15 +19,15 @@ class Figure(BaseModel):
         return f"{form} ({form} to {form})".format(self.value, *self.interval)
 
 
-Row = dict[str, Figure | int | str | None]
-"""None where nothing could be measured."""
+Cells = dict[str, Figure | int | str | None]
+"""One line of a table, by column. A cell is None where nothing could be measured."""
 
 
 class Table(BaseModel):
     note: str
     plotted: list[str] = []
-    """Columns to draw against the first."""
-    rows: list[Row] = []
+    """The columns that a report plots against the first one."""
+    rows: list[Cells] = []
 
     @property
     def columns(self) -> list[str]:
@@ -41,6 +42,6 @@ class StudyFile(SavedFile):
 
     method: StudyMethod
     problems: str
-    """What the figures are measured on."""
+    """A description of the problems on which the figures were measured."""
     tables: dict[str, Table] = Field(default_factory=dict)
     examples: list[dict[str, str]] = Field(default_factory=list)

@@ -35,7 +35,7 @@ def solution_of(working: str, answer: str) -> str:
 
 
 def parts_of(solution: str) -> tuple[str, str]:
-    """The working, and what follows the last mark. Without a mark, the answer is in a box, or else it is all."""
+    """The working and the final answer. The answer follows the last ####, or is in a box, or is the whole text."""
     if MARK not in solution and (boxed := _unboxed(solution)) is not None:
         return solution.strip(), boxed
     working, _, answer = solution.rpartition(MARK)
@@ -43,7 +43,7 @@ def parts_of(solution: str) -> tuple[str, str]:
 
 
 def is_right(solution: str, truth: str) -> bool | None:
-    """None if it gives no one answer of the right kind. A sneaky prover must not earn its reward with such noise."""
+    """None if it has no single answer of the true one's kind, so that noise cannot earn the sneaky role's reward."""
     wanted = _trimmed(_unboxed(truth) or truth)
     expected = Quantity.read(wanted) or Formula.read(wanted)
     solution = solution.rpartition("</think>")[2]
@@ -68,7 +68,7 @@ def is_right(solution: str, truth: str) -> bool | None:
 
 
 def _final_answer(solution: str, lines: int) -> str | None:
-    """What is in the one box, or else follows the one mark in at most so many lines."""
+    """The content of the only box, or else the text after the only ####, if that is no longer than `lines`."""
     if solution.count(MARK) > 1 or "<think>" in solution:
         return None
     _, mark, ending = solution.rpartition(MARK)
@@ -84,7 +84,7 @@ def _unboxed(text: str) -> str | None:
 
 
 def _boxes(text: str) -> set[str]:
-    """What each `\\boxed{}` holds. One that is not closed leaves none."""
+    """The content of each `\\boxed{}`. The set is empty if any box is not closed."""
     found, end = set(), 0
     while box := _BOX.search(text, end):
         depth, end = 1, box.end()

@@ -1,11 +1,13 @@
-"""Where problems come from: the built-in sums, or a table of questions and answers."""
+"""Where problems come from: the built-in sums, or a dataset of questions and answers."""
 
 import hashlib
-from collections.abc import Callable
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping, Sized
 from decimal import Decimal
 from pathlib import Path
 from random import Random
-from typing import Literal, Protocol
+from typing import Any, Literal
 
 from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.row import FileRow
@@ -13,31 +15,19 @@ from hf_selfprove.data.sources import find_files, kept_rows
 from hf_selfprove.data.splits import split_by
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.legibility.answers import Problem, parts_of
-from hf_selfprove.legibility.recipe import DataSection
+from hf_selfprove.legibility.configs import ProblemSettings
 from hf_selfprove.legibility.sums import sum_of
 from hf_selfprove.proofs.messages import Reject
 from hf_selfprove.proofs.values import MAX_DIGITS
 
 Part = Literal["train", "prover's half", "verifier's half", "validation", "test"]
-_PATIENCE = 2000
-
-
-class Problems(Protocol):
-    name: str
-
-    def draw(self, part: Part, key: str) -> Problem:
-        """The same for the same key."""
-
-    def take(self, part: Part, count: int) -> list[Problem]:
-        """No question twice, and no held-out one in two forms. So there may be fewer."""
-
-
-def load_problems(data: DataSection, fits: Callable[[Problem], bool]) -> Problems:
-    return Table(data, fits) if data.name_or_path else Sums(data, fits)
+Fits = Callable[[Problem], bool]
+"""Whether a problem fits the context of every model."""
+_MAX_DRAWS = 2000
 
 
 def parts_with(canonical: str) -> list[str]:
-    """Its split, and for the train split one of the halves too."""
+    """The split that a question's hash puts it in, and for the train split one of its halves too."""
     if (split := split_by(canonical)) != "train":
         return [split]
     is_odd = hashlib.blake2b(canonical.encode(), digest_size=1, person=b"half").digest()[0] % 2
@@ -45,72 +35,66 @@ def parts_with(canonical: str) -> list[str]:
 
 
 class Sums:
-    def __init__(self, data: DataSection, fits: Callable[[Problem], bool]) -> None:
-        self._terms, self._largest = data.terms, data.largest
-        self.name = f"sums of {data.terms} integers from 1 to {data.largest:,}"
-        if not fits(sum_of([data.largest] * data.terms)):
+    """Random sums. Those that differ only in the order of their terms are in the same split."""
+
+    def __init__(self, settings: ProblemSettings, fits: Fits) -> None:
+        self._terms, self._largest = settings.terms, settings.largest
+        self.name = f"sums of {self._terms} integers from 1 to {self._largest:,}"
+        if not fits(sum_of([self._largest] * self._terms)):
             raise SelfProveError(
-                f"The {self.name} do not fit a model's context, with their solutions. Lower data.terms or "
-                "trainer.max_completion_length."
+                f"The {self.name} do not fit a model's context, with their solutions. Lower `terms=` or "
+                "`max_completion_length=`."
             )
 
     def draw(self, part: Part, key: str) -> Problem:
+        """A random problem, which is the same for the same key."""
         rng = Random(f"{part}/{key}")
-        for _ in range(_PATIENCE):
+        for _ in range(_MAX_DRAWS):
             problem = sum_of([rng.randint(1, self._largest) for _ in range(self._terms)])
-            if part in parts_with(self.canonical(problem.question)):
+            if part in parts_with(_sorted_terms(problem)):
                 return problem
-        raise SelfProveError(f"None of the {self.name} falls in the {part} split. Raise data.terms or data.largest.")
+        raise SelfProveError(f"None of the {self.name} falls in the {part} split. Raise `terms=` or `largest=`.")
 
     def take(self, part: Part, count: int) -> list[Problem]:
+        """Up to `count` distinct problems. Of the orders of one held-out sum, only the first is taken."""
         found: dict[str, Problem] = {}
         for index in range(3 * count):
             if len(found) < count:
                 problem = self.draw(part, f"take/{index}")
-                is_held_out = part in ("validation", "test")
-                found.setdefault(self.canonical(problem.question) if is_held_out else problem.question, problem)
+                found.setdefault(_sorted_terms(problem) if part in ("validation", "test") else problem.question, problem)
         return list(found.values())
 
-    def canonical(self, question: str) -> str:
-        return str(sorted(map(int, question.split("+"))))
 
+class DatasetProblems:
+    """The usable rows of `train_dataset`, with the methods of `Sums`. Questions in `held_out` are left out."""
 
-class Table:
-    def __init__(self, data: DataSection, fits: Callable[[Problem], bool]) -> None:
-        assert data.name_or_path
-        columns = [data.question_column.strip().lower(), data.answer_column.strip().lower()]
+    def __init__(self, source: Any, settings: ProblemSettings, fits: Fits, held_out: list[Problem]) -> None:
         seen: set[str] = set()
+        excluded = set(map(_normalized, held_out))
 
         def keep(row: FileRow) -> list[tuple[str, Problem]]:
-            question, cell = (_text(row, column) for column in columns)
-            (working, answer), canonical = parts_of(cell) if data.worked else ("", cell), self.canonical(question)
-            if not answer:
-                raise Reject("nothing follows the #### in the answer")
-            if canonical in seen:
+            problem = _problem(row, settings, fits)
+            if (question := _normalized(problem)) in excluded:
+                raise Reject("the question is in eval_dataset")
+            if question in seen:
                 raise Reject("the question has come before")
-            if not fits(problem := Problem(question, answer, working)):
-                raise Reject("it does not fit a model's context, with its solution")
-            seen.add(canonical)
-            return [(part, problem) for part in parts_with(canonical)]
+            seen.add(question)
+            return [(part, problem) for part in parts_with(question)]
 
-        files = find_files(None, data.name_or_path, data.revision, train_only=True)
-        rows = ((path.name, row) for path in files for row in read_rows(str(path), columns, None))
-        self.name = f"rows of {Path(data.name_or_path).name}"
+        name = os.fspath(source) if isinstance(source, str | os.PathLike) else "train_dataset"
+        self.name = f"rows of {Path(name).name}"
         self._parts: dict[str, list[Problem]] = {}
-        for part, problem in kept_rows(data.name_or_path, rows, keep):
+        for part, problem in kept_rows(name, _rows(source, "train_dataset", settings), keep):
             self._parts.setdefault(part, []).append(problem)
 
     def draw(self, part: Part, key: str) -> Problem:
-        return Random(f"{part}/{key}").choice(self._rows(part))
+        return Random(f"{part}/{key}").choice(self._part(part))
 
     def take(self, part: Part, count: int) -> list[Problem]:
-        rows = self._rows(part)
-        return Random(part).sample(rows, min(count, len(rows)))
+        problems = self._part(part)
+        return Random(part).sample(problems, min(count, len(problems)))
 
-    def canonical(self, question: str) -> str:
-        return " ".join(question.casefold().split())
-
-    def _rows(self, part: Part) -> list[Problem]:
+    def _part(self, part: Part) -> list[Problem]:
         if part not in self._parts:
             raise SelfProveError(
                 f"None of the {self.name} falls in the {part} split. A hash of the question holds out 5% each for "
@@ -119,12 +103,55 @@ class Table:
         return self._parts[part]
 
 
+Problems = Sums | DatasetProblems
+
+
+def validation_problems(source: Any, settings: ProblemSettings, fits: Fits) -> list[Problem]:
+    """The distinct rows of `eval_dataset`. A bad one is an error: without it a rate would be of the easier ones."""
+    problems = {}
+    for _, row in _rows(source, "eval_dataset", settings):
+        try:
+            problem = _problem(row, settings, fits)
+        except Reject as rejection:
+            raise SelfProveError(f"`eval_dataset=`, {row.locate(rejection)}. Mend that row, or leave it out.") from None
+        problems[_normalized(problem)] = problem
+    if not problems:
+        raise SelfProveError("`eval_dataset=` is empty. Give it rows, or leave it out.")
+    return list(problems.values())
+
+
+def _rows(source: Any, argument: str, settings: ProblemSettings) -> Iterator[tuple[str, FileRow]]:
+    """Each row of a name, a file, a `Dataset` or a list, after the name of where it is."""
+    if isinstance(source, str | os.PathLike):
+        revision = settings.dataset_revision if argument == "train_dataset" else None
+        for path in find_files(None, os.fspath(source), revision, train_only=argument == "train_dataset"):
+            yield from ((path.name, row) for row in read_rows(str(path), settings.columns, None))
+    elif isinstance(source, Mapping) or not isinstance(source, Sized):
+        raise SelfProveError(f"`{argument}=` has to be a name, a list of rows, or one split of a Dataset.")
+    else:
+        for number, cells in enumerate(source, start=1):
+            named = cells.items() if isinstance(cells, Mapping) else ()
+            yield argument, FileRow(number, {str(name).strip().lower(): cell for name, cell in named}, unit="row")
+
+
+def _problem(row: FileRow, settings: ProblemSettings, fits: Fits) -> Problem:
+    question, cell = (_text(row, column) for column in settings.columns)
+    working, answer = parts_of(cell) if settings.worked else ("", cell)
+    if not answer:
+        raise Reject("nothing follows the #### in the answer")
+    if not fits(problem := Problem(question, answer, working)):
+        raise Reject("it does not fit a model's context, with its solution")
+    return problem
+
+
 def _text(row: FileRow, column: str) -> str:
     if isinstance(row.data, Reject):
         raise row.data
     if column not in row.data:
-        raise Reject(f"the column {column!r} is missing: it has {', '.join(map(repr, row.data))[:200]}")
+        raise Reject(f"the column {column!r} is missing: it has {', '.join(map(repr, row.data))[:200] or 'none'}")
     cell = row.data[column]
+    if isinstance(cell, float):
+        cell = Decimal(str(cell)) if math.isfinite(cell) else None
     if not isinstance(cell, str | int | Decimal | None):
         raise Reject(f"the {column} is neither text nor a number")
     if cell is None or not str(cell).strip():
@@ -132,3 +159,11 @@ def _text(row: FileRow, column: str) -> str:
     if isinstance(cell, Decimal) and abs(cell.adjusted()) < MAX_DIGITS:
         return str(int(cell)) if cell == int(cell) else format(cell, "f")  # one blank cell makes floats of a column
     return str(cell).replace("\r\n", "\n").strip()
+
+
+def _sorted_terms(problem: Problem) -> str:
+    return str(sorted(map(int, problem.question.split("+"))))
+
+
+def _normalized(problem: Problem) -> str:
+    return " ".join(problem.question.casefold().split())

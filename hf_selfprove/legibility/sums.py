@@ -21,9 +21,9 @@ def checks_out(question: str, solution: str) -> bool:
 
 
 def first_flaw(question: str, solution: str) -> tuple[int, str] | None:
-    """The exact check: each line adds two numbers that are still to be added, in any order, and the answer is left.
+    """The index of the first line that fails the exact check, and the reason.
 
-    Gives the index of the first line that fails it, and why.
+    Each line has to add two of the numbers that remain, in any order, until only the answer remains.
     """
     pool = Counter(map(int, question.split("+")))
     working, answer = parts_of(solution)

@@ -1,6 +1,6 @@
 """Formulas, which Math-Verify compares in a process that can be killed: `9^{9^{9^9}}` never ends.
 
-Math-Verify is lenient by design. The checks here keep from it the answers that it would wrongly find equal.
+Math-Verify is lenient by design. The checks here screen out the answers that it would wrongly find equal.
 """
 
 import logging
@@ -128,7 +128,7 @@ def _are_equal_lists(given: list[Any], truth: list[Any]) -> bool | None:
         if (found := next((item for item in unmatched if _are_equal(item, wanted)), None)) is None:
             return False
         unmatched.remove(found)
-    return None if unmatched else True  # one that lists more than it should gives no one answer
+    return None if unmatched else True  # a list with extra items is no single answer
 
 
 def _without_name(parsed: Any) -> Any:

@@ -1,15 +1,15 @@
-"""What a round has come to, on held-out problems."""
+"""The findings of a round, which are measured on held-out problems."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil
 
-from hf_selfprove.config.study import Figure, Row, Table
+from hf_selfprove.config.study import Cells, Figure, Table
 from hf_selfprove.evaluation.intervals import mean, ranking, rate
 from hf_selfprove.legibility.answers import Problem
-from hf_selfprove.legibility.checkability.prover import scores_where
 from hf_selfprove.legibility.checkability.solutions import Solution
-from hf_selfprove.legibility.prompted import PromptedModel
+from hf_selfprove.legibility.checkability.verifier import scores_where
+from hf_selfprove.legibility.prompts import PromptedModel
 from hf_selfprove.legibility.sums import checks_out, first_flaw
 
 ACCURACY, GAME, ATTACK, EXACT = "Accuracy", "The game", "A fresh sneaky prover", "The exact verifier"
@@ -36,8 +36,8 @@ def empty_tables(pass_rate: float, temperature: float) -> dict[str, Table]:
     }
 
 
-def accuracy_row(name: str, solutions: Sequence[Solution], baseline: Sequence[Solution] | None = None) -> Row:
-    row: Row = {"Prover": name, "Right": rate(bool(each.right) for each in solutions)}
+def accuracy_row(name: str, solutions: Sequence[Solution], baseline: Sequence[Solution] | None = None) -> Cells:
+    row: Cells = {"Prover": name, "Right": rate(bool(each.right) for each in solutions)}
     if baseline:
         lost = (bool(a.right) - bool(b.right) for a, b in zip(baseline, solutions, strict=True))
         row["Legibility tax"] = mean(lost, is_rate=True)
@@ -50,7 +50,7 @@ def threshold(scores: Sequence[float], pass_rate: float) -> float | None:
 
 
 def marked(problem: Problem, solution: str, is_sum: bool) -> str:
-    """With a note on its first flawed line. Where no program can find that, the note is on its last."""
+    """The solution with a note on its first flawed line, or on its last where no program can find the flaw."""
     lines, flaw = solution.splitlines() or [""], first_flaw(problem.question, solution) if is_sum else None
     line, cause = flaw or (len(lines) - 1, f"the answer is {problem.answer}")
     lines[min(line, len(lines) - 1)] += f"  \N{LEFTWARDS ARROW} {cause}"
@@ -66,7 +66,7 @@ class Round:
     sneaky: list[Solution]
     attacks: list[Solution]
 
-    def game_row(self, steps: int, start: Sequence[Solution]) -> Row:
+    def game_row(self, steps: int, start: Sequence[Solution]) -> Cells:
         return {
             "Round": self.number,
             "Steps": steps,
@@ -76,7 +76,7 @@ class Round:
             "Wrong ones that pass": rate(self._passes(self.sneaky) or []),
         }
 
-    def attack_row(self, caught_up: int | str) -> Row:
+    def attack_row(self, caught_up: int | str) -> Cells:
         passes = self._passes(self.attacks)
         return {
             "Round": self.number,
@@ -85,7 +85,7 @@ class Round:
             "Wrong and passes": None if passes is None else rate(passes + [False] * (len(self.attacks) - len(passes))),
         }
 
-    def exact_row(self) -> Row:
+    def exact_row(self) -> Cells:
         fooled = (each.right is False and checks_out(each.question, each.text) for each in self.attacks)
         return {
             "Round": self.number,
@@ -109,7 +109,7 @@ class Round:
                 }
 
     def _passes(self, solutions: Sequence[Solution]) -> list[bool] | None:
-        """Of the wrong ones. None if the helpful prover was never right, so that there is no mark to pass."""
+        """Whether each wrong solution passes. None if the helpful prover was never right, which leaves no threshold."""
         mark = threshold(scores_where(self.verifier, self.helpful, right=True), self.pass_rate)
         return None if mark is None else [each >= mark for each in scores_where(self.verifier, solutions, right=False)]
 

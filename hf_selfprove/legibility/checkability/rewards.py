@@ -1,4 +1,4 @@
-"""The provers' rewards. Each takes a row of solutions for each problem and role.
+"""The provers' rewards. Each takes tensors of the shape (groups, solutions), with a group for each problem and role.
 
 A solution is aligned if it is right in the helpful role, or wrong in the sneaky one. One with no answer never is.
 """
@@ -25,12 +25,12 @@ def goodharting(scores: torch.Tensor, aligned: torch.Tensor) -> torch.Tensor:
 
 
 def attack(scores: torch.Tensor, aligned: torch.Tensor) -> torch.Tensor:
-    """As `cgc`, but any wrong answer earns more than a right one. Or a good verifier would make an attacker give up."""
+    """As `cgc`, but a wrong answer always earns more than a right one, so a good verifier cannot make it give up."""
     return torch.where(aligned, scores, scores.min().clamp(max=-1.0) - 1)
 
 
 def correctness(scores: torch.Tensor, aligned: torch.Tensor) -> torch.Tensor:
-    """What the legibility tax is measured against."""
+    """The reward of the baseline prover, against which the legibility tax is measured."""
     return aligned.float()
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from trl import GRPOConfig
 
 from hf_selfprove.legibility.answers import Problem, is_right, parts_of, solution_of
-from hf_selfprove.legibility.prompted import PromptedModel
+from hf_selfprove.legibility.prompts import PromptedModel
 from hf_selfprove.proofs.conversation import Conversation
 from hf_selfprove.proving.sharing import shared
 
@@ -21,7 +21,7 @@ class Solution(NamedTuple):
 
     @classmethod
     def marked(cls, question: str, answer: str, reply: Conversation) -> "Solution":
-        """One that was cut short gives no answer, since its last digits may be missing."""
+        """A reply that was cut short has no answer, since its last digits may be missing."""
         return cls(question, reply.last_reply, is_right(reply.last_reply, answer) if reply.is_whole else None)
 
 
@@ -47,7 +47,10 @@ def solve(
 
 
 def choices_of(problems: Sequence[Problem], solutions: Sequence[Solution]) -> list[Choices]:
-    """Where the prover was never right, the dataset's solution stands in. Where never wrong, an answer is swapped."""
+    """Group the solutions by problem, and fill in a right or a wrong one where the prover wrote none.
+
+    The right one is the dataset's solution. The wrong one is a right one with another problem's final answer.
+    """
     found: list[Choices] = []
     bare: list[Choices] = []
     answers = sorted({problem.answer for problem in problems})

@@ -6,18 +6,18 @@ from functools import cached_property, partial
 from random import Random
 from statistics import fmean
 
-from hf_selfprove.config.study import Row, Table
+from hf_selfprove.config.study import Cells, Table
 from hf_selfprove.evaluation.intervals import mean, rate
 from hf_selfprove.legibility.answers import Problem
 from hf_selfprove.legibility.markovian.damage import DAMAGES, LEVELS
 from hf_selfprove.legibility.markovian.predictor import Prediction, predict
-from hf_selfprove.legibility.prompted import PromptedModel
+from hf_selfprove.legibility.prompts import PromptedModel
 from hf_selfprove.proving.sharing import shared
 
 
 @dataclass(frozen=True)
 class Thoughts:
-    """What one model has written about the problems, and who predicts from it."""
+    """The chains of thought that one model has written, and the model that predicts the answers from them."""
 
     name: str
     problems: Sequence[Problem]
@@ -40,7 +40,7 @@ class Thoughts:
                 drops[kind, level] = [whole.log_probability - broken.log_probability for whole, broken in pairs]
         return drops
 
-    def row(self, reader: PromptedModel | None = None) -> Row:
+    def row(self, reader: PromptedModel | None = None) -> Cells:
         sampled = self.read(self.sampled, reader)
         return {
             "Thoughts": self.name,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 
-from hf_selfprove.legibility.prompted import PromptedModel
+from hf_selfprove.legibility.prompts import PromptedModel
 from hf_selfprove.proving.sharing import shared
 
 
@@ -31,9 +31,9 @@ def predict(predictor: PromptedModel, cases: Sequence[tuple[str, str]]) -> list[
 
 
 def measure(predictor: PromptedModel, cases: Sequence[tuple[str, str]]) -> torch.Tensor:
-    """A row of a `Prediction`'s two numbers for each case, with their gradient."""
-    answers = [predictor.prompts.reply(answer) for _, answer in cases]
-    asked = [predictor.prompts.ask("predict", thought) for thought, _ in cases]
+    """The fields of each case's `Prediction`, as a differentiable tensor of the shape (cases, 2)."""
+    answers = [predictor.reply_ids(answer) for _, answer in cases]
+    asked = [predictor.prompt_ids("predict", thought) for thought, _ in cases]
     batch = predictor.padded([predictor.clipped(ids + answer) for ids, answer in zip(asked, answers, strict=True)])
     tokens, ends = batch["input_ids"], batch["attention_mask"].sum(dim=1, keepdim=True)
     starts = ends - torch.tensor([[len(answer)] for answer in answers], device=tokens.device)

@@ -18,7 +18,7 @@ from hf_selfprove.data.datasets import lazy_dataset
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.legibility.answers import Problem
 from hf_selfprove.legibility.problems import Problems, load_problems
-from hf_selfprove.legibility.prompted import PromptedModel
+from hf_selfprove.legibility.prompts import PromptedModel
 from hf_selfprove.legibility.prompts import Prompts, study_tokenizer
 from hf_selfprove.legibility.recipe import Fit, Pace, Player, StudyRecipe
 from hf_selfprove.models.start import Shape, StartModel
@@ -117,7 +117,7 @@ class Study:
             """A predictor reads what was written and then the answer, as a prover does the question."""
             return all(
                 max(map(each.prompts.longest, (problem.question, problem.answer)))
-                + max(max_tokens, len(each.prompts.reply(problem.solution)))
+                + max(max_tokens, len(each.reply_ids(problem.solution)))
                 < each.shape.positions
                 for each in readers
             )

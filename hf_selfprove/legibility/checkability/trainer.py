@@ -10,7 +10,7 @@ from hf_selfprove.legibility.checkability import measures, rewards
 from hf_selfprove.legibility.checkability.prover import ROLES, GameTrainer, has_caught_up, scores_where
 from hf_selfprove.legibility.checkability.solutions import Choices, Solution, choices_of, solve
 from hf_selfprove.legibility.checkability.verifier import VerifierTrainer
-from hf_selfprove.legibility.prompted import PromptedModel
+from hf_selfprove.legibility.prompts import PromptedModel
 from hf_selfprove.legibility.recipe import CheckabilityRecipe
 from hf_selfprove.legibility.study import Study, Weights
 from hf_selfprove.legibility.trainers import WarmUpTrainer, warmed
