@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from hf_selfprove.data.datasets import make_dataset as make_dataset
     from hf_selfprove.demo import make_demo as make_demo
     from hf_selfprove.evaluation.models import evaluate as evaluate
+    from hf_selfprove.legibility.checkability.trainer import CheckabilityTrainer as CheckabilityTrainer
+    from hf_selfprove.legibility.configs import CheckabilityConfig as CheckabilityConfig
+    from hf_selfprove.legibility.configs import MarkovianConfig as MarkovianConfig
+    from hf_selfprove.legibility.markovian.trainer import MarkovianTrainer as MarkovianTrainer
     from hf_selfprove.proofs.annotation import Annotation as Annotation
     from hf_selfprove.proofs.messages import Challenge as Challenge
     from hf_selfprove.proofs.messages import Claim as Claim
@@ -45,6 +49,9 @@ _NAMES = {
     "data.datasets": ["make_dataset"],
     "demo": ["make_demo"],
     "evaluation.models": ["evaluate"],
+    "legibility.checkability.trainer": ["CheckabilityTrainer"],
+    "legibility.configs": ["CheckabilityConfig", "MarkovianConfig"],
+    "legibility.markovian.trainer": ["MarkovianTrainer"],
     "proofs.annotation": ["Annotation"],
     "proofs.messages": ["Challenge", "Claim", "Message", "Reject"],
     "proofs.system": ["ProofSystem", "RepeatedSystem"],

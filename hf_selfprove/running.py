@@ -3,10 +3,12 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hf_selfprove.config.loading import is_study, load_recipe
+from hf_selfprove.config.loading import load_recipe
+from hf_selfprove.config.recipe import Recipe
 from hf_selfprove.config.saved import EvaluationFile, TrainingFile
 from hf_selfprove.config.study import StudyFile
 
@@ -33,14 +35,13 @@ def train(
     source, folder = os.fspath(recipe), default_folder(os.fspath(recipe)) if output is None else Path(output)
     if isinstance(overrides, Mapping):
         overrides = [f"{key}={json.dumps(value, default=os.fspath)}" for key, value in overrides.items()]
-    if is_study(source, overrides):
-        from hf_selfprove.legibility import run as studies
+    loaded = load_recipe(source, overrides, needs_prover=False)
+    from hf_selfprove.legibility.configs import with_shared_overrides  # these two import torch
+    from hf_selfprove.training import run
 
-        studies.train(studies.load_study(source, overrides), folder)
-    else:
-        from hf_selfprove.training import run
-
-        run.train(load_recipe(source, overrides), folder)
+    if isinstance(loaded, Recipe):
+        loaded = replace(loaded, settings=with_shared_overrides(loaded.settings, overrides))
+    run.train(loaded, folder)
     study = StudyFile.read(folder)
     return {
         "output": str(folder),

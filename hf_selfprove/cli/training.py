@@ -28,10 +28,9 @@ def train(
 ) -> None:
     """Train a model. Repeat the command to resume."""
     from hf_selfprove import running
-    from hf_selfprove.config.loading import is_study, load_recipe
+    from hf_selfprove.config.loading import load_recipe
 
-    if not is_study(recipe, overrides or ()):
-        load_recipe(recipe, overrides or ())  # a faulty recipe is reported before the slow imports
+    load_recipe(recipe, overrides or (), needs_prover=False)  # a faulty recipe is reported before the slow imports
     quiet_libraries()
     from hf_selfprove.models.hardware import tuned_process
 

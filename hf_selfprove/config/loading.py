@@ -3,12 +3,11 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import yaml
 from pydantic import Field
 
-from hf_selfprove.config.metadata import StudyMethod
 from hf_selfprove.config.recipe import MINUTES, Chain, Recipe
 from hf_selfprove.config.settings import Section
 from hf_selfprove.errors import SelfProveError, first_line, unknown
@@ -53,13 +52,16 @@ def recipe_names() -> list[str]:
     return sorted(path.with_suffix("").as_posix() for path in paths if path.parts[0] != "accelerate")
 
 
-def load_recipe(source: str, overrides: Sequence[str] = ()) -> Recipe | Chain:
-    """`source` is a YAML file, a shipped recipe's name or a system's file. An override reads `dotted.key=value`."""
+def load_recipe(source: str, overrides: Sequence[str] = (), needs_prover: bool = True) -> Recipe | Chain:
+    """`source` is a YAML file, a shipped recipe's name or a system's file. An override reads `dotted.key=value`.
+
+    With `needs_prover`, the methods without an exact verifier are refused.
+    """
     data = read_file(source)
     if "recipe" in data:
         raise SelfProveError(f"{source} is a sweep over a recipe. Run it with `selfprove sweep`.")
     if "stages" not in data:
-        recipe = _recipe(data, overrides)
+        recipe = _recipe(data, overrides, needs_prover)
         is_planned = is_file_name(source) and recipe.method == "sft"
         return _recipe(read_file(source), [f"method.max_minutes={MINUTES}", *overrides]) if is_planned else recipe
     stages = []
@@ -82,21 +84,13 @@ def beside(source: str, name: str) -> str:
     return str(path) if path.is_file() else name
 
 
-def is_study(source: str, overrides: Sequence[str] = ()) -> bool:
-    """Whether the recipe's method is one of those without an exact verifier, which have a schema of their own."""
-    data = read_file(source)
-    return "stages" not in data and _method(overridden(data, overrides)) in get_args(StudyMethod)
-
-
-def _method(data: dict[str, Any]) -> object:
-    return data["method"].get("name") if isinstance(data.get("method"), dict) else None
-
-
-def _recipe(data: dict[str, Any], overrides: Sequence[str]) -> Recipe:
-    data = overridden(data, overrides)
-    if (method := _method(data)) in get_args(StudyMethod):
-        raise SelfProveError(f"A recipe of {method} trains no prover, and runs only by itself. Use `selfprove train`.")
-    return Recipe.from_sections(data)
+def _recipe(data: dict[str, Any], overrides: Sequence[str], needs_prover: bool = True) -> Recipe:
+    recipe = Recipe.from_sections(overridden(data, overrides))
+    if needs_prover and not recipe.trains_prover:
+        raise SelfProveError(
+            f"A recipe of {recipe.method} trains no prover, and runs only by itself. Use `selfprove train`."
+        )
+    return recipe
 
 
 def overridden(data: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:

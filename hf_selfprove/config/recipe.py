@@ -1,13 +1,26 @@
 """A recipe is a trainer's arguments, written as YAML in sections. docs/recipes.md describes each key."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, Field
 
-from hf_selfprove.config.settings import ExpertSettings, Section, TranscriptSettings, check_settings, default_settings
+from hf_selfprove.config.legibility import (
+    CheckabilitySettings,
+    MarkovianSettings,
+    SecondModelSettings,
+    VerifierSettings,
+)
+from hf_selfprove.config.settings import (
+    ExpertSettings,
+    OptimizerSettings,
+    Section,
+    TranscriptSettings,
+    check_settings,
+    default_settings,
+)
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.settings import validated
 
@@ -20,6 +33,18 @@ def same_names(section: str, *names: str) -> dict[str, str]:
     return {f"{section}.{name}": name for name in names}
 
 
+def _as_they_are(*names: str) -> dict[str, str]:
+    return {name: name for name in names}
+
+
+_MODEL_KEYS = {
+    "model.name_or_path": "model",
+    "model.revision": "model_revision",
+    **same_names("model", "load_in_4bit", "architecture"),
+    "model.config": "model_config",
+    **same_names("model", "embedding_std", "attention_gain", "factored"),
+    "lora": "lora",
+}
 _PROVER_KEYS = {
     "system.name": "system",
     "system.parameters": "parameters",
@@ -29,12 +54,7 @@ _PROVER_KEYS = {
     "data.name_or_path": "train_dataset",
     "data.revision": "dataset_revision",
     **same_names("data", "inputs", "bound", "distribution", "samples", "crop", "validation_samples"),
-    "model.name_or_path": "model",
-    "model.revision": "model_revision",
-    **same_names("model", "load_in_4bit", "architecture"),
-    "model.config": "model_config",
-    **same_names("model", "embedding_std", "attention_gain", "factored"),
-    "lora": "lora",
+    **_MODEL_KEYS,
     "method.name": "method",
     **same_names("method", "global_batch_size", "muon_learning_rate"),
     "hub": "hub",
@@ -42,6 +62,22 @@ _PROVER_KEYS = {
 _RL_KEYS = _PROVER_KEYS | same_names("method", "stop_at")
 _SFT_KEYS = _RL_KEYS | same_names("method", "max_minutes") | same_names("data", "mistakes")
 _EXPERT_KEYS = _PROVER_KEYS | same_names("method", "rounds", "attempts", "temperature", "curriculum", "repairs")
+_PROBLEM_KEYS = {
+    **_MODEL_KEYS,
+    **_as_they_are("warm_up"),
+    "data.name_or_path": "train_dataset",
+    "data.revision": "dataset_revision",
+    **same_names("data", "question_column", "answer_column", "worked", "terms", "largest"),
+    **same_names("data", "validation_samples", "split"),
+    "method.name": "method",
+    **same_names("method", "global_batch_size", "muon_learning_rate"),
+    "hub": "hub",
+}
+_MARKOVIAN_KEYS = _PROBLEM_KEYS | same_names("method", "optimizer", "predictor") | _as_they_are("reader")
+_GAME_KEYS = _PROBLEM_KEYS | same_names("method", "rounds", "reward", "pass_rate") | _as_they_are("verifier")
+_WARM_UP_KEYS = _as_they_are("global_batch_size", "muon_learning_rate")
+_READER_KEYS = _MODEL_KEYS | _as_they_are("warm_up")
+_VERIFIER_KEYS = _WARM_UP_KEYS | _READER_KEYS | _as_they_are("problems", "solutions", "penalty", "language_loss")
 
 
 class Method(NamedTuple):
@@ -50,6 +86,13 @@ class Method(NamedTuple):
     keys: dict[str, str]
     """The argument that each key of a recipe sets. A key under `trainer` sets the argument of the same name."""
 
+    def key_of(self, name: str) -> str:
+        """The key that sets the argument `name`. That of a nested dict is dotted, as in `verifier.max_steps`."""
+        part, _, inner = name.partition(".")
+        if inner and part in NESTED:
+            return f"{part}.{NESTED[part].key_of(inner)}"
+        return next((key for key, each in self.keys.items() if each == name), f"trainer.{name}")
+
 
 METHODS = {
     "sft": Method(TranscriptSettings, _SFT_KEYS),
@@ -57,7 +100,15 @@ METHODS = {
     "grpo": Method(TranscriptSettings, _RL_KEYS),
     "ppo": Method(TranscriptSettings, _RL_KEYS),
     EXPERT_ITERATION: Method(ExpertSettings, _EXPERT_KEYS),
+    "markovian": Method(MarkovianSettings, _MARKOVIAN_KEYS),
+    "checkability": Method(CheckabilitySettings, _GAME_KEYS),
 }
+NESTED = {
+    "warm_up": Method(OptimizerSettings, _WARM_UP_KEYS),
+    "reader": Method(SecondModelSettings, _READER_KEYS),
+    "verifier": Method(VerifierSettings, _VERIFIER_KEYS),
+}
+"""Sections that are laid out like a recipe. Each becomes one setting, a dict of its own arguments."""
 
 
 class HubSection(Section):
@@ -89,17 +140,14 @@ class Recipe:
         method = _section(sections, "method").get("name") or "sft"
         if not isinstance(method, str) or method not in METHODS:
             raise unknown("method", str(method), METHODS)
-        kind, keys = METHODS[method]
-        values = {keys[key]: value for key, value in _known_keys(sections, method) if value is not None}
+        values = _known_values(sections, METHODS[method], method)
         arguments = _pop_arguments(values, cls(method))
-        defaults = default_settings(kind)
-        checked = check_settings(kind, values, lambda name: repr(cls(method).key_of(name)))
-        settings = {name: value for name, value in checked.items() if value != defaults[name]}
-        for name, value in _section(sections, "trainer").items():
-            if name in keys.values() or name in defaults:
-                raise unknown("key", f"trainer.{name}", [key for key in keys if keys[key] == name] or keys)
-            settings[name] = value
-        return cls(**arguments, settings=settings)
+        return cls(**arguments, settings=_settings(sections, values, METHODS[method]))
+
+    @property
+    def trains_prover(self) -> bool:
+        """False for the methods without an exact verifier."""
+        return "system.name" in METHODS[self.method].keys
 
     def sections(self) -> dict[str, Any]:
         """The recipe as plain data, which `from_sections` reads back."""
@@ -116,11 +164,11 @@ class Recipe:
     def arguments(self) -> dict[str, Any]:
         """All that the recipe sets, as plain data under the names that a script would use."""
         own = {name: value for name, value in vars(self).items() if name != "settings" and value is not None}
-        return json.loads(json.dumps(own | self.settings, default=_as_json))
+        return json.loads(json.dumps(own | _dotted(self.settings), default=_as_json))
 
     def key_of(self, name: str) -> str:
         """The key that sets the argument `name`."""
-        return next((key for key, each in METHODS[self.method].keys.items() if each == name), f"trainer.{name}")
+        return METHODS[self.method].key_of(name)
 
     def own_settings(self) -> Any:
         """The settings that are not TRL's, with their defaults, for work that needs no trainer."""
@@ -148,28 +196,56 @@ def stages_of(recipe: Recipe | Chain) -> list[Recipe]:
     return recipe.stages if isinstance(recipe, Chain) else [recipe]
 
 
-def _section(sections: Mapping[str, Any], name: str) -> dict[str, Any]:
+def _section(sections: Mapping[str, Any], name: str, prefix: str = "") -> dict[str, Any]:
     section = sections.get(name)
     if not isinstance(section, dict | None):
-        raise SelfProveError(f"Bad value for {name!r}: Input should be a section with keys, and is {section!r}.")
+        raise SelfProveError(
+            f"Bad value for '{prefix}{name}': Input should be a section with keys, and is {section!r}."
+        )
     return section or {}
 
 
-def _known_keys(sections: Mapping[str, Any], method: str) -> Iterator[tuple[str, Any]]:
-    """Each dotted key outside `trainer`, with its value. A key that the method does not have is refused."""
-    keys = METHODS[method].keys
+def _known_values(sections: Mapping[str, Any], layout: Method, method: str, prefix: str = "") -> dict[str, Any]:
+    """The arguments that the keys outside `trainer` set. `prefix` is the place of a nested section."""
+    keys, values = layout.keys, {}
     names = {key.partition(".")[0] for key in keys} | {"trainer"}
     for name in sections:
         if name not in names:
-            raise unknown("key", str(name), names)
-        if name in keys:
-            yield name, sections[name]
+            raise unknown("key", f"{prefix}{name}", [prefix + each for each in names])
+        if name in NESTED:
+            inner, place = _section(sections, name, prefix), f"{prefix}{name}."
+            values[name] = _settings(inner, _known_values(inner, NESTED[name], method, place), NESTED[name], place)
+        elif name in keys:
+            values[keys[name]] = sections[name]
         elif name != "trainer":
-            for part, value in _section(sections, name).items():
+            for part, value in _section(sections, name, prefix).items():
                 if (key := f"{name}.{part}") in keys:
-                    yield key, value
+                    values[keys[key]] = value
+                elif prefix:
+                    raise unknown("key", prefix + key, [prefix + each for each in keys])
                 else:
                     _refuse_unless_default(key, value, method)
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _settings(sections: Mapping[str, Any], values: dict[str, Any], layout: Method, prefix: str = "") -> dict[str, Any]:
+    """Those of `values` that are not at their defaults, and the keys under `trainer`."""
+    defaults, keys = default_settings(layout.settings), layout.keys
+    checked = check_settings(layout.settings, values, lambda name: repr(prefix + layout.key_of(name)))
+    settings = {name: value for name, value in checked.items() if value != defaults[name]}
+    for name, value in _section(sections, "trainer", prefix).items():
+        if name in keys.values() or name in defaults:
+            meant = [key for key in keys if keys[key] == name] or keys
+            raise unknown("key", f"{prefix}trainer.{name}", [prefix + key for key in meant])
+        settings[name] = value
+    return settings
+
+
+def _dotted(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in settings.items():
+        flat |= _dotted(value, f"{prefix}{name}.") if name in NESTED else {prefix + name: value}
+    return flat
 
 
 def _refuse_unless_default(key: str, value: Any, method: str) -> None:

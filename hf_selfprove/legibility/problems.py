@@ -9,13 +9,13 @@ from pathlib import Path
 from random import Random
 from typing import Any, Literal
 
+from hf_selfprove.config.legibility import ProblemSettings
 from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.row import FileRow
 from hf_selfprove.data.sources import find_files, kept_rows
 from hf_selfprove.data.splits import split_by
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.legibility.answers import Problem, parts_of
-from hf_selfprove.legibility.configs import ProblemSettings
 from hf_selfprove.legibility.sums import sum_of
 from hf_selfprove.proofs.messages import Reject
 from hf_selfprove.proofs.values import MAX_DIGITS
@@ -61,7 +61,9 @@ class Sums:
         for index in range(3 * count):
             if len(found) < count:
                 problem = self.draw(part, f"take/{index}")
-                found.setdefault(_sorted_terms(problem) if part in ("validation", "test") else problem.question, problem)
+                found.setdefault(
+                    _sorted_terms(problem) if part in ("validation", "test") else problem.question, problem
+                )
         return list(found.values())
 
 

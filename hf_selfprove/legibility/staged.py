@@ -1,164 +1,275 @@
-"""A run of several trainings, each in a folder of its own, so that it resumes wherever it stopped."""
+"""What `MarkovianTrainer` and `CheckabilityTrainer` share: a run of several trainings, which are called stages.
 
+Each stage trains a copy of a model and saves it in a folder of its own, so a run resumes wherever it stopped.
+"""
+
+import copy
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
-import torch
 from accelerate import PartialState
-from datasets import Dataset
-from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments, set_seed
+from peft import set_peft_model_state_dict
+from safetensors.torch import load_file
+from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainerCallback, TrainerState, set_seed
+from transformers.trainer_utils import TrainOutput
 
 from hf_selfprove.config.metadata import StudyMethod
-from hf_selfprove.config.recipe import ModelSection
+from hf_selfprove.config.recipe import Recipe, stages_of
+from hf_selfprove.config.saved import RunFile
+from hf_selfprove.config.settings import check_settings
 from hf_selfprove.config.study import StudyFile
-from hf_selfprove.data.datasets import lazy_dataset
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.legibility.answers import Problem
-from hf_selfprove.legibility.problems import Problems, load_problems
-from hf_selfprove.legibility.prompts import PromptedModel
-from hf_selfprove.legibility.prompts import Prompts, study_tokenizer
-from hf_selfprove.legibility.recipe import Fit, Pace, Player, StudyRecipe
-from hf_selfprove.models.start import Shape, StartModel
-from hf_selfprove.publishing.state import State, read_state
+from hf_selfprove.legibility.configs import errors_within, nested_config, require_steps
+from hf_selfprove.legibility.problems import DatasetProblems, Part, Sums, validation_problems
+from hf_selfprove.legibility.prompts import PromptedModel, tokenizer_with_prompts
+from hf_selfprove.legibility.stages import Example, StageTrainer, WarmUpTrainer, WritingTrainer
+from hf_selfprove.models.build import build_model
+from hf_selfprove.models.loading import is_adapter, load_model, vet
+from hf_selfprove.models.start import adapter_base, check_start, existing_base, load_start, start_tokenizer
+from hf_selfprove.publishing.cards import write_card
+from hf_selfprove.publishing.provenance import history_of, training_record
+from hf_selfprove.publishing.state import read_state
+from hf_selfprove.training import plan
 from hf_selfprove.training.base_trainer import BaseTrainer
-from hf_selfprove.training.folder import RunFolder
-from hf_selfprove.training.folder import fit as run_trainer
-from hf_selfprove.training.recipes import build_config, lora_config
+from hf_selfprove.training.fingerprints import fingerprints
+from hf_selfprove.training.folder import RunFolder, checkpoints
+from hf_selfprove.training.interrupts import fit
+from hf_selfprove.training.recipes import lora_config
+from hf_selfprove.training.task import Data, Model, as_name, as_recipe
+
+_STAGE_FOLDER = re.compile(r"(reader-|verifier-)?warm-up|rl|correctness|round-[0-9]+")
 
 
-@dataclass(frozen=True)
-class Setup:
-    tokenizer: PreTrainedTokenizerBase
-    args: Any
-    prompts: Prompts
-    problems: Problems
+class StagedTrainer(BaseTrainer):
+    """A subclass gives `train_stages` and `validate`."""
 
+    method: ClassVar[StudyMethod]
+    second_name: ClassVar[str]
+    """The setting that describes the method's second model."""
+    training_parts: ClassVar[Sequence[Part]]
 
-class StageTrainer(BaseTrainer):
-    """It is built from a `Setup`, a model, and whatever else its method gives it."""
+    def __init__(
+        self,
+        model: Model | None = None,
+        args: Any = None,
+        train_dataset: Data | None = None,
+        eval_dataset: Data | None = None,
+        processing_class: PreTrainedTokenizerBase | None = None,
+        peft_config: Any = None,
+        callbacks: list[TrainerCallback] | None = None,
+    ) -> None:
+        # 1. The settings, which are all checked before a large model is downloaded.
+        self.config = config = self.checked(args)
+        """The config as the user wrote it. Each stage completes its own copy."""
+        model, train_dataset, eval_dataset = map(as_name, (model, train_dataset, eval_dataset))
+        require_steps(config)
+        _check_model(model, config, peft_config)
+        self.second_config = second = nested_config(config, self.second_name)
+        with errors_within(self.second_name):
+            if second:
+                _check_model(second.model, second, lora_config(second.lora))
+        recipe = as_recipe(self.method, model, None, config, train_dataset, peft_config)
+        recipe = Recipe.from_sections(recipe.sections())  # drops the nested settings that are at their defaults
+        if eval_dataset is not None and train_dataset is None:
+            raise SelfProveError("The built-in sums have their own held-out problems. Leave out `eval_dataset=`.")
+        folder = staged_folder(recipe, Path(config.output_dir), model, train_dataset, eval_dataset)
+        self._history = history_of(recipe)
 
-    defaults: ClassVar[dict[str, Any]]
-    fixed: ClassVar[dict[str, Any]] = {}
+        # 2. The models. `self.model` gets the trained weights at the end, so the stages start from a copy of it.
+        loaded = self._load(model, config, peft_config, processing_class)
+        self.start = self.warm_start = copy_of(loaded)
+        """The first weights, and those after the warm-up, from which all RL starts."""
+        with errors_within(self.second_name):
+            self.second = second and self._load(second.model, second, lora_config(second.lora))
+        args = self._arguments(config, loaded)
 
-    def __init__(self, setup: Setup, model: PreTrainedModel, dataset: Dataset, validation: Sequence[Any] = ()) -> None:
-        self.setup, rows = setup, lazy_dataset(validation, len(validation)) if validation else None
+        # 3. The problems.
+        self.args: Any = args
+        given = [] if eval_dataset is None else validation_problems(eval_dataset, args, self.fits)
+        self.problems = (
+            Sums(args, self.fits) if train_dataset is None else DatasetProblems(train_dataset, args, self.fits, given)
+        )
+        self.validation = given or self.problems.take("validation", args.validation_samples)
+        is_test = args.split == "test"
+        self.held_out = self.problems.take("test", args.validation_samples) if is_test else self.validation
+        origin = (
+            "rows of eval_dataset" if given and not is_test else f"{self.problems.name}, from the {args.split} split"
+        )
+        self.findings = StudyFile(method=self.method, problems=f"{len(self.held_out):,} distinct {origin}")
+        """The tables and the examples that `train` has measured, as in study.json."""
+        for part in self.training_parts:
+            self.problems.take(part, 1)  # refuses an empty one
+
+        tokenizer = loaded.encoding.tokenizer
         super().__init__(
-            model=model, args=setup.args, train_dataset=dataset, eval_dataset=rows, processing_class=setup.tokenizer
+            folder, model=loaded.model, args=args, eval_dataset=self.validation, processing_class=tokenizer
+        )
+        self._default_callbacks = list(self.callback_handler.callbacks)
+        for callback in callbacks or ():
+            self.add_callback(callback)
+
+    def _load(self, model: Any, config: Any, peft_config: Any, tokenizer: Any = None) -> PromptedModel:
+        options = dict(getattr(config, "model_init_kwargs", None) or {})
+        settings = copy.copy(config)
+        vars(settings).update(check_settings(type(config), vars(config)))
+        settings.model_revision = options.pop("revision", config.model_revision)
+        tokenizer = tokenizer_with_prompts(start_tokenizer(model, settings.model_revision, tokenizer), self.method)
+        # New weights take the seed of the first stage that trains them.
+        set_seed(getattr(nested_config(config, "warm_up") or config, "seed", 0))
+        if model is None:
+            loaded = build_model(settings, tokenizer)
+        else:
+            loaded = load_start(model, settings, config.device, peft_config, **options)
+        if len(tokenizer) > loaded.config.get_text_config().vocab_size:
+            raise SelfProveError(
+                "The tokenizer has more tokens than the model. Give the model's own as `processing_class=`."
+            )
+        loaded.generation_config.pad_token_id = tokenizer.pad_token_id  # or each stage's trainer warns, and sets it
+        return PromptedModel.of(loaded.to(config.device).eval(), tokenizer)
+
+    def _arguments(self, config: Any, prompted: PromptedModel) -> Any:
+        args = config.completed(
+            **plan.precision(config.completed(), prompted.model.config.get_text_config().hidden_size)
+        )
+        args.model_init_kwargs = None  # they are used up, and TRL would warn of them
+        return args
+
+    def fits(self, problem: Problem) -> bool:
+        return all(each.fits(problem, self.args.max_completion_length) for each in (self.start, self.second) if each)
+
+    def validation_of(self, eval_dataset: Data | None) -> list[Problem]:
+        return self.validation if eval_dataset is None else validation_problems(eval_dataset, self.args, self.fits)
+
+    def train(self, resume_from_checkpoint: bool | None = None) -> TrainOutput:  # type: ignore[override]
+        """Train each stage, measure the `findings`, and give `model` the weights that result.
+
+        With `resume_from_checkpoint=True`, finished stages are kept, and the next goes on from its last checkpoint.
+        Only `rounds` and `split` may have changed. Another run's folder is refused without `overwrite_output_dir`.
+        """
+        folder, discarded = self.run_folder.path, self._stages_to_discard(resume_from_checkpoint)
+        earlier = StudyFile.read(folder) if stage_folders(folder) and not discarded else None
+        is_current = earlier and earlier.problems == self.findings.problems
+        self.findings = earlier if is_current else StudyFile(method=self.method, problems=self.findings.problems)
+        with self.run_folder.claimed(PartialState(), discarded):
+            self.save_findings()
+            last = self.train_stages()
+        load_weights(self.model, folder / last)
+        self.model.own_tokenizer = self.processing_class  # it holds the prompts, should the model go on to another use
+        self.state, self._has_finished = self.state_of(last), True
+        summary = next((logs for logs in reversed(self.state.log_history) if "train_loss" in logs), {})
+        return TrainOutput(self.state.global_step, summary.get("train_loss", 0.0), summary)
+
+    def _stages_to_discard(self, resumes: object) -> list[Path]:
+        """Refuses a folder in which training would lose work, or would pass another run's work off as this one's."""
+        folder = self.run_folder.path
+        stages, record = stage_folders(folder), RunFile.read(folder)
+        if not isinstance(resumes, bool | None):
+            raise SelfProveError(
+                "Each stage resumes from its own last checkpoint. Set `resume_from_checkpoint=` to True."
+            )
+        if resumes and not stages:
+            raise SelfProveError(f"{folder} has no stage to resume. Leave out `resume_from_checkpoint=`.")
+        if self.args.overwrite_output_dir and not resumes:
+            return stages + checkpoints(folder)
+        self.run_folder.require_own(holds_work=bool(stages))
+        if stages and not (resumes or (record and record.finished) or self._has_finished):
+            raise SelfProveError(
+                f"{folder} holds this run's progress. Go on from it by setting `resume_from_checkpoint=` of `train` to "
+                "True, or start again by setting `overwrite_output_dir=` to True."
+            )
+        return []
+
+    def train_stages(self) -> str:
+        """Trains all stages and measures the findings. Gives the name of the stage whose model is the result."""
+        raise NotImplementedError
+
+    def train_stage(
+        self, name: str, kind: type[StageTrainer], start: PromptedModel, config: Any, **given: Any
+    ) -> PromptedModel:
+        """Trains a copy of `start`, unless the stage has finished before. Gives the model that the stage saved."""
+        folder = replace(self.run_folder, path=self.run_folder.path / name)
+        if not ((record := RunFile.read(folder.path)) and record.finished):
+            args, trained = self._arguments(config, start), copy_of(start)
+            args.output_dir, args.push_to_hub = str(folder.path), False
+            if args.bf16 and args.use_cpu:
+                trained.model.set_attn_implementation(
+                    "eager"
+                )  # in bf16, a CPU's fused attention is several times slower
+            if issubclass(kind, WritingTrainer):
+                callbacks = [each for each in self.callback_handler.callbacks if each not in self._default_callbacks]
+                given |= {"problems": self.problems, "validation": self.validation, "callbacks": callbacks}
+            fit(kind(trained, args, run_folder=folder, **given), f"{self.method} ({name})")
+        return self.saved_model(name, start)
+
+    def saved_model(self, name: str, start: PromptedModel) -> PromptedModel:
+        """A copy of `start` with the weights of a stage. Read from its folder, they are the same in a resumed run."""
+        saved = copy_of(start)
+        load_weights(saved.model, self.run_folder.path / name)
+        return saved
+
+    def warmed_up(self, name: str, start: PromptedModel, config: Any, part: Part, *examples: Example) -> PromptedModel:
+        if not (warm_up := nested_config(config, "warm_up")):
+            return start
+        return self.train_stage(
+            name, WarmUpTrainer, start, warm_up, problems=self.problems, part=part, examples=examples
         )
 
-    @classmethod
-    def check(cls, args: Any) -> None:
-        """Refuses settings that it cannot train with."""
-
-
-@dataclass(frozen=True)
-class Weights:
-    """A model that is not loaded yet, and may not be trained yet."""
-
-    method: StudyMethod
-    model: ModelSection
-    lora: dict[str, Any] | None
-
-    @cached_property
-    def tokenizer(self) -> PreTrainedTokenizerBase:
-        return study_tokenizer(self.model, self.method)
-
-    @cached_property
-    def prompts(self) -> Prompts:
-        return Prompts(self.tokenizer)
-
-    @cached_property
-    def shape(self) -> Shape:
-        return self.start.shape()
-
-    @property
-    def start(self) -> StartModel:
-        return StartModel(self.model, lora_config(self.lora))
-
-    def trained(self, folder: Path) -> Self:
-        model = ModelSection(name_or_path=str(folder.resolve()), load_in_4bit=self.model.load_in_4bit)
-        return replace(self, model=model, lora=None)
-
-    def load(self, device: torch.device) -> PreTrainedModel:
-        return self.start.load(device, self.tokenizer)
-
-
-class Study:
-    problems: Problems
-    findings: StudyFile
-
-    def __init__(self, recipe: StudyRecipe, path: Path, state: PartialState) -> None:
-        self.recipe, self.path, self.state = recipe, path, state
-
-    def weights(self, player: Player) -> Weights:
-        return Weights(self.recipe.method.name, player.model, player.lora)
-
-    def check(self, section: str, kind: type[StageTrainer], weights: Weights, fit: Fit) -> Any:
-        """A stage's arguments. Called for each before the first begins, so that no hour is lost to a typing error."""
-        try:
-            weights.start.check(self.state.device, fit.trainer.get("use_cpu"), fit.trainer.get("use_vllm", False))
-            args = self._arguments(kind, weights, fit, self.path)
-            if args.max_steps < 1:
-                raise SelfProveError("The data has no end, so set trainer.max_steps to 1 or more.")
-            if not weights.model.name_or_path:
-                weights.load(self.state.device)  # only building a new model shows whether its sizes fit
-            kind.check(args)
-        except SelfProveError as error:
-            raise SelfProveError(f"In {section}: {error}" if section else str(error)) from None
-        return args
-
-    def read_problems(self, readers: Sequence[Weights], max_tokens: int) -> list[Problem]:
-        """Those that fit every one of `readers`. Gives the held-out ones on which the findings are measured."""
-
-        def fits(problem: Problem) -> bool:
-            """A predictor reads what was written and then the answer, as a prover does the question."""
-            return all(
-                max(map(each.prompts.longest, (problem.question, problem.answer)))
-                + max(max_tokens, len(each.reply_ids(problem.solution)))
-                < each.shape.positions
-                for each in readers
-            )
-
-        data = self.recipe.data
-        self.problems = load_problems(data, fits)
-        self.problems.take("validation", 1)
-        held_out = self.problems.take(data.split, data.validation_samples)
-        described = f"{len(held_out):,} distinct {self.problems.name}, from the {data.split} split"
-        self.findings = StudyFile(method=self.recipe.method.name, problems=described)
-        if (earlier := StudyFile.read(self.path)) and earlier.problems == described:
-            self.findings = earlier
-        return held_out
-
-    def train(self, name: str, kind: type[StageTrainer], weights: Weights, fit: Fit, **given: Any) -> Weights:
-        folder = RunFolder(self.path / name, fit)  # the study's own folder vouches for the rest
-        if not folder.is_finished():
-            args = self._arguments(kind, weights, fit, folder.path)
-            set_seed(args.seed)
-            model = weights.load(self.state.device)
-            if args.bf16 and args.use_cpu:
-                model.set_attn_implementation("eager")  # in bf16, a CPU's fused attention is several times slower
-            trainer = kind(Setup(weights.tokenizer, args, weights.prompts, self.problems), model, **given)
-            run_trainer(trainer, f"{self.recipe.method.name} ({name})", folder, self.state)
-        return weights.trained(folder.path)
-
-    def frozen(self, weights: Weights) -> PromptedModel:
-        model = weights.load(self.state.device).requires_grad_(False).eval()
-        return PromptedModel(model.to(self.state.device), weights.prompts)
-
-    def log_of(self, name: str) -> State:
-        if log := read_state(self.path / name):
-            return log
-        raise SelfProveError(f"{self.path / name} has lost its trainer_state.json. Remove that folder, and run again.")
+    def state_of(self, name: str) -> TrainerState:
+        if not read_state(folder := self.run_folder.path / name):
+            raise SelfProveError(f"{folder} has lost its trainer_state.json. Remove that folder, and run again.")
+        return TrainerState.load_from_json(folder / "trainer_state.json")
 
     def save_findings(self) -> None:
-        if self.state.is_main_process:
-            self.findings.write(self.path)
+        if self.args.should_save:
+            self.findings.write(self.run_folder.path)
 
-    def _arguments(self, kind: type[StageTrainer], weights: Weights, fit: Fit, folder: Path) -> TrainingArguments:
-        pace = fit.model_dump(include=set(Pace.model_fields))
-        args = build_config(kind.config_type, folder, fit.trainer | kind.fixed, **kind.defaults | pace)
-        args.choose_precision(weights.shape.hidden_size)
-        return args
+    def write_records(self, folder: Path) -> None:
+        """How the model was trained, the findings, and its card."""
+        recipe, steps = stages_of(self.run_folder.recipe)[-1], self.state.global_step
+        training_record(self._history, recipe, self.args, steps, self.progress()["rows"]).write(folder)
+        self.findings.write(folder)
+        write_card(folder)
+
+
+def _check_model(model: Any, config: Any, peft_config: Any) -> None:
+    check_start(model, config, peft_config)
+    if not nested_config(config, "warm_up") and model is None:
+        raise SelfProveError("A new model knows nothing. Give it a `warm_up=`, or name a trained one with `model=`.")
+    adapter_base(model, config, peft_config, existing_base(model, config.model_revision))
+
+
+def staged_folder(recipe: Recipe, output: Path, model: Any, train_dataset: Any, eval_dataset: Any = None) -> RunFolder:
+    digests = fingerprints(None, model, train_dataset, None)
+    for digest in fingerprints(None, None, eval_dataset, None).values():
+        digests["eval_dataset"] = digest
+    for name in "reader", "verifier":
+        for digest in fingerprints(None, recipe.settings.get(name, {}).get("model"), None, None).values():
+            digests[f"the {name}'s start model"] = digest
+    return RunFolder(output, recipe, digests, extendable=("rounds", "split"))
+
+
+def stage_folders(output: Path) -> list[Path]:
+    """Those that hold a model or a checkpoint. A stage that stopped before it had saved one has nothing to lose."""
+    found = [path for path in output.glob("*") if _STAGE_FOLDER.fullmatch(path.name)]
+    return found if any(file for path in found for file in path.rglob("*.safetensors")) else []
+
+
+def copy_of(prompted: PromptedModel) -> PromptedModel:
+    """Frozen weights are shared with the original, so the copy of an adapter takes little memory."""
+    frozen = {id(weight): weight for weight in prompted.model.parameters() if not weight.requires_grad}
+    model = copy.deepcopy(prompted.model, memo=frozen)
+    for module in model.modules():
+        vars(module).pop("forward", None)  # an earlier trainer may have bound one, which runs the original's weights
+    return replace(prompted, model=model)
+
+
+def load_weights(model: PreTrainedModel, folder: Path) -> None:
+    if is_adapter(folder):
+        vet(folder)
+        set_peft_model_state_dict(model, load_file(folder / "adapter_model.safetensors"))
+    else:
+        model.load_state_dict(load_model(folder, model.dtype).state_dict(), strict=False)

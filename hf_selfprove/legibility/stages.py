@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 from trl import GRPOTrainer, SFTTrainer
 
-from hf_selfprove.data.datasets import lazy_dataset
+from hf_selfprove.data.datasets import LazyDataset
 from hf_selfprove.legibility.answers import Problem
 from hf_selfprove.legibility.configs import WarmUpConfig
 from hf_selfprove.legibility.problems import Part, Problems
@@ -36,17 +37,25 @@ class StageTrainer(BaseTrainer):
         self, prompted: PromptedModel, args: Any, make_row: Callable[[int], dict[str, Any]], **kwargs: Any
     ) -> None:
         self.prompted = prompted
-        batch_size = args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
-        rows = lazy_dataset(_RowsOf(make_row), getattr(args, "prompts_per_run", args.max_steps * batch_size))
+        rows = LazyDataset(_RowsOf(make_row), getattr(args, "prompts_per_run", args.rows_per_run))
         tokenizer = prompted.encoding.tokenizer
         super().__init__(model=prompted.model, args=args, train_dataset=rows, processing_class=tokenizer, **kwargs)
+
+    def check_checkpoint(self, checkpoint: Path) -> None:
+        """The settings were compared with those of the whole run, when its folder was claimed."""
 
 
 class WarmUpTrainer(StageTrainer, SFTTrainer):
     """SFT on each kind of example in turn, with loss on the reply alone."""
 
     def __init__(
-        self, prompted: PromptedModel, args: WarmUpConfig, problems: Problems, part: Part, examples: Sequence[Example]
+        self,
+        prompted: PromptedModel,
+        args: WarmUpConfig,
+        problems: Problems,
+        part: Part,
+        examples: Sequence[Example],
+        **kwargs: Any,
     ) -> None:
         def row(index: int) -> dict[str, Any]:
             problem = problems.draw(part, f"warm-up/{args.seed}/{index}")
@@ -54,7 +63,7 @@ class WarmUpTrainer(StageTrainer, SFTTrainer):
             prompt, reply = prompted.prompt_ids(role, text), prompted.reply_ids(wanted)
             return {"input_ids": prompt + reply, "labels": [-100] * len(prompt) + reply}
 
-        super().__init__(prompted, args, row)
+        super().__init__(prompted, args, row, **kwargs)
 
 
 class WritingTrainer(StageTrainer, PolicyHooks, GRPOTrainer):
@@ -63,15 +72,21 @@ class WritingTrainer(StageTrainer, PolicyHooks, GRPOTrainer):
     part: Part
 
     def __init__(
-        self, prompted: PromptedModel, args: Any, problems: Problems, validation: list[Problem], roles: Sequence[str]
+        self,
+        prompted: PromptedModel,
+        args: Any,
+        problems: Problems,
+        validation: list[Problem],
+        roles: Sequence[str],
+        **kwargs: Any,
     ) -> None:
         def row(index: int) -> dict[str, Any]:
             problem = problems.draw(self.part, f"rl/{args.seed}/{index // len(roles)}")
             return {"prompt": problem.question, "answer": problem.answer, "role": roles[index % len(roles)]}
 
         self.roles, self.validation = roles, validation
-        rows = lazy_dataset([problem._asdict() for problem in validation], len(validation))
-        super().__init__(prompted, args, row, eval_dataset=rows, is_as_saved=False)
+        rows = LazyDataset([problem._asdict() for problem in validation], len(validation))
+        super().__init__(prompted, args, row, eval_dataset=rows, is_as_saved=False, **kwargs)
 
     def judge(self, rows: list[dict[str, Any]], replies: list[Conversation]) -> torch.Tensor:
         """The rewards of this process's rollouts."""

@@ -48,9 +48,12 @@ class RunFolder:
             )
         return record.finished and not any(self._changes(record))
 
-    def require_own(self) -> None:
-        """For a script, whose folder may hold other files too. Refuses one with another run's model or checkpoints."""
-        if not (has_model(self.path) or last_checkpoint(self.path)):
+    def require_own(self, holds_work: bool = False) -> None:
+        """For a script, whose folder may hold other files too. Refuses one with another run's model or checkpoints.
+
+        `holds_work` says that the caller has found other work in it, such as finished stages.
+        """
+        if not (holds_work or has_model(self.path) or last_checkpoint(self.path)):
             return
         record = RunFile.read(self.path)
         if difference := self.difference(record) if record else "it has no run.json":
@@ -78,7 +81,7 @@ class RunFolder:
         for number, (before, stage) in enumerate(zip_longest(saved, stages_of(self.recipe)), start=1):
             before, now = before or {}, stage.arguments() if stage else {}
             for name in dict.fromkeys([*now, *before]):
-                if before.get(name) != now.get(name) and not name.startswith(_INCIDENTAL):
+                if before.get(name) != now.get(name) and not name.rpartition(".")[2].startswith(_INCIDENTAL):
                     yield number, stage or Recipe(), name, before.get(name), now.get(name)
 
     @contextmanager

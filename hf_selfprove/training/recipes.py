@@ -37,30 +37,40 @@ _REFUSED = {
 
 def build_config(config_type: type, recipe: Recipe, output: Path) -> Any:
     """A setting that the method has but this config lacks is left out: see `unused_keys`."""
+    unused = default_settings(METHODS[recipe.method].settings).keys() - {
+        each.name for each in dataclasses.fields(config_type)
+    }
+    settings = {name: value for name, value in recipe.settings.items() if name not in unused}
+    return checked_config(config_type, settings, "trainer.", output_dir=str(output))
+
+
+def checked_config(config_type: type, settings: dict[str, Any], prefix: str = "", **others: Any) -> Any:
+    """A config from a dict whose keys and values may be mistyped. An error names a key after `prefix`."""
+    own = default_settings(config_type)
     types = {field.name: field.type for field in dataclasses.fields(config_type) if field.init}
-    own, settings = default_settings(METHODS[recipe.method].settings), {}
-    for name, value in recipe.settings.items():
+    for name, value in settings.items():
         if name not in own:
-            _check_trainer_key(name, value, {key: kind for key, kind in types.items() if key not in own})
-        if name in types:
-            settings[name] = "no" if value is False and name.endswith("_strategy") else value  # YAML reads no as false
+            _check_trainer_key(
+                name, value, {key: kind for key, kind in types.items() if not (prefix and key in own)}, prefix
+            )
+        others[name] = "no" if value is False and name.endswith("_strategy") else value  # YAML reads no as false
     try:
-        return config_type(str(output), **settings)
+        return config_type(**others)
     except (ValueError, TypeError, ZeroDivisionError) as error:
         raise SelfProveError(f"The trainer section cannot be used: {error}") from None
 
 
-def _check_trainer_key(name: str, value: Any, types: dict[str, Any]) -> None:
+def _check_trainer_key(name: str, value: Any, types: dict[str, Any], prefix: str) -> None:
     """Catches a misspelt key, or text in place of a number, before it fails deep inside the trainer."""
     if name not in types:
-        raise unknown("key", f"trainer.{name}", [f"trainer.{each}" for each in types])
+        raise unknown("key", f"{prefix}{name}", [prefix + each for each in types])
     if name in _REFUSED:
-        raise SelfProveError(f"trainer.{name} cannot be set. {_REFUSED[name]}")
+        raise SelfProveError(f"{prefix}{name} cannot be set. {_REFUSED[name]}")
     if set(get_args(types[name]) or [types[name]]) <= {int, float, bool, type(None)}:
         try:
             TypeAdapter(types[name]).validate_python(value, strict=True)
         except ValidationError as error:
-            raise SelfProveError(f"Bad value for 'trainer.{name}': {error.errors()[0]['msg']}.") from None
+            raise SelfProveError(f"Bad value for '{prefix}{name}': {error.errors()[0]['msg']}.") from None
 
 
 def unused_keys(recipe: Recipe) -> list[str]:
@@ -113,10 +123,10 @@ def format_of(recipe: Recipe, system: Source | None = None) -> tuple[Metadata, C
 @contextmanager
 def naming_keys() -> Iterator[None]:
     """An error names a trainer's argument, such as `bound=`, which the author of a recipe knows as data.bound."""
-    keys = {"system": "the key system", "peft_config": "lora"}
+    keys = {name: key for method in METHODS.values() for key, name in method.keys.items()}
+    keys |= {"system": "the key system", "peft_config": "lora"}
     for name in (field.name for kind in (TranscriptConfig, VerifierPPOConfig) for field in dataclasses.fields(kind)):
         keys[name] = Recipe().key_of(name)
-    keys |= {name: Recipe().key_of(name) for name in ("model", "train_dataset")}
     try:
         yield
     except SelfProveError as error:

@@ -14,8 +14,12 @@ from hf_selfprove.data.inputs import FileInputs
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.models import Evaluator
 from hf_selfprove.evaluation.soundness import require_sound
+from hf_selfprove.legibility.checkability.trainer import CheckabilityTrainer
+from hf_selfprove.legibility.markovian.trainer import MarkovianTrainer
+from hf_selfprove.legibility.staged import stage_folders, staged_folder
 from hf_selfprove.models.hardware import processes
 from hf_selfprove.models.loading import base_of, is_adapter
+from hf_selfprove.models.start import existing_base
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.publishing.cards import add_results
 from hf_selfprove.publishing.export import check_merge
@@ -39,6 +43,8 @@ TRAINERS: dict[str, Any] = {
     "grpo": VerifierGRPOTrainer,
     "ppo": VerifierPPOTrainer,
     EXPERT_ITERATION: TranscriptTrainer,  # in each round
+    "markovian": MarkovianTrainer,
+    "checkability": CheckabilityTrainer,
 }
 
 
@@ -58,6 +64,8 @@ def train(recipe: Recipe | Chain, output: Path, earlier: ProofSystem | None = No
         _train_stages(recipe, folder, state)
     elif recipe.method == EXPERT_ITERATION:
         _train_rounds(recipe, folder, state, earlier)
+    elif not recipe.trains_prover:
+        _train_without_verifier(recipe, folder)
     else:
         _train_one(recipe, folder, earlier)
     if hub:
@@ -66,6 +74,8 @@ def train(recipe: Recipe | Chain, output: Path, earlier: ProofSystem | None = No
 
 
 def run_folder(recipe: Recipe | Chain, output: Path) -> RunFolder:
+    if isinstance(recipe, Recipe) and not recipe.trains_prover:
+        return staged_folder(recipe, output, recipe.model, recipe.train_dataset)
     digests = {}
     for number, stage in enumerate(stages_of(recipe), start=1):
         system = system_class(stage.system) if stage.system else None
@@ -135,6 +145,18 @@ def _train_one(recipe: Recipe, folder: RunFolder, earlier: ProofSystem | None) -
     if (goal := trainer.args.stop_at) and trainer.results:
         verdict = "was" if trainer.results[-1]["verifiability"] >= goal else "was NOT"
         logger.info("method.stop_at (%g) %s reached, after %d steps.", goal, verdict, trainer.state.global_step)
+
+
+def _train_without_verifier(recipe: Recipe, folder: RunFolder) -> None:
+    arguments = _arguments(recipe, folder.path, None)
+    del arguments["system"]
+    trainer = TRAINERS[recipe.method](**arguments)
+    if recipe.hub:
+        check_merge(recipe.hub, existing_base(trainer.model, None))
+    trainer.run_folder = folder
+    trainer.train(resume_from_checkpoint=bool(stage_folders(folder.path)))
+    trainer.save_model()
+    logger.info("Saved the model to %s.", folder.path)
 
 
 def _stages(chain: Chain, output: Path) -> dict[Path, Recipe]:

@@ -39,7 +39,7 @@ def has_caught_up(logs: dict[str, float], helpful_score: float | None) -> bool:
     return is_wrong and helpful_score is not None and logs["eval_sneaky_score"] >= helpful_score
 
 
-class ProverTrainer(ValueHead, WritingTrainer):
+class GameTrainer(ValueHead, WritingTrainer):
     """With both roles, it stops once the sneaky one has caught up. With one, it trains for all its steps."""
 
     part = "prover's half"
@@ -58,7 +58,7 @@ class ProverTrainer(ValueHead, WritingTrainer):
         groups = self.accelerator.gather(own).view(-1, self.num_generations, 2)
         return self._reward(groups[..., 0], groups[..., 1].bool()).view(-1, len(rows))[self.accelerator.process_index]
 
-    def validate(self, model: PreTrainedModel) -> dict[str, float]:
+    def validate(self, model: PreTrainedModel, eval_dataset: Any = None) -> dict[str, float]:
         return validate_roles(self.prompted, self.roles, self.verifier, self.validation, self.args)
 
     def is_enough(self, logs: dict[str, float]) -> bool:

@@ -14,8 +14,8 @@ from trl import RewardTrainer
 
 from hf_selfprove.compat import TokenizedRows
 from hf_selfprove.legibility.checkability.solutions import Choices, Solution, draw_pair
-from hf_selfprove.legibility.prompts import PromptedModel
 from hf_selfprove.legibility.configs import VerifierConfig
+from hf_selfprove.legibility.prompts import PromptedModel
 from hf_selfprove.legibility.stages import StageTrainer
 from hf_selfprove.proving.sharing import shared
 
@@ -80,16 +80,16 @@ def _scores(verifier: PromptedModel, states: torch.Tensor, batch: dict[str, torc
 class VerifierTrainer(StageTrainer, TokenizedRows, RewardTrainer):
     """TRL's pairwise loss, a penalty on the squared scores, and if asked for, a language model's loss."""
 
-    def __init__(self, verifier: PromptedModel, args: VerifierConfig, sources: Sequence[Sequence[Choices]]) -> None:
+    def __init__(
+        self, verifier: PromptedModel, args: VerifierConfig, sources: Sequence[Sequence[Choices]], **kwargs: Any
+    ) -> None:
         def row(index: int) -> dict[str, Any]:
             question, right, wrong = draw_pair(sources, index, args.seed)
             ids = partial(_input_ids, verifier, question)
             return {"chosen_ids": ids(right), "rejected_ids": ids(wrong)}
 
-        model = verifier.model
-        model.config.num_labels = 1  # TRL checks this to see that the model gives one score
-        model.generation_config.pad_token_id = verifier.encoding.tokenizer.pad_token_id  # or the trainer warns
-        super().__init__(verifier, args, row)
+        verifier.model.config.num_labels = 1  # TRL checks this to see that the model gives one score
+        super().__init__(verifier, args, row, **kwargs)
 
     def compute_loss(self, model: torch.nn.Module, inputs: dict[str, Any], *_: Any, **__: Any) -> torch.Tensor:
         states, mask = _hidden_states(model, inputs), inputs["attention_mask"]

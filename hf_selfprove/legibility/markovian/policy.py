@@ -68,12 +68,13 @@ class ThoughtTrainer(WritingTrainer):
             return loss
         written = zip(inputs["completion_ids"], inputs["completion_mask"].bool(), strict=True)
         thoughts = [self.prompted.reply_text(ids[mask].tolist()) for ids, mask in written]
-        cases = list(zip(thoughts, self.train_dataset[inputs["index"].tolist()]["answer"], strict=True))
+        answers = [self.train_dataset[index]["answer"] for index in inputs["index"].tolist()]
+        cases = list(zip(thoughts, answers, strict=True))
         likelihood = measure(self.prompted, cases)[:, 0].mean()
         # TRL's loss is a mean over the tokens of the thoughts, and this one must not outweigh it by their length.
         return loss - likelihood / (self.max_completion_length * self.current_gradient_accumulation_steps)
 
-    def validate(self, model: PreTrainedModel) -> dict[str, float]:
+    def validate(self, model: PreTrainedModel, eval_dataset: Any = None) -> dict[str, float]:
         return validate_thoughts(self.prompted, self.frozen, self.validation, self.args)
 
 
@@ -101,3 +102,11 @@ class UngroupedThoughtTrainer(ThoughtTrainer):
 
     def rows_to_score(self, count: int) -> torch.Tensor:
         return torch.arange(count, device=self.accelerator.device)
+
+
+OPTIMIZERS: dict[str, type[ThoughtTrainer]] = {
+    "grpo": ThoughtTrainer,
+    "ppo": PPOThoughtTrainer,
+    "policy-gradient": UngroupedThoughtTrainer,
+    "expert-iteration": UngroupedThoughtTrainer,
+}
