@@ -3,7 +3,6 @@
 Each stage trains a copy of a model and saves it in a folder of its own, so a run resumes wherever it stopped.
 """
 
-import copy
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,25 +10,20 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from accelerate import PartialState
-from peft import set_peft_model_state_dict
-from safetensors.torch import load_file
-from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainerCallback, TrainerState, set_seed
+from transformers import PreTrainedTokenizerBase, TrainerCallback, TrainerState
 from transformers.trainer_utils import TrainOutput
 
 from hf_selfprove.config.metadata import StudyMethod
 from hf_selfprove.config.recipe import Recipe, stages_of
 from hf_selfprove.config.saved import RunFile
-from hf_selfprove.config.settings import check_settings
 from hf_selfprove.config.study import StudyFile
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.legibility.answers import Problem
 from hf_selfprove.legibility.configs import errors_within, nested_config, require_steps
 from hf_selfprove.legibility.problems import DatasetProblems, Part, Sums, validation_problems
-from hf_selfprove.legibility.prompts import PromptedModel, tokenizer_with_prompts
+from hf_selfprove.legibility.prompts import PromptedModel
 from hf_selfprove.legibility.stages import Example, StageTrainer, WarmUpTrainer, WritingTrainer
-from hf_selfprove.models.build import build_model
-from hf_selfprove.models.loading import is_adapter, load_model, vet
-from hf_selfprove.models.start import adapter_base, check_start, existing_base, load_start, start_tokenizer
+from hf_selfprove.legibility.weights import check_model, copy_of, load_prompted, load_weights
 from hf_selfprove.publishing.cards import write_card
 from hf_selfprove.publishing.provenance import history_of, training_record
 from hf_selfprove.publishing.state import read_state
@@ -66,77 +60,50 @@ class StagedTrainer(BaseTrainer):
         self.config = config = self.checked(args)
         """The config as the user wrote it. Each stage completes its own copy."""
         model, train_dataset, eval_dataset = map(as_name, (model, train_dataset, eval_dataset))
-        require_steps(config)
-        _check_model(model, config, peft_config)
-        self.second_config = second = nested_config(config, self.second_name)
-        with errors_within(self.second_name):
-            if second:
-                _check_model(second.model, second, lora_config(second.lora))
-        recipe = as_recipe(self.method, model, None, config, train_dataset, peft_config)
-        recipe = Recipe.from_sections(recipe.sections())  # drops the nested settings that are at their defaults
         if eval_dataset is not None and train_dataset is None:
             raise SelfProveError("The built-in sums have their own held-out problems. Leave out `eval_dataset=`.")
-        folder = staged_folder(recipe, Path(config.output_dir), model, train_dataset, eval_dataset)
+        require_steps(config)
+        check_model(model, config, peft_config)
+        self.second_config = second = nested_config(config, self.second_name)
+        if second:
+            with errors_within(self.second_name):
+                check_model(second.model, second, lora_config(second.lora))
+        recipe = as_recipe(self.method, model, None, config, train_dataset, peft_config)
+        recipe = Recipe.from_sections(recipe.sections())  # drops the nested settings that are at their defaults
         self._history = history_of(recipe)
 
         # 2. The models. `self.model` gets the trained weights at the end, so the stages start from a copy of it.
-        loaded = self._load(model, config, peft_config, processing_class)
+        settings = config.completed(model_revision=(config.model_init_kwargs or {}).get("revision"))
+        loaded = load_prompted(self.method, model, settings, peft_config, processing_class)
         self.start = self.warm_start = copy_of(loaded)
         """The first weights, and those after the warm-up, from which all RL starts."""
         with errors_within(self.second_name):
-            self.second = second and self._load(second.model, second, lora_config(second.lora))
-        args = self._arguments(config, loaded)
+            self.second = second and load_prompted(self.method, second.model, second, lora_config(second.lora))
+        self.args: Any = _completed(config, loaded)
 
-        # 3. The problems.
-        self.args: Any = args
-        given = [] if eval_dataset is None else validation_problems(eval_dataset, args, self.fits)
-        self.problems = (
-            Sums(args, self.fits) if train_dataset is None else DatasetProblems(train_dataset, args, self.fits, given)
-        )
-        self.validation = given or self.problems.take("validation", args.validation_samples)
-        is_test = args.split == "test"
-        self.held_out = self.problems.take("test", args.validation_samples) if is_test else self.validation
-        origin = (
-            "rows of eval_dataset" if given and not is_test else f"{self.problems.name}, from the {args.split} split"
-        )
-        self.findings = StudyFile(method=self.method, problems=f"{len(self.held_out):,} distinct {origin}")
-        """The tables and the examples that `train` has measured, as in study.json."""
-        for part in self.training_parts:
-            self.problems.take(part, 1)  # refuses an empty one
-
-        tokenizer = loaded.encoding.tokenizer
-        super().__init__(
-            folder, model=loaded.model, args=args, eval_dataset=self.validation, processing_class=tokenizer
-        )
+        # 3. The problems, and the folder, whose guard knows the rows by their digest.
+        self._read_problems(train_dataset, eval_dataset)
+        folder = staged_folder(recipe, Path(config.output_dir), model, train_dataset, eval_dataset)
+        given = {"model": loaded.model, "processing_class": loaded.encoding.tokenizer, "eval_dataset": self.validation}
+        super().__init__(folder, args=self.args, **given)
         self._default_callbacks = list(self.callback_handler.callbacks)
         for callback in callbacks or ():
             self.add_callback(callback)
 
-    def _load(self, model: Any, config: Any, peft_config: Any, tokenizer: Any = None) -> PromptedModel:
-        options = dict(getattr(config, "model_init_kwargs", None) or {})
-        settings = copy.copy(config)
-        vars(settings).update(check_settings(type(config), vars(config)))
-        settings.model_revision = options.pop("revision", config.model_revision)
-        tokenizer = tokenizer_with_prompts(start_tokenizer(model, settings.model_revision, tokenizer), self.method)
-        # New weights take the seed of the first stage that trains them.
-        set_seed(getattr(nested_config(config, "warm_up") or config, "seed", 0))
-        if model is None:
-            loaded = build_model(settings, tokenizer)
-        else:
-            loaded = load_start(model, settings, config.device, peft_config, **options)
-        if len(tokenizer) > loaded.config.get_text_config().vocab_size:
-            raise SelfProveError(
-                "The tokenizer has more tokens than the model. Give the model's own as `processing_class=`."
-            )
-        loaded.generation_config.pad_token_id = tokenizer.pad_token_id  # or each stage's trainer warns, and sets it
-        return PromptedModel.of(loaded.to(config.device).eval(), tokenizer)
-
-    def _arguments(self, config: Any, prompted: PromptedModel) -> Any:
-        args = config.completed(
-            **plan.precision(config.completed(), prompted.model.config.get_text_config().hidden_size)
+    def _read_problems(self, train_dataset: Data | None, eval_dataset: Data | None) -> None:
+        args, fits, is_test = self.args, self.fits, self.args.split == "test"
+        given = [] if eval_dataset is None else validation_problems(eval_dataset, args, fits)
+        self.problems = Sums(args, fits) if train_dataset is None else DatasetProblems(train_dataset, args, fits, given)
+        self.validation = given or self.problems.take("validation", args.validation_samples)
+        self.held_out = self.problems.take("test", args.validation_samples) if is_test else self.validation
+        """The problems on which the findings are measured."""
+        for part in self.training_parts:
+            self.problems.take(part, 1)  # refuses an empty one
+        name = (
+            "rows of eval_dataset" if self.held_out is given else f"{self.problems.name}, from the {args.split} split"
         )
-        args.model_init_kwargs = None  # they are used up, and TRL would warn of them
-        return args
+        self.findings = StudyFile(method=self.method, problems=f"{len(self.held_out):,} distinct {name}")
+        """The tables and the examples that `train` has measured, as in study.json."""
 
     def fits(self, problem: Problem) -> bool:
         return all(each.fits(problem, self.args.max_completion_length) for each in (self.start, self.second) if each)
@@ -193,7 +160,7 @@ class StagedTrainer(BaseTrainer):
         """Trains a copy of `start`, unless the stage has finished before. Gives the model that the stage saved."""
         folder = replace(self.run_folder, path=self.run_folder.path / name)
         if not ((record := RunFile.read(folder.path)) and record.finished):
-            args, trained = self._arguments(config, start), copy_of(start)
+            args, trained = _completed(config, start), copy_of(start)
             args.output_dir, args.push_to_hub = str(folder.path), False
             if args.bf16 and args.use_cpu:
                 trained.model.set_attn_implementation(
@@ -235,11 +202,11 @@ class StagedTrainer(BaseTrainer):
         write_card(folder)
 
 
-def _check_model(model: Any, config: Any, peft_config: Any) -> None:
-    check_start(model, config, peft_config)
-    if not nested_config(config, "warm_up") and model is None:
-        raise SelfProveError("A new model knows nothing. Give it a `warm_up=`, or name a trained one with `model=`.")
-    adapter_base(model, config, peft_config, existing_base(model, config.model_revision))
+def _completed(config: Any, prompted: PromptedModel) -> Any:
+    width = prompted.model.config.get_text_config().hidden_size
+    args = config.completed(**plan.precision(config.completed(), width))
+    args.model_init_kwargs = None  # they are used up, and TRL would warn of them
+    return args
 
 
 def staged_folder(recipe: Recipe, output: Path, model: Any, train_dataset: Any, eval_dataset: Any = None) -> RunFolder:
@@ -256,20 +223,3 @@ def stage_folders(output: Path) -> list[Path]:
     """Those that hold a model or a checkpoint. A stage that stopped before it had saved one has nothing to lose."""
     found = [path for path in output.glob("*") if _STAGE_FOLDER.fullmatch(path.name)]
     return found if any(file for path in found for file in path.rglob("*.safetensors")) else []
-
-
-def copy_of(prompted: PromptedModel) -> PromptedModel:
-    """Frozen weights are shared with the original, so the copy of an adapter takes little memory."""
-    frozen = {id(weight): weight for weight in prompted.model.parameters() if not weight.requires_grad}
-    model = copy.deepcopy(prompted.model, memo=frozen)
-    for module in model.modules():
-        vars(module).pop("forward", None)  # an earlier trainer may have bound one, which runs the original's weights
-    return replace(prompted, model=model)
-
-
-def load_weights(model: PreTrainedModel, folder: Path) -> None:
-    if is_adapter(folder):
-        vet(folder)
-        set_peft_model_state_dict(model, load_file(folder / "adapter_model.safetensors"))
-    else:
-        model.load_state_dict(load_model(folder, model.dtype).state_dict(), strict=False)

@@ -99,9 +99,7 @@ class RunFolder:
                         f"Another run is writing to {self.path}. Wait, or use another folder."
                     ) from None
                 except OSError as error:
-                    raise SelfProveError(
-                        f"Cannot write to {self.path}: {error.strerror}. Use another folder."
-                    ) from None
+                    raise unwritable(self.path, error) from None
                 drop_torn_checkpoints(self.path)
             state.wait_for_everyone()
             yield
@@ -119,7 +117,7 @@ class RunFolder:
         """Marks the folder as this run's. Another run's checkpoints, which are `discarded`, have to go first."""
         for checkpoint in discarded:
             shutil.rmtree(checkpoint)
-        facts = {"recipe": self.recipe.sections(), "fingerprints": self.fingerprints}
+        facts: dict[str, Any] = {"recipe": self.recipe.sections(), "fingerprints": self.fingerprints}
         RunFile(finished=finished, version=version("hf_selfprove"), **facts).write(self.path)
 
     def adopt(self, run: Path) -> None:
@@ -127,6 +125,10 @@ class RunFolder:
         for file in run.iterdir():
             if file.is_file() and not _is_bookkeeping(file.name):
                 shutil.copy(file, self.path)
+
+
+def unwritable(folder: Path, error: OSError) -> SelfProveError:
+    return SelfProveError(f"Cannot write to {folder}: {error.strerror}. Use another folder.")
 
 
 def has_model(folder: Path) -> bool:

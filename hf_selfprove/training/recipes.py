@@ -1,6 +1,7 @@
 """From a recipe to the arguments of its trainer."""
 
 import dataclasses
+import inspect
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,22 +38,18 @@ _REFUSED = {
 
 def build_config(config_type: type, recipe: Recipe, output: Path) -> Any:
     """A setting that the method has but this config lacks is left out: see `unused_keys`."""
-    unused = default_settings(METHODS[recipe.method].settings).keys() - {
-        each.name for each in dataclasses.fields(config_type)
-    }
+    unused = default_settings(METHODS[recipe.method].settings).keys() - inspect.signature(config_type).parameters.keys()
     settings = {name: value for name, value in recipe.settings.items() if name not in unused}
     return checked_config(config_type, settings, "trainer.", output_dir=str(output))
 
 
 def checked_config(config_type: type, settings: dict[str, Any], prefix: str = "", **others: Any) -> Any:
-    """A config from a dict whose keys and values may be mistyped. An error names a key after `prefix`."""
-    own = default_settings(config_type)
-    types = {field.name: field.type for field in dataclasses.fields(config_type) if field.init}
+    """A config from a dict whose keys and values may be mistyped. An error names one of TRL's keys after `prefix`."""
+    own, parameters = default_settings(config_type), inspect.signature(config_type).parameters
+    types = {name: each.annotation for name, each in parameters.items() if not (prefix and name in own)}
     for name, value in settings.items():
         if name not in own:
-            _check_trainer_key(
-                name, value, {key: kind for key, kind in types.items() if not (prefix and key in own)}, prefix
-            )
+            _check_trainer_key(name, value, types, prefix)
         others[name] = "no" if value is False and name.endswith("_strategy") else value  # YAML reads no as false
     try:
         return config_type(**others)
@@ -75,7 +72,7 @@ def _check_trainer_key(name: str, value: Any, types: dict[str, Any], prefix: str
 
 def unused_keys(recipe: Recipe) -> list[str]:
     """They are no error, since --set may give a recipe another start model or another method."""
-    unused = {}
+    unused: dict[str, str] = {}
     if recipe.model:
         unused |= dict.fromkeys(["architecture", "model_config", "embedding_std", "attention_gain"], "a new model")
     if recipe.method in ("rlvf", "grpo", "ppo"):
@@ -125,7 +122,7 @@ def naming_keys() -> Iterator[None]:
     """An error names a trainer's argument, such as `bound=`, which the author of a recipe knows as data.bound."""
     keys = {name: key for method in METHODS.values() for key, name in method.keys.items()}
     keys |= {"system": "the key system", "peft_config": "lora"}
-    for name in (field.name for kind in (TranscriptConfig, VerifierPPOConfig) for field in dataclasses.fields(kind)):
+    for name in [*inspect.signature(TranscriptConfig).parameters, *inspect.signature(VerifierPPOConfig).parameters]:
         keys[name] = Recipe().key_of(name)
     try:
         yield

@@ -76,7 +76,7 @@ def train(recipe: Recipe | Chain, output: Path, earlier: ProofSystem | None = No
 def run_folder(recipe: Recipe | Chain, output: Path) -> RunFolder:
     if isinstance(recipe, Recipe) and not recipe.trains_prover:
         return staged_folder(recipe, output, recipe.model, recipe.train_dataset)
-    digests = {}
+    digests: dict[str, str] = {}
     for number, stage in enumerate(stages_of(recipe), start=1):
         system = system_class(stage.system) if stage.system else None
         found = fingerprints(system, stage.model, stage.train_dataset, stage.settings.get("inputs"))
