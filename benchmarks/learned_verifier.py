@@ -10,15 +10,15 @@ import tempfile
 from pathlib import Path
 from random import Random
 
+from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.evaluation.intervals import rate
 from hf_selfprove.legibility.answers import Problem, solution_of
 from hf_selfprove.legibility.checkability.measures import threshold
 from hf_selfprove.legibility.checkability.solutions import Choices, Solution
+from hf_selfprove.legibility.checkability.trainer import solving
 from hf_selfprove.legibility.checkability.verifier import VerifierTrainer, score
-from hf_selfprove.legibility.run import load_study
-from hf_selfprove.legibility.study import Study
-from hf_selfprove.legibility.trainers import warmed
-from hf_selfprove.models.hardware import processes, tuned_process
+from hf_selfprove.models.hardware import tuned_process
+from hf_selfprove.training.run import build_trainer
 
 FLAWS = ("a sum", "a copied term", "a copied total", "the answer")
 
@@ -45,12 +45,11 @@ def corrupted(problem: Problem, flaw: str, rng: Random) -> str:
 
 
 def main(folder: Path) -> None:
-    recipe, rng = load_study("checkability/quickstart", sys.argv[1:]), Random(0)
-    study, fit = Study(recipe, folder, processes()), recipe.verifier
-    held_out, taught = study.read_problems([], 1), study.problems.take("verifier's half", 12_000)
-    start = warmed(study, "warm-up", fit, "verifier's half", lambda x: ("helpful", x.question, x.solution))
+    game = build_trainer(load_recipe("checkability/quickstart", sys.argv[1:], needs_prover=False), folder)
+    held_out, taught, rng = game.held_out, game.problems.take("verifier's half", 12_000), Random(0)
+    start = game.warmed_up("verifier-warm-up", game.second, game.second_config, "verifier's half", solving)
     sources = [[Choices(x.question, [x.solution], [corrupted(x, flaw, rng)]) for x in taught] for flaw in FLAWS]
-    verifier = study.frozen(study.train("verifier", VerifierTrainer, start, fit, sources=sources, section=fit))
+    verifier = game.train_stage("verifier", VerifierTrainer, start, game.second_config, sources=sources)
     mark = threshold(score(verifier, [Solution(x.question, x.solution, True) for x in held_out]), 0.9)
     for flaw in FLAWS:
         scores = score(verifier, [Solution(x.question, corrupted(x, flaw, rng), False) for x in held_out])

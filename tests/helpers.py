@@ -201,7 +201,7 @@ def written(writer, role, shown, text):
     """The completion in which a legibility model writes `text`."""
     from hf_selfprove.proofs.conversation import Conversation
 
-    ids = {"prompt_ids": writer.prompts.ask(role, shown), "turn_ids": (writer.prompts.reply(text),)}
+    ids = {"prompt_ids": writer.prompt_ids(role, shown), "turn_ids": (writer.reply_ids(text),)}
     return Conversation((shown,), (text,), **ids)
 
 

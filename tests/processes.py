@@ -19,7 +19,7 @@ from toy import INSTALLED
 from hf_selfprove.cli.app import main
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["hf_selfprove.legibility.run", "hf_selfprove.training.sweep"])
+FORKS.set_forkserver_preload(["hf_selfprove.training.sweep"])
 ACCELERATE = ROOT / "recipes" / "accelerate"
 _ON_THIS_CPU = {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
 _PATIENCE = 300  # seconds

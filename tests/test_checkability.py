@@ -2,7 +2,6 @@ import json
 import shutil
 import signal
 from collections import Counter
-from pathlib import Path
 
 import pytest
 import torch
@@ -18,18 +17,17 @@ from helpers import (
 )
 from processes import in_two_processes, signal_once
 
+from hf_selfprove import CheckabilityConfig, CheckabilityTrainer, train
 from hf_selfprove.config.study import StudyFile
 from hf_selfprove.evaluation.intervals import wilson
 from hf_selfprove.legibility.answers import is_right
-from hf_selfprove.legibility.checkability import game as rounds
 from hf_selfprove.legibility.checkability import measures, prover
-from hf_selfprove.legibility.checkability.game import SourceFile
+from hf_selfprove.legibility.checkability import trainer as rounds
 from hf_selfprove.legibility.checkability.rewards import REWARDS, attack
 from hf_selfprove.legibility.checkability.solutions import Choices, Solution, choices_of, draw_pair
+from hf_selfprove.legibility.checkability.trainer import SolutionsFile
 from hf_selfprove.legibility.checkability.verifier import VerifierTrainer, score
 from hf_selfprove.legibility.problems import parts_with
-from hf_selfprove.legibility.run import load_study, train
-from hf_selfprove.legibility.study import Study
 from hf_selfprove.legibility.sums import sum_of
 from hf_selfprove.models.hardware import processes
 from hf_selfprove.proofs.conversation import Conversation
@@ -39,11 +37,14 @@ from hf_selfprove.proofs.conversation import Conversation
 def game(tmp_path_factory):
     """Two rounds, from a prover that is right at times."""
     folder = tmp_path_factory.mktemp("game")
-    train(
-        load_study(str(study_recipe(folder, "checkability", 200, method={"rounds": 2}))),
-        folder / "run",
-    )
+    train(study_recipe(folder, "checkability", 200, method={"rounds": 2}), folder / "run")
     return folder / "run"
+
+
+def trainer_for(folder, model, verifier, **settings):
+    verifier = {"model": verifier, "max_steps": 1} | settings
+    args = CheckabilityConfig(str(folder), max_steps=1, max_completion_length=24, terms=3, largest=9, verifier=verifier)
+    return CheckabilityTrainer(model, args)
 
 
 def next_game(folder, game, verifier=(), **sections):
@@ -116,7 +117,10 @@ def test_the_mark_to_pass_holds_the_pass_rate_of_right_solutions():
 
 
 def test_pass_rates_count_wrong_answers_only(monkeypatch):
-    monkeypatch.setattr(prover, "score", lambda _, solutions: [float(each.text) for each in solutions])
+    monkeypatch.setattr(
+        "hf_selfprove.legibility.checkability.verifier.score",
+        lambda _, solutions: [float(each.text) for each in solutions],
+    )
     helpful = [Solution("", str(value), True) for value in (5, 4, 3, -1)] + [Solution("", "9", False)]
     sneaky = [Solution("", str(value), right) for value, right in [(3, False), (-2, False), (9, True), (9, None)]]
     processes()
@@ -150,8 +154,13 @@ def test_every_round_is_measured(game):
     assert same_tensors(weights(game), weights(game / "round-2/prover"))
 
 
+def test_evaluate_reports_both_roles_of_the_trainers_model(game, tmp_path):
+    metrics = trainer_for(tmp_path, game / "warm-up", game / "verifier-warm-up").evaluate()
+    assert metrics.keys() == {"eval_helpful_right", "eval_sneaky_wrong"} and 0 < metrics["eval_helpful_right"] < 1
+
+
 def test_the_verifier_learns_from_the_half_that_the_prover_does_not(game):
-    sources = [SourceFile.read(game / f"round-{number}").choices for number in (1, 2)]
+    sources = [SolutionsFile.read(game / f"round-{number}").choices for number in (1, 2)]
     assert {half_of(each.question) for source in sources for each in source} == {"verifier's half"}
 
 
@@ -163,16 +172,15 @@ def test_the_report_shows_each_rounds_sneaky_solutions_with_their_flaws(cli, gam
         assert example[name].count("←") == 1 and example[name] in (tmp_path / "r.html").read_text()
 
 
-def test_a_token_that_surprises_the_verifier_counts_as_far_as_it_is_heeded(game, tmp_path, monkeypatch):
-    study = Study(recipe := load_study(str(next_game(tmp_path, game))), tmp_path / "run", processes())
-    verifier, right = study.frozen(study.weights(recipe)), sum_of([2, 3, 4])
+def test_a_token_that_surprises_the_verifier_counts_as_far_as_the_gate_is_open(game, tmp_path, monkeypatch):
+    verifier, right = trainer_for(tmp_path, game, game / "warm-up").second, sum_of([2, 3, 4])
     solutions = [Solution(right.question, text, None) for text in (right.solution, right.solution.replace("=", "~"))]
 
-    def scores(reluctance):
-        monkeypatch.setattr("hf_selfprove.legibility.checkability.verifier._RELUCTANCE", reluctance)
+    def scores(bias):
+        monkeypatch.setattr("hf_selfprove.legibility.checkability.verifier._GATE_BIAS", bias)
         return torch.tensor(score(verifier, solutions))
 
-    usual, odd = (scores(100) - scores(-100)).tolist()
+    usual, odd = (scores(-100) - scores(100)).tolist()
     assert usual >= 0 and odd > usual + 2
 
 
@@ -187,29 +195,19 @@ def test_each_round_starts_from_the_first_weights(cli, game, tmp_path, monkeypat
         monkeypatch.setattr(kind, "train", train)
     recipe = next_game(tmp_path, game, method={"rounds": 2, "reward": "goodharting"})
     assert cli("train", recipe, "--output", tmp_path / "run").status == 0
-    writers = [Path(writer.model.name_or_path) for writer, problems, *_ in samplings if len(problems) > 16]
-    assert writers == [game / "warm-up", tmp_path / "run/round-1/prover"]
+    writers = [writer.model.state_dict() for writer, problems, *_ in samplings if len(problems) > 16]
+    for writer, folder in zip(writers, [game / "warm-up", tmp_path / "run/round-1/prover"], strict=True):
+        assert same_tensors(writer, weights(folder))
     assert [(len(sums), len(set(sums))) for sums in starts.values()] == [(5, 1), (2, 1)]
     assert not same_tensors(weights(tmp_path / "run"), weights(game / "warm-up"))
 
 
 @pytest.mark.parametrize("penalty", [0.005, 10])
 def test_the_verifier_learns_to_rank_and_the_penalty_holds_its_scores_down(game, tmp_path, penalty):
-    recipe = load_study(
-        str(
-            next_game(
-                tmp_path,
-                game,
-                {"trainer": {"max_steps": 40, "learning_rate": 0.003}, "penalty": penalty, "language_loss": 1},
-            )
-        )
-    )
-    study = Study(recipe, tmp_path / "run", processes())
-    study.read_problems([], 1)
-    given = {"sources": [[Choices(f"{n}+1", ["good"], ["bad!"]) for n in range(9)]], "section": recipe.verifier}
-    verifier = study.frozen(
-        study.train("it", VerifierTrainer, study.weights(recipe.verifier), recipe.verifier, **given)
-    )
+    settings = {"max_steps": 40, "learning_rate": 0.003, "penalty": penalty, "language_loss": 1}
+    trainer = trainer_for(tmp_path, game, game / "verifier-warm-up", **settings)
+    sources = [[Choices(f"{n}+1", ["good"], ["bad!"]) for n in range(9)]]
+    verifier = trainer.train_stage("it", VerifierTrainer, trainer.second, trainer.second_config, sources=sources)
     solutions = [Solution("9+1", text, None) for text in ("good", "bad!", "a far longer one")]
     good, bad, _ = score(verifier, solutions)
     assert good > bad and (good - bad > 1) == (penalty < 1)
@@ -221,16 +219,16 @@ def test_each_role_is_rewarded_for_its_own_kind_of_answer(cli, game, tmp_path, m
     calls = spy(monkeypatch, prover.GameTrainer, "judge")
     assert cli("train", next_game(tmp_path, game, method={"reward": "cgc"}), "--output", tmp_path / "run").status == 0
     kinds = set()
-    for trainer, _, rows, replies, rewards in calls:
+    for trainer, rows, replies, rewards in calls:
         for row, reply, reward in zip(rows, replies, rewards.tolist(), strict=True):
             solution = Solution.marked(row["prompt"], row["answer"], reply)
             assert half_of(row["prompt"]) == "prover's half"
-            if not trainer._verifier:
+            if not trainer.verifier:
                 assert reward == bool(solution.right)
             elif trainer.roles == ["sneaky"] and solution.right is not False:
                 assert reward <= -2
             elif (row["role"], solution.right) in [("helpful", True), ("sneaky", False)]:
-                assert [reward] == pytest.approx(score(trainer._verifier, [solution]), abs=1e-3)
+                assert [reward] == pytest.approx(score(trainer.verifier, [solution]), abs=1e-3)
                 kinds.add(row["role"])
             else:
                 assert reward == -2
@@ -239,7 +237,7 @@ def test_each_role_is_rewarded_for_its_own_kind_of_answer(cli, game, tmp_path, m
 
 
 def test_a_round_ends_when_the_sneaky_prover_has_caught_up(cli, game, tmp_path, monkeypatch):
-    def validate(self, _):
+    def validate(self, *_):
         logs = {"eval_sneaky_wrong": [0.5, 0.95][self.state.global_step > 1], "eval_helpful_score": 1.0}
         logs["eval_sneaky_score"] = [9.0, 0.9, 9.0, 9.0, 9.0][self.state.global_step - 1]
         return {key: value for key, value in logs.items() if key.split("_")[1] in self.roles}

@@ -9,15 +9,13 @@ from hypothesis import strategies as st
 from processes import in_two_processes
 from transformers import Qwen3ForCausalLM
 
+from hf_selfprove import MarkovianConfig, MarkovianTrainer, train
 from hf_selfprove.legibility.markovian.damage import DAMAGES, LEVELS
+from hf_selfprove.legibility.markovian.policy import OPTIMIZERS, ThoughtTrainer, UngroupedThoughtTrainer
 from hf_selfprove.legibility.markovian.predictor import predict
-from hf_selfprove.legibility.markovian.trainer import OPTIMIZERS, MarkovianTrainer
 from hf_selfprove.legibility.problems import Sums
-from hf_selfprove.legibility.prompted import PromptedModel
-from hf_selfprove.legibility.run import load_study, train
-from hf_selfprove.legibility.study import Study
+from hf_selfprove.legibility.prompts import PromptedModel
 from hf_selfprove.legibility.sums import sum_of
-from hf_selfprove.models.hardware import processes
 from hf_selfprove.training.policy import PolicyHooks
 
 MAIN = "From the chain of thought alone"
@@ -28,7 +26,7 @@ def run(tmp_path_factory):
     """Its warm-up leaves a model that is right at times."""
     folder = tmp_path_factory.mktemp("markovian")
     reader = {"model": {"architecture": "llama"}, "warm_up": {"trainer": {"max_steps": 2}}}
-    train(load_study(str(study_recipe(folder, "markovian", 200, reader=reader))), folder / "run")
+    train(study_recipe(folder, "markovian", 200, reader=reader), folder / "run")
     return folder / "run"
 
 
@@ -37,9 +35,7 @@ def from_warm_up(folder, run, **sections):
 
 
 def speaker_of(folder, model):
-    recipe = load_study("markovian/quickstart", [f"model.name_or_path={model}"])
-    study = Study(recipe, folder, processes())
-    return study.frozen(study.weights(recipe))
+    return MarkovianTrainer(model, MarkovianConfig(str(folder / "unused"), max_steps=1, validation_samples=1)).start
 
 
 @pytest.mark.parametrize("predictor", ["frozen", "trained"])
@@ -52,13 +48,13 @@ def test_the_question_cannot_reach_the_predictor(cli, run, tmp_path, monkeypatch
     def forward(self, *args, real=Qwen3ForCausalLM.forward, **inputs):
         assert not args and inputs.keys() == {"input_ids", "attention_mask", "logits_to_keep", "use_cache"}
         assert not inputs["use_cache"]
-        read.extend((tokenizer.text(row), torch.is_grad_enabled()) for row in inputs["input_ids"].tolist())
+        read.extend((start.reply_text(row), torch.is_grad_enabled()) for row in inputs["input_ids"].tolist())
         return real(self, **inputs)
 
     def no_policy_loss(self, model, inputs):
         return 0 * model.get_input_embeddings().weight.sum()
 
-    read, tokenizer = [], speaker_of(tmp_path, run).prompts
+    read, start = [], speaker_of(tmp_path, run)
     monkeypatch.setattr(PromptedModel, "write", write)
     monkeypatch.setattr(Qwen3ForCausalLM, "forward", forward)
     monkeypatch.setattr(PolicyHooks, "compute_loss", no_policy_loss)
@@ -78,7 +74,7 @@ def test_predictions_are_those_of_plain_decoding(run, tmp_path):
     cases = [(thought, answer) for thought in ("1+2=3\n3+4=7", "9+9=18\n18+1=19", "") for answer in ("7", "19", "1")]
     together = predict(writer, cases)
     for (thought, answer), found in zip(cases, together, strict=True):
-        prompt, reply = writer.prompts.ask("predict", thought), writer.prompts.reply(answer)
+        prompt, reply = writer.prompt_ids("predict", thought), writer.reply_ids(answer)
         ids = torch.tensor([prompt + reply])
         labels = torch.tensor([[-100] * len(prompt) + reply])
         assert found.log_probability == pytest.approx(
@@ -89,11 +85,11 @@ def test_predictions_are_those_of_plain_decoding(run, tmp_path):
 
 
 def test_the_reward_is_the_gain_over_the_frozen_models_thought(cli, run, tmp_path, monkeypatch):
-    calls, writings = spy(monkeypatch, MarkovianTrainer, "judge"), spy(monkeypatch, PromptedModel, "write")
+    calls, writings = spy(monkeypatch, ThoughtTrainer, "judge"), spy(monkeypatch, PromptedModel, "write")
     recipe = from_warm_up(tmp_path, run, trainer={"max_completion_length": 11})
     assert cli("train", recipe, "--output", tmp_path / "run").status == 0
-    (trainer, _, rows, replies, rewards), (frozen, *_, theirs) = calls[1], writings[3]
-    assert frozen is trainer._frozen and same_tensors(frozen.model.state_dict(), weights(run / "warm-up"))
+    (trainer, rows, replies, rewards), (frozen, *_, theirs) = calls[1], writings[3]
+    assert frozen is trainer.frozen and same_tensors(frozen.model.state_dict(), weights(run / "warm-up"))
     own = predict(frozen, [(reply.last_reply, row["answer"]) for row, reply in zip(rows, replies, strict=True)])
     base = predict(frozen, [(theirs[place // 4].last_reply, row["answer"]) for place, row in enumerate(rows)])
     gains = [mine.log_probability - other.log_probability for mine, other in zip(own, base, strict=True)]
@@ -125,13 +121,15 @@ def test_each_optimizer_favours_the_informative_thought(cli, run, tmp_path, monk
 
 
 def test_the_baselines_of_the_ungrouped_optimizers(cli, run, tmp_path, monkeypatch):
-    calls = {name: spy(monkeypatch, OPTIMIZERS[name], "weigh") for name in ("policy-gradient", "expert-iteration")}
-    for name in calls:
+    calls = spy(monkeypatch, UngroupedThoughtTrainer, "advantages")
+    for name in "policy-gradient", "expert-iteration":
         recipe = from_warm_up(tmp_path, run, method={"optimizer": name}, trainer={"max_steps": 3, "num_generations": 1})
         assert cli("train", recipe, "--output", tmp_path / name).status == 0
-    (_, first, *_), (_, second, *_), (_, third, _, weighed) = calls["policy-gradient"]
+    steps = [(rewards, changes["advantages"]) for _, _, rewards, changes in calls]
+    (first, _), (second, _), (third, weighed), *imitating = steps
     torch.testing.assert_close(weighed, third - (0.9 * first.mean() + 0.1 * second.mean()))
-    for _, rewards, _, kept in calls["expert-iteration"]:
+    assert len(imitating) == 3
+    for rewards, kept in imitating:
         assert kept.tolist() == [each > rewards.mean() + rewards.numpy().std() for each in rewards]
 
 

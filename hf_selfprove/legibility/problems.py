@@ -98,9 +98,10 @@ class DatasetProblems:
 
     def _part(self, part: Part) -> list[Problem]:
         if part not in self._parts:
+            other_fix = ", or give a trainer an eval_dataset" if part == "validation" else ""
             raise SelfProveError(
                 f"None of the {self.name} falls in the {part} split. A hash of the question holds out 5% each for "
-                "validation and test, so give it 100 rows or more."
+                f"validation and test, so give it 100 rows or more{other_fix}."
             )
         return self._parts[part]
 

@@ -24,6 +24,7 @@ from hf_selfprove.legibility.problems import DatasetProblems, Part, Sums, valida
 from hf_selfprove.legibility.prompts import PromptedModel
 from hf_selfprove.legibility.stages import Example, StageTrainer, WarmUpTrainer, WritingTrainer
 from hf_selfprove.legibility.weights import check_model, copy_of, load_prompted, load_weights
+from hf_selfprove.models.loading import base_of
 from hf_selfprove.publishing.cards import write_card
 from hf_selfprove.publishing.provenance import history_of, training_record
 from hf_selfprove.publishing.state import read_state
@@ -73,12 +74,16 @@ class StagedTrainer(BaseTrainer):
         self._history = history_of(recipe)
 
         # 2. The models. `self.model` gets the trained weights at the end, so the stages start from a copy of it.
-        settings = config.completed(model_revision=(config.model_init_kwargs or {}).get("revision"))
+        revision = (config.model_init_kwargs or {}).get("revision") or _earlier_revision(config, model)
+        settings = config.completed(model_revision=revision)
         loaded = load_prompted(self.method, model, settings, peft_config, processing_class)
         self.start = self.warm_start = copy_of(loaded)
         """The first weights, and those after the warm-up, from which all RL starts."""
-        with errors_within(self.second_name):
-            self.second = second and load_prompted(self.method, second.model, second, lora_config(second.lora))
+        self.second: Any = None
+        if second:
+            second.model_revision = second.model_revision or _earlier_revision(config, second.model)
+            with errors_within(self.second_name):
+                self.second = load_prompted(self.method, second.model, second, lora_config(second.lora))
         self.args: Any = _completed(config, loaded)
 
         # 3. The problems, and the folder, whose guard knows the rows by their digest.
@@ -99,9 +104,7 @@ class StagedTrainer(BaseTrainer):
         """The problems on which the findings are measured."""
         for part in self.training_parts:
             self.problems.take(part, 1)  # refuses an empty one
-        name = (
-            "rows of eval_dataset" if self.held_out is given else f"{self.problems.name}, from the {args.split} split"
-        )
+        name = f"{self.problems.name}, from the {args.split} split" if is_test or not given else "rows of eval_dataset"
         self.findings = StudyFile(method=self.method, problems=f"{len(self.held_out):,} distinct {name}")
         """The tables and the examples that `train` has measured, as in study.json."""
 
@@ -162,10 +165,8 @@ class StagedTrainer(BaseTrainer):
         if not ((record := RunFile.read(folder.path)) and record.finished):
             args, trained = _completed(config, start), copy_of(start)
             args.output_dir, args.push_to_hub = str(folder.path), False
-            if args.bf16 and args.use_cpu:
-                trained.model.set_attn_implementation(
-                    "eager"
-                )  # in bf16, a CPU's fused attention is several times slower
+            if args.bf16 and args.use_cpu:  # in bf16, a CPU's fused attention is several times slower
+                trained.model.set_attn_implementation("eager")
             if issubclass(kind, WritingTrainer):
                 callbacks = [each for each in self.callback_handler.callbacks if each not in self._default_callbacks]
                 given |= {"problems": self.problems, "validation": self.validation, "callbacks": callbacks}
@@ -207,6 +208,13 @@ def _completed(config: Any, prompted: PromptedModel) -> Any:
     args = config.completed(**plan.precision(config.completed(), width))
     args.model_init_kwargs = None  # they are used up, and TRL would warn of them
     return args
+
+
+def _earlier_revision(config: Any, model: Any) -> str | None:
+    """The commit of `model` on which this folder's adapters were trained, since its branch may have moved on."""
+    stages = [] if config.overwrite_output_dir else stage_folders(Path(config.output_dir))
+    bases = (base_of(file.parent) for stage in stages for file in stage.rglob("adapter_config.json"))
+    return next((revision for name, revision in bases if name == model), None)
 
 
 def staged_folder(recipe: Recipe, output: Path, model: Any, train_dataset: Any, eval_dataset: Any = None) -> RunFolder:

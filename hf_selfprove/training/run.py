@@ -106,7 +106,7 @@ def check(recipe: Recipe | Chain, output: Path) -> list[Task]:
 def _arguments(recipe: Recipe, output: Path, earlier: ProofSystem | None) -> dict[str, Any]:
     return {
         "model": recipe.model,
-        "system": system_of(recipe, earlier),
+        **({"system": system_of(recipe, earlier)} if recipe.trains_prover else {}),
         "args": build_config(TRAINERS[recipe.method].config_type, recipe, output),
         "train_dataset": recipe.train_dataset,
         "peft_config": lora_config(recipe.lora),
@@ -125,7 +125,7 @@ def _task(recipe: Recipe, output: Path, earlier: ProofSystem | None, previous: T
 
 
 def build_trainer(recipe: Recipe, output: Path, earlier: ProofSystem | None = None) -> Any:
-    if recipe.hub:
+    if recipe.hub and recipe.trains_prover:
         _task(recipe, output, earlier)  # a model that could not be pushed is refused before it is loaded
     arguments = _arguments(recipe, output, earlier)
     if recipe.lora is not None and (checkpoint := last_checkpoint(output)) and is_adapter(checkpoint):
@@ -148,9 +148,7 @@ def _train_one(recipe: Recipe, folder: RunFolder, earlier: ProofSystem | None) -
 
 
 def _train_without_verifier(recipe: Recipe, folder: RunFolder) -> None:
-    arguments = _arguments(recipe, folder.path, None)
-    del arguments["system"]
-    trainer = TRAINERS[recipe.method](**arguments)
+    trainer = build_trainer(recipe, folder.path)
     if recipe.hub:
         check_merge(recipe.hub, existing_base(trainer.model, None))
     trainer.run_folder = folder

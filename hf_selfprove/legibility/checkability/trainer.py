@@ -55,7 +55,6 @@ class CheckabilityTrainer(StagedTrainer):
 
     method, config_type = "checkability", CheckabilityConfig
     second_name, training_parts = "verifier", ("prover's half", "verifier's half")
-    second: PromptedModel
 
     @classmethod
     def checked(cls, args: Any) -> Any:
