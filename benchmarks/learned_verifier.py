@@ -47,7 +47,7 @@ def corrupted(problem: Problem, flaw: str, rng: Random) -> str:
 def main(folder: Path) -> None:
     game = build_trainer(load_recipe("checkability/quickstart", sys.argv[1:], needs_prover=False), folder)
     held_out, taught, rng = game.held_out, game.problems.take("verifier's half", 12_000), Random(0)
-    start = game.warmed_up("verifier-warm-up", game.second, game.second_config, "verifier's half", solving)
+    start = game.warmed_up("verifier-warm-up", game.second, "verifier's half", solving)
     sources = [[Choices(x.question, [x.solution], [corrupted(x, flaw, rng)]) for x in taught] for flaw in FLAWS]
     verifier = game.train_stage("verifier", VerifierTrainer, start, game.second_config, sources=sources)
     mark = threshold(score(verifier, [Solution(x.question, x.solution, True) for x in held_out]), 0.9)

@@ -66,9 +66,11 @@ class StagedTrainer(BaseTrainer):
         require_steps(config)
         check_model(model, config, peft_config)
         self.second_config = second = nested_config(config, self.second_name)
+        self._warm_ups = {"warm-up": nested_config(config, "warm_up")}
         if second:
             with errors_within(self.second_name):
                 check_model(second.model, second, lora_config(second.lora))
+                self._warm_ups[f"{self.second_name}-warm-up"] = nested_config(second, "warm_up")
         recipe = as_recipe(self.method, model, None, config, train_dataset, peft_config)
         recipe = Recipe.from_sections(recipe.sections())  # drops the nested settings that are at their defaults
         self._history = history_of(recipe)
@@ -163,8 +165,9 @@ class StagedTrainer(BaseTrainer):
         """Trains a copy of `start`, unless the stage has finished before. Gives the model that the stage saved."""
         folder = replace(self.run_folder, path=self.run_folder.path / name)
         if not ((record := RunFile.read(folder.path)) and record.finished):
-            args, trained = _completed(config, start), copy_of(start)
-            args.output_dir, args.push_to_hub = str(folder.path), False
+            # Making a new config resets Accelerate's state, so that each stage can have its own precision.
+            args = _completed(replace(config, output_dir=str(folder.path), push_to_hub=False), start)
+            trained = copy_of(start)
             if args.bf16 and args.use_cpu:  # in bf16, a CPU's fused attention is several times slower
                 trained.model.set_attn_implementation("eager")
             if issubclass(kind, WritingTrainer):
@@ -179,11 +182,11 @@ class StagedTrainer(BaseTrainer):
         load_weights(saved.model, self.run_folder.path / name)
         return saved
 
-    def warmed_up(self, name: str, start: PromptedModel, config: Any, part: Part, *examples: Example) -> PromptedModel:
-        if not (warm_up := nested_config(config, "warm_up")):
+    def warmed_up(self, name: str, start: PromptedModel, part: Part, *examples: Example) -> PromptedModel:
+        if not (config := self._warm_ups[name]):
             return start
         return self.train_stage(
-            name, WarmUpTrainer, start, warm_up, problems=self.problems, part=part, examples=examples
+            name, WarmUpTrainer, start, config, problems=self.problems, part=part, examples=examples
         )
 
     def state_of(self, name: str) -> TrainerState:

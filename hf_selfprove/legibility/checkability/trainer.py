@@ -65,8 +65,8 @@ class CheckabilityTrainer(StagedTrainer):
         return args
 
     def train_stages(self) -> str:
-        self.warm_start = self.warmed_up("warm-up", self.start, self.config, "prover's half", solving)
-        verifier = self.warmed_up("verifier-warm-up", self.second, self.second_config, "verifier's half", solving)
+        self.warm_start = self.warmed_up("warm-up", self.start, "prover's half", solving)
+        verifier = self.warmed_up("verifier-warm-up", self.second, "verifier's half", solving)
         baseline = self._solve(self._train_prover("correctness", ["helpful"], rewards.correctness, None), "helpful")
         start, tables = self._solve(self.warm_start, "helpful"), self.findings.tables
         if not tables or len(tables[measures.GAME].rows) > self.args.rounds:
