@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from hf_selfprove.compat import count_tokens, plain_head
@@ -164,8 +165,6 @@ class PolicyHooks:
         return *(None if values is None else layout.of_completions(values) for values in per_token), aux_loss
 
     def _save(self, output_dir: str | None = None, state_dict: dict[str, Tensor] | None = None) -> None:
-        from safetensors.torch import save_file
-
         if names := [f"{name}." for _, name in self.own_files.values()]:
             tensors = (state_dict or self.model.state_dict()).items()
             state_dict = {key: value for key, value in tensors if not any(name in key for name in names)}
@@ -179,8 +178,6 @@ class PolicyHooks:
         super()._load_best_model()  # type: ignore[misc]
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        from safetensors.torch import load_file
-
         with self._without_own_modules():  # or the trainer would warn that the model's file lacks them
             super()._load_from_checkpoint(resume_from_checkpoint, model)  # type: ignore[misc]
         for file, (parent, name) in self.own_files.items():
@@ -213,6 +210,10 @@ def _as_reference(model: Any, args: Any, is_as_saved: bool) -> Iterator[None]:
     else:
         with tempfile.TemporaryDirectory() as folder:  # TRL loads it from the path that the config names
             model.save_pretrained(folder)
+            if not any(Path(folder).iterdir()):  # it writes only in the first process of a launch
+                model.config.save_pretrained(folder)
+                weights = {name: each.to("cpu", copy=True).contiguous() for name, each in model.state_dict().items()}
+                save_file(weights, Path(folder, "model.safetensors"), metadata={"format": "pt"})
             name, model.config.name_or_path = model.config.name_or_path, folder
             try:
                 yield
