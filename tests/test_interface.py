@@ -2,23 +2,21 @@
 
 import inspect
 import re
-from dataclasses import fields
 
+import pytest
 import typer
 from helpers import ROOT, TINY
-from pydantic import BaseModel
 
 import hf_selfprove
 from hf_selfprove.cli.app import app
 from hf_selfprove.config import loading, sweep
 from hf_selfprove.config.audit import AuditFile
 from hf_selfprove.config.codecs import annotations_of
-from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.config.recipe import METHODS, NESTED, HubSection, Recipe
+from hf_selfprove.config.settings import Curriculum
 from hf_selfprove.hub import builtin_models
-from hf_selfprove.legibility.recipe import CheckabilityRecipe, MarkovianRecipe
 from hf_selfprove.proving.openai_client import Traffic
 from hf_selfprove.proving.verified import Options
-from hf_selfprove.settings import record_type
 from hf_selfprove.systems import get_system, system_names
 
 PAGE = (ROOT / "docs/reference.md").read_text()
@@ -39,13 +37,19 @@ def arguments(function):
     return names
 
 
-def keys(model: type[BaseModel], prefix=""):
-    """By section. One with a model of its own has the keys of `model`."""
-    found = {prefix.rstrip(".") or "top": list(model.model_fields)}
-    for name in model.model_fields:
-        if (section := record_type(model, name)) and not (prefix and name in ("model", "warm_up")):
-            found |= keys(section, f"{prefix}{name}.")
+def keys(*layouts):
+    """By section, for a recipe of any of these methods."""
+    found = {"top": {"trainer"}}
+    for key in (key for layout in layouts for key in layout.keys):
+        section, _, name = key.partition(".")
+        found["top"].add(section)
+        if name:
+            found.setdefault(section, set()).add(name)
     return found
+
+
+def sets_in(heading):
+    return {name: set(names) for name, names in table(heading).items()}
 
 
 def test_the_python_names():
@@ -63,18 +67,23 @@ def test_the_python_names():
     }
 
 
-def test_the_trainers():
-    section = " ".join(PAGE.partition("\n## Settings of the trainers\n")[2].partition("\n|")[0].split())
-    listed, own = table("Settings of the trainers"), {}
-    for name in (name for name in hf_selfprove.__all__ if name.endswith("Config")):
-        kind = getattr(hf_selfprove, name)
+@pytest.mark.parametrize(
+    ("heading", "methods"),
+    [
+        ("Settings of the trainers", ["RLVF", "Transcript", "VerifierGRPO", "VerifierPPO"]),
+        ("Settings without an exact verifier", ["Checkability", "Markovian"]),
+    ],
+)
+def test_the_trainers(heading, methods):
+    section, own = " ".join(PAGE.partition(f"\n## {heading}\n")[2].partition("\n|")[0].split()), {}
+    for method in methods:
+        kind = getattr(hf_selfprove, f"{method}Config")
         stock = next(base for base in kind.__mro__ if base.__module__.startswith("trl."))
-        own[name] = {field.name for field in fields(kind)} - {field.name for field in fields(stock)}
-    shared = set.intersection(*own.values())
-    assert {name: set(keys) for name, keys in listed.items()} == {"all": shared} | {n: own[n] - shared for n in own}
-    for name in (name for name in hf_selfprove.__all__ if name.endswith("Trainer")):
-        taken = list(inspect.signature(getattr(hf_selfprove, name)).parameters)
+        own[kind.__name__] = inspect.signature(kind).parameters.keys() - inspect.signature(stock).parameters.keys()
+        taken = list(inspect.signature(getattr(hf_selfprove, f"{method}Trainer")).parameters)
         assert ", ".join(f"`{each}`" for each in taken if each != "kwargs") in section
+    shared = set.intersection(*own.values())
+    assert sets_in(heading) == {"all": shared} | {name: own[name] - shared for name in own}
 
 
 def test_the_commands():
@@ -86,14 +95,18 @@ def test_the_commands():
 
 
 def test_the_recipe_keys():
-    assert table("Keys of a recipe") == keys(Recipe)
+    shared = keys(*(layout for name, layout in METHODS.items() if Recipe(name).trains_prover))
+    fixed = {"method.curriculum": set(Curriculum.model_fields), "hub": set(HubSection.model_fields)}
+    assert sets_in("Keys of a recipe") == shared | fixed
     assert table("Keys of stages and sweeps") == {
         "stages": list(loading._Stage.model_fields),
         "sweep": list(sweep._File.model_fields),
     }
-    game, markovian, shared = keys(CheckabilityRecipe), keys(MarkovianRecipe), keys(Recipe)
-    assert table("Keys of checkability") == {name: own for name, own in game.items() if own != shared.get(name)}
-    assert table("Keys of markovian") == {name: own for name, own in markovian.items() if own != game.get(name)}
+    nested = {name: keys(layout)["top"] for name, layout in NESTED.items()}
+    game = keys(METHODS["checkability"]) | {name: nested[name] for name in ("warm_up", "verifier")}
+    markovian = keys(METHODS["markovian"]) | {"reader": nested["reader"] - {"trainer"}}  # it has only its warm-up's
+    assert sets_in("Keys of checkability") == {name: own for name, own in game.items() if own != shared.get(name)}
+    assert sets_in("Keys of markovian") == {name: own for name, own in markovian.items() if own != game.get(name)}
 
 
 def test_the_systems_and_models():

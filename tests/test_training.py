@@ -23,7 +23,7 @@ from transformers import TrainingArguments
 
 import hf_selfprove
 from hf_selfprove.config.formats import metadata_for
-from hf_selfprove.config.loading import is_study, load_recipe, recipe_names
+from hf_selfprove.config.loading import load_recipe, recipe_names
 from hf_selfprove.config.sweep import load_sweep
 from hf_selfprove.data.splits import split_of
 from hf_selfprove.models import hardware
@@ -42,7 +42,9 @@ def train(cli, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("name", [name for name in recipe_names() if not is_study(name)])
+@pytest.mark.parametrize(
+    "name", [name for name in recipe_names() if not name.startswith(("checkability/", "markovian/"))]
+)
 def test_every_recipe_loads(name, tmp_path):
     folder = name.partition("/")[0]
     recipes = load_sweep(name, seeds=1).recipes.values()  # a plain recipe is a sweep of one

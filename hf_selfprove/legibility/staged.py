@@ -46,6 +46,8 @@ class StagedTrainer(BaseTrainer):
     second_name: ClassVar[str]
     """The setting that describes the method's second model."""
     training_parts: ClassVar[Sequence[Part]]
+    findings: StudyFile
+    """The tables and the examples that `train` has measured, as in study.json."""
 
     def __init__(
         self,
@@ -108,7 +110,6 @@ class StagedTrainer(BaseTrainer):
             self.problems.take(part, 1)  # refuses an empty one
         name = f"{self.problems.name}, from the {args.split} split" if is_test or not given else "rows of eval_dataset"
         self.findings = StudyFile(method=self.method, problems=f"{len(self.held_out):,} distinct {name}")
-        """The tables and the examples that `train` has measured, as in study.json."""
 
     def fits(self, problem: Problem) -> bool:
         return all(each.fits(problem, self.args.max_completion_length) for each in (self.start, self.second) if each)
