@@ -184,7 +184,7 @@ def with_shared_overrides(settings: dict[str, Any], overrides: Sequence[str]) ->
 
     def within(section: dict[str, Any], prefix: str) -> dict[str, Any]:
         nested = {}
-        for name in filter(section.get, _NESTED):
+        for name in (name for name in _NESTED if isinstance(section.get(name), dict)):
             known = [field.name for field in fields(_NESTED[name])] if name != "reader" else []
             passed = {
                 key: shared[key] for key in known if key in shared and f"{prefix}{name}.trainer.{key}" not in keys

@@ -125,15 +125,17 @@ class StagedTrainer(BaseTrainer):
         """
         folder, discarded = self.run_folder.path, self._stages_to_discard(resume_from_checkpoint)
         earlier = StudyFile.read(folder) if stage_folders(folder) and not discarded else None
-        is_current = earlier and earlier.problems == self.findings.problems
-        self.findings = earlier if is_current else StudyFile(method=self.method, problems=self.findings.problems)
+        blank = StudyFile(method=self.method, problems=self.findings.problems)
+        self.findings = earlier if earlier and earlier.problems == blank.problems else blank
         with self.run_folder.claimed(PartialState(), discarded):
             self.save_findings()
             last = self.train_stages()
         load_weights(self.model, folder / last)
         self.model.own_tokenizer = self.processing_class  # it holds the prompts, should the model go on to another use
         self.state, self._has_finished = self.state_of(last), True
-        summary = next((logs for logs in reversed(self.state.log_history) if "train_loss" in logs), {})
+        summary: dict[str, float] = next(
+            (logs for logs in reversed(self.state.log_history) if "train_loss" in logs), {}
+        )
         return TrainOutput(self.state.global_step, summary.get("train_loss", 0.0), summary)
 
     def _stages_to_discard(self, resumes: object) -> list[Path]:
@@ -174,7 +176,11 @@ class StagedTrainer(BaseTrainer):
             if issubclass(kind, WritingTrainer):
                 callbacks = [each for each in self.callback_handler.callbacks if each not in self._default_callbacks]
                 given |= {"problems": self.problems, "validation": self.validation, "callbacks": callbacks}
-            fit(kind(trained, args, run_folder=folder, **given), f"{self.method} ({name})")
+            try:
+                trainer = kind(trained, args, run_folder=folder, **given)
+            except (ValueError, ImportError, RuntimeError) as error:  # such as a tracker that is not installed
+                raise SelfProveError(f"The stage {name} cannot start: {error}") from error
+            fit(trainer, f"{self.method} ({name})")
         return self.saved_model(name, start)
 
     def saved_model(self, name: str, start: PromptedModel) -> PromptedModel:

@@ -9,7 +9,6 @@ import torch
 from transformers import PreTrainedModel
 
 from hf_selfprove.legibility.answers import Problem
-from hf_selfprove.legibility.configs import MarkovianConfig
 from hf_selfprove.legibility.markovian.predictor import measure, predict, think
 from hf_selfprove.legibility.prompts import PromptedModel
 from hf_selfprove.legibility.stages import WritingTrainer
@@ -22,7 +21,7 @@ _DECAY = 0.9
 
 
 def validate_thoughts(
-    writer: PromptedModel, frozen: PromptedModel, problems: Sequence[Problem], args: MarkovianConfig
+    writer: PromptedModel, frozen: PromptedModel, problems: Sequence[Problem], args: Any
 ) -> dict[str, float]:
     """How well the answers are predicted from sampled thoughts. Every process has to call this."""
     thoughts = think(writer, [x.question for x in problems], args.max_completion_length, args.temperature)
@@ -39,7 +38,7 @@ class ThoughtTrainer(WritingTrainer):
 
     def __init__(self, *args: Any, frozen: PromptedModel, **kwargs: Any) -> None:
         self.frozen = frozen
-        super().__init__(*args, roles=["think"], **kwargs)
+        super().__init__(*args, **kwargs | {"roles": ["think"]})
 
     def judge(self, rows: list[dict[str, Any]], replies: list[Conversation]) -> torch.Tensor:
         cases = [(reply.last_reply, row["answer"]) for row, reply in zip(rows, replies, strict=True)]
