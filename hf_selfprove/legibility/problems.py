@@ -3,7 +3,7 @@
 import hashlib
 import math
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from pathlib import Path
 from random import Random
@@ -129,7 +129,7 @@ def _rows(source: Any, argument: str, settings: ProblemSettings) -> Iterator[tup
         revision = settings.dataset_revision if argument == "train_dataset" else None
         for path in find_files(None, os.fspath(source), revision, train_only=argument == "train_dataset"):
             yield from ((path.name, row) for row in read_rows(str(path), settings.columns, None))
-    elif isinstance(source, Mapping) or not isinstance(source, Collection):
+    elif isinstance(source, Mapping) or not hasattr(source, "__len__"):
         raise SelfProveError(f"`{argument}=` has to be a name, a list of rows, or one split of a Dataset.")
     else:
         for number, cells in enumerate(source, start=1):
