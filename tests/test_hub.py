@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from conftest import Result
-from helpers import ROOT, TINY, blocks, sets, snapshot
+from helpers import ROOT, TINY, blocks, sets, snapshot, started_from, study_recipe
 from huggingface_hub import ModelCard
 from loopback import CUT, TOKEN, Hub, Repo, commit_id
 from safetensors.torch import load, save
@@ -133,6 +133,20 @@ def test_an_adapter_loads_on_the_commit_of_its_base_that_it_was_trained_on(cli, 
     for prover in "hf_selfprove.load('me/pinned')", "pipeline('self-proving', model='me/pinned')":
         first = python(f"import hf_selfprove\n{PIPELINE}", f"{prover}.model.get_input_embeddings().weight[0].tolist()")
         assert first == weights["model.embed_tokens.weight"][0].tolist()
+
+
+def test_a_markovian_adapter_is_pushed_and_resumes_on_the_same_commit_of_its_base(cli, hub, llm, tmp_path):
+    files = dict(hub.files("me/llm"))
+    hub.repos["me/drifting"] = Repo(False, {"main": dict(files), "old": files})
+    sections = started_from("me/drifting") | {"lora": {"r": 2}, "hub": {"repo_id": "me/thinker"}}
+    command = ["train", study_recipe(tmp_path, "markovian", **sections), "--output", tmp_path / "run"]
+    command += sets("trainer.max_steps=1", "trainer.max_completion_length=4", "data.validation_samples=2")
+    cli(*command, *sets(f"model.name_or_path={llm}")).refused("hub.merge")
+    assert cli(*command).status == 0 and "proves nothing" in card(hub, "me/thinker").text
+    hub.files("me/drifting")["README.md"] = b"A new commit."
+    assert cli(*command, *sets("data.split=test")).status == 0
+    assert json.loads(hub.files("me/thinker")["adapter_config.json"])["revision"] == commit_id(files)
+    assert "test split" in json.loads(hub.files("me/thinker")["study.json"])["problems"]
 
 
 def test_a_trainer_pushes_the_clean_folder_and_its_card(hub, python, tmp_path):
