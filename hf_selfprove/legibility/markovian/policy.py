@@ -38,7 +38,7 @@ class ThoughtTrainer(WritingTrainer):
 
     def __init__(self, *args: Any, frozen: PromptedModel, **kwargs: Any) -> None:
         self.frozen = frozen
-        super().__init__(*args, **kwargs | {"roles": ["think"]})
+        super().__init__(*args, **kwargs)
 
     def judge(self, rows: list[dict[str, Any]], replies: list[Conversation]) -> torch.Tensor:
         cases = [(reply.last_reply, row["answer"]) for row, reply in zip(rows, replies, strict=True)]

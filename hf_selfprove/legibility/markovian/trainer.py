@@ -54,7 +54,9 @@ class MarkovianTrainer(StagedTrainer):
     def train_stages(self) -> str:
         self.warm_start = frozen = self.warmed_up("warm-up", self.start, "train", _thinking, _predicting)
         reader = self.second and self.warmed_up("reader-warm-up", self.second, "train", _predicting)
-        trained = self.train_stage("rl", OPTIMIZERS[self.args.optimizer], frozen, self.config, frozen=frozen)
+        trained = self.train_stage(
+            "rl", OPTIMIZERS[self.args.optimizer], frozen, self.config, roles=["think"], frozen=frozen
+        )
         before = self._thoughts("Before RL", frozen, frozen)
         after = self._thoughts("After RL", trained, trained if self.args.predictor == "trained" else frozen)
         self.findings.tables = tables(before, after, reader, self.args.temperature)
