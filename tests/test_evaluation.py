@@ -128,7 +128,7 @@ def evaluate_with_one_process_failing():
     evaluator = Evaluator("builtin:gcd")
     reply = evaluator.prover.reply
     evaluator.prover.reply = lambda batch: [NoReply("down")] * len(batch) if batch[0].input.a == 2 else reply(batch)
-    result = evaluator.on_inputs([Pair(a=n, b=1) for n in range(1, 5)], ["line 6: a is empty"])
+    result = evaluator.measure([Pair(a=n, b=1) for n in range(1, 5)], ["line 6: a is empty"]).result
     print(f"<{result['samples']} {result['verifiability']} {result['faults']}>")
 
 

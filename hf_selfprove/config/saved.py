@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 from zlib import crc32
 
-from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, PositiveInt, model_validator
 
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.errors import SelfProveError, first_line
@@ -141,7 +141,9 @@ class Rates(BaseModel):
     verifiability: float = Field(ge=0, le=1)
     correctness: float | None
     agreement: float | None
-    intervals: dict[Literal["verifiability", "correctness", "agreement"], tuple[float, float] | None]
+    score: FiniteFloat | None = Field(None, exclude_if=lambda score: score is None)
+    """The mean score, if a reward function judged."""
+    intervals: dict[Literal["verifiability", "correctness", "agreement", "score"], tuple[float, float] | None]
     samples: PositiveInt
     distinct_inputs: PositiveInt
 

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean, stdev
 
@@ -26,6 +26,33 @@ def wilson(share: float, size: float) -> tuple[float, float]:
     centre = (share + spread / 2) / (1 + spread)
     half = _Z * math.sqrt(share * (1 - share) / size + spread / (4 * size)) / (1 + spread)
     return max(0.0, min(share, centre - half)), min(1.0, max(share, centre + half))
+
+
+def by_input(values: Iterable[float], inputs: Iterable[str]) -> list[list[float]]:
+    """The values of each distinct input."""
+    groups = defaultdict(list)
+    for value, x in zip(values, inputs, strict=True):
+        groups[x].append(value)
+    return list(groups.values())
+
+
+def bounded_mean(
+    values: Sequence[float], inputs: Sequence[str], limits: tuple[float, float], padding: int = 2
+) -> tuple[float, float]:
+    """An interval for the mean of `values`, which lie within `limits`, at the effective size of their `inputs`.
+
+    It is the normal interval after `padding` imaginary observations are added at each limit, so it does not collapse
+    where few values differ. For a rate, that is the interval of Agresti and Coull (1998). For the difference of two
+    paired rates, with a padding of 1, it is that of Bonett and Price (2012).
+    """
+    size = effective_size(inputs)
+    groups = by_input(values, inputs)
+    points = [*map(fmean, groups), *limits]
+    weights = [*(size * len(group) / len(values) for group in groups), padding, padding]
+    centre = fmean(points, weights)
+    variance = fmean([(point - centre) ** 2 for point in points], weights)
+    half, found = _Z * math.sqrt(variance / sum(weights)), fmean(values)
+    return max(limits[0], min(found, centre - half)), min(limits[1], max(found, centre + half))
 
 
 def rate(outcomes: Iterable[bool]) -> Figure | None:

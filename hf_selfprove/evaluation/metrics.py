@@ -5,16 +5,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from operator import itemgetter
+from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hf_selfprove.data.splits import split_by
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.evaluation.intervals import effective_size, wilson
+from hf_selfprove.evaluation.intervals import bounded_mean, effective_size, wilson
 from hf_selfprove.evaluation.soundness import unsoundness
 from hf_selfprove.proofs import guard
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message, NoReply
 from hf_selfprove.proofs.provers import HonestProver
+from hf_selfprove.proofs.reward import RewardSystem
 from hf_selfprove.proofs.system import ProofSystem, knows_answers
 from hf_selfprove.proving.attempts import Retries, Tries
 from hf_selfprove.proving.prover import ModelProver, WritingProver
@@ -56,6 +58,16 @@ class Outcome(NamedTuple):
     """None if the row holds no input, or `canonical` fails on it."""
     wrong: _WrongAnswer | None = None
     fault: str | None = None
+    score: float | None = None
+    """What a reward function gave the reply."""
+
+
+class Measurement(NamedTuple):
+    result: dict[str, Any]
+    outcomes: list[Outcome]
+    """One for each input, in order, and then one for each malformed row."""
+    pass_at: dict[int, list[float]]
+    """For each k, each row's estimate of pass@k."""
 
 
 class _AttemptStats(NamedTuple):
@@ -73,8 +85,20 @@ def evaluate(
     seed: int = 0,
     progress: bool = False,
     retries: Retries | None = None,
-    malformed: Sequence[str] = (),
 ) -> dict[str, Any]:
+    """The result of `measure`, for a caller that needs no single outcomes."""
+    return measure(prover, inputs, state, seed, progress, retries).result
+
+
+def measure(
+    prover: WritingProver,
+    inputs: Sequence[Message],
+    state: "PartialState | None",
+    seed: int = 0,
+    progress: bool = False,
+    retries: Retries | None = None,
+    malformed: Sequence[str] = (),
+) -> Measurement:
     """Evaluate `prover` on `inputs`. The processes of `state` share the work, and each gets the whole result.
 
     `malformed` has the error of each row that could not be read as an input. Those rows, and the inputs with a fault,
@@ -102,35 +126,47 @@ def evaluate(
         raise SelfProveError(f"Nothing was measured. The first fault: {causes[0].rstrip('.')}.")
     strata = {name: MALFORMED for outcome in outcomes for name in outcome.strata}
     outcomes += [_failed(system, f"{MALFORMED} {number}", strata) for number in range(len(malformed))]
-    return summarise(outcomes) | {
-        **_soundness(system, outcomes, stats),
+    if limits := score_limits(system, outcomes):
+        outcomes = [each._replace(score=limits[0]) if each.score is None else each for each in outcomes]
+    result = summarise(outcomes, limits) | {
+        **soundness_of(system, outcomes, sum(len(tries[1:]) for tries in stats)),
         **retries.model_dump(include=Retries.model_fields.keys() - {"examples"}),
         "solved_examples": retries.examples,
         **_by_attempt(stats, outcomes),
         "faults": dict(Counter(filter(None, causes))),
         "malformed": list(malformed),
-        **_decoding(prover, retries),
+        **decoding_of(prover, retries),
         "seed": seed,
         "rounds": system.rounds,
         "repetitions": system.runs,
-        "soundness_error": min(1.0, retries.attempts * system.soundness_error),
+        "soundness_error": system.stated_error(retries.attempts),
         "processes": state.num_processes if state else 1,
         "examples": [_example(prover, dialogue) for _, dialogue in examples],
     }
+    return Measurement(result, outcomes, {})
 
 
-def _soundness(
-    system: ProofSystem, outcomes: Sequence[Outcome], stats: Sequence[list[_AttemptStats]]
-) -> dict[str, Any]:
+def score_limits(system: ProofSystem, outcomes: Sequence[Outcome]) -> tuple[float, float] | None:
+    """A range that holds 0, the threshold and every score. None if the system is no reward function.
+
+    A row with no score counts as the lower limit, since 0 would flatter a model whose scores are negative.
+    """
+    if not isinstance(system, RewardSystem):
+        return None
+    scores = [0.0, system.threshold, *(outcome.score for outcome in outcomes if outcome.score is not None)]
+    return min(scores), max(scores)
+
+
+def soundness_of(system: ProofSystem, outcomes: Sequence[Outcome], other_attempts: int = 0) -> dict[str, Any]:
     wrong = [outcome.wrong for outcome in outcomes if outcome.wrong]
     accepted = [each for each in wrong if each.accepted]
     # Only one attempt of each row is compared with the solver. Any of the others may have been wrong too.
-    offered = len(wrong) + sum(len(tries[1:]) for tries in stats)
+    offered = len(wrong) + other_attempts
     unsound = unsoundness(system, len(accepted), offered, accepted[0].input, accepted[0].answer) if accepted else None
     return {"wrong_answers_verified": len(accepted) if knows_answers(system) else None, "unsound": unsound}
 
 
-def _decoding(prover: WritingProver, retries: Retries) -> dict[str, Any]:
+def decoding_of(prover: WritingProver, retries: Retries) -> dict[str, Any]:
     if isinstance(prover, ModelProver) and not prover.backend.takes_temperature():
         return {"decoding": "the server's own temperature", "temperature": None}
     greedy = "greedy" if retries.attempts == 1 else "greedy, then sampled"
@@ -156,7 +192,9 @@ def _pick_examples(numbered: list[tuple[int, Dialogue]]) -> list[tuple[int, Dial
 
 def _example(prover: WritingProver, dialogue: Dialogue) -> dict[str, Any]:
     text = prover.transcript(dialogue.deciding)
-    return {"input": dialogue.input.model_dump(), "reason": dialogue.reason, "transcript": text[:_EXAMPLE_LENGTH]}
+    x = dialogue.input
+    x = x.public() if isinstance(prover.system, RewardSystem) else x  # the other columns may hold a reference answer
+    return {"input": x.model_dump(), "reason": dialogue.reason, "transcript": text[:_EXAMPLE_LENGTH]}
 
 
 def judge(system: ProofSystem, dialogue: Dialogue) -> Outcome:
@@ -192,7 +230,12 @@ def judge(system: ProofSystem, dialogue: Dialogue) -> Outcome:
     if faults:
         return outcome._replace(fault=faults[0])
     return outcome._replace(
-        verifiability=dialogue.accepted, correctness=right, agreement=agrees, truth=truth, reason=dialogue.reason
+        verifiability=dialogue.accepted,
+        correctness=right,
+        agreement=agrees,
+        truth=truth,
+        reason=dialogue.reason,
+        score=dialogue.score,
     )
 
 
@@ -214,38 +257,44 @@ def _agrees(system: ProofSystem, dialogue: Dialogue) -> bool:
     return all(each.messages[::2] == honest.replies(each) for each in dialogue.repetitions)
 
 
-def summarise(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+def held_out_rows(outcomes: Sequence[Outcome]) -> list[int]:
+    """The rows outside the train split. One with no split is among them, since it counts against every rate."""
+    return [row for row, outcome in enumerate(outcomes) if outcome.split != "train"]
+
+
+def summarise(outcomes: Sequence[Outcome], limits: tuple[float, float] | None = None) -> dict[str, Any]:
+    """With the `limits` of a reward function's scores, each group also gets its mean score."""
     groups: dict[str, dict[str, list[Outcome]]] = defaultdict(lambda: defaultdict(list))
     for outcome in outcomes:
         for name, label in outcome.strata.items():
             groups[name][label].append(outcome)
     truths = Counter(outcome.truth for outcome in outcomes if outcome.verifiability or outcome.reason)
     reasons = Counter(outcome.reason for outcome in outcomes if outcome.reason)
-    held_out = [outcome for outcome in outcomes if outcome.split != "train"]  # a row with no split counts against it
-    return _rates(outcomes) | {
-        "held_out": _rates(held_out) if any(outcome.split for outcome in held_out) else None,
+    held_out = [outcomes[row] for row in held_out_rows(outcomes)]
+    return _rates(outcomes, limits) | {
+        "held_out": _rates(held_out, limits) if any(outcome.split for outcome in held_out) else None,
         "constant_answer_correctness": None if None in truths else max(truths.values()) / truths.total(),
         "reasons": dict(sorted(reasons.items(), key=lambda item: (-item[1], item[0]))),
         "first_wrong_lines": dict(Counter(filter(None, (each.wrong_line for each in outcomes))).most_common()),
         "breakdown": {
-            name: {label: _rates(members[label]) for label in sorted(members, key=natural_order)}
+            name: {label: _rates(members[label], limits) for label in sorted(members, key=natural_order)}
             for name, members in groups.items()
         },
     }
 
 
-def _rates(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+def _rates(outcomes: Sequence[Outcome], limits: tuple[float, float] | None) -> dict[str, Any]:
     inputs = [outcome.canonical for outcome in outcomes]
     rates = {}
     for name in RATES:
         values = [getattr(outcome, name) for outcome in outcomes]
         rates[name] = None if None in values else sum(values) / len(values)
     size = effective_size(inputs)
-    return rates | {
-        "intervals": {name: None if rate is None else wilson(rate, size) for name, rate in rates.items()},
-        "samples": len(outcomes),
-        "distinct_inputs": len(set(inputs)),
-    }
+    intervals = {name: None if rate is None else wilson(rate, size) for name, rate in rates.items()}
+    if limits:
+        scores = [outcome.score or 0.0 for outcome in outcomes]
+        rates["score"], intervals["score"] = fmean(scores), bounded_mean(scores, inputs, limits)
+    return rates | {"intervals": intervals, "samples": len(outcomes), "distinct_inputs": len(set(inputs))}
 
 
 def _attempt_stats(tries: Tries) -> list[_AttemptStats]:

@@ -1,11 +1,17 @@
 """`evaluate`: measuring a model that is saved, loaded or served, on one process or under a launcher."""
 
+import gc
 import json
 import logging
 import os
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Self
 
+from hf_selfprove.config.codecs import annotation_of
+from hf_selfprove.config.metadata import Metadata
+from hf_selfprove.config.verifiers import prover_metadata
 from hf_selfprove.data.claims import items_of, parse_input
 from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.row import FileRow
@@ -13,12 +19,16 @@ from hf_selfprove.data.inputs import FileInputs, Inputs
 from hf_selfprove.data.splits import OTHER_SPLITS, InputSource, has_same_splits, split_of
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation import metrics
+from hf_selfprove.evaluation.comparison import differences
+from hf_selfprove.evaluation.pass_at import PassAt
 from hf_selfprove.evaluation.soundness import require_sound
+from hf_selfprove.hub import locate_model
 from hf_selfprove.launch import has_peers
 from hf_selfprove.proofs.messages import Message, NoReply, Reject
-from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proofs.system import ProofSystem, RepeatedSystem, parameters_of
 from hf_selfprove.proving.loading import load
 from hf_selfprove.proving.verified import Options, Verifying
+from hf_selfprove.settings import read_settings
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +46,9 @@ def evaluate(
     distribution: str | None = None,
     bound: int | None = None,
     seed: int = 0,
+    pass_at: int | Iterable[int] | None = None,
+    num_generations: int | None = None,
+    against: Model | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """Measure how often the verifier accepts a model's answers, on held-out inputs.
@@ -49,13 +62,20 @@ def evaluate(
         distribution: One of the system's samplers, by default its first.
         bound: The size of the largest input to draw, by default as the model was trained.
         seed: Seeds the draws, the model's sampling and the verifier's coins.
+        pass_at: Each k for which to estimate pass@k, such as `[1, 8]`. The replies for that are sampled apart, at
+            `temperature`, or at 1 where that is 0.
+        num_generations: How many replies to sample for each input, by default the largest k.
+        against: A second model, which gets the same inputs, options and verifier. To compare a served model with a
+            local one, give what `load` has returned.
         options: Those of `load`, such as `system`, `temperature`, `attempts` and `base_url`.
 
     Returns:
         `dict`: What `selfprove eval --json` prints: the rates `verifiability`, `correctness` and `agreement`, their
         95% `intervals`, the `reasons` for rejection, and a `breakdown` by kind of input. Every row is among the
         `samples`, and those under `faults` and `malformed` count against every rate. `held_out` has
-        the same rates without the rows of the train split, which `inputs` may hold.
+        the same rates without the rows of the train split, which `inputs` may hold. A `RewardSystem` adds the mean
+        `score`. `pass_at` adds `pass_at` and `sampling`. `against` adds the other model's result as `against`, and
+        the paired `difference`, which is positive where `model` is the better.
 
     Raises:
         `SelfProveError`: If the model or the inputs cannot be used, or no input got a verdict. Also if the verifier
@@ -69,36 +89,103 @@ def evaluate(
     >>> result = evaluate("builtin:gcd", inputs=[{"a": 212, "b": 159}, {"a": 46}])
     >>> result["verifiability"], result["malformed"]
     (0.5, ['row 2: b is missing'])
+    >>> result = evaluate("builtin:gcd", samples=10, pass_at=[1, 4], against="builtin:gcd")
+    >>> result["pass_at"]["4"]["value"] > 0.8, result["difference"]["verifiability"]["p_value"]
+    (True, 1.0)
     """
-    require_counts(samples=samples, bound=bound)
+    require_counts(samples=samples, bound=bound, num_generations=num_generations)
     if inputs is not None and (distribution or bound or (samples and not split)):
         raise SelfProveError(
             "`inputs=` gives the inputs, so leave out `distribution=` and `bound=`, and `samples=` unless you name a "
             "`split=`."
         )
-    file = file_of(inputs)
+    if not isinstance(against, str | os.PathLike | Verifying | None):
+        raise SelfProveError("`against=` has to be a model's name or folder, or what `load` has returned.")
+    plan, file = PassAt.of(pass_at, num_generations), file_of(inputs)
     evaluator = Evaluator(model, seed, **options)
-    usable, malformed = ([], []) if inputs is None else read_inputs(evaluator.system, inputs)
-    is_split_as_trained = has_same_splits(evaluator.metadata.split_witnesses, evaluator.system, usable)
+    system, records = evaluator.system, [evaluator.metadata]
+    usable, malformed = ([], []) if inputs is None else read_inputs(system, inputs)
+    bound = (bound or evaluator.metadata.bound) if inputs is None else None
+    if against is not None:
+        options = _same_options(evaluator, against, options)
+        records.append(_check_other_model(against, evaluator, options, bound))
+    is_split_as_trained = all(has_same_splits(record.split_witnesses, system, usable) for record in records)
     if not is_split_as_trained and (split or inputs is None):
         raise SelfProveError(
             f"{OTHER_SPLITS} Restore `canonical`, or give `inputs=` that you know to be new, with no `split=`."
         )
-    if inputs is None:
-        result = evaluator.on_draws(samples or _SAMPLES, split or "validation", distribution, bound)
-    elif split:  # a malformed row has no split, so it counts in whichever is measured
-        rows = [x for x in usable if _may_be_in(split, evaluator.system, x)]
-        source = FileInputs(evaluator.system, file or "the given inputs", rows, split, seed)
-        result = evaluator.on_source(source, samples or len(rows), malformed)
-    else:
-        result = evaluator.on_inputs(usable, malformed) | {"split": None, "distribution": None, "bound": None}
-        result |= {"file": file} if file else {}
     if not is_split_as_trained:
         logger.warning("%s No row counts as held out.", OTHER_SPLITS)
-        result["held_out"] = None
+
+    source: Inputs
+    if inputs is None:
+        source = evaluator.draws(split or "validation", distribution, bound)
+        rows, description = source.take(samples or _SAMPLES), source.description()
+    elif split:  # a malformed row has no split, so it counts in whichever is measured
+        rows = [x for x in usable if _may_be_in(split, system, x)]
+        source = FileInputs(system, file or "the given inputs", rows, split, seed)
+        rows, description = source.take(samples or len(rows)), source.description()
+    else:
+        rows = usable
+        description = {"split": None, "distribution": None, "bound": None} | ({"file": file} if file else {})
+
+    first = evaluator.measure(rows, malformed, plan, is_split_as_trained)
+    result = first.result | description
+    if against is not None:
+        del evaluator
+        gc.collect()  # frees the first model's weights before the second's are loaded
+        with _about_the_other_model():
+            other = Evaluator(against, seed, **options).judged_by(system)
+            second = other.measure(rows, malformed, plan, is_split_as_trained)
+        result |= {"against": second.result, "difference": differences(system, first, second)}
+        if result["held_out"]:
+            result["held_out"]["difference"] = differences(system, first, second, metrics.held_out_rows(first.outcomes))
+        result["unsound"] = result["unsound"] or second.result["unsound"]
     result = json.loads(json.dumps(result, default=str))
     require_sound(result)
     return result
+
+
+def _same_options(first: "Evaluator", other: Model, given: dict[str, Any]) -> dict[str, Any]:
+    """The options with which `other` is asked and judged as the first model is."""
+    options = first.retries.model_dump(exclude={"seed", "lossy", "batch_size"})  # none changes what is measured
+    if isinstance(first.system, RepeatedSystem):  # or each model would get the repetitions that it was trained with
+        options["repetitions"] = first.system.runs
+    if isinstance(other, Verifying):
+        return options
+    where = {name: value for name, value in given.items() if name not in ("revision", "parameters")}
+    return where | options | {"system": first.system}
+
+
+def _check_other_model(other: Model, first: "Evaluator", options: dict[str, Any], bound: int | None) -> Metadata:
+    """Refuse what can be refused without weights, before any time goes into the first model. Returns the record."""
+    with _about_the_other_model():
+        if not isinstance(other, Verifying) and options.get("base_url"):
+            other = load(other, **options)
+        if isinstance(other, Verifying):
+            metadata, system = other.metadata, other.system
+        else:
+            name = os.fspath(other)
+            file = locate_model(name, weights=False) / "tokenizer_config.json"
+            metadata, system = prover_metadata(read_settings(file) if file.is_file() else {}, first.system, name)
+        ours, theirs = (f"{each.name!r} {parameters_of(each) or ''}".strip() for each in (first.system, system))
+        if ours != theirs:
+            raise SelfProveError(f"It was loaded for the system {theirs}. Load it for {ours}, as the first model is.")
+        first.retries.check(metadata, system)
+        if bound:
+            annotation_of(metadata, system).check_range(bound)
+    return metadata
+
+
+@contextmanager
+def _about_the_other_model() -> Iterator[None]:
+    try:
+        yield
+    except SelfProveError as error:
+        raise SelfProveError(
+            f"The model of `against=` cannot be compared. {error}",
+            f"The model of --against cannot be compared. {error.for_command}",
+        ) from None
 
 
 def _may_be_in(split: str, system: ProofSystem, x: Message) -> bool:
@@ -125,19 +212,39 @@ class Evaluator:
         self.prover, self.retries = model.prover(**options), model.retries(**options)
         self.metadata, self.system = model.metadata, self.prover.system
 
-    def on_draws(
-        self, samples: int, split: str = "validation", distribution: str | None = None, bound: int | None = None
-    ) -> dict[str, Any]:
+    def judged_by(self, system: ProofSystem) -> Self:
+        """Use this very verifier. A loaded pipeline may hold another of the same name."""
+        self.system, self.prover = system, replace(self.prover, system=system)  # type: ignore[type-var]
+        return self
+
+    def draws(self, split: str, distribution: str | None, bound: int | None) -> InputSource:
         names = [distribution] if distribution else list(self.system.samplers())[:1]
         bound = bound or self.metadata.bound
         self.prover.annotation.check_range(bound)
-        return self.on_source(InputSource(self.system, dict.fromkeys(names, 1.0), bound, split, self._seed), samples)
+        return InputSource(self.system, dict.fromkeys(names, 1.0), bound, split, self._seed)
 
-    def on_source(self, source: Inputs, samples: int, malformed: Sequence[str] = ()) -> dict[str, Any]:
-        return self.on_inputs(source.take(samples), malformed) | source.description()
+    def on_draws(
+        self, samples: int, split: str = "validation", distribution: str | None = None, bound: int | None = None
+    ) -> dict[str, Any]:
+        return self.on_source(self.draws(split, distribution, bound), samples)
 
-    def on_inputs(self, inputs: Sequence[Message], malformed: Sequence[str] = ()) -> dict[str, Any]:
-        return metrics.evaluate(self.prover, inputs, self._state, self._seed, True, self.retries, malformed)
+    def on_source(self, source: Inputs, samples: int) -> dict[str, Any]:
+        return self.measure(source.take(samples)).result | source.description()
+
+    def measure(
+        self,
+        inputs: Sequence[Message],
+        malformed: Sequence[str] = (),
+        plan: PassAt | None = None,
+        has_held_out: bool = True,
+    ) -> metrics.Measurement:
+        """Without `has_held_out`, no row counts as held out, whatever its split."""
+        measured = metrics.measure(self.prover, inputs, self._state, self._seed, True, self.retries, malformed)
+        if not has_held_out:
+            measured.result["held_out"] = None
+        if plan:
+            return plan.add_to(measured, self.prover, inputs, self._state, self._seed, self.retries.examples)
+        return measured
 
 
 def require_counts(**counts: object) -> None:

@@ -158,8 +158,8 @@ def model_settings(model: str | None, pipeline: Verifying, options: Mapping[str,
 
 def resumed_records(pipeline: Verifying, journal: Journal, rows: Iterable[object]) -> Iterator[Record]:
     """One record a row, as `pipeline(rows)` gives them. The model is asked only for the rows that are not kept."""
-    system = pipeline.prover().system
-    terms, restored = Terms.of(system, pipeline.retries().chances), dict[int, Record]()
+    system, chances = pipeline.prover().system, pipeline.retries().chances
+    terms, restored = Terms.of(system, chances), dict[int, Record]()
     journal.only_counts_tries = system.is_interactive
 
     def to_ask() -> Iterator[tuple[int, object]]:
@@ -180,7 +180,7 @@ def resumed_records(pipeline: Verifying, journal: Journal, rows: Iterable[object
         for records in pipeline.as_finished(to_ask()):
             for index, record in records.items():
                 if system.is_interactive:
-                    record["soundness_error"] = min(1.0, terms.soundness_error * (journal.tries[index] + 1))
+                    record["soundness_error"] = system.stated_error(chances * (journal.tries[index] + 1))
                 elif record["attempts"] and "fault" not in record:
                     journal.add(index, record)
                 records[index] = restored.pop(index, record)

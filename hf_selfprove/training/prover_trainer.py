@@ -100,7 +100,7 @@ class ProverTrainer(BaseTrainer):
         require_sound(sampled)
         if eval_dataset is None:
             self.results, self._validated_at = [greedy, sampled], self.state.global_step
-        metrics = {f"eval_{name}": greedy[name] for name in RATES if greedy[name] is not None}
+        metrics = {f"eval_{name}": greedy[name] for name in (*RATES, "score") if greedy.get(name) is not None}
         metrics["eval_verifiability_sampled"] = sampled["verifiability"]
         if eval_dataset is not None or self._description["split"] == "own":  # they may hold rows of the train split
             held_out = greedy["held_out"] or {"samples": 0}
