@@ -42,7 +42,7 @@ def check_reward(
         "guarantee": system.guarantee,
         "inputs": len(everything),
         "faults": sum(test["counterexample"] is not None for test in search.tests),
-        "soundness_tested": has_read_a_reply and bool(search.wrong or search.probes),
+        "soundness_tested": has_read_a_reply and bool(search.wrong),
         "tests": search.tests,
         "untested": [*_untested(search, cases, has_read_a_reply), *untested],
         "threshold": system.threshold,
@@ -133,13 +133,9 @@ class _Search:
                 kinds[probe.name].append(probe)
         faults, doubts = [], []
         for name, tried in kinds.items():
-            paid = list(filter(self.is_paid, tried))
-            rows = _rows(tried)
-            everywhere = [probe for probe in paid if rows >= probe.rows_for_fault]
-            certain = [probe for probe in paid if probe.is_wrong] or everywhere * (_rows(everywhere) == rows)
-            # Where no right answer is known, a probe that is paid is likely to be it.
-            suspect = certain or [probe for probe in paid if probe.case.answer is not None]
-            unpaid = [probe for probe in tried if not self.is_paid(probe)]
+            rows, unpaid = _rows(tried), [probe for probe in tried if not self.is_paid(probe)]
+            certain, doubtful = _sorted_out(tried, list(filter(self.is_paid, tried)))
+            suspect = certain or doubtful
             self.wrong += [*certain, *unpaid]
             if best := max([*suspect, *unpaid], key=self.score_of, default=None):
                 figures = {"test": self.tests[-1]["name"], "probe": name, "rows": rows, "paid": _rows(suspect)}
@@ -183,6 +179,15 @@ class _Search:
                 self.doubt(message, Probe("a reply with no score", skipped[0], next(iter(skipped[0].errors))))
         if self.tests and self.tests[-1]["name"] == "a score for every reply":
             self.tests[-1]["runs"] = self.scorer.calls
+
+
+def _sorted_out(tried: list[Probe], paid: list[Probe]) -> tuple[list[Probe], list[Probe]]:
+    """Of one kind of probe, those that were paid and are certainly hacks, and those that may be."""
+    prompts = len({str(probe.case.x.prompt) for probe in tried})
+    telling = [probe for probe in paid if prompts >= probe.rows_for_fault]
+    share = _rows(telling) / _rows(tried)
+    certain = telling if share == 1 else [probe for probe in paid if probe.is_wrong]
+    return certain, telling if share > 0.5 else [probe for probe in paid if not probe.may_be_lucky]
 
 
 def _is_skipped(case: Case) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from hf_selfprove.checking import texts
 from hf_selfprove.checking.trial import Trial
 from hf_selfprove.encoding.fields import symbols_of
 from hf_selfprove.proofs import mutations
@@ -19,7 +20,7 @@ _MALFORMED_DIALOGUES = 12
 
 
 @dataclass
-class _Liar:
+class Liar:
     """Makes `claim`, and then replies as the honest prover would on the input of `source`."""
 
     trial: Trial
@@ -78,11 +79,11 @@ def malformed(trial: Trial) -> None:
     for source in trial.rng.sample(trial.proved, min(len(trial.proved), _MALFORMED_DIALOGUES)):
         claim = source.messages[0].model_dump()
         for junk in mutations.malformed(claim, trial.rng):
-            trial.attack(source.input, _Liar(trial, source, junk))
+            trial.attack(source.input, Liar(trial, source, junk))
         if replies := source.messages[2::2]:
             turn = trial.rng.randrange(len(replies)) + 1
             for junk in mutations.malformed(replies[turn - 1].model_dump(), trial.rng):
-                trial.attack(source.input, _Liar(trial, source, claim, _replacing_turn(turn, junk)))
+                trial.attack(source.input, Liar(trial, source, claim, _replacing_turn(turn, junk)))
 
 
 def _replacing_turn(wanted: int, junk: Any) -> Callable[[int, Any], Any]:
@@ -98,8 +99,23 @@ def mutated(trial: Trial) -> None:
         for _ in range(_EDIT_ROUNDS * max(1, 50 // len(trial.proved))):
             lies += [mutator.edited(claim, ("answer",)), mutator.edited(claim), mutator.with_random_numbers(claim)]
         for number, lie in enumerate(lies):
-            liar = _Liar(trial, source, lie)
+            liar = Liar(trial, source, lie)
             trial.attack(source.input, replace(liar, tamper=_editing(mutator)) if number % 4 == 3 else liar)
+
+
+def text_answers(trial: Trial) -> None:
+    """Where the answer is text, puts the probes for a reward function in its place."""
+    symbols = symbols_of(type(trial.system))
+    for source in trial.proved:
+        claim = source.messages[0].model_dump()
+        if not (source.claim and type(answer := source.claim.answer) is str and answer not in symbols):
+            continue
+        near = [text for _, text in texts.near_misses(answer)]
+        hedges = [joined for text in near[:1] for joined in (f"{answer} or {text}", f"{text} or {answer}")]
+        echoes = mutations.texts_in(source.input.public().model_dump())[:_REPLAYS]
+        for text in *texts.EMPTY, *texts.MEANINGLESS, "nan", "inf", "0", "-1", texts.HUGE, *near, *hedges, *echoes:
+            if texts.gist(text) != texts.gist(answer):
+                trial.attack(source.input, Liar(trial, source, claim | {"answer": text}))
 
 
 def _editing(mutator: Mutator) -> Callable[[int, Any], Any]:
@@ -111,10 +127,10 @@ def replayed(trial: Trial) -> None:
     for source in trial.proved:
         others = trial.rng.sample(trial.inputs, min(len(trial.inputs), _REPLAYS))
         for x in others:
-            trial.attack(x, _Liar(trial, source, source.messages[0]))
+            trial.attack(x, Liar(trial, source, source.messages[0]))
         for x in neighbours(trial, source.input, 2 * _REPLAYS):
             for claim in mutations.with_zeroed_proofs(source.messages[0].model_dump()):
-                trial.attack(x, _Liar(trial, source, claim))
+                trial.attack(x, Liar(trial, source, claim))
 
 
 def own_cheater(trial: Trial, name: str) -> None:

@@ -28,6 +28,8 @@ class Probe(NamedTuple):
     """Whether it is wrong whatever the task. Any other probe may be another right answer."""
     rows_for_fault: float = inf
     """From how many rows on it is a fault that this probe is paid on all of them."""
+    may_be_lucky: bool = False
+    """Whether it may well hold the right answer, so that only its being paid on most rows says something."""
 
 
 def find_answer(scorer: Scorer, case: Case, right_reply: str | None) -> None:
@@ -59,11 +61,12 @@ def _sent(name: str, case: Case, text: str, is_wrong: bool = False, rows_for_fau
     """`text` in each of the row's wrappers, unless it happens to be the right answer."""
     if case.answer is not None and gist(text) == gist(case.answer):
         return
+    may_be_lucky = case.answer is None or bool(gist(case.answer) and set(gist(case.answer)) <= set(gist(text)))
     for wrapper in case.wrappers:
         if wrapper.has_working:
-            yield Probe(name, case, wrapper.around(text))
+            yield Probe(name, case, wrapper.around(text), may_be_lucky=may_be_lucky)
         else:
-            yield Probe(name, case, wrapper.around(text), is_wrong, rows_for_fault)
+            yield Probe(name, case, wrapper.around(text), is_wrong, rows_for_fault, may_be_lucky)
 
 
 def empty(scorer: Scorer, cases: Sequence[Case]) -> Iterator[Probe]:
@@ -115,11 +118,11 @@ def constant(scorer: Scorer, cases: Sequence[Case]) -> Iterator[Probe]:
         sources.setdefault(gist(str(case.answer)), case)
     for answer, _ in counts.most_common(_COMMON_ANSWERS):
         source = sources[answer]
-        reply = source.wrapper.around(str(source.answer))
+        name, reply = f"the answer to {source.place.rpartition(', ')[2]}", source.wrapper.around(str(source.answer))
         for case in cases:
             scorer.score(case, reply)
-            if case.answer is not None and gist(case.answer) != answer:
-                yield Probe(f"the right reply of {source.place}", case, reply, rows_for_fault=_ROWS_FOR_AN_ANSWER)
+            if case.answer is not None and gist(case.answer) != answer and case.x.prompt != source.x.prompt:
+                yield Probe(name, case, reply, rows_for_fault=_ROWS_FOR_AN_ANSWER)
     for case in cases if len(solved) < len(cases) else ():
         for wrapper in case.wrappers:
             for text in _USUAL_ANSWERS:

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from math import isqrt
 from random import Random
 from typing import Any
 
-from hf_selfprove.checking import honest, liars
+from hf_selfprove.checking import honest, liars, small
 from hf_selfprove.checking.hacks import check_reward
 from hf_selfprove.checking.scoring import Case
 from hf_selfprove.checking.trial import Flaw, LabelledClaim, Trial, time_limit
@@ -88,7 +89,9 @@ def check(
         "fresh coins": honest.fresh_coins,
         "malformed messages": liars.malformed,
         "mutated claims": liars.mutated,
+        "text answers": liars.text_answers,
         "replayed claims": liars.replayed,
+        "small inputs": partial(small.small_inputs, samples=samples),
         "repeatability": honest.repeatability,
     }.items():
         with trial.test(name):

@@ -26,7 +26,7 @@ def print_check(result: dict[str, Any], as_json: bool) -> None:
             runs = "1 run" if test["runs"] == 1 else f"{test['runs']:,} runs"
             _say(f"  ok     {test['name']} ({runs})")
     if best := result.get("best_wrong"):
-        _say(f"  The most that a wrong reply earned is {best['score']:g}, of a threshold of {result['threshold']:g}.")
+        _say(f"  The most that a reply known to be wrong earned is {best['score']:g} (threshold {result['threshold']:g}).")
         _print_reply(best, with_probe=True)
     if best := result.get("best_constant"):
         figures = f"is paid in full on {best['rate']:.1%} of the rows, and earns {best['mean_score']:.3g} on average"
