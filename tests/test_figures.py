@@ -264,3 +264,30 @@ def test_validation_logs_the_mean_score(llm, tmp_path, capsys):
     args = TranscriptConfig(tmp_path, max_steps=1, annotation_options={"limit": 2})
     trainer = TranscriptTrainer(llm, system, args, rows, eval_dataset=NUMBERS[:2])
     assert trainer.evaluate()["eval_score"] == 0.25 and "mean score 0.25" in capsys.readouterr().err
+
+
+def test_the_command_prints_both_figures(cli, tmp_path):
+    (tmp_path / "pairs.jsonl").write_text("\n".join(map(json.dumps, PAIRS)))
+    with mock_server(solving(new=lambda n: n <= 30, old=lambda n: n <= 20 or n == 40)) as url:
+        command = "eval", "--system", "gcd", "--base-url", url, "--file", tmp_path / "pairs.jsonl"
+        command += "--model", "new", "--against", "old", "--pass-at", "1, 2", "--num-generations", 3
+        text, (printed,) = cli(*command), cli(*command, "--json").records
+        asked = {"system": "gcd", "base_url": url, "inputs": tmp_path / "pairs.jsonl"}
+        assert printed == evaluate("new", against="old", pass_at=[1, 2], num_generations=3, **asked)
+    assert text.status == 0 and "further replies, 3 to each input, at temperature 1" in text.out
+    assert "pass@2          75.00%" in text.out and "52.50%" in text.out and "+22.50% [+5.90%, +36.96%]" in text.out
+    assert "10 input(s) are verified only with --model, and 1 only" in text.out and "p = 0.012" in text.out
+    assert text.out.count("McNemar") == 2 and "soundness" not in text.out
+    cli("eval", "--pass-at", "1;8").refused("--pass-at is '1;8'")
+    cli("eval", "--pass-at", 8, "--num-generations", 2).refused("Make --num-generations at least 8")
+
+
+@pytest.mark.parametrize("more", [("--pass-at", 2), ("--against", "old")])
+def test_a_fault_in_either_figure_fails_the_command(cli, more):
+    def reply(request):
+        is_extra = request["temperature"] or request["model"] == "old"
+        return (400, {}) if is_extra and first_number(request) % 2 else bezout(request)
+
+    with mock_server(reply) as url:
+        result = cli("eval", "--system", "gcd", "--base-url", url, "--model", "new", "--samples", 10, *more)
+    assert result.status == 2 and "got no verdict" in result.out and "refused the request" in result.err

@@ -7,6 +7,20 @@ import hf_selfprove
 from hf_selfprove import ProofSystem, Reject, SelfProveError, TranscriptConfig, TranscriptTrainer
 
 ROWS = [{"n": n} for n in range(200)]
+PARITY = """\
+from toy import Digit, Number
+
+from hf_selfprove import ProofSystem, Reject
+
+
+class Parity(ProofSystem[Number, Digit]):
+    def verify(self, x, claim, coins):
+        if claim.answer != x.n % 2:
+            raise Reject("wrong parity")
+
+    def prove(self, x):
+        yield Digit(answer=x.n % 2)
+"""
 
 
 def parity(has_sampler, canonical=None):
@@ -52,6 +66,17 @@ def test_the_held_out_rate_of_an_eval_dataset_is_reported_apart(learner, toy_sys
     assert "without the rows of the train split" in capsys.readouterr().err
     trainer.save_model()
     assert f"{expected['samples']} held out" in (tmp_path / "README.md").read_text()
+
+
+def test_the_command_does_not_blame_the_train_split_for_a_changed_canonical(cli, tmp_path):
+    file, rows, model = tmp_path / "parity.py", tmp_path / "rows.csv", tmp_path / "model"
+    file.write_text(PARITY)
+    rows.write_text("n\n" + "".join(f"{n}\n" for n in range(200)))
+    TranscriptTrainer(None, file, TranscriptConfig(model, max_steps=1, eval_strategy="no"), ROWS).save_model()
+    file.write_text(PARITY + "\n    def canonical(self, x):\n        return str(x.n)\n")
+    result = cli("eval", "--model", model, "--system", file, "--file", rows)
+    assert "or the system's `canonical` does not split them as in training" in result.out
+    assert "`canonical` has changed" in result.err
 
 
 def test_an_unsound_verifier_stops_a_validation_and_keeps_the_weights(learner, toy_systems, tmp_path, monkeypatch):

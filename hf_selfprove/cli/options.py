@@ -143,6 +143,16 @@ def parsed(parameters: list[str] | None) -> dict[str, Any] | None:
     return assigned({}, parameters, "--parameter")
 
 
+def whole_numbers(text: str | None, flag: str) -> list[int] | None:
+    """A text such as 1,8, as a list."""
+    if text is None:
+        return None
+    parts = [part.strip() for part in text.split(",")]
+    if not all(re.fullmatch(r"[1-9][0-9]{0,8}", part) for part in parts):
+        raise SelfProveError(f"{flag} is {text!r}. Give whole numbers, 1 or more, with commas between them: 1,8.")
+    return list(map(int, parts))
+
+
 def as_flags(message: str) -> str:
     """Name the flags in a message in place of Python's arguments. Two of them are spelled differently."""
     renamed = {"--inputs": "--file", "--parameters": "--parameter"}

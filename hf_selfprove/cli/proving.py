@@ -1,10 +1,11 @@
 """The commands that run a model or a verifier."""
 
 import os
+from collections import Counter
 from contextlib import nullcontext
 from os.path import expanduser
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -30,10 +31,14 @@ from hf_selfprove.cli.options import (
     loading,
     parsed,
     quiet_libraries,
+    whole_numbers,
 )
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.launch import speaks
 from hf_selfprove.writing import check_writable
+
+if TYPE_CHECKING:
+    from hf_selfprove.config.metadata import Metadata
 
 
 @loading(RETRIES | SAMPLING | VERIFIER | MODEL | LOSSY)
@@ -144,11 +149,20 @@ def evaluate(
     distribution: Annotated[str | None, Option(help="A sampler of the system.  [default: its first]")] = None,
     bound: Bound = None,
     seed: int = 0,
+    pass_at: Annotated[
+        str | None, Option(metavar="K,...", help="Estimate pass@k too, such as 1,8, from replies sampled apart.")
+    ] = None,
+    num_generations: Annotated[
+        int | None, Option(min=1, help="With --pass-at, replies for each input.  [default: the largest k]")
+    ] = None,
+    against: Annotated[
+        str | None, Option(metavar="MODEL", help="Compare with this model, on the same inputs and options.")
+    ] = None,
     as_json: Json = False,
     save: Annotated[bool, Option("--save", help="Keep the result in the model's folder, and on its card.")] = False,
 ) -> None:
     """Measure verifiability on held-out inputs."""
-    folder = Path(expanduser(model))
+    folder, ks = Path(expanduser(model)), whole_numbers(pass_at, "--pass-at")
     if save:
         _check_saving(folder, options, is_of_one_split=bool(split or not file))
     _quiet_unless_served(options)
@@ -158,21 +172,25 @@ def evaluate(
 
     options |= {"samples": samples, "split": split, "distribution": distribution, "bound": bound, "seed": seed}
     try:
-        result = evaluate(model, inputs=file, **options)
+        result = evaluate(model, inputs=file, pass_at=ks, num_generations=num_generations, against=against, **options)
     except Unsound as error:
         if speaks():
             tables.print_evaluation(error.result, as_json)
         raise SelfProveError(f"{error} The result is not saved." if save else error) from None
+    faults = Counter[str]()
+    for each in result, result.get("against", {}):
+        faults.update(each.get("faults"))
+        faults.update(each.get("sampling", {}).get("faults"))
     if speaks():
         try:
             tables.print_evaluation(result, as_json)
         finally:  # the result is saved even if standard output has been closed
-            if save and not result["faults"] and not result["malformed"]:
+            if save and not faults and not result["malformed"]:
                 from hf_selfprove.publishing.cards import add_results
 
                 add_results(folder, result, system=options.get("system"))
     outcome = "They count as not verified, so the result is not saved" if save else "They count as not verified"
-    rows.require_verdicts(result["faults"], outcome, result["malformed"])
+    rows.require_verdicts(faults, outcome, result["malformed"])
 
 
 def _check_saving(folder: Path, options: dict[str, Any], is_of_one_split: bool) -> None:
@@ -187,9 +205,31 @@ def _check_saving(folder: Path, options: dict[str, Any], is_of_one_split: bool) 
             "--save needs a prover in a local folder, run once as it was trained, on the inputs of one split. "
             "Leave it out."
         )
-    if (config := folder / "tokenizer_config.json").is_file() and not Metadata.read(read_settings(config)):
-        raise SelfProveError(f"{folder} is no prover, so it has no card of ours for --save to write to. Leave it out.")
+    if (config := folder / "tokenizer_config.json").is_file():
+        if not (metadata := Metadata.read(read_settings(config))):
+            raise SelfProveError(
+                f"{folder} is no prover, so it has no card of ours for --save to write to. Leave it out."
+            )
+        if metadata.is_for_reward_function and "system" in options:
+            _require_own_reward(metadata, options["system"], options.get("parameters"))
     check_writable(folder)
+
+
+def _require_own_reward(metadata: "Metadata", source: str, parameters: dict[str, Any] | None) -> None:
+    """Any reward function may judge such a model, but its card names the one that it was trained with."""
+    from hf_selfprove.config.verifier_provenance import Origin
+    from hf_selfprove.proofs.system import parameters_of
+    from hf_selfprove.systems import get_system
+
+    system = get_system(source, parameters)
+    recorded = metadata.system, metadata.statement_parameters, metadata.verifier or Origin()
+    given = system.name, parameters_of(system), Origin.of(type(system))
+    if given != recorded:
+        was, now = (f"{name!r} with {settings}, from {origin}" for name, settings, origin in (recorded, given))
+        raise SelfProveError(
+            f"The model's card is of the reward function {was}. This is {now}, so its figures do not belong there. "
+            "Leave out --save, or give the same file and threshold as in training."
+        )
 
 
 @loading(VERIFIER | MODEL)

@@ -38,8 +38,7 @@ def print_evaluation(result: dict[str, Any], as_json: bool) -> None:
         decoding += f", up to {result['attempts']} attempts by {result['retry']}"
     counts = f"{result['samples']} samples, {result['distinct_inputs']} distinct"
     console.print(f"{source}: {counts}, {decoding}\n", soft_wrap=True)
-    for name in result["intervals"]:
-        console.print(f"  {name:<14} {_rate(result, name)}")
+    _print_figures(console, result)
     if result["tokens_written"]:  # a server need not count them
         console.print(
             f"  {'tokens a row':<14} {result['tokens_read']:,.1f} read, {result['tokens_written']:,.1f} written"
@@ -50,6 +49,12 @@ def print_evaluation(result: dict[str, Any], as_json: bool) -> None:
     if wrong := result["wrong_answers_verified"]:
         cause = "the verifier is unsound" if result["unsound"] else "its soundness error can explain that"
         console.print(f"  {'wrong answers':<14} {wrong:,} accepted by the verifier: {cause}", soft_wrap=True)
+    if sampling := result.get("sampling"):
+        _print_sampling(console, sampling)
+    if "score" in result:
+        console.print("\nVerified means that the score reaches the threshold. A score is no proof.")
+    if "against" in result:
+        _print_comparison(console, result, result["against"])
     if not result["split"]:  # the rows of a file, from all splits
         _print_held_out(console, result)
     if (constant := result["constant_answer_correctness"]) is not None:
@@ -67,17 +72,69 @@ def print_evaluation(result: dict[str, Any], as_json: bool) -> None:
         console.print(_table([name, "samples", "verifiability", "correctness"], rows))
 
 
+def _figures(rates: dict[str, Any]) -> dict[str, str]:
+    """Each figure with its interval, by its label. A reward function has no correctness and no agreement."""
+    figures = {name: _rate(rates, name) for name in (["verifiability"] if "score" in rates else rates["intervals"])}
+    if "score" in rates:
+        figures["mean score"] = _estimate(rates["score"], rates["intervals"]["score"], ".3f")
+    for k, each in rates.get("pass_at", {}).items():
+        figures[f"pass@{k}"] = _estimate(each["value"], each["interval"])
+    return figures
+
+
+def _print_figures(console: Console, rates: dict[str, Any]) -> None:
+    errors = {f"pass@{k}": each["soundness_error"] for k, each in rates.get("pass_at", {}).items()}
+    for label, text in _figures(rates).items():
+        note = f", soundness error {errors[label]:.2g}" if errors.get(label) else ""
+        console.print(f"  {label:<14} {text}{note}")
+
+
+def _print_sampling(console: Console, sampling: dict[str, Any]) -> None:
+    heat = f"temperature {sampling['temperature']:g}" if sampling["temperature"] else "the server's own temperature"
+    line = f"\npass@k is from further replies, {sampling['num_generations']:,} to each input, at {heat}."
+    if faults := sum(sampling["faults"].values()):
+        line += f" {faults:,} got no verdict, and count as not verified."
+    if wrong := sampling["wrong_answers_verified"]:
+        line += f" The verifier accepted {wrong:,} wrong answer(s) among them."
+    console.print(line, soft_wrap=True)
+
+
+def _print_comparison(console: Console, ours: dict[str, Any], theirs: dict[str, Any]) -> None:
+    difference = ours["difference"]
+    test = difference["verifiability"]
+    gaps = {"verifiability": test, "mean score": difference.get("score")}
+    gaps |= {f"pass@{k}": gap for k, gap in difference.get("pass_at", {}).items()}
+    rows, others = [], _figures(theirs)
+    for label, gap in gaps.items():
+        if gap:
+            form = "+z.3f" if label == "mean score" else "+z.2%"
+            rows.append([label, others[label], _estimate(gap["value"], gap["interval"], form)])
+    console.print(_table(["", "--against", "--model is ahead by"], rows))
+    console.print(
+        f"{test['wins']:,} input(s) are verified only with --model, and {test['losses']:,} only with --against. "
+        f"McNemar's exact test gives p = {test['p_value']:.2g}.",
+        soft_wrap=True,
+    )
+    if faults := sum(theirs.get("faults", {}).values()):
+        console.print(f"With --against, {faults:,} row(s) got no verdict, and count as not verified.", soft_wrap=True)
+
+
 def _print_held_out(console: Console, result: dict[str, Any]) -> None:
     if not (held_out := result["held_out"]):
-        console.print("\nNo row is held out: all fall in the train split, so a trained model may have seen them.")
+        console.print(
+            "\nNo row counts as held out: all fall in the train split, or the system's `canonical` does not split "
+            "them as in training. A trained model may have seen them.",
+            soft_wrap=True,
+        )
     elif trained := result["samples"] - held_out["samples"]:
         console.print(
             f"\n{trained:,} row(s) fall in the train split, so a trained model may have seen them. "
             f"On the {held_out['samples']:,} held out:\n",
             soft_wrap=True,
         )
-        for name in held_out["intervals"]:
-            console.print(f"  {name:<14} {_rate(held_out, name)}")
+        _print_figures(console, held_out)
+        if "against" in result:
+            _print_comparison(console, held_out, result["against"]["held_out"])
 
 
 def _print_attempts(console: Console, result: dict[str, Any]) -> None:
@@ -180,7 +237,7 @@ def print_systems() -> None:
             "parameters": ", ".join(f"{key}={value}" for key, value in parameters.items()),
             "rounds": system.rounds,
             "repetitions": system.runs,
-            "soundness error": f"{system.soundness_error:g}",
+            "soundness error": "" if (error := system.stated_error()) is None else f"{error:g}",
             "distributions": ", ".join(system.samplers()),
             "annotations": ", ".join(name for name in annotations_of(system) if name != "trace" or _can_trace(system)),
         }.items():
@@ -223,10 +280,12 @@ def _json(data: object) -> str:
 
 
 def _rate(rates: dict[str, Any], name: str) -> str:
-    if rates[name] is None:
-        return "not measurable"
-    low, high = rates["intervals"][name]
-    return f"{rates[name]:7.2%} [{low:.2%}, {high:.2%}]"
+    return "not measurable" if rates[name] is None else _estimate(rates[name], rates["intervals"][name])
+
+
+def _estimate(value: float, interval: list[float], form: str = ".2%") -> str:
+    low, high = interval
+    return f"{format(value, form):>7} [{low:{form}}, {high:{form}}]"
 
 
 def _table(columns: list[str], rows: list[list[str]]) -> Table:

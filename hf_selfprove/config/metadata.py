@@ -111,6 +111,11 @@ class Metadata(BaseModel):
         raise not_a_prover(tokenizer.name_or_path)
 
     @property
+    def is_for_reward_function(self) -> bool:
+        """Whether the system is a `RewardSystem`, which the record shows even where the code is not at hand."""
+        return self.annotation == "text" and "threshold" in self.parameters
+
+    @property
     def statement_parameters(self) -> dict[str, Any]:
         """The parameters that the statement depends on, which are all but the repetitions."""
         return {key: value for key, value in self.parameters.items() if key != "repetitions"}

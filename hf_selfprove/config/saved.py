@@ -171,6 +171,13 @@ class Result(Rates):
     """The rates without any inputs of the train split."""
 
     @property
+    def parts(self) -> list[tuple[str, Rates]]:
+        """The rates under the name of their split, and those of the held-out rows if some rows are not."""
+        if self.held_out and self.held_out.samples < self.samples:
+            return [(self.split, self), (f"{self.held_out.samples:,} held out", self.held_out)]
+        return [(self.split, self)]
+
+    @property
     def decoding(self) -> str:
         return f"temperature {self.temperature:g}" if self.temperature else "greedy"
 

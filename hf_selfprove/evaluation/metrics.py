@@ -191,10 +191,8 @@ def _pick_examples(numbered: list[tuple[int, Dialogue]]) -> list[tuple[int, Dial
 
 
 def _example(prover: WritingProver, dialogue: Dialogue) -> dict[str, Any]:
-    text = prover.transcript(dialogue.deciding)
-    x = dialogue.input
-    x = x.public() if isinstance(prover.system, RewardSystem) else x  # the other columns may hold a reference answer
-    return {"input": x.model_dump(), "reason": dialogue.reason, "transcript": text[:_EXAMPLE_LENGTH]}
+    shown, text = dialogue.input.public().model_dump(), prover.transcript(dialogue.deciding)
+    return {"input": shown, "reason": dialogue.reason, "transcript": text[:_EXAMPLE_LENGTH]}
 
 
 def judge(system: ProofSystem, dialogue: Dialogue) -> Outcome:

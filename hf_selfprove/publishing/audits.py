@@ -16,6 +16,7 @@ from hf_selfprove.evaluation.models import Evaluator, Model, Rows, file_of, read
 from hf_selfprove.evaluation.search import MAX_INPUTS, Budget, Finding, Search
 from hf_selfprove.evaluation.soundness import require_sound
 from hf_selfprove.hub import is_path
+from hf_selfprove.proofs.reward import RewardSystem
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proofs.workers import reusing_workers
 from hf_selfprove.proving.attempts import Retries
@@ -82,6 +83,11 @@ def audit(
     with whole_folder(Path(output)) if output else nullcontext() as draft:
         loaded = Evaluator(model, temperature=0.0, attempts=1, **options)
         prover, bound = loaded.prover, bound or loaded.metadata.bound
+        if isinstance(prover.system, RewardSystem):
+            raise SelfProveError(
+                "An audit sets a verifier's verdicts beside the right answers, and a reward function knows only its "
+                "own scores. Test the function with `selfprove check`, and measure the model with `selfprove eval`."
+            )
         prover.annotation.check_range(bound)
         usable, malformed = (None, []) if inputs is None else read_inputs(prover.system, inputs)
         found = Search(prover, bound, Budget(seconds or _SECONDS, samples), seed, usable).run()

@@ -27,6 +27,7 @@ from hf_selfprove.evaluation.metrics import RATES
 from hf_selfprove.hub import is_hub_id
 from hf_selfprove.models.loading import base_of, is_adapter, load_config, load_tokenizer
 from hf_selfprove.models.vetting import stored_numbers
+from hf_selfprove.proofs.reward import RewardSystem, name_of
 from hf_selfprove.proofs.system import ProofSystem, parameters_of
 from hf_selfprove.publishing.input_range import InputRange, input_range, readable_input
 from hf_selfprove.publishing.snippets import usage_snippet
@@ -146,15 +147,16 @@ def _model_card(folder: Path, listing: Listing, license: str | None, source: Sou
         return _render("study.md.jinja", header(tags=[study.method, *["lora"] * adapter]), listing, **facts)
     metadata, results = Metadata.of(tokenizer), EvaluationFile.results_in(folder)
     system = described_system(metadata, source)
-    inputs = input_range(metadata, system)
+    inputs, is_scored = input_range(metadata, system), metadata.is_for_reward_function
+    entries = [entry for result in results for entry in _index_entries(metadata, result, inputs)]
     data = header(
-        model_name=(listing.name or f"{metadata.system}-prover") if results else None,
-        tags=["self-proving", metadata.system, *["lora"] * adapter],
-        metrics=list(RATES) if results else None,
-        eval_results=[entry for result in results for entry in _index_entries(metadata.system, result, inputs)] or None,
+        model_name=(listing.name or f"{metadata.system}-{'model' if is_scored else 'prover'}") if results else None,
+        tags=[_kind_tag(metadata), metadata.system, *["lora"] * adapter],
+        metrics=list(("verifiability", "score") if is_scored else RATES) if results else None,
+        eval_results=entries or None,
     )
     return _render(
-        "model.md.jinja",
+        "scored_model.md.jinja" if is_scored else "model.md.jinja",
         data,
         listing,
         snippet=usage_snippet(listing.arguments, metadata, system, _example_input(metadata, system, results)),
@@ -175,23 +177,28 @@ def _example_input(metadata: Metadata, system: ProofSystem | None, results: Sequ
     return next((example.input for example in examples if example.transcript), None)
 
 
-def _index_entries(system: str, result: Result, inputs: InputRange) -> list[EvalResult]:
+def _kind_tag(metadata: Metadata) -> str:
+    return "reward-function" if metadata.is_for_reward_function else "self-proving"
+
+
+def _index_entries(metadata: Metadata, result: Result, inputs: InputRange) -> list[EvalResult]:
     """A result as the Hub's `model-index` lists it."""
     return [
         EvalResult(
             task_type="text-generation",
-            task_name="Self-proving",
-            dataset_type=system,
-            dataset_name=f"{system}, {inputs.of_result(result)}",
+            task_name="Text generation" if metadata.is_for_reward_function else "Self-proving",
+            dataset_type=metadata.system,
+            dataset_name=f"{metadata.system}, {inputs.of_result(result)}",
             dataset_config=f"{result.distribution}/{result.bound}" if result.bound else "own",
-            dataset_split=result.split,
+            dataset_split=result.split if rates is result else "held-out",
             metric_type=name,
             metric_name=f"{name.capitalize()} ({result.decoding})",
-            metric_args={"temperature": result.temperature, "samples": result.samples},
+            metric_args={"temperature": result.temperature, "samples": rates.samples},
             metric_value=round(rate, 6),
         )
-        for name in RATES
-        if (rate := getattr(result, name)) is not None
+        for _, rates in result.parts
+        for name in (*RATES, "score")
+        if (rate := getattr(rates, name)) is not None
     ]
 
 
@@ -199,22 +206,24 @@ def _dataset_card(folder: Path, listing: Listing, license: str | None, source: S
     record = DatasetFile.read(folder)
     assert record
     system = described_system(record.format, source, of="dataset")
+    is_scored = record.format.is_for_reward_function
     files = [{"split": split, "path": split_file(split)} for split in record.rows]
     data = DatasetCardData(
         pretty_name=f"{record.format.system} transcripts ({record.format.annotation})",
         license=license,
         task_categories=["text-generation"],
-        tags=["self-proving", record.format.system, "synthetic"],
+        tags=[_kind_tag(record.format), record.format.system, "synthetic"],
         configs=[{"config_name": "default", "data_files": files}],
     )
     head = next(pq.ParquetFile(folder / split_file("train")).iter_batches(16)).to_pylist()
     row = sorted(head, key=lambda row: len(str(row["completion"])))[len(head) // 4]  # short, but not trivial
     return _render(
-        "dataset.md.jinja",
+        "scored_dataset.md.jinja" if is_scored else "dataset.md.jinja",
         data,
         listing,
         record=record,
-        transcript=row["prompt"] + row["completion"],  # text, or a list of chat messages
+        # Text, or a list of chat messages. A reply that a reward function has scored may be a reference answer.
+        transcript=row["prompt"] if is_scored else row["prompt"] + row["completion"],
         **_format_of(record.format, system, input_range(record.format, system)),
     )
 
@@ -222,7 +231,8 @@ def _dataset_card(folder: Path, listing: Listing, license: str | None, source: S
 def _format_of(metadata: Metadata, system: ProofSystem | None, inputs: InputRange) -> dict[str, Any]:
     """What the cards of a model and of a dataset both say."""
     settings = metadata.statement_parameters if system is None else parameters_of(system)
-    return {"metadata": metadata, "system": system, "settings": settings, "inputs": inputs}
+    function = name_of(type(system).reward_func) if isinstance(system, RewardSystem) else metadata.system
+    return {"metadata": metadata, "system": system, "settings": settings, "inputs": inputs, "function": function}
 
 
 def _render(template: str, data: Any, listing: Listing, **values: Any) -> str:

@@ -77,14 +77,14 @@ def _copy_model(source: Path, draft: Path, merge: bool, named: Source | None) ->
     tokenizer = load_tokenizer(source)
     if not StudyMetadata.read(tokenizer.init_kwargs):
         metadata = Metadata.of(tokenizer)
-        if (system := described_system(metadata, named)) is None:
+        if (system := described_system(metadata, named)) is not None:
+            codec_of(metadata, system, tokenizer)  # refuses a tokenizer that does not fit its record
+        elif not metadata.is_for_reward_function:
             logger.warning(
                 "The system %r is not installed, so the card lacks its guarantee and its soundness error. To have "
                 "them, name its file with --system.",
                 metadata.system,
             )
-        else:
-            codec_of(metadata, system, tokenizer)  # refuses a tokenizer that does not fit its record
     vet(source)
     tokenizer.save_pretrained(draft)
     if merge:
