@@ -121,6 +121,7 @@ def _outcome(record: Record) -> tuple[str, str]:
     if record["verified"]:
         error = record["soundness_error"]
         risk = f" A wrong one would pass with a chance of at most {error:.2g}." if error else ""
+        risk += f" Its score is {record['score']:g}, and a score is no proof." if "score" in record else ""
         answer = escape(in_words(record["answer"]))
         verdict = _status(f"<b>Verified.</b> The answer{asked} is <b>{answer}</b>.{risk}", "green")
     else:
