@@ -45,6 +45,7 @@ def checked_card(folder, function, threshold):
 
 
 def run_snippet(card, folder, **names):
+    names["__name__"] = "__main__"
     exec(blocks("python", card)[0].replace("path/to/this/folder", folder), names)
     return names
 
