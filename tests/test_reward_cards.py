@@ -83,11 +83,11 @@ def test_the_card_of_a_scripts_function(llm, recipe):
     def has_reference(completions, reference):
         return [float(bool(each)) for each in reference]
 
-    def saved(system):
-        args = TranscriptConfig(system.name, max_steps=1, annotation_options={"limit": 8})
-        TranscriptTrainer(llm, system, args, ROWS, eval_dataset=ROWS).save_model()
+    def saved(system, **validation):
+        args = TranscriptConfig(system.name, max_steps=1, eval_strategy="no", annotation_options={"limit": 8})
+        TranscriptTrainer(llm, system, args, ROWS, **validation).save_model()
 
-    saved(RewardSystem(has_reference, 0.5, name="mine"))
+    saved(RewardSystem(has_reference, 0.5, name="mine"), eval_dataset=ROWS)
     card = checked_card("mine", "has_reference", 0.5)
     assert "Define the function has_reference here" in card and re.search(r"\| [0-9]+ held out \|", card)
     names = run_snippet(card, "mine", has_reference=has_reference)
@@ -99,8 +99,8 @@ def test_the_card_of_a_scripts_function(llm, recipe):
 
 def test_the_snippet_imports_a_librarys_function(llm, recipe):
     rows = [{"question": row["prompt"], "completion": "<think></think>"} for row in ROWS]
-    args = TranscriptConfig("model", max_steps=1, eval_strategy="no", annotation_options={"limit": 20})
-    TranscriptTrainer(llm, RewardSystem(think_format_reward), args, rows).save_model()
+    args = TranscriptConfig("model", max_steps=1, annotation_options={"limit": 20})
+    TranscriptTrainer(llm, RewardSystem(think_format_reward), args, rows, eval_dataset=rows[:2]).save_model()
     card = checked_card("model", "think_format_reward", 1.0)
     assert run_snippet(card, "model")["record"]["score"] == 0
 

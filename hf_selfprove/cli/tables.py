@@ -237,7 +237,7 @@ def print_systems() -> None:
             "parameters": ", ".join(f"{key}={value}" for key, value in parameters.items()),
             "rounds": system.rounds,
             "repetitions": system.runs,
-            "soundness error": "" if (error := system.stated_error()) is None else f"{error:g}",
+            "soundness error": "" if (stated := system.stated_error()) is None else f"{stated:g}",
             "distributions": ", ".join(system.samplers()),
             "annotations": ", ".join(name for name in annotations_of(system) if name != "trace" or _can_trace(system)),
         }.items():

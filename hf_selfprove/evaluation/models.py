@@ -130,7 +130,7 @@ def evaluate(
         description = {"split": None, "distribution": None, "bound": None} | ({"file": file} if file else {})
 
     first = evaluator.measure(rows, malformed, plan, is_split_as_trained)
-    result = first.result | description
+    result: dict[str, Any] = first.result | description
     if against is not None:
         del evaluator
         gc.collect()  # frees the first model's weights before the second's are loaded

@@ -18,8 +18,8 @@ def usage_snippet(model: str, metadata: Metadata, system: ProofSystem | None, ro
     setup, verifier = _naming_the_system(metadata, system)
     comment, shown = "", 'record["answer"] if record["verified"] else record["reason"]'
     if metadata.is_for_reward_function:
-        row = {"prompt": (row or {}).get("prompt", "A prompt of yours")}
-        comment = "  # add any other columns that the function reads"
+        comment = "  # add any other columns that the function reads" if row else "  # fill in a row of your dataset"
+        row = {"prompt": (row or {}).get("prompt", "...")}
         shown = 'record["claimed"], record["score"], record["reason"], sep="\\n"'
     elif row is None:
         row = {} if system is None else dict.fromkeys(system.input_type.model_fields, "...")
