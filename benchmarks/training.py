@@ -89,7 +89,7 @@ def main(budget: str = "4") -> None:
         trainer = build_trainer(recipe, Path(folder))
         task = trainer.task
         # A copy of the trainer's own model would keep a patched `forward` that still calls the original.
-        start = build_model(recipe.model, task.tokenizer, task.codec.annotation)
+        start = build_model(task.args, task.tokenizer, task.codec.annotation)
         start.load_state_dict(trainer.model.state_dict())
         ours, stock = Curve("hf_selfprove", task, 10), Curve("stock", task, 20)
         trainer.add_callback(ours)

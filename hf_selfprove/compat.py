@@ -25,17 +25,9 @@ _MOST_LOGITS = 1 << 27  # a batch with more goes to TRL's fused head, which neve
 _LARGE_VOCABULARY = 4096
 
 
-def attention_of(model: Any) -> str:
-    return model.config._attn_implementation
-
-
 def use_one_gpu(args: Any) -> None:
     """Keeps `Trainer` from wrapping the model in `DataParallel` on a machine with several GPUs."""
     args._n_gpu = 1
-
-
-def use_bf16(args: Any) -> None:
-    args.bf16, args.mixed_precision = True, "bf16"
 
 
 def name_checkpointing(args: Any) -> None:

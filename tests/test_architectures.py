@@ -138,7 +138,9 @@ def assert_equals_generate(model):
 def assert_rows_equal_generate(model, untouched, rows):
     decode(model, rows, ends=[END], max_tokens=6, temperature=0, size=4)
     for row in rows:
-        reference = deepcopy(untouched) if has_dynamic_rope(model) else untouched  # `generate` changes such a model
+        reference = (
+            deepcopy(untouched) if has_dynamic_rope(model.config) else untouched
+        )  # `generate` changes such a model
         expected = reference.generate(
             input_ids=torch.tensor([row.context]),
             attention_mask=torch.ones(1, len(row.context), dtype=torch.long),
@@ -239,7 +241,7 @@ def test_custom_code_under_a_listed_name_goes_to_generate(monkeypatch):
 def test_a_multimodal_model_has_the_context_of_its_text_model():
     model = tiny("gemma3", max_position_embeddings=20)
     decode(model, [row := Continuation(drawn(17))], ends=[VOCABULARY], max_tokens=9, temperature=0)
-    assert (context_length(model), len(row.written)) == (20, 3)
+    assert (context_length(model.config), len(row.written)) == (20, 3)
 
 
 @pytest.mark.parametrize("temperature", [0, 1.5])

@@ -1,5 +1,6 @@
 import json
 import signal
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -206,7 +207,8 @@ def test_a_missing_optional_package_is_named(monkeypatch, recipe, package):
     monkeypatch.setattr(start, "find_spec", lambda name: None)
     with pytest.raises(hf_selfprove.SelfProveError, match=f"pip install {package}"):
         loaded = load_recipe(recipe)
-        start.StartModel(loaded.model).check(torch.device("cuda"), use_vllm=loaded.trainer.get("use_vllm"))
+        settings = {"use_cpu": None, "load_in_4bit": None, "model_revision": None} | loaded.settings
+        start.check_start("./model", SimpleNamespace(device=torch.device("cuda"), **settings))
 
 
 def test_stages_chain(cli, tmp_path):

@@ -100,7 +100,9 @@ class PromptedModel:
         """Whether the context holds a solution beside the question, and, for a predictor, beside the answer."""
         longest_role = max(self.metadata.prompts, key=lambda role: len(self.metadata.prompts[role]))
         prompt_length = max(len(self.prompt_ids(longest_role, text)) for text in (problem.question, problem.answer))
-        return prompt_length + max(max_tokens, len(self.reply_ids(problem.solution))) < context_length(self.model)
+        return prompt_length + max(max_tokens, len(self.reply_ids(problem.solution))) < context_length(
+            self.model.config
+        )
 
     def write(self, asks: Sequence[tuple[str, str, str]], max_tokens: int, temperature: float) -> list[Conversation]:
         """Generate a reply for each role, text to put in its prompt, and key that seeds the sampling."""
@@ -111,7 +113,7 @@ class PromptedModel:
 
     def clipped(self, ids: list[int]) -> list[int]:
         """Cut to the context. Another model's text, or broken UTF-8, can take more tokens than were allowed for."""
-        return ids[-context_length(self.model) :]
+        return ids[-context_length(self.model.config) :]
 
     def padded(self, rows: Sequence[list[int]]) -> dict[str, torch.Tensor]:
         """A batch that is padded on the right, so that no token's position changes."""

@@ -22,11 +22,10 @@ _FIXED_ROPE = ("default", "linear", "llama3", "proportional", "yarn")  # their f
 _UNLIMITED = 10**9
 
 
-def context_length(model: PreTrainedModel) -> int:
+def context_length(config: PreTrainedConfig) -> int:
     """The most tokens that a prompt and its completion may have together."""
-    if has_dynamic_rope(model):
+    if has_dynamic_rope(config := config.get_text_config()):
         return _UNLIMITED
-    config = model.config.get_text_config()
     length = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", _UNLIMITED)
     for rope in _ropes(config):
         if rope["rope_type"] == "yarn":  # it is often turned on without raising `max_position_embeddings`
@@ -39,7 +38,7 @@ def shortcut_length(model: PreTrainedModel) -> int:
     config = model.config.get_text_config()
     if not (_is_tested(model.config) and _is_tested(config) and _is_causal(config) and _has_plain_adapters(model)):
         return 0
-    lengths = [context_length(model)]
+    lengths = [context_length(config)]
     for rope in _ropes(config):
         # Past these lengths, the longest row of a batch would set the frequencies of all.
         if rope["rope_type"] == "longrope":
@@ -56,8 +55,8 @@ def takes_batches(model: PreTrainedModel) -> bool:
     return bool(model.config.model_type != "rwkv")
 
 
-def has_dynamic_rope(model: PreTrainedModel) -> bool:
-    return any(rope["rope_type"] == "dynamic" for rope in _ropes(model.config.get_text_config()))
+def has_dynamic_rope(config: PreTrainedConfig) -> bool:
+    return any(rope["rope_type"] == "dynamic" for rope in _ropes(config.get_text_config()))
 
 
 def _ropes(config: PreTrainedConfig) -> list[dict[str, Any]]:

@@ -24,7 +24,6 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel, StoppingCriteriaList
 
-from hf_selfprove import compat
 from hf_selfprove.launch import stopping
 from hf_selfprove.models.hardware import WIDE, has_fast_bf16
 from hf_selfprove.progress import LateBar
@@ -128,7 +127,7 @@ def decode(
     Temperature 0 is greedy. A batch has `size` rows, or as many as suit the model. `lossy` computes in bf16.
     """
     # 1. Sort the rows that have room to write, since similar lengths need less padding.
-    positions = context_length(model)
+    positions = context_length(model.config)
     max_new_tokens = {row: min(max_tokens, positions - len(row.context)) for row in rows}
     rows = sorted((row for row in rows if max_new_tokens[row] > 0), key=lambda row: len(row.context))
     if not rows:
@@ -216,7 +215,7 @@ def _generate(model: PreTrainedModel, rows: list[Continuation], sampler: _Sample
         return torch.full((len(rows),), not live or stopping.is_set(), device=contexts.device)
 
     # Dynamic RoPE keeps the frequencies of the longest text so far. A forward pass on a short text resets them.
-    if has_dynamic_rope(model):
+    if has_dynamic_rope(model.config):
         model(input_ids=contexts[:1, :1], use_cache=False)
     with _default_generation_config(model), _autocast(model, lossy):
         model.generate(
@@ -363,24 +362,8 @@ def _batch_maker(model: PreTrainedModel, lossy: bool) -> Iterator[Callable[[int]
         template = Qwen3Batch(model, 1, torch.bfloat16 if lossy else torch.float32)  # prepares the weights once
         yield lambda count: template.select(torch.zeros(count, dtype=torch.long))
         return
-    uses_eager = _is_eager_faster(model)
-    if uses_eager:
-        model.set_attn_implementation("eager")
-    try:
-        with _autocast(model, lossy):
-            yield partial(StockBatch, model)
-    finally:
-        if uses_eager:
-            model.set_attn_implementation("sdpa")
-
-
-def _is_eager_faster(model: PreTrainedModel) -> bool:
-    """On a CPU, eager attention is twice as fast as SDPA for one query a row, unless it has to copy grouped keys."""
-    config = model.config.get_text_config()
-    if getattr(config, "attn_logit_softcapping", None):  # only eager attention applies it, so the logits would change
-        return False
-    is_grouped = getattr(config, "num_key_value_heads", None) not in (None, config.num_attention_heads)
-    return model.device.type == "cpu" and compat.attention_of(model) == "sdpa" and not is_grouped
+    with _autocast(model, lossy):
+        yield partial(StockBatch, model)
 
 
 def _autocast(model: PreTrainedModel, lossy: bool) -> AbstractContextManager[Any]:

@@ -15,7 +15,6 @@ from transformers import DynamicCache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from hf_selfprove import compat
-from hf_selfprove.proving.architectures import context_length as context_length
 from hf_selfprove.proving.architectures import shortcut_length
 
 _GROWTH = 128  # tokens by which the cache grows

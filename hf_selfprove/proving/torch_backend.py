@@ -49,7 +49,7 @@ class TorchBackend(Backend):
         return [results[index] for index in range(len(requests))]
 
     def has_room(self, messages: Sequence[str], tokens: int) -> bool:
-        positions = context_length(self.model)
+        positions = context_length(self.model.config)
         return len(tokens_of(self.encoding, messages)) <= positions - min(tokens, positions // 2)
 
     def transcript(self, chat: Conversation) -> str:
@@ -67,7 +67,7 @@ class TorchBackend(Backend):
         row = Continuation(chat.ids, seed_of(request.key), saved_cache=saved_cache, may_continue=request.may_continue)
         if request.schema and isinstance(self.encoding, ChatEncoding):
             ends = self.encoding.tokenizer.convert_tokens_to_ids(list(request.stops))
-            room = min(request.max_tokens, context_length(self.model) - len(row.context))
+            room = min(request.max_tokens, context_length(self.model.config) - len(row.context))
             row.constraint = Constraint(self.encoding, request.schema, ends, room, request.reasoning_tokens)
         return row
 

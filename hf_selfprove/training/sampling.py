@@ -29,6 +29,7 @@ from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.provers import Guesser, HonestProver, RecordedProver
 from hf_selfprove.proofs.workers import reusing_workers
+from hf_selfprove.proving.architectures import context_length
 from hf_selfprove.proving.attempts import Retries, Tries, attempt_all
 from hf_selfprove.proving.loading import load
 from hf_selfprove.proving.resuming import Entry, Journal, is_unfinished, model_settings, open_journal
@@ -38,7 +39,6 @@ from hf_selfprove.proving.verified import Verifying
 from hf_selfprove.publishing.cards import write_card
 from hf_selfprove.training.mistakes import Mistakes, sampler_of
 from hf_selfprove.training.recipes import format_of, naming_keys
-from hf_selfprove.training.task import context_length
 from hf_selfprove.writing import check_folder, whole_folder
 
 if TYPE_CHECKING:

@@ -25,6 +25,7 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.models import start
 from hf_selfprove.models.build import build_model, new_config
 from hf_selfprove.proofs.system import ProofSystem, chosen_parameters
+from hf_selfprove.proving.architectures import context_length
 from hf_selfprove.publishing.provenance import PRIVATE
 from hf_selfprove.systems import Source
 from hf_selfprove.systems.plugins import is_built_in
@@ -200,10 +201,6 @@ def as_recipe(
         lora=lora,
         settings=settings,
     )
-
-
-def context_length(config: PretrainedConfig) -> int:
-    return getattr(config, "max_position_embeddings", 10**9)
 
 
 def as_name(given: Any) -> Any:
