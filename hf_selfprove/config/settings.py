@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import InitVar, dataclass
 from functools import cache
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -71,13 +71,17 @@ class ModelSettings:
     hidden from the parser, and are still taken by the constructor and kept by `dataclasses.replace`.
     """
 
-    model_revision: InitVar[str | None] = None
-    load_in_4bit: InitVar[bool | None] = None
+    if TYPE_CHECKING:
+        model_revision: str | None = None
+        load_in_4bit: bool | None = None
+    else:
+        model_revision: InitVar[str | None] = None
+        load_in_4bit: InitVar[bool | None] = None
 
-    def __post_init__(self, model_revision: str | None, load_in_4bit: bool | None) -> None:
-        self.model_revision, self.load_in_4bit = model_revision, load_in_4bit
-        if hasattr(super(), "__post_init__"):
-            super().__post_init__()  # type: ignore[misc]
+        def __post_init__(self, model_revision, load_in_4bit):
+            self.model_revision, self.load_in_4bit = model_revision, load_in_4bit
+            if hasattr(super(), "__post_init__"):
+                super().__post_init__()
 
 
 @dataclass
