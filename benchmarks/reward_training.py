@@ -38,7 +38,7 @@ rows, folder, TOKENS = list(task), options.output, 32
 
 
 def score(completions, question, answer, metadata, **columns):
-    entries = (dict(question=q, answer=a, metadata=m) for q, a, m in zip(question, answer, metadata, strict=True))
+    entries = ({"question": q, "answer": a, "metadata": m} for q, a, m in zip(question, answer, metadata, strict=True))
     return [
         task.score_answer(reply[0]["content"].strip(), each) for reply, each in zip(completions, entries, strict=True)
     ]
@@ -89,6 +89,5 @@ for stage in options.stages:
         result = evaluate(trained(stage), system=RewardSystem(function), **held_out)
         low, high = result["intervals"]["verifiability"]
         print(f"{stage}, {function.__name__}: {result['verifiability']:.1%} ({low:.1%} to {high:.1%})", flush=True)
-print(
-    f"No constant reply is right on more than {Counter(row['answer'] for row in rows).most_common(1)[0][1]} of the rows."
-)
+constant = Counter(row["answer"] for row in rows).most_common(1)[0][1] / len(rows)
+print(f"The best constant reply: {constant:.2%}")

@@ -98,3 +98,10 @@ def test_a_scripts_own_system_makes_rows_with_no_warning(monkeypatch, recwarn):
     assert next(iter(make_dataset(script.Bipartite(), "prompts")))["input"]["edges"]
     assert LazyDataset([{"system": script.Bipartite}], 1)[0]["system"] is script.Bipartite
     assert not recwarn.list
+
+
+def test_a_system_that_is_defined_in_a_function_streams_with_no_warning(recwarn):
+    class Local(Gcd):
+        pass
+
+    assert next(iter(make_dataset(Local(), "prompts")))["input"].keys() == {"a", "b"} and not recwarn.list

@@ -81,7 +81,8 @@ def test_the_trainers(heading, methods):
         stock = next(base for base in kind.__mro__ if base.__module__.startswith("trl."))
         own[kind.__name__] = inspect.signature(kind).parameters.keys() - inspect.signature(stock).parameters.keys()
         taken = list(inspect.signature(getattr(hf_selfprove, f"{method}Trainer")).parameters)
-        assert ", ".join(f"`{each}`" for each in taken if each != "kwargs") in section
+        assert ", ".join(f"`{each}`" for each in taken if each not in ("kwargs", "reward_funcs")) in section
+        assert "reward_funcs" not in taken or "`reward_funcs`" in section
     shared = set.intersection(*own.values())
     assert sets_in(heading) == {"all": shared} | {name: own[name] - shared for name in own}
 

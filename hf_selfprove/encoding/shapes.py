@@ -49,7 +49,7 @@ def _shape(node: Any, definitions: dict[str, Any], within: tuple[str, ...]) -> s
         return " or ".join(dict.fromkeys(map(inner, choices)))
     if "const" in node or "enum" in node:
         return " or ".join(json.dumps(each, ensure_ascii=False) for each in node.get("enum") or [node["const"]])
-    kind = node.get("type", "any value")
+    kind: Any = node.get("type", "any value")
     if "properties" in node:
         return "{" + ", ".join(f'"{name}": {inner(field)}' for name, field in node["properties"].items()) + "}"
     if kind == "object":
@@ -61,5 +61,5 @@ def _shape(node: Any, definitions: dict[str, Any], within: tuple[str, ...]) -> s
     if isinstance(kind, list):  # a fraction or a decimal
         return f"<number, {node['description']}>" if "description" in node else "<number>"
     limits = {key: node[key] for key in _LIMITS if key in node and (key, node[key]) != ("maxLength", MAX_LENGTH)}
-    words = ", ".join([_WORDS.get(kind, kind), *(_LIMITS[key].format(value) for key, value in limits.items())])
+    words = ", ".join([_WORDS.get(kind) or kind, *(_LIMITS[key].format(value) for key, value in limits.items())])
     return "null" if kind == "null" else f'"<{words}>"' if kind == "string" else f"<{words}>"

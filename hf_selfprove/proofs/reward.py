@@ -75,7 +75,8 @@ class DatasetRow(Message):
         return copy.deepcopy(self)
 
     def model_dump_json(self, **options: Any) -> str:
-        return super().model_dump_json(**{"fallback": repr, "serialize_as_any": True} | options)
+        options.setdefault("fallback", repr)
+        return super().model_dump_json(**options)
 
 
 def _unwrapped(row: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -133,7 +134,7 @@ class RewardSystem(ProofSystem[DatasetRow, Reply]):
         if hasattr(cls, "reward_func"):
             return super().__new__(cls)
         return super().__new__(
-            _subclass(cls, sys._getframe(1).f_globals["__name__"], reward_func, threshold, **options)
+            _subclass(cls, sys._getframe(1).f_globals.get("__name__", "__main__"), reward_func, threshold, **options)
         )
 
     def __init__(
@@ -174,7 +175,7 @@ class RewardSystem(ProofSystem[DatasetRow, Reply]):
     def arguments(self, x: DatasetRow, reply: Reply) -> dict[str, Any]:
         """What TRL would pass for a batch of this one reply, as far as the function takes it."""
         completion = reply.answer if isinstance(x.prompt, str) else [{"role": "assistant", "content": reply.answer}]
-        arguments = {name: [cell] for name, cell in x.columns.items() if name not in _NOT_PASSED}
+        arguments: dict[str, Any] = {name: [cell] for name, cell in x.columns.items() if name not in _NOT_PASSED}
         arguments |= {"prompts": [x.prompt], "completions": [completion], "completion_ids": [reply._token_ids]}
         arguments |= _OUTSIDE_TRAINING | self._from_trainer
         parameters = inspect.signature(type(self).reward_func).parameters
