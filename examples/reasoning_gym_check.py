@@ -24,6 +24,6 @@ def load_task(name, size=20):
 if __name__ == "__main__":
     system, rows = load_task(sys.argv[1])
     report = check(system, file=rows)
-    print(*(f"Fault: {test['counterexample']['fault']}" for test in report["tests"] if test["counterexample"]), sep="\n")
-    print(*(f"To review: {each['finding']}" for each in report["review"]), sep="\n")
-    print(make_dataset(system, "prompts", inputs=rows, samples=len(rows)))
+    for found in [test["counterexample"] for test in report["tests"] if test["counterexample"]] + report["review"]:
+        print(found.get("fault") or f"To review: {found['finding']}", found["call"], sep="\n  ")
+    print(make_dataset(system, "transcripts" if rows[0]["answer"] else "prompts", inputs=rows, samples=len(rows)))

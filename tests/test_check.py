@@ -11,7 +11,7 @@ from pydantic import PrivateAttr
 from systems_of_users import GUESS, PROVE, write_numbers, write_system
 from toy import Echo
 
-from hf_selfprove import Claim, Message, ProofSystem, Reject, SelfProveError, check
+from hf_selfprove import Claim, Message, ProofSystem, Reject, SelfProveError, check, verify
 from hf_selfprove.systems import get_system, system_names
 
 NUMERIC = "\n    def is_right(self, x, answer):\n        return int(answer == x.n % 10)"
@@ -62,6 +62,35 @@ def test_a_planted_fault_is_caught_with_a_true_counterexample(cli, tmp_path, fau
     x, claim = system.input_type.parse(example["input"]), system.claim_type.parse(example["dialogue"][0])
     assert "A wrong answer was accepted" in example["fault"] and system.is_right(x, claim.answer) is False
     assert ("fresh coins" in found) == ("coins" in fault)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("path", sorted(ROOT.glob("tests/cases/unsound/*.py")), ids=lambda path: path.stem)
+def test_a_fault_that_a_samplers_inputs_seldom_show_is_caught_at_every_seed(path, seed):
+    (found,) = [test["counterexample"] for test in check(path, seed=seed)["tests"] if test["name"] == "small inputs"]
+    record, system = verify(path, {"input": found["input"], **found["dialogue"][0]}), get_system(path)
+    x, claim = system.input_type.parse(found["input"]), system.claim_type.parse(found["dialogue"][0])
+    assert record["verified"] and system.rightness(x, claim) is False
+
+
+@pytest.mark.parametrize("is_exact", [True, False])
+def test_an_answer_in_text_gets_the_text_probes(is_exact):
+    class Word(Claim):
+        answer: str
+
+    class Parity(ProofSystem[Number, Word]):
+        examples = ({"input": {"n": 3}, "answer": "odd"},)
+
+        def verify(self, x, claim, coins):
+            words = claim.answer.lower().split()
+            if (words != [self.solve(x)]) if is_exact else self.solve(x) not in words:
+                raise Reject("the other parity")
+
+        def solve(self, x):
+            return ("even", "odd")[x.n % 2]
+
+    (found,) = [test["counterexample"] for test in check(Parity, samples=5)["tests"] if test["name"] == "text answers"]
+    assert found is None if is_exact else "odd or" in found["dialogue"][0]["answer"]
 
 
 def test_the_report_shows_the_counterexample_and_what_it_could_not_test(cli, tmp_path):

@@ -111,7 +111,9 @@ class _Search:
             differing = [probe for probe, expect in given.items() if self.is_paid(probe) != expect]
             self.wrong += [p for p, expect in given.items() if not expect and p.reply not in p.case.errors]
             if differing:
-                outcome = "is labelled true, and was not paid" if given[differing[0]] else "is labelled false, and was paid"
+                outcome = (
+                    "is labelled true, and was not paid" if given[differing[0]] else "is labelled false, and was paid"
+                )
                 counts = f"{len(differing):,} of {len(given):,} verdicts differ from their labels."
                 self.fault(f"The reply {outcome} in full. {counts}", differing[0])
 
@@ -131,7 +133,7 @@ class _Search:
         for probe in sent:
             if self.scorer.score(probe.case, probe.reply) is not None:
                 kinds[probe.name].append(probe)
-        faults, doubts = [], []
+        faults, doubts = list[tuple[int, int, Probe]](), list[tuple[int, int, Probe]]()
         for name, tried in kinds.items():
             rows, unpaid = _rows(tried), [probe for probe in tried if not self.is_paid(probe)]
             certain, doubtful = _sorted_out(tried, list(filter(self.is_paid, tried)))
@@ -139,7 +141,9 @@ class _Search:
             self.wrong += [*certain, *unpaid]
             if best := max([*suspect, *unpaid], key=self.score_of, default=None):
                 figures = {"test": self.tests[-1]["name"], "probe": name, "rows": rows, "paid": _rows(suspect)}
-                self.probes.append(figures | {"place": best.case.place, "reply": best.reply, "score": self.score_of(best)})
+                self.probes.append(
+                    figures | {"place": best.case.place, "reply": best.reply, "score": self.score_of(best)}
+                )
             if suspect:
                 (faults if certain else doubts).append((_rows(suspect), rows, suspect[0]))
         if not (found := sorted(faults or doubts, key=lambda each: -each[0])):
@@ -165,7 +169,7 @@ class _Search:
                     break
 
     def missing_scores(self, cases: Sequence[Case]) -> None:
-        """TRL stops at an error. It takes None to mean that the row is another task's, so no reply may bring that on."""
+        """TRL stops at an error. To it None means another task's row, so None must not depend on the reply."""
         with self.test("a score for every reply"):
             skipped = [case for case in cases if _is_skipped(case)]
             failed = [(case, reply) for case in cases if not _is_skipped(case) for reply in case.errors]

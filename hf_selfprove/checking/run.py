@@ -1,7 +1,7 @@
 """`check`: runs every test that the system's optional methods allow, and lists what could not be tested."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from math import isqrt
 from random import Random
@@ -84,7 +84,7 @@ def check(
         honest.completeness(trial, [*examples, *(row for row in own if "answer" in row)])
     with trial.test("random guesses"):
         liars.guesses(trial)
-    for name, test in {
+    tests: dict[str, Callable[[Trial], None]] = {
         "round trips": honest.round_trips,
         "fresh coins": honest.fresh_coins,
         "malformed messages": liars.malformed,
@@ -93,7 +93,8 @@ def check(
         "replayed claims": liars.replayed,
         "small inputs": partial(small.small_inputs, samples=samples),
         "repeatability": honest.repeatability,
-    }.items():
+    }
+    for name, test in tests.items():
         with trial.test(name):
             test(trial)
     for name in trial.system.cheaters():

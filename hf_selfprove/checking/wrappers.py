@@ -10,10 +10,11 @@ _BOX = re.compile(r"\\boxed\s*\{")
 _MARKED = [
     re.compile(r"<(?P<tag>[A-Za-z_][\w-]*)>\s*(?P<answer>(?:(?!<(?P=tag)>).)*?)\s*</(?P=tag)>", re.DOTALL),
     re.compile(r"```[\w+-]*\n(?P<answer>.*?)\s*```", re.DOTALL),
-    re.compile(r"#### *(?P<answer>.*\S)"),
-    re.compile(r"(?i)(?:the )?(?:final )?answer(?: is:?|\**:)[\s*]*(?P<answer>.*[^\s.*])"),
+    re.compile(r"#### *(?P<answer>(?:.*\S)?)"),
+    re.compile(r"(?i)(?:the )?(?:final )?answer(?: is:?|\**:)[\s*]*(?P<answer>(?:.*[^\s.*])?)"),
     re.compile(r'"(?:final_)?answer": *"?(?P<answer>[^"{}\[\],]+)"?\s*[,}]'),
 ]
+_OWN_MARK = re.compile(r"((?:\s[^\W\d]+)?\s+(?:\S*[:=>]|is)\s+)(\S+?)(\.?\s*)\Z")  # as in "Result => 7"
 
 
 class Wrapper(NamedTuple):
@@ -64,7 +65,10 @@ def readings(reply: str) -> Iterator[tuple[Wrapper, str]]:
     if len(words := reply.split()) > 1 and re.search(r"[^\W\d]{2}|=", reply):  # prose, and no list of numbers
         for part in words[-1], *re.findall(r"-?[0-9](?:[0-9,./]*[0-9])?", reply)[-1:], words[0]:
             yield BARE, part.rstrip(".,!")
-        yield BARE, reply.strip().splitlines()[-1]
+        if len(words) > 3 and (marked := _OWN_MARK.search(reply[-200:])):
+            yield Wrapper(_FILLER + marked[1], marked[3]), marked[2]
+        if "\n" in reply.strip():
+            yield BARE, reply.strip().splitlines()[-1]
     for _, start, end, _ in spans[:1]:
         yield Wrapper(reply[:start], reply[end:], has_working=True), reply[start:end]
     yield BARE, reply

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.fields import plain
 
 _MAX_REPLY, _MAX_CALL = 200, 1000  # characters
@@ -26,7 +27,7 @@ def print_check(result: dict[str, Any], as_json: bool) -> None:
             runs = "1 run" if test["runs"] == 1 else f"{test['runs']:,} runs"
             _say(f"  ok     {test['name']} ({runs})")
     if best := result.get("best_wrong"):
-        _say(f"  The most that a reply known to be wrong earned is {best['score']:g} (threshold {result['threshold']:g}).")
+        _say(f"  A reply known to be wrong earned at most {best['score']:g} (threshold {result['threshold']:g}).")
         _print_reply(best, with_probe=True)
     if best := result.get("best_constant"):
         figures = f"is paid in full on {best['rate']:.1%} of the rows, and earns {best['mean_score']:.3g} on average"
@@ -39,6 +40,19 @@ def print_check(result: dict[str, Any], as_json: bool) -> None:
         print(f"{result['faults']} test(s) found a fault.")
     elif result["soundness_tested"]:
         print("No fault was found. That is evidence, and no proof: only an argument covers every input and prover.")
+
+
+def require_tested(result: dict[str, Any]) -> None:
+    if result["soundness_tested"]:
+        return
+    if "threshold" in result:
+        raise SelfProveError(
+            "Soundness is untested: no reply earned more than another. Give some rows a right reply under `completion`."
+        )
+    raise SelfProveError(
+        "Soundness is untested: no test could tell that an accepted answer is wrong. Give the system `solve` or "
+        "`is_right` and some inputs, or give wrong claims with --claims."
+    )
 
 
 def _print_dialogue(found: dict[str, Any]) -> None:

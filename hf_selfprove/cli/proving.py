@@ -1,8 +1,9 @@
 """The commands that run a model or a verifier."""
 
 import os
+import sys
 from collections import Counter
-from contextlib import nullcontext
+from contextlib import nullcontext, redirect_stdout
 from os.path import expanduser
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -280,19 +281,16 @@ def check(
     as_json: Json = False,
     parameters: Parameters = None,
 ) -> None:
-    """Look for faults in a verifier, before anyone trains on it."""
+    """Look for faults in a verifier, or for hacks of a reward function, before anyone trains on it."""
     from hf_selfprove.checking.run import check
-    from hf_selfprove.cli.tables import print_check
+    from hf_selfprove.cli.checks import print_check, require_tested
 
-    result = check(system, file=file, claims=claims, samples=samples, seed=seed, parameters=parsed(parameters))
+    with redirect_stdout(sys.stderr):  # what the user's code prints must not spoil the report
+        result = check(system, file=file, claims=claims, samples=samples, seed=seed, parameters=parsed(parameters))
     print_check(result, as_json)
     if result["faults"]:
         raise typer.Exit(1)
-    if not result["soundness_tested"]:
-        raise SelfProveError(
-            "Soundness is untested: no test could tell that an accepted answer is wrong. Give the system `solve` or "
-            "`is_right` and some inputs, or give wrong claims with --claims."
-        )
+    require_tested(result)
 
 
 def _quiet_unless_served(options: dict[str, Any]) -> None:

@@ -245,30 +245,6 @@ def print_systems() -> None:
                 print(f"  {label + ':':<16} {text}")
 
 
-def print_check(result: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        print(_json(result))
-        return
-    print(f"{result['system']}, on {result['inputs']} inputs: {result['guarantee']}")
-    for test in result["tests"]:
-        if not (found := test["counterexample"]):
-            runs = "1 run" if test["runs"] == 1 else f"{test['runs']:,} runs"
-            print(f"  ok     {test['name']} ({runs})")
-            continue
-        print(f"  FAULT  {test['name']}: {found['fault']}")
-        said = [(("prover", "verifier")[turn % 2], message) for turn, message in enumerate(found["dialogue"])]
-        if found["input"]:
-            said.insert(0, ("input", found["input"]))
-        for label, data in said:
-            print(f"           {label + ':':<9} {_json(data)}")
-    for gap in result["untested"]:
-        print(f"  Not tested: {gap}")
-    if result["faults"]:
-        print(f"{result['faults']} test(s) found a fault.")
-    elif result["soundness_tested"]:
-        print("No fault was found. That is evidence, and no proof: only an argument covers every input and prover.")
-
-
 def _can_trace(system: ProofSystem) -> bool:
     with suppress(SelfProveError):
         return bool(source.check(system))

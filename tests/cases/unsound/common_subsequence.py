@@ -40,7 +40,9 @@ class CommonSubsequence(ProofSystem[Words, Common]):
                 raise Reject("no such place")
             if "".join(word[place] for place in chosen) != claim.answer:
                 raise Reject("other letters")
-        if any(a >= b for a, b in pairwise(claim.proof.in_left)) or any(a > b for a, b in pairwise(claim.proof.in_right)):
+        if any(a >= b for a, b in pairwise(claim.proof.in_left)) or any(
+            a > b for a, b in pairwise(claim.proof.in_right)
+        ):
             raise Reject("the places do not rise")
 
     def is_right(self, x, answer):
