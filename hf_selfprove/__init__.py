@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from hf_selfprove.proofs.messages import Claim as Claim
     from hf_selfprove.proofs.messages import Message as Message
     from hf_selfprove.proofs.messages import Reject as Reject
+    from hf_selfprove.proofs.private import Private as Private
     from hf_selfprove.proofs.reward import RewardSystem as RewardSystem
     from hf_selfprove.proofs.system import ProofSystem as ProofSystem
     from hf_selfprove.proofs.system import RepeatedSystem as RepeatedSystem
@@ -48,6 +49,7 @@ _NAMES = {
     "evaluation.models": ["evaluate"],
     "proofs.annotation": ["Annotation"],
     "proofs.messages": ["Challenge", "Claim", "Message", "Reject"],
+    "proofs.private": ["Private"],
     "proofs.reward": ["RewardSystem"],
     "proofs.system": ["ProofSystem", "RepeatedSystem"],
     "proving.loading": ["load"],

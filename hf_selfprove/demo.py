@@ -1,6 +1,7 @@
 """A web page on which to ask a prover, and to try changed claims on its verifier.
 
-Text from a user, a model or a system goes only into text boxes, or through `escape`.
+Text from a user, a model or a system goes only into text boxes, or through `escape`. The private fields of an
+input stay in this process. Nobody can type them, so a system that has any is shown on its examples alone.
 """
 
 import os
@@ -15,7 +16,10 @@ from hf_selfprove.data.splits import InputSource
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.dialogue import Record
 from hf_selfprove.proofs.display import dialogue_lines, in_words
+from hf_selfprove.proofs.fields import is_text_union
+from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.provers import examples_of
+from hf_selfprove.proofs.values import Cell, as_cell
 from hf_selfprove.proving.loading import load
 from hf_selfprove.proving.verified import Verifying
 
@@ -47,25 +51,39 @@ def make_demo(model: str | os.PathLike[str] | None = None, **options: Any) -> "g
             "The page needs Gradio. Install it with `pip install gradio`, or the extra [demo]."
         ) from None
     prover = load(model, **options)
-    names, examples = list(prover.system.input_type.model_fields), _examples(prover)
+    kind, examples = prover.system.input_type, _examples(prover)
+    names, is_fixed = list(kind.public_type().model_fields), bool(kind.private_names())
+    if is_fixed and not examples:
+        raise SelfProveError(
+            f"The field {kind.private_names()[0]} of {prover.system.name!r} is Private, so a visitor cannot give an "
+            "input, and the page can offer only the system's own. Give it `examples` or a sampler."
+        )
 
-    def row(texts: tuple[str, ...]) -> dict[str, str]:
-        return {name: text for name, text in zip(names, texts, strict=True) if text.strip()}
+    def row(texts: tuple[str, ...]) -> object:
+        if not is_fixed:
+            return {name: Cell(text) for name, text in zip(names, texts, strict=True) if text.strip()}
+        if texts not in examples:
+            raise gr.Error("Only the examples can be verified.", print_exception=False)
+        return examples[texts]
 
     def prove(*texts: str) -> tuple[str, ...]:
         record: Any = prover(row(texts), show=True)
-        return *_outcome(record), _as_text(record["claimed"]), _as_text(record["proof"]), _scratchpad(prover, record)
+        claim = _as_texts(prover.system.claim_type, {"answer": record["claimed"], "proof": record["proof"]})
+        return *_outcome(record, names), *claim, _scratchpad(prover, record)
 
     def verify(answer: str, proof: str, *texts: str) -> tuple[str, ...]:
-        return _outcome(prover.verify({"input": row(texts), "answer": answer or None, "proof": proof or None}))
+        claim = {"input": row(texts), "answer": Cell(answer) or None, "proof": Cell(proof) or None}
+        return _outcome(prover.verify(claim), names)
 
     # One request at a time, since a model's attention is switched while it decodes.
     calls: dict[str, Any] = {"concurrency_id": "model", "api_visibility": "private", "show_progress": "minimal"}
     with gr.Blocks(title="A self-proving model", analytics_enabled=False) as page:
         gr.HTML(f"<h1>A self-proving model: {escape(prover.system.name)}</h1><p>{escape(prover.system.guarantee)}</p>")
+        if is_fixed:
+            gr.HTML("<p>The verifier also holds a part of each input that is not shown, so choose an example.</p>")
         with gr.Row():
-            first = examples[0] if examples else [""] * len(names)
-            fields = [_field(text, name) for name, text in zip(names, first, strict=True)]
+            first = next(iter(examples), ("",) * len(names))
+            fields = [_field(text, name, not is_fixed) for name, text in zip(names, first, strict=True)]
         with gr.Row():
             ask = gr.Button("Prove", variant="primary")
             picks = [gr.Button(f"Example {number}", min_width=90) for number in range(1, len(examples) + 1)]
@@ -92,32 +110,40 @@ def make_demo(model: str | os.PathLike[str] | None = None, **options: Any) -> "g
     return page
 
 
-def _field(text: str, label: str) -> "gradio.Textbox":
+def _field(text: str, label: str, interactive: bool = True) -> "gradio.Textbox":
     import gradio as gr
 
-    return gr.Textbox(text, label=label, max_length=_LONGEST, max_lines=6, interactive=True)
+    return gr.Textbox(text, label=label, max_length=_LONGEST, max_lines=6, interactive=interactive)
 
 
-def _examples(prover: Verifying) -> list[list[str]]:
-    """Held-out draws of the sizes that the model knows, or else the system's written examples."""
+def _examples(prover: Verifying) -> dict[tuple[str, ...], Message]:
+    """Held-out draws of the sizes that the model knows, or else the written examples, by the texts of their boxes."""
     system, metadata = prover.system, prover.metadata
     inputs = [system.input_type.parse(example["input"]) for example in examples_of(system)]
     with suppress(SelfProveError):
         inputs = InputSource(system, metadata.distribution, metadata.bound, "validation").take(_EXAMPLES)
-    return [list(map(_as_text, x.model_dump().values())) for x in inputs[:_EXAMPLES]]
+    return {_as_texts(type(x), x.public().model_dump()): x for x in inputs[:_EXAMPLES]}
 
 
-def _as_text(value: object) -> str:
-    return "" if value is None else value if isinstance(value, str) else to_json(value).decode()
+def _as_texts(kind: type[Message], data: dict[str, Any]) -> tuple[str, ...]:
+    """The fields of a message, as text boxes show them."""
+
+    def as_text(name: str, value: object) -> str:
+        if isinstance(value, str):
+            return as_cell(value) if is_text_union(kind.model_fields[name].annotation) else value
+        return "" if value is None else to_json(value).decode()
+
+    return tuple(as_text(name, value) for name, value in data.items())
 
 
 def _status(text: str = "No verdict yet.", colour: str = "gray") -> str:
     return f'<p role="status" style="{_BOX.format(colour)}">{text}</p>'
 
 
-def _outcome(record: Record) -> tuple[str, str]:
-    """The verdict names its input, which may have been changed while the model was writing."""
-    asked = escape(f" for {in_words(record['input'])}" if record["input"] else "")
+def _outcome(record: Record, names: list[str]) -> tuple[str, str]:
+    """The verdict quotes the input's public fields, `names`, which may have changed while the model was writing."""
+    shown = {name: record["input"][name] for name in names} if record["input"] else {}
+    asked = escape(f" for {in_words(shown)}" if shown else "")
     if record["verified"]:
         error = record["soundness_error"]
         risk = f" A wrong one would pass with a chance of at most {error:.2g}." if error else ""

@@ -8,6 +8,8 @@ from random import Random
 from typing import Annotated, Literal
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from datasets import Dataset, load_dataset
 from helpers import TINY, format_of, sets
@@ -17,7 +19,7 @@ from pydantic import BaseModel, Field, create_model
 from systems_of_users import ORDER, SHIFTS, WEEK, Kitchen, Order, Roster, Shifts, Total, Unit, Week
 
 import hf_selfprove
-from hf_selfprove import Message, Reject, check
+from hf_selfprove import Claim, Message, ProofSystem, Reject, check
 from hf_selfprove.config.codecs import codec_of, new_tokenizer
 from hf_selfprove.config.recipe import Recipe
 from hf_selfprove.data.claims import parse_input
@@ -25,7 +27,7 @@ from hf_selfprove.data.columns import row_table
 from hf_selfprove.data.files import read_rows
 from hf_selfprove.encoding.codec import read_text
 from hf_selfprove.encoding.fields import Fields
-from hf_selfprove.encoding.instructions import Json
+from hf_selfprove.encoding.instructions import Json, reply_schema
 from hf_selfprove.models.loading import load_tokenizer
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.systems import get_system
@@ -96,7 +98,7 @@ class Foreign(BaseModel):
 @pytest.mark.parametrize(
     ("kind", "advice"),
     [
-        *((kind, "Declare it as decimal.Decimal") for kind in (float, list[float], dict[str, float])),
+        *((kind, "could not tell apart") for kind in (float | Decimal, Fraction | float, str | Decimal, Unit | str)),
         *((kind, "A message holds") for kind in (set[int], list, dict, object, Foreign, Foreign | None)),
         (dict[tuple[int, int], int], "Use str, int"),
         (dict[str, int] | Order, "could not tell apart"),
@@ -261,11 +263,11 @@ def test_a_number_in_a_reply_does_not_pass_through_a_float():
     assert Total.parse(reply).answer == Fraction(90071992547409931, 10)
 
 
-def test_the_prompt_holds_the_statement_the_schema_and_the_examples(monkeypatch):
+def test_the_prompt_holds_the_statement_the_shape_and_the_examples(monkeypatch):
     system = get_system("sat")
     x = system.input_type.parse({"variables": 1, "clauses": [[-1]]})
     (prompt,) = Json(system=system).prompt(x)
-    for part in system.statement, system.guarantee, '"maxItems":1000', '{"answer":[1,-2,3]}', '{"answer":null}':
+    for part in system.statement, system.guarantee, '{"answer": [<integer', '{"answer":[1,-2,3]}', '{"answer":null}':
         assert part in prompt
     assert prompt.endswith(Json(system=system, instructions=False).prompt(x)[0])
 
@@ -415,3 +417,170 @@ def test_a_verifier_multiplies_decimals_without_rounding():
                 raise Reject("rounded")
 
     assert hf_selfprove.verify(Square, WEEK | SHIFTS | {"max_hours": "999999999999.999999999999"})["verified"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "value"),
+    [
+        *((float, given, 0.1) for given in (0.1, "0.1", "0,1", " 1e-1", Decimal("0.1"), np.float64(0.1))),
+        (float, 5, 5.0),
+        (float, "1.5e300", 1.5e300),
+        (float, -0.0, 0.0),
+        (float | None, float("nan"), None),
+        *((kind, given, 2**53 + 1) for kind in (int | float, float | int) for given in (2**53 + 1, str(2**53 + 1))),
+        (float | int, Decimal("9007199254740993.0"), 2**53 + 1),
+        *((int | float, given, 2.0) for given in (2.0, "2.0", Decimal("2.0"))),
+        (int | float, "1e30", 1e30),
+        *((kind, given, given) for kind in (int | str, str | int | None) for given in (5, "5", "five", "", 10**200)),
+        *((str | list[int] | bool, given, given) for given in ("[1]", [1], "true", True)),
+        (Annotated[int | str, Field(default=3)], "", ""),
+    ],
+)
+def test_floats_and_unions_keep_their_types(kind, given, value):
+    assert repr(read_as(kind, given)) == repr(value)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "reason"),
+    [
+        *((float, value, "not a finite number") for value in (float("nan"), -np.inf, "1e999", Decimal("NaN"), 10**400)),
+        *((float, value, "not a float") for value in ("nan", "inf", True, Fraction(1, 3), [1.0], "1_0")),
+        (float, 2**53 + 1, "a float would round"),
+        (Annotated[float, Field(le=1)], "1.5", "less than or equal to 1"),
+        (Annotated[int, Field(le=0)] | float, 2**53 + 1, "less than or equal to 0"),
+        (int | float, Fraction(1, 3), "not an integer"),
+        *((int | str, value, "value is") for value in (5.0, True, None)),
+    ],
+)
+def test_what_no_float_or_union_takes(kind, value, reason):
+    with pytest.raises(Reject, match=reason):
+        read_as(kind, value)
+
+
+class Reading(Message):
+    n: int
+    label: int | str
+    weight: float
+    amount: int | float
+    others: list[float | str]
+
+
+class Label(Claim):
+    answer: int | str
+
+
+class Labels(ProofSystem[Reading, Label]):
+    guarantee = "An accepted answer is the label."
+
+    def verify(self, x, claim, coins):
+        if claim.answer != x.label:
+            raise Reject("another label")
+
+    def solve(self, x):
+        return x.label
+
+    def prove(self, x):
+        yield Label(answer=x.label)
+
+    def samplers(self):
+        return {"any": lambda rng, bound: Reading.parse(rng.choice(READINGS) | {"n": rng.randint(0, bound)})}
+
+
+READINGS = [
+    {"n": 1, "label": 5, "weight": 0.1, "amount": 2**62 + 1, "others": [7.5, "7.5"]},
+    {"n": 2, "label": "5", "weight": -1.2345678901234568e16, "amount": 2.0, "others": [1.2345678901234568e16]},
+    {"n": 3, "label": '"5"', "weight": 1e-7, "amount": 1e22, "others": ["1/2", "nan"]},
+    {"n": 4, "label": " five", "weight": 3.0, "amount": 3, "others": []},
+]
+
+
+def without_n(inputs):
+    """As text, since 2 == 2.0."""
+    return {repr(x | {"n": 0}) for x in inputs}
+
+
+def test_floats_and_unions_survive_our_own_files(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "labels.py").write_text("from test_messages import Labels as SYSTEM")
+    (tmp_path / "in.jsonl").write_text("\n".join(json.dumps(x | {"answer": x["label"]}) for x in READINGS))
+    for source, output in ("in.jsonl", "a.csv"), ("a.csv", "b.jsonl"), ("b.jsonl", "c.jsonl"):
+        result = cli("verify", "labels.py", "--file", source, "--json", "--output", output)
+        assert result.status == 0 and repr([record["input"] for record in result.records]) == repr(READINGS)
+    (record,) = cli("verify", "labels.py", 1, 5, 0.5, 2, "[]", '"5"', "--json").records
+    assert (record["input"]["label"], record["claimed"]) == (5, "5")
+
+
+def test_floats_and_unions_survive_a_saved_dataset(tmp_path):
+    made = hf_selfprove.make_dataset(Labels, samples=30)
+    made.save_to_disk(tmp_path / "saved")
+    made.to_parquet(tmp_path / "made.parquet")
+    read = (row.data for row in read_rows(str(tmp_path / "made.parquet"), [*READINGS[0], "answer"], Labels()))
+    for rows in Dataset.load_from_disk(tmp_path / "saved"), read:
+        records = [hf_selfprove.verify(Labels, row) for row in rows]
+        assert all(record["verified"] for record in records)
+        assert without_n(record["input"] for record in records) == without_n(READINGS)
+
+
+def test_a_large_float_in_parquet_keeps_its_digits(tmp_path):
+    pq.write_table(pa.Table.from_pylist([READINGS[1] | {"others": []}]), tmp_path / "in.parquet")
+    (row,) = read_rows(str(tmp_path / "in.parquet"), list(READINGS[1]), Labels())
+    assert parse_input(Labels(), row.data).weight == READINGS[1]["weight"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [
+        ("<answer>5</answer>", 5),
+        ('\\boxed{"5"}', "5"),
+        ("<answer>007</answer>", "007"),
+        ("<answer>5.5</answer>", "5.5"),
+        ('{"answer": "5"}', "5"),
+        ('{"answer": 5}', 5),
+    ],
+)
+def test_a_tagged_answer_is_json_if_the_union_takes_that(reply, answer):
+    assert hf_selfprove.verify(Labels, {"input": READINGS[0], "completion": reply})["claimed"] == answer
+
+
+floats = st.floats(allow_nan=False, allow_infinity=False)
+
+
+@given(st.integers() | names | st.just(10**150), floats, st.integers() | floats, st.lists(floats | names, max_size=3))
+def test_floats_and_unions_read_back_from_both_annotations(label, weight, amount, others):
+    x = Reading(n=0, label=label, weight=weight, amount=amount, others=others)
+    fields = Fields(system=Labels())
+    for annotation in Json(system=Labels()), fields:
+        (words,) = annotation.write(x, [x])
+        assert repr(Reading.parse(annotation.read(x, words, Reading))) == repr(x)
+    assert set(words) <= set(fields.vocabulary())
+    asked, claim = parse_input(Labels(), x.model_dump() | {"prompt": "Use <answer> tags."}), Label(answer=label)
+    (words,) = Json(system=Labels()).write(asked, [claim])
+    assert Label.parse(Json(system=Labels()).read(asked, words, Label)) == claim
+
+
+def test_check_runs_on_floats_and_unions_and_finds_a_loose_tolerance():
+    class Weight(Claim):
+        answer: float
+
+    class Loose(ProofSystem[Reading, Weight]):
+        def verify(self, x, claim, coins):
+            if claim.answer < x.weight:
+                raise Reject("too light")
+
+        def prove(self, x):
+            yield Weight(answer=x.weight)
+
+    sound = check(Labels, samples=8)
+    assert not sound["faults"] and not sound["untested"]
+    assert any(test["counterexample"] for test in check(Loose, file=READINGS)["tests"] if "utated" in test["name"])
+
+
+def test_a_grammar_takes_floats_and_unions():
+    from llguidance import LLMatcher
+
+    assert LLMatcher.validate_grammar(LLMatcher.grammar_from_json_schema(reply_schema(Reading))) == ""
+
+
+def test_a_trace_refuses_a_float_by_name(cli, tmp_path):
+    (tmp_path / "labels.py").write_text("from test_messages import Labels as SYSTEM")
+    cli("trace", tmp_path / "labels.py", 1, 5, 0.5, 2, "[]").refused("x.weight (a float)")

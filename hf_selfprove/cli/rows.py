@@ -27,6 +27,7 @@ from hf_selfprove.proofs.dialogue import Record
 from hf_selfprove.proofs.display import dialogue_lines, verdict_line
 from hf_selfprove.proofs.provers import require_replayable
 from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proofs.values import Cell
 
 logger = logging.getLogger(__name__)
 Judge = Callable[[Iterator[object]], Any]
@@ -80,7 +81,7 @@ class Job:
     def _rows(self, system: ProofSystem, columns: list[str]) -> Iterable[FileRow]:
         if self.file:
             return read_rows(self.file, columns, system, certificate=self.certificate)
-        values = self.values or ()
+        values = list(map(Cell, self.values or ()))
         if len(values) % len(columns):
             raise SelfProveError(f"Got {len(values)} value(s), but a row takes {len(columns)}: {' '.join(columns)}.")
         rows = (dict(zip(columns, values[start:], strict=False)) for start in range(0, len(values), len(columns)))

@@ -10,7 +10,7 @@ from hf_selfprove.encoding.codec import read_text
 from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue, Record, Terms, refusal
-from hf_selfprove.proofs.faults import fault_of
+from hf_selfprove.proofs.faults import rejection_by
 from hf_selfprove.proofs.fields import misspelling
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.prompts import with_prompt
@@ -90,12 +90,11 @@ def parse_input(system: ProofSystem, row: object) -> Message:
     """The input of a row that is one, or that holds one under `input`. A row that could not be read is a `Reject`."""
     if isinstance(row, Reject):
         raise row
+    x = None
     try:
         system.admit(x := _parsed(system, row))
-    except (Reject, KeyboardInterrupt):
-        raise
-    except BaseException as error:  # in the system's own code, and it costs this row alone
-        raise fault_of(system, error) from error
+    except BaseException as error:  # even an error in the system's own code costs this row alone
+        raise rejection_by(system, error, x, is_verifier=False) from None
     return x
 
 

@@ -8,10 +8,13 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from hf_selfprove.data.rows import Row
+from hf_selfprove.proofs.fields import is_text_union
 from hf_selfprove.proofs.reward import DatasetRow
 from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proofs.values import Cell, as_cell
 
 _CHAT = pa.list_(pa.struct({"role": pa.string(), "content": pa.string()}))
+_CELL = pa.struct({Cell.KEY: pa.string()})  # in a column of bare strings, 5 and "5" would be the same
 
 
 def row_table(system: ProofSystem, rows: list[Row], as_text: bool) -> pa.Table:
@@ -52,6 +55,8 @@ def _arrow_type(annotation: Any, integer: pa.DataType, within: tuple[type, ...] 
     """The Arrow type of a Python type. `within` holds the enclosing messages, to detect recursion."""
     if annotation is DatasetRow:  # its columns may be of any types
         return pa.string()
+    if is_text_union(annotation):
+        return _CELL
     origin, parts = get_origin(annotation), [part for part in get_args(annotation) if part not in (NoneType, ...)]
     if origin is Annotated or (origin in (Union, UnionType) and len(parts) == 1):
         return _arrow_type(parts[0], integer, within)
@@ -63,13 +68,15 @@ def _arrow_type(annotation: Any, integer: pa.DataType, within: tuple[type, ...] 
         fields = annotation.model_fields.items()
         within = (*within, annotation)
         return pa.struct({name: _arrow_type(field.annotation, integer, within) for name, field in fields})
-    # Everything else is a string: a fraction, a decimal, a dict (`datasets` has no type for a map), a union,
+    # Everything else is a string: a fraction, a decimal, a dict (`datasets` has no type for a map), another union,
     # and a recursive message.
-    return {int: integer, bool: pa.bool_()}.get(annotation, pa.string())
+    return {int: integer, bool: pa.bool_(), float: pa.float64()}.get(annotation, pa.string())
 
 
 def _with_json_strings(data: Any, column_type: pa.DataType) -> Any:
     """`data` with every value that `column_type` stores as a string written as JSON."""
+    if data is not None and column_type == _CELL:
+        return {Cell.KEY: as_cell(data)}
     if data is None or isinstance(data, str):
         return data
     if pa.types.is_struct(column_type):

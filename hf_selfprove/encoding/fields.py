@@ -5,6 +5,7 @@ docs/annotations.md has an example.
 
 import re
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from functools import cache, cached_property
 from typing import Any
 from urllib.parse import quote, unquote
@@ -15,6 +16,7 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.annotation import Annotation, Words
 from hf_selfprove.proofs.messages import Claim, Message, Reject
 from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proofs.values import Cell
 
 _CONSTANTS = {"null": None, "true": True, "false": False}
 _CLOSERS = {"]": "[", "}": "{", "»": "«"}
@@ -85,7 +87,7 @@ class Fields(Annotation):
                 stack[-1][1].append(_container(opener, items))
             elif opener == "«":
                 items.append(word)
-            elif word == ":" and not number and items and type(items[-1]) in (str, int):
+            elif word == ":" and not number and items and type(items[-1]) in (str, Cell, int):
                 items[-1] = _Key(items[-1])
             elif (word.endswith("_") and word[0] != "=") or not {"/", "."}.isdisjoint((word, following)):
                 number += word.removesuffix("_")
@@ -106,13 +108,21 @@ class Fields(Annotation):
 
     @cached_property
     def _optional_marks(self) -> list[str]:
-        """The point if the system has decimals, and the colon if it has dicts.
+        """The point if the system has decimals or floats, and the colon if it has dicts.
 
         Other systems go without them, since the vocabulary of a saved model must not change.
         """
         nodes = _schema_nodes(self.system.__class__)
         is_needed = {".": any("number" in node.get("type", ()) for node in nodes), ":": any(map(_is_dict, nodes))}
         return [mark for mark in is_needed if is_needed[mark]]
+
+    @cached_property
+    def _spells_text_as_decimal(self) -> bool:
+        """A decimal is dumped as text. Where a union holds a number or text, "7.5" has to be spelled as letters."""
+        unions = (node["anyOf"] for node in _schema_nodes(self.system.__class__) if "anyOf" in node)
+        types = ([member.get("type") for member in union if not _allowed_values(member)] for union in unions)
+        is_mixed = any("string" in each and ("number" in each or "integer" in each) for each in types)
+        return "." in self._optional_marks and not is_mixed
 
     def _record_words(self, data: dict[str, Any]) -> Iterator[str]:
         for key, value in data.items():
@@ -126,6 +136,9 @@ class Fields(Annotation):
     def _value_words(self, value: Any) -> Sequence[str]:
         if type(value) is int:
             return self._number_words(str(value))
+        if type(value) is float:
+            whole, _, places = format(Decimal(repr(value)), "f").partition(".")
+            return self._decimal_words(whole, places or "0")
         if isinstance(value, list):
             return ["[", *[word for item in value for word in self._value_words(item)], "]"]
         if isinstance(value, dict):
@@ -137,10 +150,12 @@ class Fields(Annotation):
         if "/" in value and _NUMBER.fullmatch(value):  # a fraction; text that looks like one reads back the same
             numerator, denominator = value.split("/")
             return [*self._number_words(numerator), "/", *self._number_words(denominator)]
-        if "." in value and "." in self._optional_marks and (decimal := _DECIMAL.fullmatch(value)):
-            *places, last = list(decimal[2])
-            return [*self._number_words(decimal[1]), ".", *(f"{digit}_" for digit in places), last]
+        if "." in value and self._spells_text_as_decimal and (decimal := _DECIMAL.fullmatch(value)):
+            return self._decimal_words(decimal[1], decimal[2])
         return ["«", *map(_byte_word, value.encode()), "»"]
+
+    def _decimal_words(self, whole: str, places: str) -> Words:
+        return [*self._number_words(whole), ".", *(f"{digit}_" for digit in places[:-1]), places[-1]]
 
     def _number_words(self, text: str) -> Words:
         digits = text.removeprefix("-")
@@ -167,7 +182,7 @@ def _atom(word: str) -> Any:
     if word in _CONSTANTS:
         return _CONSTANTS[word]
     if _NUMBER.fullmatch(word):
-        return word if not word.lstrip("-").isdigit() or len(word) > 100 else int(word)  # left to the field's parser
+        return int(word) if word.lstrip("-").isdigit() and len(word) <= 100 else Cell(word)  # for the field's parser
     if word[0] == "=":
         return unquote(word[1:])
     if word[-1] == ":" and word != ":":
@@ -198,7 +213,7 @@ def symbols_of(system: type[ProofSystem]) -> list[str]:
 
 @cache
 def _schema_nodes(system: type[ProofSystem]) -> list[dict[str, Any]]:
-    types = system.input_type, system.claim_type, *system.exchanges
+    types = system.input_type.public_type(), system.claim_type, *system.exchanges
     return [node for kind in types for node in _walk(kind.model_json_schema())]
 
 

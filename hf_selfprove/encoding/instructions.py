@@ -17,12 +17,14 @@ from hf_selfprove.encoding.shapes import notes_on, shape_of
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.annotation import Annotation, Words
 from hf_selfprove.proofs.faults import SystemFault
+from hf_selfprove.proofs.fields import is_text_union
 from hf_selfprove.proofs.guard import guarded
 from hf_selfprove.proofs.messages import Claim, Message, Reject
 from hf_selfprove.proofs.prompts import Chat, as_messages, row_prompt
 from hf_selfprove.proofs.provers import examples_of
 from hf_selfprove.proofs.reward import RewardSystem
 from hf_selfprove.proofs.system import ProofSystem, parameters_of
+from hf_selfprove.proofs.values import Cell, as_cell, parse_json
 from hf_selfprove.settings import record_type
 
 MAX_INPUT = 20_000
@@ -69,11 +71,14 @@ class Json(Annotation):
                 return chat
         if self.system.defines("prompt"):
             return as_messages(guarded(self.system, "prompt", x, lambda: self.system.prompt(x.public().private_copy())))
-        return as_messages(given) if isinstance(given := getattr(x.public(), "prompt", None), str) else None
+        return as_messages(given) if isinstance(given := vars(x.public()).get("prompt"), str) else None
 
     def _is_from_make_dataset(self, x: Message, text: str) -> bool:
         """Its rows hold our default prompt, the input as JSON, or with no tokenizer the words of a scratch model."""
-        return text.startswith(self._preamble) or text == x.model_dump_json() or {*text.split()} <= self._scratch_words
+        with suppress(ValueError, Reject):  # that JSON has the private fields too, which `x` lacks
+            if text.startswith("{") and self.system.input_type.parse(parse_json(text)).public() == x.public():
+                return True
+        return text.startswith(self._preamble) or {*text.split()} <= self._scratch_words
 
     @cached_property
     def _scratch_words(self) -> set[str]:
@@ -97,6 +102,8 @@ class Json(Annotation):
         last, asked = messages[-1], " ".join(each["content"] for each in self._own_prompt(x) or ())
         if _is_bare_claim(type(last)) and last.answer is not None:
             answer = answer if isinstance(answer := last.model_dump()["answer"], str) else _compact(answer)
+            if isinstance(last.answer, str) and is_text_union(type(last).model_fields["answer"].annotation):
+                answer = as_cell(answer)
             if "<answer>" in asked:
                 return [[f"<answer>{answer}</answer>"]]
             if "\\boxed" in asked:
@@ -110,7 +117,7 @@ class Json(Annotation):
         text, fields = "".join(words), expects.field_names()
         if _is_bare_claim(expects) and (answer := marked_answer(text, fields)) is not None:
             is_claim = re.match(r"""\{\s*["']?answer["']?\s*:""", answer)
-            return _with_field_names(last_object(answer, fields), expects) if is_claim else {"answer": answer}
+            return _with_field_names(last_object(answer, fields), expects) if is_claim else {"answer": Cell(answer)}
         return _with_field_names(last_object(text, fields), expects)
 
     def _reply_instruction(self, kind: type[Message]) -> str:

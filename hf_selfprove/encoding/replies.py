@@ -6,9 +6,8 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple, NoReturn
 
-from jiter import from_json
-
 from hf_selfprove.proofs.messages import Reject
+from hf_selfprove.proofs.values import parse_json
 
 THINK, THOUGHT_ENDS = "<think>", "</think>"
 REASONING_KEYS = ("reasoning", "reasoning_content", "thinking")
@@ -120,7 +119,7 @@ def with_literal_backslashes(string: str) -> str:
 def _parsed(text: str) -> dict[str, Any] | None:
     """`text` as strict JSON, or else as JSON5 with Python's constants and comments. None if it is neither."""
     with suppress(ValueError):
-        return from_json(text.encode(), float_mode="decimal", catch_duplicate_keys=True)
+        return parse_json(text)
     with suppress(ValueError, ArithmeticError, RecursionError):
         if len(text) <= _MAX_JSON5:
             import json5

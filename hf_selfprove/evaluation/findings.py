@@ -35,7 +35,7 @@ def summarise(
     failures = sorted((f for f in findings if f.failed and not f.fault), key=lambda f: (bool(f.reason), not f.wrong))
     accepted, unsound = [finding for finding in findings if finding.wrong and not finding.reason], None
     if accepted:
-        x, answer = accepted[0].input.model_dump_json(), accepted[0].claimed
+        x, answer = accepted[0].input.public().model_dump_json(), accepted[0].claimed
         unsound = unsoundness(system, len(accepted), counts.wrong_answers or 0, x, answer)
     return AuditFile(
         model=model,
@@ -53,7 +53,9 @@ def summarise(
         breakdown={name: _by_label(findings, labels) | malformed_group for name, labels in groups.items()},
         exposures=list(_exposures(found, knows_answers, bad_rows)),
         map=failure_map(findings, groups),
-        examples=[Failure.model_validate(f._asdict() | {"input": f.input.model_dump()}) for f in failures[:_EXAMPLES]],
+        examples=[
+            Failure.model_validate(f._asdict() | {"input": f.input.public().model_dump()}) for f in failures[:_EXAMPLES]
+        ],
         faults=faults,
         malformed=list(malformed),
         interrupted=found.interrupted,
@@ -101,7 +103,8 @@ def failure_map(findings: Sequence[Finding], groups: Mapping[str, Sequence[str]]
 
     `groups` holds a label for each finding, under at least two names. Groups with several labels are preferred.
     """
-    fields = {name: [getattr(each.input, name) for each in findings] for name in type(findings[0].input).model_fields}
+    names = findings[0].input.public_type().model_fields
+    fields = {name: [getattr(each.input, name) for each in findings] for name in names}
     is_numeric = all(type(value) is int for values in fields.values() for value in values)
     axes = [_binned(name, values) for name, values in list(fields.items())[:2]] if is_numeric else []
     axes += [_grouped(name, groups[name]) for name in sorted(groups, key=lambda name: len(set(groups[name])) == 1)]

@@ -1,8 +1,10 @@
 """The interface of an annotation: the format of a model's prompts, scratchpads and messages."""
 
+import inspect
 import re
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -12,13 +14,14 @@ from hf_selfprove.proofs.prompts import Chat
 
 Words = list[str]
 """In the scratch encoding each word is one token, and holds no white space."""
+_GIVEN_THE_INPUT = ("prompt", "history", "restate", "write", "read")
 
 
 class Annotation(BaseModel):
     """Turns messages into words and back, with a scratchpad before each that the verifier never sees.
 
     A subclass's fields are its options, which are saved with a model. `prompt`, `challenge` and `read` run at
-    inference, so they may format and decode, but never compute.
+    inference, so they may format and decode, but never compute. No method gets the `Private` fields of an input.
 
     >>> class Digits(Annotation):
     ...     max_tokens = property(lambda self: 20)
@@ -38,6 +41,13 @@ class Annotation(BaseModel):
     """The proof system, whose parameters an annotation may read. It is not saved with the options."""
     is_factored: ClassVar[bool] = True
     """The default of the trainer's `factored` setting: whether a new model's embeddings use `factors`."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        # Here and not at each call, so that no caller can forget it.
+        for name in _GIVEN_THE_INPUT:
+            if not hasattr(method := inspect.getattr_static(cls, name), "takes_public_part"):
+                setattr(cls, name, _on_public_part(method))
 
     @classmethod
     def defaults(cls, bound: int, options: dict[str, Any]) -> dict[str, Any]:
@@ -107,6 +117,20 @@ class Annotation(BaseModel):
 
     def check_range(self, bound: int) -> None:
         """Raise `SelfProveError` if inputs up to `bound` do not all fit."""
+
+
+def _on_public_part(method: Any) -> Callable[..., Any]:
+    """`method`, called on the public part of its input."""
+
+    @wraps(method)
+    def wrapper(self: Annotation, x: Any, *args: Any, **kwargs: Any) -> Any:
+        return method.__get__(self, type(self))(x.public() if isinstance(x, Message) else x, *args, **kwargs)
+
+    wrapper.takes_public_part = True  # type: ignore[attr-defined]
+    return wrapper
+
+
+Annotation.__pydantic_init_subclass__()  # for its own methods, or each subclass would get copies that hide a sibling's
 
 
 def named_parts(word: str, patterns: Sequence[re.Pattern[str]]) -> list[tuple[str, str]]:

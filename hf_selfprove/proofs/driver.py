@@ -11,7 +11,7 @@ from random import Random, SystemRandom
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from hf_selfprove.proofs.dialogue import Attempt, Dialogue
-from hf_selfprove.proofs.faults import NO_VERDICT, RuleViolation, fault_of, fault_subject
+from hf_selfprove.proofs.faults import NO_VERDICT, RuleViolation, fault_subject, rejection_by
 from hf_selfprove.proofs.messages import ABSTAINED, Challenge, Message, NoReply, Reject, Score
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proofs.values import MAX_DIGITS
@@ -99,10 +99,12 @@ def run(
     waiting: list[_PausedVerifier] = []
     # Each claim is fixed before any coin is drawn for it.
     for first, claim in zip(dialogues, prover.reply(dialogues) if dialogues else (), strict=True):
+        if (claim := _receive(system, first, first, claim)) is None:
+            continue
+        if claim.answer is None:
+            _reject(first, first, Reject(ABSTAINED))
+            continue
         try:
-            claim = _receive(first, claim)
-            if claim.answer is None:
-                raise Reject(ABSTAINED)
             if runs > 1:
                 first.repeats = [
                     replace(first, messages=[claim], key=f"{first.key}/{n}", tokens_read=0, tokens_written=0)
@@ -125,7 +127,7 @@ def run(
                     paused = _PausedVerifier(verifier, dialogue, first)
                     waiting += _send_challenge(system, paused, _next_challenge(verifier, None))
         except BaseException as error:
-            _reject(first, first, _as_rejection(system, first.input, error))
+            _reject(first, first, rejection_by(system, error, first.input))
     if isolated:
         from hf_selfprove.proofs.workers import reusing_workers  # slow to import, and most systems do not need it
 
@@ -149,16 +151,17 @@ def _play_rounds(
             break
         waiting = []
         for paused, reply in zip(batch, prover.reply([paused.dialogue for paused in batch]), strict=True):
+            if paused.first.reason is not None:  # another repetition has just been rejected
+                continue
+            if (message := _receive(system, paused.first, paused.dialogue, reply)) is None:
+                continue
             try:
-                if paused.first.reason is not None:  # another repetition has just been rejected
-                    continue
-                message = _receive(paused.dialogue, reply)
                 if isolated:
                     waiting.append(paused)
                 else:
                     waiting += _send_challenge(system, paused, _next_challenge(paused.state, message))
             except BaseException as error:
-                _reject(paused.first, paused.dialogue, _as_rejection(system, paused.first.input, error))
+                _reject(paused.first, paused.dialogue, rejection_by(system, error, paused.first.input))
 
 
 def _next_challenge(verifier: object, reply: Message | None) -> Challenge | None:
@@ -174,6 +177,8 @@ def _next_challenge(verifier: object, reply: Message | None) -> Challenge | None
         return None
     if not (isinstance(challenge, Challenge) and isinstance(challenge.message, Message)):
         raise RuleViolation("a verifier must yield Challenge(message, reply_type)")
+    challenge.message.require_public()
+    challenge.reply_type.require_public()
     return challenge
 
 
@@ -212,7 +217,7 @@ def _advance_in_workers(system: ProofSystem, due: list[_PausedVerifier], seeded_
             challenge, draws = outcome
             waiting += _send_challenge(system, _PausedVerifier(draws, dialogue, first), challenge)
         except (Reject, RuleViolation) as error:
-            _reject(first, dialogue, _as_rejection(system, first.input, error))
+            _reject(first, dialogue, rejection_by(system, error, first.input))
     return waiting
 
 
@@ -238,25 +243,26 @@ def _replay(
             challenge = _next_challenge(verifier, reply)
         return challenge, draws
     except BaseException as error:
-        rejection = _as_rejection(system, x, error)
+        rejection = rejection_by(system, error, x)
         kind = NoReply if isinstance(rejection, NoReply) else Reject  # a user's subclass might not survive pickling
         return kind(str(rejection), feedback=rejection.feedback, score=rejection.score)
 
 
-def _receive(dialogue: Dialogue, reply: Any) -> Any:
-    """Validate the prover's reply, add it to the dialogue, and return it as a message."""
-    if isinstance(reply, Reject):
-        raise reply
-    dialogue.messages.append(dialogue.expects.parse(reply))
+def _receive(system: ProofSystem, first: Dialogue, dialogue: Dialogue, reply: Any) -> Any:
+    """Validate the prover's reply, add it to the dialogue, and return it as a message. None if that rejects it.
+
+    Nothing is blanked in such a reason. It quotes the prover, who would learn from a blank which word is private.
+    """
+    try:
+        if isinstance(reply, Reject):
+            raise reply
+        dialogue.messages.append(dialogue.expects.parse(reply))
+    except BaseException as error:
+        _reject(first, dialogue, error if isinstance(error, Reject) else rejection_by(system, error, first.input))
+        return None
     return dialogue.messages[-1]
 
 
 def _reject(first: Dialogue, dialogue: Dialogue, rejection: Reject) -> None:
     first.reason = dialogue.reason = str(rejection) or "the verifier gave no reason"
     first.feedback, first.score, first.fault = rejection.feedback, rejection.score, isinstance(rejection, NoReply)
-
-
-def _as_rejection(system: ProofSystem, x: Message, error: BaseException) -> Reject:
-    if isinstance(error, KeyboardInterrupt):
-        raise error
-    return error if isinstance(error, Reject) else fault_of(system, error, fault_subject(system, x))

@@ -6,7 +6,7 @@ import traceback
 from pathlib import Path
 
 from hf_selfprove.errors import SelfProveError, first_line
-from hf_selfprove.proofs.messages import Message, NoReply
+from hf_selfprove.proofs.messages import Message, NoReply, Reject
 from hf_selfprove.proofs.system import ProofSystem
 
 NO_VERDICT = "This is a fault of the system, and no verdict: mend that code."
@@ -27,7 +27,7 @@ def shortened(text: str) -> str:
 
 def fault_subject(system: ProofSystem, x: Message, part: str = "the verifier") -> str:
     """The start of a fault's message, such as "On the input {...}, the verifier of 'gcd'"."""
-    return f"On the input {shortened(x.model_dump_json())}, {part} of {system.name!r}"
+    return f"On the input {shortened(x.public().model_dump_json())}, {part} of {system.name!r}"
 
 
 def files_of(kind: type) -> list[str]:
@@ -57,10 +57,14 @@ def place_of(error: BaseException, files: list[str]) -> str | None:
     return f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else None
 
 
-def blame(error: BaseException, files: list[str], subject: str) -> SystemFault:
-    """An error that says what was raised, and where in `files`. `subject` begins it, as in "The system 'sat'"."""
+def blame(error: BaseException, files: list[str], subject: str, x: Message | None = None) -> SystemFault:
+    """An error that says what was raised, and where in `files`. `subject` begins it, as in "The system 'sat'".
+
+    It quotes no private value of the input `x`.
+    """
     place, kind = place_of(error, files) or files[0], type(error).__name__
     text = error.msg if isinstance(error, SyntaxError) else first_line(error)
+    text = text if x is None else x.without_private_values(text)
     if isinstance(error, RuleViolation):
         cause = f"broke a rule in {place}: {text}"
     else:
@@ -68,8 +72,19 @@ def blame(error: BaseException, files: list[str], subject: str) -> SystemFault:
     return SystemFault(f"{subject} {cause}. {NO_VERDICT}")
 
 
-def fault_of(system: ProofSystem, error: BaseException, subject: str | None = None) -> NoReply:
-    """The fault of one row on which the system's `verify`, its `admit` or a validator of its messages has raised."""
-    files = [_file_of_verifier(system), *source_files(type(system))]
-    files += files_of(system.input_type) + files_of(system.claim_type)
-    return NoReply(str(blame(error, files, subject or f"The system {system.name!r}")))
+def rejection_by(system: ProofSystem, error: BaseException, x: Message | None, is_verifier: bool = True) -> Reject:
+    """What is recorded of an error from a system's `verify`, `admit` or validators, with the private values blanked.
+
+    Any error but a `Reject` becomes the fault of this one row.
+    """
+    if isinstance(error, KeyboardInterrupt):
+        raise error
+    if not isinstance(error, Reject):
+        files = [_file_of_verifier(system), *source_files(type(system))]
+        files += files_of(system.input_type) + files_of(system.claim_type)
+        subject = fault_subject(system, x) if is_verifier and x is not None else f"The system {system.name!r}"
+        return NoReply(str(blame(error, files, subject, x)))
+    if x is None or not x.private_names() or isinstance(error, NoReply):
+        return error
+    feedback = error.feedback and x.without_private_values(error.feedback)
+    return Reject(x.without_private_values(str(error)), feedback=feedback, score=error.score)

@@ -4,14 +4,15 @@ Pydantic alone would take 2.0 or True for an `int`, and a list of any length.
 """
 
 import reprlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from difflib import get_close_matches
 from enum import Enum
 from fractions import Fraction
 from functools import lru_cache, partial
-from types import NoneType
-from typing import Any, Literal, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from weakref import WeakValueDictionary
 
 from pydantic import BaseModel, GetCoreSchemaHandler
@@ -28,6 +29,8 @@ Schema = Any
 _WRAPPERS = ("nullable", "function-before", "function-after", "function-wrap")
 _IS_EXACT = "hf_selfprove_exact"
 _MESSAGES: WeakValueDictionary[str, type[BaseModel]] = WeakValueDictionary()  # by the id in pydantic's references
+# A record holds a decimal or a fraction as text, and a file's 0.1 is exact wherever it can be.
+_WRITTEN_ALIKE = [("str", "decimal"), ("str", "fraction"), ("str", "enum"), ("float", "decimal"), ("float", "fraction")]
 _SCALAR, _LIST, _DICT = " ", "  ", "   "  # a union's tags are blank, since pydantic puts them into an error's path
 _before, _around = core_schema.no_info_before_validator_function, core_schema.no_info_wrap_validator_function
 
@@ -39,6 +42,14 @@ def exact_schema(message: type[BaseModel], handler: GetCoreSchemaHandler) -> Sch
     fields = _unwrapped(_unwrapped(resolve(schema))["schema"])
     if fields.get("computed_fields") or any(field.alias for field in message.model_fields.values()):
         raise TypeError(f"{name} has an alias or a computed field, so it would not read back. Use plain fields")
+    for key, field in fields["fields"].items():
+        if field.get("serialization_exclude") or field.get("serialization_exclude_if"):
+            raise TypeError(
+                f"{name}.{key} is excluded, so it would not read back. To keep a field of the input from the model, "
+                "declare it as hf_selfprove.Private[...]"
+            )
+        if key == "public":
+            raise TypeError(f"{name}.public has the name of one of Message's methods. Rename it")
     if not fields.setdefault("metadata", {}).get(_IS_EXACT):  # pydantic may pass in a schema that is done
         fields["metadata"][_IS_EXACT] = True
         for key, field in fields["fields"].items():
@@ -62,6 +73,23 @@ def plain(value: Any) -> Any:
     if isinstance(value, Decimal) and value.is_finite():
         return int(value) if value == int(value) else format(value, "f").rstrip("0")
     return plain(value.value) if isinstance(value, Enum) else value
+
+
+def member_types(kind: Any) -> Iterator[Any]:
+    """The types that an annotation allows, looking through `Annotated`, unions, aliases and `NewType`."""
+    if get_origin(kind) in (Annotated, Union, UnionType):
+        for part in get_args(kind)[: 1 if get_origin(kind) is Annotated else None]:
+            yield from member_types(part)
+    elif inner := getattr(kind, "__supertype__", None) or getattr(kind, "__value__", None):
+        yield from member_types(inner)
+    else:
+        yield get_origin(kind) or kind
+
+
+def is_text_union(kind: Any) -> bool:
+    """Whether an annotation allows `str` beside another type than None. Its values are written with `as_cell`."""
+    members = set(member_types(kind)) - {NoneType}
+    return str in members and len(members) > 1
 
 
 def misspelling(fields: Iterable[str], keys: Iterable[Any], known: Iterable[str] = ()) -> str | None:
@@ -93,6 +121,8 @@ def _make_exact(schema: Schema, resolve: Callable[[Schema], Schema], field: str)
             return core_schema.no_info_plain_validator_function(values.parse_integer, json_schema_input_schema=schema)
         case "int":
             return _before(values.parse_integer, schema)
+        case "float":
+            return _before(values.parse_float, schema)
         case "fraction":
             shown = _json_schema({"type": ["integer", "string"], "description": 'exact, such as 2 or "-3/4"'})
             return _before(values.parse_rational, schema, serialization=as_plain, metadata=shown)
@@ -117,17 +147,16 @@ def _make_exact(schema: Schema, resolve: Callable[[Schema], Schema], field: str)
             return _before(sized, schema | {"items_schema": items}, serialization=as_plain)
         case "dict":
             parts = {name: inner(schema[name]) for name in ("keys_schema", "values_schema")}
-            if _unwrapped(parts["keys_schema"])["type"] in ("str", "int", "enum", "literal", "function-plain"):
+            if _kind(parts["keys_schema"]) in ("str", "int", "enum", "literal", "function-plain"):
                 read = partial(_parse_dict, limits, _takes_none(parts["values_schema"]))
                 return _around(read, schema | parts, serialization=as_plain)
             raise TypeError(f"{field} has keys of a type that JSON cannot hold. Use str, int, an Enum or a Literal")
         case "nullable":
             return _around(_blank_is_none, schema | {"schema": inner(schema["schema"])})
         case "union":
-            choices = [choice[0] if isinstance(choice, tuple) else choice for choice in schema["choices"]]
-            return _tagged_union(choices, inner, field) | {"serialization": as_plain}
+            return _tagged_union(_members(schema, resolve), inner, field) | {"serialization": as_plain}
         case "default":
-            exact, is_text = inner(schema["schema"]), _unwrapped(schema["schema"])["type"] == "str"
+            exact, is_text = inner(schema["schema"]), "str" in map(_kind, _members(schema["schema"], resolve))
             blank = partial(_blank_is_default, schema["schema"]["type"] == "nullable")
             return schema | {"schema": exact if is_text else _before(blank, exact)}
         case "none" | "function-plain":  # a plain function is the system's own parser
@@ -138,14 +167,12 @@ def _make_exact(schema: Schema, resolve: Callable[[Schema], Schema], field: str)
             fields = _message_class(schema).__pydantic_fields__
             optional = [name for name in fields if not fields[name].is_required()]
             return _before(partial(_parse_nested, optional, list(fields)) if optional else values.parse_record, schema)
-        case "definition-ref" if _unwrapped(target := resolve(schema))["type"] != "model":  # an alias of a type
+        case "definition-ref" if _kind(target := resolve(schema)) != "model":  # an alias of a type
             return inner(target)
-        case "float":
-            raise TypeError(f"{field} is of the type float, which cannot hold 0.1. Declare it as decimal.Decimal")
     kind = {"any": "has no type", "definition-ref": "is a model but no Message"}.get(schema["type"])
     raise TypeError(
-        f"{field} {kind or 'is of the type ' + schema['type']}. A message holds int, Decimal, Fraction, str, "
-        "bool, Enum, Literal, list, tuple, dict, other Messages, and unions of these"
+        f"{field} {kind or 'is of the type ' + schema['type']}. A message holds int, Decimal, Fraction, float, "
+        "str, bool, Enum, Literal, list, tuple, dict, other Messages, and unions of these"
     )
 
 
@@ -174,25 +201,41 @@ def _parse_nested(optional: list[str], known: list[str], value: Any) -> Any:
     return value
 
 
+def _members(schema: Schema, resolve: Callable[[Schema], Schema]) -> list[Schema]:
+    """The members of a union, or else the type alone. An alias or an Enum is looked up, so that its kind shows."""
+    if schema["type"] == "definition-ref" and not _message_class(schema):
+        with suppress(LookupError):  # a recursive alias has no schema yet
+            schema = target if _kind(target := resolve(schema)) != "model" else schema
+    if schema["type"] == "nullable" and _kind(schema) == "union":
+        return [*_members(schema["schema"], resolve), core_schema.none_schema()]
+    if schema["type"] != "union":
+        return [schema]
+    choices = [choice[0] if isinstance(choice, tuple) else choice for choice in schema["choices"]]
+    return [member for choice in choices for member in _members(choice, resolve)]
+
+
 def _tagged_union(choices: list[Schema], exact: Callable[[Schema], Schema], field: str) -> Schema:
     """A union whose member is picked by the value's shape. Trying each would take exponential time on a tree."""
     records = [choice for choice in choices if _message_class(choice)]
-    lists = [choice for choice in choices if _unwrapped(choice)["type"] in ("list", "tuple")]
-    dicts = [choice for choice in choices if _unwrapped(choice)["type"] == "dict"]
+    lists = [choice for choice in choices if _kind(choice) in ("list", "tuple")]
+    dicts = [choice for choice in choices if _kind(choice) == "dict"]
     scalars = [choice for choice in choices if choice not in records + lists + dicts]
-    if len(lists) > 1 or (dicts and len(dicts + records) > 1) or any(_unwrapped(s)["type"] == "str" for s in scalars):
-        raise TypeError(
-            f"{field} is a union with str, with two lists, or with a dict and another dict or Message, which a file "
-            "could not tell apart. Split it"
-        )
+    kinds = set(map(_kind, scalars))
+    clashes = [f"{first} and {second}" for first, second in _WRITTEN_ALIKE if {first, second} <= kinds]
+    clashes += ["two lists"] * (len(lists) > 1)
+    clashes += ["a dict and another dict or Message"] * bool(dicts and len(dicts + records) > 1)
+    if clashes:
+        raise TypeError(f"{field} is a union with {clashes[0]}, which a file could not tell apart. Split it")
     tagged: dict[Any, Schema] = {}
     if scalars:
-        tagged[_SCALAR] = core_schema.union_schema([(exact(choice), "") for choice in scalars], mode="left_to_right")
+        tagged[_SCALAR] = _scalar_union(scalars, exact)
     tagged |= {tag: exact(found[0]) for tag, found in ((_LIST, lists), (_DICT, dicts)) if found}
     tags = {_message_class(choice): _DICT + " " * place for place, choice in enumerate(records, start=1)}
     tagged |= {tags[_message_class(choice)]: exact(choice) for choice in records}
 
     def choose(value: Any) -> str:
+        if "str" in kinds and isinstance(value, str):
+            return _SCALAR
         value = values.parse_record(values.native(value))
         if isinstance(value, Mapping) and (records or dicts):
             return _DICT if dicts else tags[max(tags, key=partial(_match_score, value))]
@@ -201,7 +244,27 @@ def _tagged_union(choices: list[Schema], exact: Callable[[Schema], Schema], fiel
         is_list = isinstance(value, list | tuple) or (isinstance(value, str) and value.lstrip().startswith(("[", "(")))
         return _LIST if is_list and lists else next(iter(tagged))
 
-    return core_schema.tagged_union_schema(tagged, choose)
+    union = core_schema.tagged_union_schema(tagged, choose)
+    return _around(_read_cell, union) if "str" in kinds else union
+
+
+def _scalar_union(scalars: list[Schema], exact: Callable[[Schema], Schema]) -> Schema:
+    """`str` is tried first, so that a string stays one, and `float` last, so that no exact number is rounded."""
+    members, has_float = [], "float" in map(_kind, scalars)
+    for choice in sorted(scalars, key=lambda choice: {"str": 0, "float": 2}.get(_kind(choice), 1)):
+        yields_to_float = has_float and _kind(choice) == "int"
+        members.append(_before(values.unless_written_as_float, exact(choice)) if yields_to_float else exact(choice))
+    return core_schema.union_schema([(member, "") for member in members], mode="left_to_right")
+
+
+def _read_cell(value: Any, validate: Callable[[Any], Any]) -> Any:
+    """For a union with `str`: a `Cell` is what it says in JSON if the union takes that, and otherwise text."""
+    if isinstance(value, Mapping) and list(value) == [values.Cell.KEY] and isinstance(value[values.Cell.KEY], str):
+        value = values.Cell(value[values.Cell.KEY])
+    if isinstance(value, values.Cell):
+        with suppress(ValueError):
+            return _read_cell(values.parse_json(value), validate)
+    return validate(value.number if isinstance(value, values.Rounded) else value)
 
 
 def _match_score(data: Mapping[str, Any], record: type[BaseModel]) -> tuple[bool, bool, int]:
@@ -231,6 +294,10 @@ def _unwrapped(schema: Schema) -> Schema:
     return _unwrapped(schema["schema"]) if schema["type"] in _WRAPPERS else schema
 
 
+def _kind(schema: Schema) -> str:
+    return _unwrapped(schema)["type"]
+
+
 def _takes_none(schema: Schema) -> bool:
     return schema["type"] in ("nullable", "none") or (schema["type"] in _WRAPPERS and _takes_none(schema["schema"]))
 
@@ -238,6 +305,7 @@ def _takes_none(schema: Schema) -> bool:
 def _parse_choice(options: Sequence[Any], value: Any) -> Any:
     """The option that `value` names. Text may have any case. Otherwise the types must agree, or True would match 1."""
     given = value.value if isinstance(value, Enum) else values.native(value)
+    given = str(given) if isinstance(given, values.Cell) else given
     for option in options:
         wanted = option.value if isinstance(option, Enum) else option
         if type(wanted) is type(given) and wanted == given:

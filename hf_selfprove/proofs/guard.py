@@ -82,7 +82,7 @@ def guarded(system: ProofSystem, method: str, x: Message, function: Callable[[],
     except BaseException as error:
         files, subject = source_files(type(system)), fault_subject(system, x, f"`{method}`")
         if not isinstance(error, _OutOfTime):
-            raise NoReply(str(blame(error, files, subject))) from error
+            raise NoReply(str(blame(error, files, subject, x))) from error
         advice = "" if limit else " If it is only slow, give the system a `solve_timeout` in seconds."
         raise TooSlow(
             f"{subject} was still running at its time limit, in {place_of(error, files) or files[0]}. Mend the loop, "

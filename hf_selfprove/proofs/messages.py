@@ -1,18 +1,24 @@
 """The typed messages that a prover and a verifier exchange."""
 
+import inspect
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, PlainValidator, ValidationError
+from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, PlainValidator, ValidationError, create_model
 from pydantic.json_schema import SkipJsonSchema
 
+from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.fields import exact_schema
+from hf_selfprove.proofs.private import ONLY_INPUTS, blanked, private_fields
 from hf_selfprove.settings import record_type
 
 ABSTAINED = "the prover abstained"
 INTERRUPTED = "no verdict: the job was interrupted"
+ROW_PROMPT = "_row_prompt"
+"""The key of a row's prompt in its input's `__dict__`, which pydantic copies but neither dumps nor compares."""
 
 
 class Reject(Exception):
@@ -81,13 +87,44 @@ class Message(BaseModel):
         return True
 
     @classmethod
+    @cache
+    def private_names(cls) -> tuple[str, ...]:
+        return private_fields(cls)
+
+    @classmethod
+    def require_public(cls) -> None:
+        """For a claim, a challenge or a reply, which the prover sees whole. Raises `TypeError`."""
+        if names := cls.private_names():
+            raise TypeError(f"{cls.__name__}.{names[0]} is Private. {ONLY_INPUTS}, so move it there or unmark it")
+
+    @classmethod
+    @cache
     def public_type(cls) -> "type[Message]":
         """The type of `public()`."""
-        return cls
+        if not (hidden := cls.private_names()):
+            return cls
+        fields: Any = {
+            name: (each.annotation, copy(each)) for name, each in cls.model_fields.items() if name not in hidden
+        }
+        kind = create_model(
+            cls.__name__, __base__=_PublicPart, __doc__=cls.__doc__, __module__=cls.__module__, **fields
+        )
+        kind._whole_type = cls
+        return kind
 
     def public(self) -> "Message":
-        """The part of an input that a model may be shown."""
-        return self
+        """The part of an input that a model may be shown: all but its `Private` fields."""
+        if not self.private_names():
+            return self
+        kind, own = self.public_type(), vars(self)
+        part = kind.model_construct(**{name: own[name] for name in kind.field_names()})
+        if ROW_PROMPT in own:
+            vars(part)[ROW_PROMPT] = own[ROW_PROMPT]
+        return part
+
+    def without_private_values(self, text: str) -> str:
+        """`text`, which a system's own code has written about this input, with the private values blanked."""
+        return blanked(text, [getattr(self, name) for name in self.private_names()])
 
     def private_copy(self) -> Self:
         """A deep copy to pass to a system's own code, which may sort or empty a list that it is given."""
@@ -110,9 +147,33 @@ class Message(BaseModel):
         field = ".".join(str(part) for part in fault["loc"] if str(part).strip())  # skips the blank tags of unions
         if fault["type"] == "missing":
             raise Reject(f"{field} is missing")
-        if fault["type"] == "value_error":
-            raise Reject(f"{field} {fault['ctx']['error']}".strip())
-        raise Reject(f"{field} is malformed: {fault['msg']}")
+        is_worded = fault["type"] == "value_error"
+        cause = str(fault["ctx"]["error"]) if is_worded else f"is malformed: {fault['msg']}"
+        if hidden := cls.private_names():
+            if (name := field.partition(".")[0]) in hidden:  # the path may hold a key, and a value follows a colon
+                field, cause = name, cause.partition(": ")[0] if is_worded else cause
+            cause = blanked(cause, map(data.get, hidden))
+        raise Reject(f"{field} {cause}".strip())
+
+
+class _PublicPart(Message):
+    """The base of the types that `Message.public_type` derives. It lends them the methods of the whole input."""
+
+    _whole_type: ClassVar[type[Message]]
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            whole = self._whole_type
+            if name in whole.private_names():  # no AttributeError, which a default of `getattr` would swallow
+                raise SelfProveError(
+                    f"{whole.__name__}.{name} is Private, so the code that writes a prompt or a scratchpad cannot read "
+                    "it. Use the other fields there, or unmark it if the model may see it."
+                )
+            if name.startswith("__"):
+                raise AttributeError(name)
+            member = inspect.getattr_static(whole, name)
+            return member.__get__(self, whole) if hasattr(member, "__get__") else member
 
 
 def _copied(value: Any) -> Any:

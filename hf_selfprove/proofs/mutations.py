@@ -1,6 +1,7 @@
 """Mutations of a message that has been dumped to plain data. They make wrong claims and new inputs for any system."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -64,6 +65,9 @@ def map_numbers(data: Any, change: Callable[[Fraction], Any]) -> Any:
         return {key: map_numbers(value, change) for key, value in data.items()}
     if isinstance(data, list):
         return [map_numbers(value, change) for value in data]
+    if type(data) is float:
+        changed = Fraction(change(Fraction(data)))
+        return float(changed) if abs(changed) <= sys.float_info.max else data
     return plain(change(Fraction(data))) if _is_number(data) else data
 
 
@@ -158,4 +162,4 @@ class Mutator:
 
 
 def _is_number(value: Any) -> bool:
-    return type(value) is int or (isinstance(value, str) and bool(_FRACTION.fullmatch(value)))
+    return type(value) in (int, float) or (isinstance(value, str) and bool(_FRACTION.fullmatch(value)))

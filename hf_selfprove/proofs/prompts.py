@@ -3,24 +3,23 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from hf_selfprove.proofs.messages import Message, Reject
+from hf_selfprove.proofs.messages import ROW_PROMPT, Message, Reject
 from hf_selfprove.proofs.values import native
 
 Chat = list[dict[str, str]]
 MessageT = TypeVar("MessageT", bound=Message)
-_KEY = "_row_prompt"  # pydantic copies and pickles such an entry, but neither dumps nor compares it
 
 
 def with_prompt(x: MessageT, prompt: object) -> MessageT:
     """`x` with the `prompt` cell of its row. The cell is checked only if a chat model is to be shown it."""
     copy = x.model_copy()
-    vars(copy)[_KEY] = prompt
+    vars(copy)[ROW_PROMPT] = prompt
     return copy
 
 
 def row_prompt(x: Message) -> object:
     """The `prompt` cell of the row that `x` was read from, or None."""
-    return vars(x).get(_KEY)
+    return vars(x).get(ROW_PROMPT)
 
 
 def as_messages(prompt: Any) -> Chat:

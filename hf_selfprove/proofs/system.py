@@ -213,8 +213,12 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
         return {}
 
     def canonical(self, x: InputT) -> str:
-        """A text that equivalent inputs share. Its hash decides whether the input is for training or held out."""
-        return x.model_dump_json()
+        """A text that equivalent inputs share. Its hash decides whether the input is for training or held out.
+
+        By default it is the JSON of what a model is shown, or of the whole input if all its fields are private.
+        """
+        shown = x.public()
+        return (shown if shown.field_names() else x).model_dump_json()
 
     def strata(self, x: InputT) -> Mapping[str, str]:
         """The groups that `x` falls in, by which an evaluation is broken down."""

@@ -1,10 +1,12 @@
-"""Exact numbers, lists and dicts from whatever a caller, a file or a model supplies. Nothing passes through a float.
+"""Exact numbers, lists and dicts from whatever a caller, a file or a model supplies.
 
+Nothing passes through a float, unless its field is declared as one.
 Each parser raises a `ValueError` whose text follows the name of a field: "a is not an integer".
 """
 
 import ast
 import json
+import math
 import re
 import reprlib
 from collections.abc import Mapping
@@ -29,10 +31,43 @@ _NUMBER = re.compile(
     r"(?:(?!(?P=mark))(?:\.|(?<=[0-9]),)(?P<part>[0-9]*))?(?P<power>[eE][+-]?[0-9]{1,3})?"
 )
 _AMBIGUOUS = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
+_FLOAT = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]{1,4})?")
 _RATIO = re.compile(r"([+-]?[0-9]+) */ *([0-9]+)")
 _LONG_FLOAT = re.compile(r"\.[0-9]{15,}[eE]")
 _TOKEN = re.compile(r"""(\s*+)("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[^\s,:()\[\]{}'"]++|\S)""", re.DOTALL)
 _AS_JSON = {"(": "[", ")": "]", "True": "true", "False": "false", "None": "null"}
+
+
+class Cell(str):
+    """Text from a place that has no types: a CSV, the command line, a text box, or a reply's tags.
+
+    For a union such as `int | str`, it is read as JSON if it can be. Any other string is just that string.
+    """
+
+    KEY = "$cell"
+    """An Arrow column has one type, so a dataset holds such a union as a record with this one key."""
+
+
+class Rounded(str):
+    """A large float from a file, as text with an exponent, which every type but `float` refuses."""
+
+    number: float
+
+    @classmethod
+    def of(cls, text: str, number: float) -> "Rounded":
+        rounded = cls(text)
+        rounded.number = number
+        return rounded
+
+
+def as_cell(value: Any) -> str:
+    """The `Cell` that a union with `str` reads as `value`. Text gets quotes only where it could be misread."""
+    if isinstance(value, str) and value and value == value.strip():
+        try:
+            parse_json(value)
+        except ValueError:
+            return value
+    return json.dumps(value, ensure_ascii=False)
 
 
 def native(value: Any) -> Any:
@@ -84,6 +119,32 @@ def parse_decimal(value: object) -> Decimal:
         raise ValueError(f"is not a decimal number: {reprlib.repr(str(number))}") from None
 
 
+def parse_float(value: object) -> float:
+    """Decimal digits are rounded to the nearest float. An integer is never rounded, and a `Fraction` is refused."""
+    value = value.number if isinstance(value, Rounded) else native(value)
+    if isinstance(value, str):
+        text = value.strip()
+        if text.lstrip("+-").isdecimal():
+            value = parse_integer(text)
+        elif (number := Decimal(text) if _FLOAT.fullmatch(text) else _parse_number(text, ambiguous=",")) is not None:
+            value = number
+    if isinstance(value, bool) or not isinstance(value, float | int | Decimal):
+        raise ValueError("is empty" if value is None else f"is not a float: {reprlib.repr(value)}")
+    if not (Decimal(value).is_finite() and math.isfinite(rounded := float(Decimal(value)))):
+        raise ValueError("is not a finite number")
+    if isinstance(value, int) and rounded != value:
+        raise ValueError(f"is an integer that a float would round: {reprlib.repr(value)}")
+    return rounded + 0.0  # -0.0 equals 0.0, so it has to give the same message
+
+
+def unless_written_as_float(value: object) -> object:
+    """For the `int` of `int | float`: 2.0 is left to the float, unless that would change one of its digits."""
+    text = str(value).strip() if isinstance(value, str | Decimal) else ""
+    if _FLOAT.fullmatch(text) and not text.lstrip("+-").isdigit() and Decimal(repr(float(text))) == Decimal(text):
+        raise ValueError(f"is not an integer: {reprlib.repr(text)}")
+    return value
+
+
 def _parse_number(text: str, ambiguous: str) -> Decimal | None:
     """Read a number as people and spreadsheets write one, or return None.
 
@@ -121,7 +182,8 @@ def _with_exponents(value: Any) -> Any:
         return {key: _with_exponents(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_with_exponents, value))
-    return f"{value:E}" if isinstance(value, Decimal) and value.as_tuple().exponent == 0 else value
+    is_long = isinstance(value, Decimal) and value.as_tuple().exponent == 0
+    return Rounded.of(f"{value:E}", float(value)) if is_long else value
 
 
 def parse_list(min_length: int, max_length: int, value: Any) -> Any:

@@ -150,11 +150,12 @@ def _model_card(folder: Path, listing: Listing, license: str | None, source: Sou
     )
     proved = [example for result in results for example in result.examples if not example.reason]
     example = max(proved, key=lambda example: len(example.transcript), default=None)
+    hidden = system.input_type.private_names() if system else ()
     return _render(
         "model.md.jinja",
         data,
         listing,
-        row=_literal(example.input if example else _some_input(metadata, system)),
+        row=_literal((example.input if example else _some_input(metadata, system)) | dict.fromkeys(hidden, "...")),
         chosen=f", parameters={_literal(chosen)}" if chosen else "",
         from_scratch=bool(training.stages) and not training.stages[0].setting("model", "name_or_path"),
         own_files=any(stage.setting("data", key) for stage in training.stages for key in ("name_or_path", "inputs")),
@@ -163,7 +164,7 @@ def _model_card(folder: Path, listing: Listing, license: str | None, source: Sou
     )
 
 
-def _some_input(metadata: Metadata, system: ProofSystem | None) -> object:
+def _some_input(metadata: Metadata, system: ProofSystem | None) -> dict[str, Any]:
     if system is None:
         return {"...": "..."}
     if metadata.distribution:

@@ -188,7 +188,9 @@ def _flaw(kind: type[ProofSystem]) -> str | None:
     if taken := [name for name in _INTERNAL if getattr(kind, name) is not getattr(stock, name)]:
         return f"{taken[0]} is a name that ProofSystem needs for itself. Rename yours"
     for message in *types.values(), *kind.exchanges:
-        message.model_rebuild()
+        message.public_type()  # builds it, and refuses a field that it cannot have
+    for message in kind.claim_type, *kind.exchanges:
+        message.require_public()
     if extra := kind.claim_type.model_fields.keys() - Claim.model_fields.keys():
         return f"a claim has only an answer and a proof, so move {min(extra)} into the proof"
     proof = record_type(kind.claim_type, "proof")

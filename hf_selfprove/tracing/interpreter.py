@@ -63,7 +63,7 @@ class Frame:
 
 def trace(system: ProofSystem, x: Message) -> tuple[list[Event], Any]:
     """The events of `prove`, which end with the claim's, and the claim as plain data."""
-    run = Interpreter()
+    run = Interpreter(system.input_type.private_names())
     try:
         claim = run.call("", system.prove, [to_traced(x, INPUT)])
         return [*run.events, *message_events(claim, CLAIM_STEP, run.claim_line)], to_plain(claim)
@@ -75,8 +75,9 @@ def trace(system: ProofSystem, x: Message) -> tuple[list[Event], Any]:
 
 
 class Interpreter(Machine):
-    def __init__(self) -> None:
+    def __init__(self, private_names: tuple[str, ...]) -> None:
         super().__init__()
+        self._private_names = private_names
         self.claim_line = self.line
         self._running: list[ast.AST] = []
         # Global lists and tuples by `id`. Each object is kept too: once freed, its `id` could be reused for another.
@@ -241,6 +242,9 @@ class Interpreter(Machine):
     def _attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, Record) and name in owner.fields:
             return owner.fields[name]
+        if isinstance(owner, Record) and name in self._private_names:
+            advice = "A scratchpad would show it, so compute the claim from the other fields, or use another annotation"
+            raise Unsupported(f"the Private field {name}", advice)
         if isinstance(owner, Scalar) and isinstance(owner.value, Enum) and name == "value":
             return Scalar(owner.value.value, owner.name)
         if isinstance(owner, Record | Scalar | Lazy | tuple):

@@ -41,7 +41,7 @@ class Array:
 
 @dataclass
 class Record:
-    """A `Message` of the input, or one that the solver builds."""
+    """A `Message` of the input without its private fields, or one that the solver builds."""
 
     fields: dict[str, "Value"]
     kind: type[Message]
@@ -104,7 +104,7 @@ def to_traced(data: Any, name: str, address: tuple[int, ...] = (), annotation: A
     if isinstance(data, Message):
         fields = {
             key: to_traced(getattr(data, key), f"{name}.{key}", address, declared.annotation)
-            for key, declared in type(data).model_fields.items()
+            for key, declared in data.public_type().model_fields.items()
         }
         return Record(fields, type(data))
     if data is None or isinstance(data, int | str | Enum):

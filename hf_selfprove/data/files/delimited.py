@@ -25,6 +25,7 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.fields import misspelling
 from hf_selfprove.proofs.messages import Reject
 from hf_selfprove.proofs.reward import PROMPT_COLUMNS
+from hf_selfprove.proofs.values import Cell
 
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,999})(\.[0-9]+)?")
 LOOKAHEAD = 50  # lines in which a header is looked for
@@ -82,7 +83,10 @@ class _Table:
                 cell = cell.replace(",", "")
             if self.is_own_output and _ESCAPED_FORMULA.match(cell):
                 cell = cell[1:]
-            data[column] = None if not cell and column in self.texts and column in self.columns.nullable else cell
+            if column in self.texts:
+                data[column] = None if not cell and column in self.columns.nullable else Cell(cell)
+            else:
+                data[column] = cell
         return data
 
     def looks_like_row(self, text: str) -> bool:

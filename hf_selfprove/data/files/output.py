@@ -14,8 +14,11 @@ from hf_selfprove.data.files.replies import is_own_record, replies_in
 from hf_selfprove.data.files.row import FORMULA, distinct
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.dialogue import RECORD_KEYS, Record
+from hf_selfprove.proofs.fields import is_text_union
 from hf_selfprove.proofs.reward import RewardSystem
 from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proofs.values import as_cell
+from hf_selfprove.settings import record_type
 from hf_selfprove.writing import check_file, whole_file
 
 _TERMS = ("system", "parameters")  # the keys of a record that say which verifier judged it
@@ -66,6 +69,10 @@ class _Layout:
         names = {*RECORD_KEYS, *self._terms.values(), *proof, *score, "fault"}
         self._reserved = names - {*self._inputs} if is_csv else names | {*_JSON_ONLY}
         self._flattened = ["input", "proof"] if proof else ["input"]
+        types = system.input_type, system.claim_type, record_type(system.claim_type, "proof")
+        fields = {name: field for kind in types if kind for name, field in kind.model_fields.items()}
+        fields["claimed"] = fields["answer"]
+        self._text_unions = [name for name, field in fields.items() if is_text_union(field.annotation)]
 
     def user_cells(self, cells: Mapping[str, Any], record: Record) -> dict[str, str]:
         """The user's cells that the record does not repeat, as text. They include those of a malformed input."""
@@ -91,6 +98,7 @@ class _Layout:
         cells: dict[str, Any] = {}
         for key, value in record.items():
             cells |= value if key in self._flattened and value else {self._terms.get(key, key): value}
+        cells |= {name: as_cell(cells[name]) for name in self._text_unions if cells.get(name) is not None}
         return {name: _text(cells[name]) for name in [*self.columns, "fault"] if name in cells}
 
 

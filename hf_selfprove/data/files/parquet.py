@@ -15,6 +15,7 @@ from hf_selfprove.data.files.opening import require_no_bomb, seekable
 from hf_selfprove.data.files.row import FileRow, folded, require_few_columns
 from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.proofs.messages import Reject
+from hf_selfprove.proofs.values import Rounded
 
 _BATCH = 256  # rows
 _MAX_BATCH = 64 << 20  # bytes
@@ -89,7 +90,7 @@ def _has_floats(kind: pa.DataType) -> bool:
 def _exact(value: Any, kind: pa.DataType) -> Any:
     """`value` with its floats as decimals, since one blank cell turns a column of integers into floats in pandas.
 
-    A float that is too large to be exact becomes text such as 9.01E+15, which the field's parser then rejects.
+    A float that is too large to be exact becomes text such as 9.01E+15, which only a `float` field takes.
     """
     if pa.types.is_map(kind) and value is not None:
         return {key: _exact(item, kind.item_type) for key, item in value.items()}
@@ -100,6 +101,6 @@ def _exact(value: Any, kind: pa.DataType) -> Any:
     if not isinstance(value, float):
         return value
     if abs(value) >= 2 ** _MANTISSA_BITS[kind.bit_width]:
-        return f"{value:.2E}"
+        return Rounded.of(f"{value:.2E}", value)
     # The shortest digits that give this float at its own width, which are those that were typed.
     return None if math.isnan(value) else Decimal(str(np.dtype(f"float{kind.bit_width}").type(value)))

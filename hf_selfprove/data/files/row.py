@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from types import NoneType, UnionType
-from typing import Annotated, Any, NamedTuple, Self, Union, get_args, get_origin
+from types import NoneType
+from typing import Any, NamedTuple, Self
 
 from hf_selfprove.data.files.replies import COMPLETION, is_own_dataset, is_own_record, is_reply_name
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs.fields import member_types
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.settings import record_type
@@ -59,7 +60,7 @@ class Columns:
             return cls(names, frozenset(names), frozenset(names))
         types = system.input_type, system.claim_type, record_type(system.claim_type, "proof")
         fields = {name: field for kind in types if kind for name, field in kind.model_fields.items()}
-        kinds = {name: list(_member_types(fields[name].annotation)) for name in names if name in fields}
+        kinds = {name: list(member_types(fields[name].annotation)) for name in names if name in fields}
         return cls(
             names,
             required=frozenset(name for name in names if name not in fields or fields[name].is_required()),
@@ -84,17 +85,6 @@ class Columns:
     def are_named_in(self, cells: Iterable[str]) -> bool:
         found = set(cells).intersection(self.names)
         return bool(found) and self.required <= found
-
-
-def _member_types(kind: Any) -> Iterator[Any]:
-    """The types that an annotation allows, looking through `Annotated`, unions, aliases and `NewType`."""
-    if get_origin(kind) in (Annotated, Union, UnionType):
-        for part in get_args(kind)[: 1 if get_origin(kind) is Annotated else None]:
-            yield from _member_types(part)
-    elif inner := getattr(kind, "__supertype__", None) or getattr(kind, "__value__", None):
-        yield from _member_types(inner)
-    else:
-        yield get_origin(kind) or kind
 
 
 def _is_nested(kind: Any) -> bool:
