@@ -121,7 +121,7 @@ def test_a_private_value_comes_out_nowhere(cli, tmp_path, llm):
                 records = prover(rows, attempts=2, retry=retry, critic=critic, examples=True, show=True)
                 assert_hidden([record | {"input": None} for record in records])
         assert [record["input"] for record in records[:2]] == rows[:2] and records[0]["verified"]
-        assert any("unlike '?'. Try ?." in str(request["messages"]) for request in requests)
+        assert any("unlike '?'. Try ?." in request["messages"][-1]["content"] for request in requests)
         result = hf_selfprove.evaluate(prover, inputs=rows)
         assert len(result["faults"]) == 2 and len(result["malformed"]) == 2 and len(result["examples"]) == 2
         audit = hf_selfprove.audit(prover, inputs=rows, output=tmp_path / "audit")
