@@ -95,6 +95,7 @@ def run(
         first.earlier = attempts
     runs, randomized = system.runs, system.soundness_error > 0
     is_immutable = system.input_type.is_immutable() and system.claim_type.is_immutable()
+    has_private = bool(system.input_type.private_names())
     isolated = getattr(system, "verify_timeout", None) is not None  # such a verifier runs in worker processes
     waiting: list[_PausedVerifier] = []
     # Each claim is fixed before any coin is drawn for it.
@@ -126,6 +127,8 @@ def run(
                 elif verifier is not None:
                     paused = _PausedVerifier(verifier, dialogue, first)
                     waiting += _send_challenge(system, paused, _next_challenge(verifier, None))
+        except Reject as rejection:
+            _reject(first, first, rejection_by(system, rejection, first.input) if has_private else rejection)
         except BaseException as error:
             _reject(first, first, rejection_by(system, error, first.input))
     if isolated:

@@ -11,9 +11,11 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import save_file
 from torch import Tensor
 
 from hf_selfprove.compat import count_tokens, plain_head
@@ -210,6 +212,10 @@ def _as_reference(model: Any, args: Any, is_as_saved: bool) -> Iterator[None]:
     else:
         with tempfile.TemporaryDirectory() as folder:  # TRL loads it from the path that the config names
             model.save_pretrained(folder)
+            if not any(Path(folder).iterdir()):  # it writes only in the first process of a launch
+                model.config.save_pretrained(folder)
+                weights = {name: each.to("cpu", copy=True).contiguous() for name, each in model.state_dict().items()}
+                save_file(weights, Path(folder, "model.safetensors"), metadata={"format": "pt"})
             name, model.config.name_or_path = model.config.name_or_path, folder
             try:
                 yield

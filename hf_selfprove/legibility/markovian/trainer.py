@@ -1,126 +1,77 @@
-"""RL on the informativeness of a chain of thought, by each of the paper's optimisers."""
+"""A warm-up, the RL, and the comparison of the thoughts before and after it."""
 
-from collections.abc import Sequence
-from functools import partial
-from statistics import fmean
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import Any
 
-import torch
 from transformers import PreTrainedModel
 
 from hf_selfprove.legibility.answers import Problem
-from hf_selfprove.legibility.markovian.predictor import measure, predict, think
-from hf_selfprove.legibility.prompted import PromptedModel
-from hf_selfprove.legibility.study import Setup
-from hf_selfprove.legibility.trainers import WritingTrainer
-from hf_selfprove.proofs.conversation import Conversation
-from hf_selfprove.proving.sharing import shared
-from hf_selfprove.training.configs import UngroupedConfig, ValueHeadConfig
-from hf_selfprove.training.policy import Batch
-from hf_selfprove.training.ppo import ValueHead
+from hf_selfprove.legibility.configs import MarkovianConfig
+from hf_selfprove.legibility.markovian.measures import Thoughts, tables
+from hf_selfprove.legibility.markovian.policy import OPTIMIZERS, validate_thoughts
+from hf_selfprove.legibility.markovian.predictor import think
+from hf_selfprove.legibility.prompts import PromptedModel
+from hf_selfprove.legibility.staged import StagedTrainer
 
-_DECAY = 0.9
+_EXAMPLES = 3
 
 
-class MarkovianTrainer(WritingTrainer):
-    """The reward is ln p(answer | this model's thought) - ln p(answer | the frozen model's), in GRPO's groups."""
-
-    defaults: ClassVar = WritingTrainer.defaults | {"beta": 0.1}
-
-    def __init__(
-        self,
-        setup: Setup,
-        model: PreTrainedModel,
-        frozen: PromptedModel,
-        trains_predictor: bool,
-        validation: Sequence[Problem],
-    ) -> None:
-        self._frozen, self._trains_predictor = frozen, trains_predictor
-        super().__init__(setup, model, "train", ["think"], validation)
-
-    def judge(self, writer: PromptedModel, rows: list[dict[str, Any]], replies: list[Conversation]) -> torch.Tensor:
-        cases = [(reply.last_reply, row["answer"]) for row, reply in zip(rows, replies, strict=True)]
-        own, baselines = predict(self._predictor(writer), cases), self._baselines(rows)
-        rewards = [each.log_probability - baselines[row["index"]] for row, each in zip(rows, own, strict=True)]
-        self.note("informativeness", rewards)
-        self.note("accuracy", [each.is_right for each in own])
-        return torch.tensor(rewards)
-
-    def _baselines(self, rows: list[dict[str, Any]]) -> dict[int, float]:
-        """The frozen model thinks once about each problem."""
-        problems = {row["index"]: row for row in rows}
-        requests = [("think", x["prompt"], f"frozen/{self.args.seed}/{at}") for at, x in problems.items()]
-        replies = self._frozen.write(requests, self.max_completion_length, self.temperature)
-        cases = [(reply.last_reply, x["answer"]) for x, reply in zip(problems.values(), replies, strict=True)]
-        return {at: each.log_probability for at, each in zip(problems, predict(self._frozen, cases), strict=True)}
-
-    def _predictor(self, trained: PromptedModel) -> PromptedModel:
-        return trained if self._trains_predictor else self._frozen
-
-    def advantages(self, batch: Batch, rewards: torch.Tensor) -> Batch:
-        indices = torch.tensor([row["index"] for row in self.rows], device=rewards.device)
-        return super().advantages(batch, rewards) | {"index": indices}
-
-    def compute_loss(self, model: torch.nn.Module, inputs: Batch, *args: Any, **kwargs: Any) -> torch.Tensor:
-        loss = super().compute_loss(model, inputs)
-        if not self._trains_predictor:
-            return loss
-        written = zip(inputs["completion_ids"], inputs["completion_mask"].bool(), strict=True)
-        thoughts = [self.setup.prompts.text(ids[mask].tolist()) for ids, mask in written]
-        cases = list(zip(thoughts, self.train_dataset[inputs["index"].tolist()]["answer"], strict=True))
-        likelihood = measure(PromptedModel(self.model, self.setup.prompts), cases)[:, 0].mean()
-        # TRL's loss is a mean over the tokens of the thoughts, and this one must not outweigh it by their length.
-        return loss - likelihood / (self.max_completion_length * self.current_gradient_accumulation_steps)
-
-    def validate(self, model: PreTrainedModel) -> dict[str, float]:
-        writer = PromptedModel(model, self.setup.prompts)
-        thoughts = think(writer, [x.question for x in self.validation], self.max_completion_length, self.temperature)
-        cases = [(thought, x.answer) for thought, x in zip(thoughts, self.validation, strict=True)]
-        values, right = zip(*shared(partial(predict, self._predictor(writer)), cases), strict=True)
-        return {"eval_accuracy": fmean(right), "eval_log_probability": fmean(values)}
+def _thinking(problem: Problem) -> tuple[str, str, str]:
+    return "think", problem.question, problem.working or problem.answer
 
 
-class PPOMarkovianTrainer(ValueHead, MarkovianTrainer):
-    config_type = ValueHeadConfig
-    defaults: ClassVar = WritingTrainer.defaults
+def _predicting(problem: Problem) -> tuple[str, str, str]:
+    return "predict", problem.working or problem.answer, problem.answer
 
 
-class _Ungrouped(MarkovianTrainer):
-    """Weighs each thought against all others, and not against those about the same problem."""
+class MarkovianTrainer(StagedTrainer):
+    """RL for chains of thought from which the answer can be predicted without the question. The model proves nothing.
 
-    config_type = UngroupedConfig
-    defaults: ClassVar = WritingTrainer.defaults
+    `train` also measures the accuracy, the fragility and the transfer of the thoughts, and keeps them in `findings`.
 
-    def weigh(self, rewards: torch.Tensor, everyones: torch.Tensor) -> torch.Tensor:
-        raise NotImplementedError
+    Args:
+        model: A folder, a Hub id or a model to go on from. Without one, a small new model is built as `args` says.
+        args: A `MarkovianConfig`.
+        train_dataset: Rows with a question and an answer: a dataset, a list, or the name of a file, a folder or a Hub
+            dataset. A hash of the question holds out 5% each for validation and test. By default the problems are sums.
+        eval_dataset: Such rows to validate on, in place of the validation split. Their questions are not trained on.
+        processing_class: The model's tokenizer. By default it is loaded from where the model was.
+        peft_config: A `LoraConfig`, to train an adapter.
+        callbacks: As for any `Trainer`. They follow the RL, and not the warm-ups.
 
-    def advantages(self, batch: Batch, rewards: torch.Tensor) -> Batch:
-        return super().advantages(batch, rewards) | {
-            "advantages": self.weigh(rewards, self.accelerator.gather(rewards))
-        }
+    >>> sums = {"terms": 3, "validation_samples": 4, "max_completion_length": 8}
+    >>> trainer = MarkovianTrainer(args=MarkovianConfig("out", max_steps=1, warm_up={"max_steps": 1}, **sums))
+    >>> trainer.train().global_step
+    1
+    >>> "eval_accuracy" in trainer.evaluate()
+    True
+    >>> trainer.save_model()
+    """
 
-    def rows_to_score(self, count: int) -> torch.Tensor:
-        return torch.arange(count, device=self.accelerator.device)
+    method, config_type = "markovian", MarkovianConfig
+    second_name, training_parts = "reader", ("train",)
 
+    def train_stages(self) -> str:
+        self.warm_start = frozen = self.warmed_up("warm-up", self.start, "train", _thinking, _predicting)
+        reader = self.second and self.warmed_up("reader-warm-up", self.second, "train", _predicting)
+        trained = self.train_stage(
+            "rl", OPTIMIZERS[self.args.optimizer], frozen, self.config, roles=["think"], frozen=frozen
+        )
+        before = self._thoughts("Before RL", frozen, frozen)
+        after = self._thoughts("After RL", trained, trained if self.args.predictor == "trained" else frozen)
+        self.findings.tables = tables(before, after, reader, self.args.temperature)
+        self.findings.examples = [
+            {"Question": x.question, "Answer": x.answer, **{each.name: each.sampled[at] for each in (before, after)}}
+            for at, x in enumerate(self.held_out[:_EXAMPLES])
+        ]
+        self.save_findings()
+        return "rl"
 
-class PolicyGradientTrainer(_Ungrouped):
-    def weigh(self, rewards: torch.Tensor, everyones: torch.Tensor) -> torch.Tensor:
-        """Against a moving average of earlier batches, which is kept where a checkpoint saves it."""
-        saved, latest = self.optimizer.param_groups[0], everyones.mean().item()
-        baseline: float = saved.get("reward_baseline", latest)
-        saved["reward_baseline"] = _DECAY * baseline + (1 - _DECAY) * latest
-        return rewards - baseline
+    def _thoughts(self, name: str, writer: PromptedModel, predictor: PromptedModel) -> Thoughts:
+        questions, most = [problem.question for problem in self.held_out], self.args.max_completion_length
+        greedy, sampled = (think(writer, questions, most, temperature) for temperature in (0.0, self.args.temperature))
+        return Thoughts(name, self.held_out, greedy, sampled, predictor)
 
-
-class ExpertIterationTrainer(_Ungrouped):
-    def weigh(self, rewards: torch.Tensor, everyones: torch.Tensor) -> torch.Tensor:
-        """Imitates the thoughts that are a deviation above the batch's mean."""
-        return (rewards > everyones.mean() + everyones.std(correction=0)).float()
-
-
-OPTIMIZERS: dict[str, type[MarkovianTrainer]] = {
-    "grpo": MarkovianTrainer,
-    "ppo": PPOMarkovianTrainer,
-    "policy-gradient": PolicyGradientTrainer,
-    "expert-iteration": ExpertIterationTrainer,
-}
+    def validate(self, model: PreTrainedModel, eval_dataset: Any = None) -> dict[str, float]:
+        writer = replace(self.start, model=model)
+        return validate_thoughts(writer, self.warm_start, self.validation_of(eval_dataset), self.args)
