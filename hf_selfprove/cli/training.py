@@ -60,6 +60,7 @@ def trace(
     from hf_selfprove.data.claims import parse_input
     from hf_selfprove.data.splits import InputSource
     from hf_selfprove.proofs.messages import NoReply, Reject
+    from hf_selfprove.proofs.values import Cell
     from hf_selfprove.systems import get_system
     from hf_selfprove.tracing.annotation import Trace, plain_claim
     from hf_selfprove.tracing.source import check
@@ -71,7 +72,7 @@ def trace(
     if len(values) != len(fields):
         raise SelfProveError(f"Got {len(values)} value(s), but an input takes {len(fields)}: {' '.join(fields)}.")
     try:
-        x = parse_input(built, dict(zip(fields, values, strict=True)))
+        x = parse_input(built, dict(zip(fields, map(Cell, values), strict=True)))
     except Reject as rejection:
         raise SelfProveError(f"That is no input of {built.name!r}: {rejection}. Correct the values.") from None
     check(built)
