@@ -24,6 +24,9 @@ def usage_snippet(model: str, metadata: Metadata, system: ProofSystem | None, ro
     elif row is None:
         row = {} if system is None else dict.fromkeys(system.input_type.model_fields, "...")
         comment = "  # fill in an input of yours"
+    elif hidden := system.input_type.private_names() if system else ():
+        row = row | dict.fromkeys(hidden, "...")
+        comment = f"  # fill in what only the verifier sees: {', '.join(hidden)}"
     return (
         f"import hf_selfprove\n{setup}\n"
         f"prover = hf_selfprove.load({model}, {verifier})\n"
