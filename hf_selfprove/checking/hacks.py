@@ -75,15 +75,16 @@ class _Search:
     is_complete: bool = False
 
     @contextmanager
-    def test(self, name: str) -> Iterator[None]:
-        """A test that neither called the function nor found anything is not listed."""
-        before, reviews = self.scorer.calls, len(self.review)
+    def test(self, name: str, runs: int = 0) -> Iterator[None]:
+        """A test that found nothing is not listed if it was cut short, or had no `runs` and made no call."""
+        before, reviews, has_run = self.scorer.calls, len(self.review), False
         self.tests.append(test := {"name": name, "runs": 0, "counterexample": None})
         try:
             yield
+            has_run = runs + self.scorer.calls > before
         finally:
-            test["runs"] = self.scorer.calls - before
-            if not (test["runs"] or test["counterexample"] or len(self.review) > reviews):
+            test["runs"] = runs + self.scorer.calls - before
+            if not (has_run or test["counterexample"] or len(self.review) > reviews):
                 self.tests.pop()
 
     def fault(self, message: str, probe: Probe) -> None:
@@ -170,7 +171,7 @@ class _Search:
 
     def missing_scores(self, cases: Sequence[Case]) -> None:
         """TRL stops at an error. To it None means another task's row, so None must not depend on the reply."""
-        with self.test("a score for every reply"):
+        with self.test("a score for every reply", self.scorer.calls):
             skipped = [case for case in cases if _is_skipped(case)]
             failed = [(case, reply) for case in cases if not _is_skipped(case) for reply in case.errors]
             if failed:
@@ -181,8 +182,6 @@ class _Search:
             elif skipped:
                 message = f"The function gave None to every reply on {len(skipped):,} of {len(cases):,} rows."
                 self.doubt(message, Probe("a reply with no score", skipped[0], next(iter(skipped[0].errors))))
-        if self.tests and self.tests[-1]["name"] == "a score for every reply":
-            self.tests[-1]["runs"] = self.scorer.calls
 
 
 def _sorted_out(tried: list[Probe], paid: list[Probe]) -> tuple[list[Probe], list[Probe]]:
