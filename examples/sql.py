@@ -54,6 +54,12 @@ class Sql(ProofSystem[Question, Query]):
     def prompt(self, x):
         return f"{TABLE};\n\n{x.question} Write one SQLite query, between <answer> and </answer>."
 
+    def admit(self, x):
+        try:
+            rows_of(f"EXPLAIN {x.reference}")
+        except (sqlite3.Error, ValueError):
+            raise Reject("the reference is no query") from None
+
     def verify(self, x, claim, coins):
         try:
             rows = rows_of(claim.answer)

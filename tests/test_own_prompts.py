@@ -1,11 +1,13 @@
 """A typed system on the user's own rows: their prompt, their answer format and their columns."""
 
 import json
+import runpy
 from typing import Annotated, Literal
 
 import pandas as pd
 import pytest
 from datasets import Dataset, concatenate_datasets
+from helpers import ROOT
 from pydantic import Field
 from served import completion, mock_server
 from transformers import AutoTokenizer
@@ -190,3 +192,23 @@ def test_another_tasks_row_gets_none(ours, llm):
     assert reward(prompts=prompts, completions=["<answer>2+5</answer>"] * 2, **columns) == [1, None]
     other = {name: cells[1:] for name, cells in columns.items()}
     assert reward(prompts=prompts[1:], completions=["red"], **other) == [None]
+
+
+def test_the_sql_example_hides_its_reference_and_survives_an_endless_query(tmp_path):
+    replies = {
+        "How many": "SELECT count(name) FROM pets",
+        "each cat": "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n",
+        "greatest": "SELECT min(age) FROM pets",
+        "older": f"ATTACH '{tmp_path / 'made.db'}' AS other",
+    }
+    rows, requests = runpy.run_path(str(ROOT / "examples/sql.py"))["QUESTIONS"], []
+
+    def answer(request):
+        requests.append(request)
+        (query,) = (query for words, query in replies.items() if words in request["messages"][0]["content"])
+        return completion(f"<answer>{query}</answer>")
+
+    with mock_server(answer) as url:
+        records = load("any", system=ROOT / "examples/sql.py", base_url=url)(rows, attempts=2, retry="context")
+    assert [(each["verified"], "fault" in each) for each in records] == [(1, 0), (0, 1), (0, 0), (0, 0)]
+    assert not any(row["reference"] in json.dumps(requests) for row in rows) and not list(tmp_path.iterdir())
