@@ -130,8 +130,10 @@ class Json(Annotation):
     @cached_property
     def _preamble(self) -> str:
         system = self.system
-        is_stated = self.wording == 1 or system.guarantee != ProofSystem.guarantee
-        parts = [system.statement, f"A program will check your reply. {system.guarantee if is_stated else ''}"]
+        guarantee = "" if system.guarantee == ProofSystem.guarantee else system.guarantee
+        if self.wording == 1:
+            guarantee = f"A program will check your reply. {system.guarantee}"
+        parts = [system.statement, guarantee]
         if parameters := parameters_of(system):
             parts.append(f"Parameters: {_compact(parameters)}")
         if self.wording == 1:
