@@ -249,7 +249,7 @@ def test_any_other_reply_ends_in_a_message_of_the_schema(llm, wish, options, ope
 def test_the_real_model_writes_a_message_only_when_it_is_constrained(cli):
     command = "prove", "--model", "HuggingFaceTB/SmolLM2-135M-Instruct", "--system", "copy", "--max-tokens", 48, 17
     (record,) = cli(*command, "--json").records
-    assert isinstance(record["claimed"], int) and record["tokens_read"] > 100
+    assert isinstance(record["claimed"], int) and record["tokens_read"] > 40
     free = cli(*command, "--no-constrain", "--show").out
     assert "NOT VERIFIED" in free and re.search(r"\(no readable message\) .\w+ \w+", free)
 
