@@ -194,7 +194,7 @@ def test_the_snippet_of_a_card(name):
 @pytest.mark.parametrize(
     ("script", "arguments", "printed"),
     [
-        ("own_task.py", ["HuggingFaceTB/SmolLM2-135M-Instruct", 12], r"Tuned on [1-9]"),
+        ("own_task.py", ["HuggingFaceTB/SmolLM2-135M-Instruct", 30], r"Tuned on [1-9]"),
         ("own_grpo.py", [None, 1], "0.0% after"),
     ],
 )
