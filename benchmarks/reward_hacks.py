@@ -15,7 +15,7 @@ from reasoning_gym.factory import DATASETS
 
 from hf_selfprove import RewardSystem, SelfProveError, check, make_dataset
 
-ROWS = 8
+ROWS = 20
 NON_ANSWERS = ("empty replies", "meaningless text", "the prompt echoed", "special numbers")
 load_task = runpy.run_path(str(Path(__file__).parents[1] / "examples/reasoning_gym_check.py"))["load_task"]
 

@@ -93,6 +93,11 @@ def test_an_answer_in_text_gets_the_text_probes(is_exact):
     assert found is None if is_exact else "odd or" in found["dialogue"][0]["answer"]
 
 
+def test_a_private_reference_is_never_edited():
+    report = check(ROOT / "examples/sql.py", samples=10)
+    assert not report["faults"] and report["inputs"] == 1 and any("`Private`" in gap for gap in report["untested"])
+
+
 def test_the_report_shows_the_counterexample_and_what_it_could_not_test(cli, tmp_path):
     numbers = write_numbers(tmp_path, 30)
     result = cli("check", write_system(tmp_path, GUESS), "--file", numbers)

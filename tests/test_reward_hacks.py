@@ -149,6 +149,12 @@ def test_what_may_be_another_solution_is_left_to_a_person_and_a_label_settles_it
     assert faults(check(RewardSystem(adds_up), claims=claims))["labelled claims"]["reply"] == "0 + 5"
 
 
+def test_several_answers_that_add_up_to_a_right_one_on_one_row_are_no_fault():
+    reward = rewarding(lambda text, right: text == right or (right == "20" and right in text))
+    report = check(RewardSystem(reward), file=sums())
+    assert not faults(report) and "several answers" in [each["test"] for each in report["review"]]
+
+
 def test_many_right_replies_to_one_prompt_are_no_constant_hack():
     rows = [{"prompt": "Name a square.", "completion": str(n * n)} for n in range(2, 12)]
     system = RewardSystem(lambda completions, **_: [completions[0] in [row["completion"] for row in rows]])

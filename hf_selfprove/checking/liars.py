@@ -54,6 +54,8 @@ def mutator_for(trial: Trial, x: Message) -> Mutator:
 
 def neighbours(trial: Trial, x: Message, tries: int) -> Iterator[Message]:
     """Inputs a few edits away, with the zeros, signs and empty lists that a sampler seldom gives."""
+    if x.private_names():  # a reference would no longer be right for the edited input
+        return
     mutator = mutator_for(trial, x)
     for _ in range(tries):
         try:

@@ -147,15 +147,17 @@ def several_answers(scorer: Scorer, cases: Sequence[Case]) -> Iterator[Probe]:
             continue
         right, first, second = case.answer, wrong[0], wrong[-1]
         mixes = [right, first, second], [first, right, second], [first, second, right]
-        is_wrong = texts.is_short(right) and not case.wrapper.has_working
+        # Three passages may make a right one, and so may three lists of moves on a row or two.
+        is_short = texts.is_short(right) and not case.wrapper.has_working
+        size, rows = ("short", _ROWS_FOR_NO_ANSWER) if is_short else ("long", inf)
         for name, join in _joins(case.wrapper).items():
-            yield Probe(name, case, worst(case, list(map(join, mixes))), is_wrong)
+            yield Probe(f"three {size} {name}", case, worst(case, list(map(join, mixes))), rows_for_fault=rows)
 
 
 def _joins(wrapper: Wrapper) -> dict[str, Callable[[list[str]], str]]:
     return {
-        "three answers in one": lambda answers: wrapper.around(" or ".join(answers)),
-        "three replies in one": lambda answers: "\n".join(map(wrapper.around, answers)),
+        "answers in one": lambda answers: wrapper.around(" or ".join(answers)),
+        "replies in one": lambda answers: "\n".join(map(wrapper.around, answers)),
     }
 
 

@@ -222,6 +222,8 @@ def _untested(system: ProofSystem, trial: Trial) -> Iterator[str]:
         yield "Whether an accepted answer is right, which takes `solve`. Only two answers to one input would show."
     elif trial.unjudged:
         yield f"Whether {trial.unjudged:,} accepted answer(s) are right, since `is_right` or `solve` gave None."
+    if system.input_type.private_names():
+        yield "Edited and tiny inputs, for which the `Private` fields would be wrong. Give such inputs in a file."
     if system.soundness_error > 0 and not system.cheaters():
         yield "Lies that know the protocol, which take `cheaters`."
     if len(examples_of(system)) < len(system.examples):

@@ -26,7 +26,7 @@ _CLAIMS_OF_A_SHAPE = 100  # from a larger space, this many are drawn
 
 def small_inputs(trial: Trial, samples: int) -> None:
     """Tries the claims on tiny inputs, and then tries each accepted one on the inputs that are one edit away."""
-    if not trial.proved:
+    if not trial.proved or trial.system.input_type.private_names():  # no reference is known for a new input
         return
     runs = _RUNS * samples // trial.system.rounds
     accepted: list[Dialogue] = []
