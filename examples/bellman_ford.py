@@ -50,6 +50,11 @@ class BellmanFord(ProofSystem[Graph, Answer]):
             raise Reject("an edge has an end that is no vertex")
         if len(reached_along([(u, v) for u, v, _ in x.edges], x.vertices)) < x.vertices:
             raise Reject("vertex 0 does not reach every other")
+        least = [0] * x.vertices
+        for u, v, weight in x.edges * x.vertices:
+            least[v] = min(least[v], least[u] + weight)
+        if any(least[u] + weight < least[v] for u, v, weight in x.edges):
+            raise Reject("a cycle has a negative weight, so no path is the shortest")
 
     def verify(self, x: Graph, claim: Answer, coins: Random) -> None:
         distance, parents = claim.answer, claim.proof.parents

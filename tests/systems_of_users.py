@@ -10,6 +10,22 @@ from pydantic import Field
 from hf_selfprove import Claim, Message, ProofSystem, Reject
 
 
+class Number(Message):
+    n: int
+
+
+class Factor(Claim):
+    answer: int
+
+
+class Factoring(ProofSystem[Number, Factor]):
+    many_answers = True
+
+    def verify(self, x, claim, coins):
+        if not 1 < claim.answer < x.n or x.n % claim.answer:
+            raise Reject("the answer is no proper factor")
+
+
 class Unit(Enum):
     GRAM = "g"
     FLUID_OUNCE = "fl oz"

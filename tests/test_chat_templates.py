@@ -14,12 +14,13 @@ import torch
 import trl
 from helpers import edit_json
 from pydantic import Field
+from systems_of_users import Factoring, Number
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 from trl.chat_template_utils import add_response_schema
 
 import hf_selfprove
-from hf_selfprove import Claim, Message, ProofSystem, Reject, TranscriptConfig, TranscriptTrainer
+from hf_selfprove import Claim, ProofSystem, Reject, TranscriptConfig, TranscriptTrainer
 from hf_selfprove.encoding.chat import ChatEncoding
 
 FOLDER = Path(trl.__file__).parent / "chat_templates"
@@ -27,22 +28,6 @@ NAMES = sorted(path.stem for path in FOLDER.glob("*.jinja"))
 X, RIGHT, WRONG = {"n": 77}, '{"answer":7}', '{"answer":5}'
 USER = {"role": "user", "content": "Factor it."}
 BYTES = {letter: index for index, letter in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
-
-
-class Number(Message):
-    n: int
-
-
-class Factor(Claim):
-    answer: int
-
-
-class Factoring(ProofSystem[Number, Factor]):
-    many_answers = True
-
-    def verify(self, x, claim, coins):
-        if not 1 < claim.answer < x.n or x.n % claim.answer:
-            raise Reject("the answer is no proper factor")
 
 
 def tokenizer_of(name):

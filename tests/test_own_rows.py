@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from datasets import Dataset
+from systems_of_users import Factor, Factoring
 
-from hf_selfprove import Claim, Message, ProofSystem, Reject, load, make_dataset, verify
+from hf_selfprove import Message, ProofSystem, Reject, load, make_dataset, verify
 from hf_selfprove.data.files import read_rows
 
 
@@ -20,22 +21,6 @@ def test_no_input_is_repeated_while_another_is_unused(inputs, samples):
     counts = Counter(x["a"] for x in drawn)
     assert max(counts.values()) - min(counts.values()) <= 1 and len(counts) >= min(samples, 0.8 * inputs)
     assert samples > inputs or len(counts) == samples
-
-
-class Number(Message):
-    n: int
-
-
-class Factor(Claim):
-    answer: int
-
-
-class Factoring(ProofSystem[Number, Factor]):
-    many_answers = True
-
-    def verify(self, x, claim, coins):
-        if not 1 < claim.answer < x.n or x.n % claim.answer:
-            raise Reject("the answer is no proper factor")
 
 
 REFERENCE = {"a": 4, "b": 6, "answer": 2, "u": -1, "v": 1}

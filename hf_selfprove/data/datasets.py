@@ -71,7 +71,9 @@ def make_dataset(
         raise SelfProveError("A reward function has no sampler, so give your rows as `inputs=`.")
     name = os.fspath(inputs) if isinstance(inputs, str | os.PathLike) else None
     if isinstance(built, RewardSystem) and kind == "transcripts":
-        accepted = UserRows(built, name or inputs).usable(lambda x, _: [honest_dialogue(built, x, "").input])
+        accepted = UserRows(built, name or inputs, argument="`inputs=`").usable(
+            lambda x, _: [honest_dialogue(built, x, "").input]
+        )
         source: Inputs = FileInputs.among(built, name or "`inputs=`", accepted, split, seed)
     elif inputs is None or name:
         source = input_source(metadata, annotation_of(metadata, built), split, seed, name)

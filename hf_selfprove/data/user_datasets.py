@@ -76,6 +76,8 @@ class UserRows:
     source: Any
     """The name of a file, a folder or a Hub dataset, or the caller's rows."""
     revision: str | None = None
+    argument: str = "train_dataset"
+    """What messages call rows that have no name."""
 
     @classmethod
     def of(cls, system: ProofSystem, source: Any, revision: str | None) -> Self | None:
@@ -115,7 +117,7 @@ class UserRows:
             return [x]
 
         inputs = self.usable(keep, quiet=split != "train")
-        return FileInputs.among(self.system, self.name or "train_dataset", inputs, split, seed)
+        return FileInputs.among(self.system, self.name or self.argument, inputs, split, seed)
 
     def _of_train_split(
         self, make: Callable[[Message, FileRow], list[Row]], most: int | None, has_claims: bool = False
@@ -137,9 +139,9 @@ class UserRows:
             files = find_files(system, self.name, self.revision, train_only=train_only)
             tables = ((path.name, read_rows(str(path), columns, system)) for path in files)
         else:
-            tables = (("train_dataset", rows) for rows in [_numbered(self.source)])
+            tables = ((self.argument, rows) for rows in [_numbered(self.source)])
         rows = ((file, row) for file, table in tables for row in with_proofs(system, table))
-        name = self.name or "train_dataset"
+        name = self.name or self.argument
         return kept_rows(name, rows, lambda row: make(parse_input(system, row.data), row), **options)
 
 

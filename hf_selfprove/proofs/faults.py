@@ -54,6 +54,8 @@ def place_of(error: BaseException, files: list[str]) -> str | None:
     if isinstance(error, SyntaxError) and error.filename in files:
         return f"{error.filename}, line {error.lineno}"
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in files]
+    if frames and frames[-1].lineno is None:  # a timer may stop a loop at its jump back, which has no line
+        return f"{frames[-1].filename}, function {frames[-1].name}"
     return f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else None
 
 
