@@ -15,8 +15,10 @@ from transformers import AutoTokenizer
 from hf_selfprove import (
     Claim,
     Message,
+    Private,
     ProofSystem,
     Reject,
+    SelfProveError,
     TranscriptConfig,
     TranscriptTrainer,
     VerifierGRPOConfig,
@@ -212,3 +214,33 @@ def test_the_sql_example_hides_its_reference_and_survives_an_endless_query(tmp_p
         records = load("any", system=ROOT / "examples/sql.py", base_url=url)(rows, attempts=2, retry="context")
     assert [(each["verified"], "fault" in each) for each in records] == [(1, 0), (0, 1), (0, 0), (0, 0)]
     assert not any(row["reference"] in json.dumps(requests) for row in rows) and not list(tmp_path.iterdir())
+
+
+class Truth(Message):
+    ground_truth: Private[str]
+
+
+class Choice(ProofSystem[Truth, Sum]):
+    def verify(self, x, claim, coins):
+        if claim.answer != x.ground_truth:
+            raise Reject("wrong")
+
+
+def test_rows_with_only_a_private_field_are_told_apart_by_their_prompts(llm, tmp_path):
+    rows = [{"prompt": f"Question {n}?", "reward_model": {"ground_truth": "AB"[n % 2]}} for n in range(200)]
+    args = VerifierGRPOConfig(tmp_path, max_steps=1, max_completion_length=2, validation_samples=2)
+    VerifierGRPOTrainer(llm, Choice, args, rows).save_model()
+    result = evaluate(tmp_path, system=Choice, inputs=rows, max_tokens=1)
+    assert result["distinct_inputs"] == 200 and 10 < result["held_out"]["samples"] < 30
+    with pytest.raises(SelfProveError, match="only a chat model can be asked"):
+        make_dataset(Choice, "prompts", inputs=rows)
+
+
+def test_a_job_is_not_resumed_with_other_prompts(cli, tmp_path):
+    replies = iter([completion('{"answer": 2, "u": -1, "v": 1}')])
+    with mock_server(lambda _: next(replies, (401, {}))) as url:
+        for wording in "Old", "New":
+            (tmp_path / "rows.csv").write_text(f"a,b,prompt\n4,6,{wording}\n6,8,{wording}\n")
+            options = "--file", tmp_path / "rows.csv", "--output", tmp_path / "out.csv", "--concurrency", 1
+            result = cli("prove", "--model", "any", "--base-url", url, "--system", "gcd", *options)
+    result.refused("another job", "another prompt")

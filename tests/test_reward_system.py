@@ -12,7 +12,7 @@ from helpers import history, same_tensors, sets, weights
 from peft import LoraConfig
 from served import completion, mock_server
 from transformers import AutoTokenizer
-from trl.rewards import accuracy_reward
+from trl.rewards import accuracy_reward, get_soft_overlong_punishment
 
 import hf_selfprove
 from hf_selfprove import (
@@ -319,3 +319,88 @@ def test_another_function_is_another_run_and_may_judge_the_same_model(llm):
         VerifierGRPOTrainer(llm, RewardSystem(letters, name="mine"), args, SUMS).train()
     other = hf_selfprove.load("rl/checkpoint-1", system=RewardSystem(letters, 0.0))
     assert other(SUMS[0], max_tokens=2)["verified"]
+
+
+PATTERNS = re.compile("a"), re.compile("b")
+
+
+def scaled(completions, scale, **_):
+    return [scale * score for score in letters(completions)]
+
+
+def matching(pattern):
+    return lambda completions, **_: [float(bool(pattern.search(text))) for text in completions]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        lambda n: {"system": RewardSystem(partial(scaled, scale=n))},
+        lambda n: {"system": RewardSystem(matching(PATTERNS[n]))},
+        lambda n: {"system": RewardSystem(get_soft_overlong_punishment(6 + n, 2))},
+        lambda n: {"system": RewardSystem(exact), "reward_funcs": partial(scaled, scale=n)},
+        lambda n: {"system": RewardSystem(exact), "reward_funcs": [letters] * n},
+    ],
+)
+def test_other_arguments_of_a_reward_make_another_run(arguments, llm):
+    def trainer(n):
+        args = VerifierGRPOConfig("rl", **SHORT | {"max_steps": 1})
+        return VerifierGRPOTrainer(llm, args=args, train_dataset=SUMS, **arguments(n))
+
+    trainer(0).train()
+    trainer(0).train(resume_from_checkpoint=True)
+    for resume in None, True:
+        with pytest.raises(SelfProveError, match="another run"):
+            trainer(1).train(resume)
+
+
+def test_prove_resumes_with_its_replies_and_scores(cli, tmp_path):
+    (tmp_path / "reward.py").write_text(FILE)
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, SUMS[:20])))
+    asked, limit = [], 10
+
+    def answer(request):
+        asked.append(request)
+        is_odd = int(request["messages"][0]["content"].split()[0]) % 2
+        return (401, {}) if len(asked) > limit else adder(request) if is_odd else completion("no")
+
+    with mock_server(answer) as url:
+        command = ["prove", "--model", "any", "--base-url", url, "--system", "reward.py", "--file", "rows.jsonl"]
+        command += ["--output", "out.jsonl", "--concurrency", 1]
+        assert cli(*command).status == 2
+        asked.clear()
+        assert cli(*command).status == 1 and len(asked) == 10
+    records = list(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines()))
+    assert [(each["claimed"], each["score"]) for each in records[:2]] == [("no", 0.25), ("2", 1)]
+
+
+def test_a_stock_trainer_may_pass_other_tasks_rows_and_any_prompt():
+    reward = verifier_reward(RewardSystem(lambda task, **_: [0.5 if task == ["ours"] else None]))
+    prompts = [[*chat(n), {"role": "assistant", "content": "<think>"}] for n in range(21)]
+    completions = [[{"role": "assistant", "content": "x"}]] * 21
+    assert reward(prompts=prompts, completions=completions, task=["other"] * 20 + ["ours"]) == [None] * 20 + [0.5]
+
+
+def test_the_prompt_beside_an_input_column_is_the_one_that_is_sent():
+    made = make_dataset(RewardSystem(exact), "prompts", inputs=SUMS[3:4], samples=1)[0]
+    own = {"prompt": "3 + 1 = ?", "input": {"question": "9 + 1"}, "answer": "4", "blob": b"\xff"}
+    requests, system = [], RewardSystem(lambda answer, **_: [answer == ["4"]])
+    with mock_server(lambda request: requests.append(request) or adder(request)) as url:
+        result = evaluate(
+            "any", system=system, base_url=url, concurrency=1, inputs=[made | {"prompt": "New: 3 + 1"}, own]
+        )
+    assert [each["messages"][0]["content"] for each in requests] == ["New: 3 + 1", "3 + 1 = ?"]
+    assert result["verifiability"] == 1
+
+
+def test_validation_has_the_rollouts_limit(llm):
+    lengths = []
+    system = RewardSystem(lambda completion_ids, **_: lengths.append(len(completion_ids[0])) or [0])
+    VerifierGRPOTrainer(llm, system, VerifierGRPOConfig("rl", **SHORT), SUMS, SUMS[:4]).evaluate()
+    assert max(lengths) == 4
+
+
+def test_a_csv_column_of_lists_is_named(tmp_path, caplog):
+    (tmp_path / "rows.csv").write_text('prompt,nums\nAdd.,"[1, 2]"\n')
+    make_dataset(RewardSystem(exact), "prompts", inputs="rows.csv")
+    assert "'nums' holds brackets, and reaches the reward function as text" in caplog.text

@@ -65,6 +65,11 @@ def choose_format(
             own.append("trace")
         if isinstance(system, RewardSystem):
             encoding = "chat"
+        elif encoding == "scratch" and not system.input_type.public_type().model_fields:
+            raise SelfProveError(
+                f"All fields of {system.name!r} are private, so only a chat model can be asked, by each row's own "
+                "prompt. Name one with `model=`, or for `make_dataset` give its `tokenizer=`."
+            )
         generic = chat_annotation(system) if encoding == "chat" else "fields"
         annotation, bound = settings.annotation or [*own, generic][0], settings.bound or system.bounds[1]
     system.check_bound(bound)

@@ -12,6 +12,7 @@ from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.proofs.faults import SystemFault
 from hf_selfprove.proofs.guard import canonical_of
 from hf_selfprove.proofs.messages import Message, NoReply
+from hf_selfprove.proofs.prompts import prompt_key, row_prompt
 from hf_selfprove.proofs.system import ProofSystem
 
 SPLITS = ("train", "validation", "test")
@@ -69,7 +70,10 @@ def _canonical_digests(system: ProofSystem, inputs: Iterable[Message]) -> Iterat
     for x in draws or inputs:
         if isinstance(x, system.input_type):
             with suppress(NoReply):
-                yield digest(x.model_dump_json(exclude_defaults=True)), digest(canonical_of(system, x))
+                yield (
+                    digest(x.model_dump_json(exclude_defaults=True) + prompt_key(row_prompt(x))),
+                    digest(canonical_of(system, x)),
+                )
 
 
 def describe(distribution: Mapping[str, float]) -> str:

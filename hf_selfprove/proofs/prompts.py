@@ -1,5 +1,6 @@
 """The prompt that a user's row brings, which is carried along with the row's input."""
 
+import json
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -20,6 +21,19 @@ def with_prompt(x: MessageT, prompt: object) -> MessageT:
 def row_prompt(x: Message) -> object:
     """The `prompt` cell of the row that `x` was read from, or None."""
     return vars(x).get(ROW_PROMPT)
+
+
+def prompt_key(prompt: object) -> str:
+    """A text that is the same for a prompt as text and as one chat message. Empty for no prompt."""
+    try:
+        return "" if prompt is None else json.dumps(as_messages(prompt))
+    except Reject:
+        return ascii(prompt)
+
+
+def identity(x: Message) -> str:
+    """A text that tells two rows apart, also where only their prompts differ."""
+    return x.model_dump_json() + prompt_key(row_prompt(x))
 
 
 def as_messages(prompt: Any) -> Chat:

@@ -19,13 +19,14 @@ from pydantic import ConfigDict, Field, FiniteFloat, GetCoreSchemaHandler, Priva
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.faults import blame, fault_subject, files_of
 from hf_selfprove.proofs.messages import Claim, Message, NoReply, Reject, Score
-from hf_selfprove.proofs.prompts import as_messages
+from hf_selfprove.proofs.prompts import as_messages, prompt_key
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proofs.values import MAX_TEXT, is_blank, native
 
 PROMPT_COLUMNS = ("prompt", "question", "problem")
 """The first of these that a row has is shown to the model."""
 BELOW_THRESHOLD = "the score is below the threshold"
+NO_SCORE = "gave None for a score, so there is no verdict."
 _NOT_PASSED = ("prompt", "completion", "completion_ids")  # as in TRL, whose own arguments take their places
 
 
@@ -43,7 +44,7 @@ _OUTSIDE_TRAINING = {
 class DatasetRow(Message):
     """A row with a prompt and any other columns, which reach the reward function as they are and no model at all."""
 
-    model_config = ConfigDict(extra="allow")
+    model_config = ConfigDict(extra="allow", ser_json_bytes="hex")
 
     prompt: Any
 
@@ -60,9 +61,8 @@ class DatasetRow(Message):
         column = next((name for name in PROMPT_COLUMNS if not is_blank(row.get(name))), None)
         if column is None:
             raise Reject("prompt is missing")
-        chat = as_messages(row[column])
         columns = {str(name): native(cell) for name, cell in row.items()}
-        return cls.model_validate(columns if column == "prompt" else columns | {"prompt": chat})
+        return cls.model_validate(columns if column == "prompt" else columns | {"prompt": as_messages(row[column])})
 
     @property
     def columns(self) -> dict[str, Any]:
@@ -86,7 +86,11 @@ def _unwrapped(row: Mapping[str, Any]) -> Mapping[str, Any]:
         with suppress(ValueError):
             inner = json.loads(inner)
     inner = inner.model_dump() if isinstance(inner, DatasetRow) else inner
-    return inner if isinstance(inner, Mapping) and inner.keys() & set(PROMPT_COLUMNS) else row
+    if not (isinstance(inner, Mapping) and "prompt" in inner):
+        return row
+    if is_blank(edited := row.get("prompt")) or prompt_key(edited) == prompt_key(inner["prompt"]):
+        return inner
+    return {**inner, "prompt": edited}
 
 
 class Reply(Claim):
@@ -168,6 +172,8 @@ class RewardSystem(ProofSystem[DatasetRow, Reply]):
         if not (isinstance(scores := native(scores), list | tuple) and len(scores) == 1):
             raise NoReply(f"{subject} returned {scores!r:.80}. It has to return a list, with a score for each reply.")
         score = native(scores[0])
+        if score is None:
+            raise NoReply(f"{subject} {NO_SCORE}")
         if isinstance(score, str | bytes) or not hasattr(score, "__float__") or not math.isfinite(score):
             raise NoReply(f"{subject} gave the score {score!r:.80}, so there is no verdict.")
         return float(score)
@@ -194,7 +200,7 @@ class RewardSystem(ProofSystem[DatasetRow, Reply]):
 
     def canonical(self, x: DatasetRow) -> str:
         """Rows with the same prompt fall in the same split, whatever their other columns."""
-        return json.dumps(as_messages(x.prompt))
+        return prompt_key(x.prompt)
 
 
 def _subclass(

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.fields import plain
 from hf_selfprove.proofs.messages import Challenge, Claim, Message, Reject
+from hf_selfprove.proofs.prompts import prompt_key, row_prompt
 
 if TYPE_CHECKING:
     from hf_selfprove.proofs.annotation import Annotation
@@ -215,10 +216,10 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
     def canonical(self, x: InputT) -> str:
         """A text that equivalent inputs share. Its hash decides whether the input is for training or held out.
 
-        By default it is the JSON of what a model is shown, or of the whole input if all its fields are private.
+        By default it is the JSON of the fields that a model is shown. If all are private, it is the row's prompt.
         """
         shown = x.public()
-        return (shown if shown.field_names() else x).model_dump_json()
+        return shown.model_dump_json() if shown.field_names() else prompt_key(row_prompt(x)) or x.model_dump_json()
 
     def strata(self, x: InputT) -> Mapping[str, str]:
         """The groups that `x` falls in, by which an evaluation is broken down."""

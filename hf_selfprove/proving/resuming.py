@@ -18,12 +18,16 @@ from typing import Any, BinaryIO
 from filelock import FileLock, Timeout
 
 from hf_selfprove.config.verifier_provenance import Origin
-from hf_selfprove.data.claims import parse_input, verify_claims
+from hf_selfprove.data.claims import parse_input
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import is_hub_id, locate_model
 from hf_selfprove.launch import stopping
+from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Record, Terms, refusal
-from hf_selfprove.proofs.messages import Reject
+from hf_selfprove.proofs.messages import Message, Reject
+from hf_selfprove.proofs.prompts import identity, row_prompt
+from hf_selfprove.proofs.provers import RecordedProver
+from hf_selfprove.proofs.reward import DatasetRow
 from hf_selfprove.proofs.system import ProofSystem, parameters_of
 from hf_selfprove.proving.streaming import in_order
 from hf_selfprove.proving.verified import Verifying
@@ -43,6 +47,7 @@ class Journal:
     def __init__(self, folder: Path, file: BinaryIO, system: ProofSystem) -> None:
         self._folder, self._file, self._system = folder, file, system
         self._offsets: dict[int, int] = {}
+        self._digests: dict[int, str] = {}
         self.tries = Counter[int]()
         """How many lines each row had when the journal was opened."""
         self.has_faults = False
@@ -70,21 +75,30 @@ class Journal:
 
     def add(self, index: int, entry: Entry) -> None:
         self._offsets[index] = self._file.seek(0, os.SEEK_END)
-        self._file.write(json.dumps({"row": index} | entry, default=str).encode() + b"\n")
+        digest = {"digest": self._digests.pop(index)} if index in self._digests else {}
+        self._file.write(json.dumps({"row": index} | digest | entry, default=str).encode() + b"\n")
         self._file.flush()
 
     def kept(self, index: int, row: object) -> Entry | None:
         """The latest entry for row `index`, if any. Raises `SelfProveError` if it was for another input than `row`."""
+        try:
+            x = parse_input(self._system, row)
+        except Reject:
+            x = None
+        # An entry's `input` lacks a row's own prompt, and JSON changes some types of a reward function's columns.
+        if x is not None and (row_prompt(x) is not None or isinstance(x, DatasetRow)):
+            self._digests[index] = hashlib.sha256(identity(x).encode(errors="replace")).hexdigest()[:16]
         if index not in self._offsets:
             return None
         self._unused.discard(index)
         self._file.seek(self._offsets[index])
         entry: Entry = json.loads(self._file.readline())
-        with suppress(Reject):
-            if parse_input(self._system, {"input": entry.get("input")}) == parse_input(self._system, row):
-                return entry
+        if entry.get("digest") == self._digests.get(index):
+            with suppress(Reject):
+                if "digest" in entry or parse_input(self._system, {"input": entry.get("input")}) == x:
+                    return entry
         was = json.dumps(entry.get("input"))[:200]
-        raise _another_job(self._folder, f"it had the input {was} where this has another")
+        raise _another_job(self._folder, f"it had the input {was} where this has another, or another prompt")
 
     def clear(self) -> None:
         self._file.truncate(0)
@@ -171,7 +185,7 @@ def resumed_records(pipeline: Verifying, journal: Journal, rows: Iterable[object
                 # Note the try before it is made: it adds to the soundness error even if the job is killed midway.
                 with suppress(Reject):
                     journal.add(index, {"input": parse_input(system, row).model_dump()})
-            elif entry and (record := _judged_again(system, terms, entry)):
+            elif entry and (record := _judged_again(system, terms, entry, parse_input(system, row))):
                 # A `Reject` passes through the pipeline with no request, and its record is replaced below.
                 restored[index], row = record, Reject("kept")
             yield index, row
@@ -193,13 +207,13 @@ def resumed_records(pipeline: Verifying, journal: Journal, rows: Iterable[object
         raise KeyboardInterrupt
 
 
-def _judged_again(system: ProofSystem, terms: Terms, entry: Entry) -> Record | None:
+def _judged_again(system: ProofSystem, terms: Terms, entry: Entry, x: Message) -> Record | None:
     """A new record for a kept claim. None if it was accepted and no longer is, so that the model is asked again."""
     if entry.get("claimed") is None:  # the reply was unreadable, or the model gave up
-        record = refusal(entry.get("reason"), terms, parse_input(system, {"input": entry["input"]}))
+        record = refusal(entry.get("reason"), terms, x)
     else:
-        claim = {"input": entry["input"], "answer": entry["claimed"], "proof": entry.get("proof")}
-        record = next(verify_claims(system, [claim]))
+        claim = {"answer": entry["claimed"], "proof": entry.get("proof")}
+        record = driver.run(system, RecordedProver([claim]), [x])[0].record(1, terms)
     if entry.get("verified") and not (record["verified"] or "fault" in record):
         return None
     return record | {name: entry[name] for name in _FROM_THE_MODEL if name in entry}

@@ -208,6 +208,8 @@ def _flaw(kind: type[ProofSystem]) -> str | None:
     columns = [*kind.input_type.model_fields, *(proof.model_fields if proof else ()), *VERDICT_KEYS, "fault"]
     if not kind.input_type.model_fields:
         return "its input has no fields"
+    if taken := [name for name in kind.input_type.model_fields if name in (*VERDICT_KEYS, "fault")]:
+        return f"{taken[0]} is a key of every record, so the input's field needs another name. Rename that column too"
     if bad := [name for name in columns if columns.count(name) > 1 or name != name.lower()]:
         return f"the field {bad[0]} names a column in files, so it needs a lower-case name that no other column has"
     return None

@@ -21,6 +21,7 @@ from hf_selfprove.data.saving import save_rows, split_file
 from hf_selfprove.data.user_datasets import input_source
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.models.start import load_start
+from hf_selfprove.proofs.prompts import identity
 from hf_selfprove.proofs.provers import Guesser
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.torch_backend import local_prover
@@ -121,5 +122,5 @@ def _with_earlier(system: ProofSystem, rows: list[Row], earlier: Path) -> list[R
     merged = {}
     for row in [*pq.read_table(earlier / split_file("train")).to_pylist(), *rows]:
         x = parse_input(system, row)
-        merged[x.model_dump_json()] = row | {"input": x.model_dump(), **system.claim_type.parse(row).model_dump()}
+        merged[identity(x)] = row | {"input": x.model_dump(), **system.claim_type.parse(row).model_dump()}
     return list(merged.values())

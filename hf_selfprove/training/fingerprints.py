@@ -4,12 +4,14 @@ import dis
 import hashlib
 import inspect
 import os
+import re
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from hf_selfprove.data.claims import items_of
@@ -23,14 +25,17 @@ _SAMPLE = 1 << 20  # bytes from the end of a file of weights, which differ after
 
 
 def fingerprints(
-    system: type[ProofSystem] | None, model: Any, train_dataset: Any, inputs: str | None
+    system: type[ProofSystem] | None, model: Any, dataset: Any, inputs: str | None, rewards: Sequence[Any] = ()
 ) -> dict[str, str]:
     """Each under the words by which an error names it. What is on the Hub, or is missing, has none."""
+    # Another release of Python compiles the same source to other bytecode.
+    python = f"(Python {sys.version_info.major}.{sys.version_info.minor})"
+    is_users = system is not None and not system.__module__.startswith("hf_selfprove.")
     parts = {
-        # Another release of Python compiles the same source to other bytecode.
-        f"the system's code (Python {sys.version_info.major}.{sys.version_info.minor})": _code(system),
+        f"the system's code {python}": _code([system] if is_users else []),
+        f"the code of `reward_funcs=` {python}": _code(rewards),
         "the start model" if isinstance(model, str) else MODEL_OBJECT: _weights(model),
-        "the training data": _rows(system, train_dataset),
+        "the training data": _rows(system, dataset),
         "the file of inputs": _rows(system, inputs),
     }
     return {name: digest for name, each in parts.items() if (digest := _digest(each))}
@@ -68,30 +73,36 @@ def _rows(system: type[ProofSystem] | None, rows: Any) -> Iterator[object]:
                 yield hashlib.file_digest(file, "sha256").digest()
 
 
-def _code(system: type[ProofSystem] | None) -> Iterator[object]:
-    """The bytecode and the constants that a user's system can reach, also in the modules beside it.
+def _code(roots: Sequence[Any]) -> Iterator[object]:
+    """The bytecode and the constants that `roots` can reach in the user's own modules, and the settings of the rest.
 
     A script's other lines, and all comments, are free to change. A list, a set or a dict counts only under an
     upper-case name, since any other may be a cache.
     """
-    if system is None or system.__module__.startswith("hf_selfprove."):
-        return
-    package, seen = system.__module__.partition(".")[0], set()
-    waiting: list[Any] = [system]
+    # The package of an installed system counts as the user's own.
+    package = next((root.__module__.partition(".")[0] for root in roots if isinstance(root, type)), "__main__")
+    waiting, seen = list(roots), dict[int, Any]()  # the values stay alive, so that no id is used twice
     while waiting:
         value = waiting.pop()
+        if (data := _as_data(value)) is not None:
+            yield data
+        if id(value) in seen:
+            continue
+        seen[id(value)] = value
         if not isinstance(value, type | FunctionType):
-            if (data := _as_data(value)) is not None:
-                yield data
-            waiting += _wrapped(value)
-        elif value not in seen and _is_users(value.__module__, package):
-            seen.add(value)
-            if isinstance(value, type):
-                waiting += [*value.__bases__, *_members(value)]
-            else:
-                codes = list(_nested(value.__code__))
-                yield [(code.co_code, code.co_names, list(map(_as_data, code.co_consts))) for code in codes]
-                waiting += _named_by(value, codes, package)
+            waiting += _held_by(value)
+        elif not _is_users(value.__module__, package):
+            if not str(value.__module__).startswith(
+                ("hf_selfprove.", "pydantic")
+            ):  # their insides change with releases
+                yield value.__qualname__
+                waiting += _constants(_closure(value))  # such as the arguments of a library's factory of rewards
+        elif isinstance(value, type):
+            waiting += [*(base for base in value.__bases__ if _is_users(base.__module__, package)), *_members(value)]
+        else:
+            codes = list(_nested(value.__code__))
+            yield [(code.co_code, code.co_names, list(map(_as_data, code.co_consts))) for code in codes]
+            waiting += _named_by(value, codes, package)
 
 
 def _is_users(module: str | None, package: str) -> bool:
@@ -130,22 +141,33 @@ def _named_by(function: FunctionType, codes: list[CodeType], package: str) -> li
     for _, module in list(named):
         if isinstance(module, ModuleType) and _is_users(module.__name__, package):
             named += [(name, vars(module)[name]) for name in names if name in vars(module)]
-    with suppress(ValueError):  # a variable of the closure has no value yet
-        named += inspect.getclosurevars(function).nonlocals.items()
-    return [*_constants(named), function.__defaults__, function.__kwdefaults__]
+    return [*_constants([*named, *_closure(function)]), function.__defaults__, function.__kwdefaults__]
+
+
+def _closure(function: Any) -> list[tuple[str, Any]]:
+    with suppress(TypeError, ValueError):  # it is a class, or a variable of the closure has no value yet
+        return list(inspect.getclosurevars(function).nonlocals.items())
+    return []
 
 
 def _constants(named: Iterable[tuple[str, Any]]) -> list[Any]:
     return [value for name, value in named if name.isupper() or not isinstance(value, list | set | dict)]
 
 
-def _wrapped(value: Any) -> list[Any]:
-    """What a container or a decorator, such as `property` or `cache`, holds."""
+def _held_by(value: Any) -> list[Any]:
+    """What a container, a decorator such as `property`, a `partial` or a callable object holds."""
     if isinstance(value, list | tuple | dict):
         return list(filter(callable, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, MethodType):
+        return [value.__func__, *_constants(getattr(value.__self__, "__dict__", {}).items())]
     if isinstance(value, ModuleType):
         return []
-    return [inner for name in ("__wrapped__", "fget", "func") if callable(inner := getattr(value, name, None))]
+    inner = [each for name in ("__wrapped__", "fget", "func") if callable(each := getattr(value, name, None))]
+    if inner or not callable(value):
+        return inner
+    return [type(value), *_constants(getattr(value, "__dict__", {}).items())]
 
 
 def _as_data(value: Any) -> object:
@@ -156,6 +178,8 @@ def _as_data(value: Any) -> object:
         return sorted(ascii(_as_data(item)) for item in value)
     if isinstance(value, dict):
         return [(_as_data(key), _as_data(item)) for key, item in value.items()]
+    if isinstance(value, re.Pattern):
+        return value.pattern, int(value.flags)
     if isinstance(value, int):
         return hex(value)  # Python refuses to write a very long integer in decimal
     return value if isinstance(value, str | bytes | float | range) else None

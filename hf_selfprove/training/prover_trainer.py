@@ -1,5 +1,6 @@
 """What the trainers of provers share: loading a `Task`'s model, validation by the verifier, and the model's card."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,6 +13,7 @@ from hf_selfprove.config.recipe import stages_of
 from hf_selfprove.config.saved import EvaluationFile
 from hf_selfprove.data.datasets import LazyDataset
 from hf_selfprove.data.user_datasets import given_inputs
+from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.metrics import RATES, evaluate
 from hf_selfprove.evaluation.soundness import require_sound
@@ -35,7 +37,7 @@ class ProverTrainer(BaseTrainer):
     learning_rates: ClassVar[tuple[float, float]]
     """The defaults: for a small model or an adapter, and for all weights of an LLM."""
 
-    def __init__(self, task: Task, eval_dataset: Data | None, **kwargs: Any) -> None:
+    def __init__(self, task: Task, eval_dataset: Data | None, extra_rewards: Sequence[Any] = (), **kwargs: Any) -> None:
         args, rows = task.args, task.train_dataset
         self.task, self.system = task, task.codec.system
         self.validation, self._description = _validation_inputs(task, eval_dataset)
@@ -43,7 +45,7 @@ class ProverTrainer(BaseTrainer):
         """Of the latest validation: greedy, and at temperature 1."""
         self._validated_at: int | None = None
         self._history = history_of(task.recipe)
-        sources = fingerprints(type(self.system), task.model, rows and rows.source, args.inputs)
+        sources = fingerprints(type(self.system), task.model, rows and rows.source, args.inputs, extra_rewards)
         run_folder = RunFolder(Path(args.output_dir), task.recipe, sources)
         set_seed(args.seed)
         model = _load_model(task)
@@ -95,7 +97,11 @@ class ProverTrainer(BaseTrainer):
         inputs = self.validation if eval_dataset is None else given_inputs(system, eval_dataset, "eval_dataset")
         if not inputs:
             raise SelfProveError("There is nothing to validate on. Give `eval_dataset=`, or an `eval_strategy=`.")
-        greedy, sampled = (evaluate(self.prover(model, each), inputs, PartialState()) for each in (0.0, 1.0))
+        # A chat model may write on for thousands of tokens, so it gets the limit that its rollouts have.
+        limit = (
+            getattr(self.args, "max_completion_length", None) if isinstance(self.task.codec.annotation, Json) else None
+        )
+        greedy, sampled = (evaluate(self.prover(model, each, limit), inputs, PartialState()) for each in (0.0, 1.0))
         require_sound(greedy)
         require_sound(sampled)
         if eval_dataset is None:

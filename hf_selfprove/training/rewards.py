@@ -21,7 +21,7 @@ from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.provers import RecordedProver
-from hf_selfprove.proofs.reward import DatasetRow, Reply, RewardSystem
+from hf_selfprove.proofs.reward import NO_SCORE, DatasetRow, Reply, RewardSystem
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.systems import Source, get_system
 from hf_selfprove.training.verdicts import Verdict, VerdictMonitor
@@ -113,7 +113,9 @@ def _score_of(system: RewardSystem) -> Callable[..., list[float | None]]:
             **{name: columns[name] for name in ("trainer_state", "log_metric") if name in columns}
         )
         judged = driver.run(judge, RecordedProver([reply for _, reply in rows.values()]), [x for x, _ in rows.values()])
-        monitor.observe(list(map(Verdict.of, judged)), columns.get("log_metric"))
+        # In TRL, None says that the row is another task's, which is no failure.
+        own = [Verdict.of(each) for each in judged if not str(each.reason).endswith(NO_SCORE)]
+        monitor.observe(own, columns.get("log_metric"))
         rewards = {place: dialogue.reward for place, dialogue in zip(rows, judged, strict=True)}
         return [rewards.get(place) for place in range(len(ids))]
 

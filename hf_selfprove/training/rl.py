@@ -85,13 +85,16 @@ class VerifierGRPOTrainer(ProverTrainer, PolicyHooks, GRPOTrainer):
         self._weights = task.args.reward_weights or [1.0] * (1 + len(self._extra_funcs))
         self._rewards = torch.empty(0)
         task = replace(task, args=replace(task.args, reward_weights=None)) if task.args.reward_weights else task
+        if self._extra_funcs:
+            task = replace(task, recipe=task.recipe.with_settings(reward_funcs=list(map(name_of, self._extra_funcs))))
         kwargs |= {"train_dataset": self.dataset(task), "callbacks": callbacks}
         self.dialogues: list[Dialogue] = []
         """This process's latest rollouts."""
         self._monitor = VerdictMonitor()
-        self._unaccepted: int | None = 0  # counts rollouts until one is accepted or the warning is given
+        # Counts rollouts until one is accepted or the warning is given. Further rewards may teach without any.
+        self._unaccepted: int | None = None if self._extra_funcs else 0
         is_as_saved = isinstance(task.model, str) and not task.args.model_init_kwargs
-        super().__init__(task, eval_dataset, is_as_saved=is_as_saved, **kwargs)
+        super().__init__(task, eval_dataset, self._extra_funcs, is_as_saved=is_as_saved, **kwargs)
 
     @staticmethod
     def dataset(task: Task) -> Dataset:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -26,6 +27,8 @@ from hf_selfprove.proofs.fields import misspelling
 from hf_selfprove.proofs.messages import Reject
 from hf_selfprove.proofs.reward import PROMPT_COLUMNS
 from hf_selfprove.proofs.values import Cell
+
+logger = logging.getLogger(__name__)
 
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,999})(\.[0-9]+)?")
 LOOKAHEAD = 50  # lines in which a header is looked for
@@ -148,6 +151,11 @@ def with_number_columns(rows: Iterable[FileRow]) -> Iterator[FileRow]:
     cells = [(name, cell) for row in rows if not isinstance(row.data, Reject) for name, cell in row.cells.items()]
     texts = {name for name, cell in cells if cell and not _JSON_NUMBER.fullmatch(str(cell))} | {*PROMPT_COLUMNS}
     texts |= {name for name, _ in cells if is_reply_name(name)}
+    if lists := sorted({name for name, cell in cells if str(cell).startswith(("[", "{"))} - {*PROMPT_COLUMNS}):
+        logger.warning(
+            "The column %r holds brackets, and reaches the reward function as text. For lists, use JSON lines.",
+            lists[0],
+        )
     for row in rows:
         if not isinstance(row.data, Reject):
             numbers = {name: json.loads(cell or "null") for name, cell in row.cells.items() if name not in texts}
