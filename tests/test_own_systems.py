@@ -39,7 +39,7 @@ def test_a_system_can_import_a_checker_from_beside_it(cli, tmp_path):
         (("n: int", "n: list[int] | list[str]"), ["Number.n is a union with two lists"]),
         (("n: int", "n: int = __import__('pydantic').Field(alias='m')"), ["an alias"]),
         (("n: int", "N: int"), ["lower-case name"]),
-        (("n: int", "answer: int"), ["no other column"]),
+        (("n: int", "answer: int"), ["a key of every record"]),
         (("answer: int", "result: int"), ["Digit.answer has no type"]),
         (("answer: int", "answer: int\n    why: int"), ["move why into the proof"]),
         (("[Number, Digit]", ""), ["ProofSystem[Input, Answer]"]),
