@@ -400,7 +400,12 @@ def test_validation_has_the_rollouts_limit(llm):
     assert max(lengths) == 4
 
 
-def test_a_csv_column_of_lists_is_named(tmp_path, caplog):
-    (tmp_path / "rows.csv").write_text('prompt,nums\nAdd.,"[1, 2]"\n')
-    make_dataset(RewardSystem(exact), "prompts", inputs="rows.csv")
-    assert "'nums' holds brackets, and reaches the reward function as text" in caplog.text
+def test_a_csv_gives_numbers_and_names_a_column_that_stays_text(tmp_path, caplog):
+    (tmp_path / "rows.csv").write_text('Prompt,nums,size,cost,code\nAdd.,"[1, 2]",1e3,2,a\nSum.,[3],,n/a,b\n')
+    rows = make_dataset(RewardSystem(exact), "prompts", inputs="rows.csv", samples=2)["input"]
+    assert {(row["prompt"], row["size"], row["cost"]) for row in map(json.loads, rows)} == {
+        ("Add.", 1000.0, "2"),
+        ("Sum.", None, "n/a"),
+    }
+    assert "'nums' reaches the reward function as text" in caplog.text and "(line 3: 'n/a')" in caplog.text
+    assert "'code'" not in caplog.text

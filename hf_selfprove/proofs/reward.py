@@ -58,11 +58,17 @@ class DatasetRow(Message):
         if isinstance(data, cls):
             return data
         row = _unwrapped(data) if isinstance(data, Mapping) else {"prompt": data}
-        column = next((name for name in PROMPT_COLUMNS if not is_blank(row.get(name))), None)
+        names = {str(name).strip().lower(): name for name in row} | {
+            name: name for name in PROMPT_COLUMNS if name in row
+        }
+        column = next(
+            (names[name] for name in PROMPT_COLUMNS if name in names and not is_blank(row[names[name]])), None
+        )
         if column is None:
             raise Reject("prompt is missing")
         columns = {str(name): native(cell) for name, cell in row.items()}
-        return cls.model_validate(columns if column == "prompt" else columns | {"prompt": as_messages(row[column])})
+        is_prompt = column == names.get("prompt")
+        return cls.model_validate(columns | {"prompt": native(row[column]) if is_prompt else as_messages(row[column])})
 
     @property
     def columns(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import csv
 import json
 import logging
 import re
+import reprlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ from hf_selfprove.proofs.values import Cell
 
 logger = logging.getLogger(__name__)
 
-_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,999})(\.[0-9]+)?")
+_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,999})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
 LOOKAHEAD = 50  # lines in which a header is looked for
 _SEPARATORS = "\t;|, "  # of two in one line the first wins, since a comma or a space may be part of a cell
 _NUMBER_LIKE = re.compile(
@@ -148,14 +149,18 @@ def rows(head: list[Line], rest: Iterator[Line], columns: Columns, name: str) ->
 def with_number_columns(rows: Iterable[FileRow]) -> Iterator[FileRow]:
     """As in pandas and `datasets`, a column that holds only numbers gives numbers. So the table is read whole."""
     rows = list(rows)
-    cells = [(name, cell) for row in rows if not isinstance(row.data, Reject) for name, cell in row.cells.items()]
-    texts = {name for name, cell in cells if cell and not _JSON_NUMBER.fullmatch(str(cell))} | {*PROMPT_COLUMNS}
-    texts |= {name for name, _ in cells if is_reply_name(name)}
-    if lists := sorted({name for name, cell in cells if str(cell).startswith(("[", "{"))} - {*PROMPT_COLUMNS}):
-        logger.warning(
-            "The column %r holds brackets, and reaches the reward function as text. For lists, use JSON lines.",
-            lists[0],
-        )
+    usable = [row for row in rows if not isinstance(row.data, Reject)]
+    texts = set()
+    for name in dict.fromkeys(name for row in usable for name in row.cells):
+        filled = [row for row in usable if row.cells.get(name)]
+        others = [row for row in filled if not _JSON_NUMBER.fullmatch(str(row.cells[name]))]
+        if is_reply_name(name) or name.lower() in PROMPT_COLUMNS:
+            texts.add(name)
+        elif others:
+            texts.add(name)
+            if len(others) < len(filled) or others[0].cells[name].startswith(("[", "{")):
+                cause = others[0].locate(reprlib.repr(others[0].cells[name]))
+                logger.warning("The column %r reaches the reward function as text (%s). JSON keeps types.", name, cause)
     for row in rows:
         if not isinstance(row.data, Reject):
             numbers = {name: json.loads(cell or "null") for name, cell in row.cells.items() if name not in texts}
