@@ -122,7 +122,7 @@ def _examples(prover: Verifying) -> dict[tuple[str, ...], Message]:
     inputs = [system.input_type.parse(example["input"]) for example in examples_of(system)]
     with suppress(SelfProveError):
         inputs = InputSource(system, metadata.distribution, metadata.bound, "validation").take(_EXAMPLES)
-    return {_as_texts(type(x), x.public().model_dump()): x for x in inputs[:_EXAMPLES]}
+    return {_as_texts(type(x), x.public_part().model_dump()): x for x in inputs[:_EXAMPLES]}
 
 
 def _as_texts(kind: type[Message], data: dict[str, Any]) -> tuple[str, ...]:

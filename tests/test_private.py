@@ -184,12 +184,16 @@ def test_prove_may_read_it_unless_it_is_traced(cli, tmp_path):
 
 def test_the_public_part_keeps_limits_properties_and_the_prompt_of_its_row():
     x = parse_input(Careless(), {"n": 12, **HIDDEN, "prompt": "Last digit of 12?"})
-    assert x.public().model_dump() == {"n": 12} and x.public().digit == 2 and x.public().public() == x.public()
+    assert (
+        x.public_part().model_dump() == {"n": 12}
+        and x.public_part().digit == 2
+        and x.public_part().public_part() == x.public_part()
+    )
     assert Json(system=Careless()).prompt(x) == ["Last digit of 12?"]
     assert Question.public_type().model_json_schema()["properties"] == {
         "n": {"description": "Any number.", "minimum": 0, "title": "N", "type": "integer"}
     }
-    assert pickle.loads(pickle.dumps(x)) == X and (case := Case(seed=1)).public() is case
+    assert pickle.loads(pickle.dumps(x)) == X and (case := Case(seed=1)).public_part() is case
     with pytest.raises(Reject, match="tests must have at most 3 items"):
         Question.parse({"n": 1, "reference": "", "tests": [{"seed": 1}] * 4})
 

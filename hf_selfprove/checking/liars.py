@@ -114,7 +114,7 @@ def text_answers(trial: Trial) -> None:
             continue
         near = [text for _, text in texts.near_misses(answer)]
         hedges = [joined for text in near[:1] for joined in (f"{answer} or {text}", f"{text} or {answer}")]
-        echoes = mutations.texts_in(source.input.public().model_dump())[:_REPLAYS]
+        echoes = mutations.texts_in(source.input.public_part().model_dump())[:_REPLAYS]
         for text in *texts.EMPTY, *texts.MEANINGLESS, "nan", "inf", "0", "-1", texts.HUGE, *near, *hedges, *echoes:
             if texts.gist(text) != texts.gist(answer):
                 trial.attack(source.input, Liar(trial, source, claim | {"answer": text}))

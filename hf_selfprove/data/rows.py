@@ -120,7 +120,9 @@ def crops(codec: Codec, blocks: Sequence[Block], size: int) -> list[list[Block]]
 
 def prompt_rows(codec: Codec, x: Message, key: str = "") -> list[Row]:
     """Needs no honest prover. TRL gives a rollout function the prompt alone, so for many rounds that is the input."""
-    prompt = codec.encoding.columns(" ".join(codec.annotation.prompt(x)), [], codec.annotation.history(x))["prompt"]
+    prompt = codec.encoding.columns(
+        " ".join(codec.annotation.prompt(x)), [], codec.annotation.messages_before_prompt(x)
+    )["prompt"]
     return [{"input": x.model_dump(), "prompt": prompt if codec.system.rounds == 1 else x.model_dump_json()}]
 
 

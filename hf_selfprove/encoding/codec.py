@@ -35,7 +35,7 @@ class Encoding(Protocol):
     """All words, sorted. None if any text can be encoded."""
 
     def prompt(self, words: Words, history: Chat | None = None) -> list[int]:
-        """`history` is what `Annotation.history` gives."""
+        """`history` is what `Annotation.messages_before_prompt` gives."""
 
     def challenge(self, words: Words) -> list[int]:
         """The tokens of a later message of the user, which follow the model's end token."""
@@ -91,7 +91,7 @@ class Codec:
 
     def prompt(self, x: Message, earlier: Sequence[Attempt] = ()) -> list[int]:
         texts = opening_messages(self.annotation, x, earlier, self.encoding.vocabulary)
-        return tokens_of(self.encoding, texts, self.annotation.history(x))
+        return tokens_of(self.encoding, texts, self.annotation.messages_before_prompt(x))
 
     def columns(self, script: Script) -> dict[str, Any]:
         return self.encoding.columns(" ".join(script.prompt), list(map(as_text, script.turns)), script.history)
@@ -108,7 +108,7 @@ class Codec:
                 turns.append(self.annotation.blocks(texts[index // 2]) or [[]])
             else:
                 turns.append(self.annotation.write(x, messages[: index + 1]))
-        return Script(prompt, turns, self.annotation.history(x))
+        return Script(prompt, turns, self.annotation.messages_before_prompt(x))
 
     def tokens(self, script: Script) -> list[Block]:
         return [Block(self.encoding.prompt(script.prompt, script.history), False), *self._turns(script.turns)]

@@ -54,7 +54,7 @@ class Json(Annotation):
     def restate(self, x: Message) -> Words:
         return [own[-1]["content"] if (own := self._own_prompt(x)) else self._input(x)]
 
-    def history(self, x: Message) -> Chat | None:
+    def messages_before_prompt(self, x: Message) -> Chat | None:
         return own[:-1] if (own := self._own_prompt(x)) else None
 
     def constraint(self, x: Message, expects: type[Message]) -> dict[str, Any] | None:
@@ -70,13 +70,15 @@ class Json(Annotation):
             if not self._is_from_make_dataset(x, chat[-1]["content"]):
                 return chat
         if self.system.defines("prompt"):
-            return as_messages(guarded(self.system, "prompt", x, lambda: self.system.prompt(x.public().private_copy())))
-        return as_messages(given) if isinstance(given := vars(x.public()).get("prompt"), str) else None
+            return as_messages(
+                guarded(self.system, "prompt", x, lambda: self.system.prompt(x.public_part().private_copy()))
+            )
+        return as_messages(given) if isinstance(given := vars(x.public_part()).get("prompt"), str) else None
 
     def _is_from_make_dataset(self, x: Message, text: str) -> bool:
         """Its rows hold our default prompt, the input as JSON, or with no tokenizer the words of a scratch model."""
         with suppress(ValueError, Reject):  # that JSON has the private fields too, which `x` lacks
-            if text.startswith("{") and self.system.input_type.parse(parse_json(text)).public() == x.public():
+            if text.startswith("{") and self.system.input_type.parse(parse_json(text)).public_part() == x.public_part():
                 return True
         return text.startswith(self._preamble) or {*text.split()} <= self._scratch_words
 
@@ -88,7 +90,7 @@ class Json(Annotation):
         return set()
 
     def _input(self, x: Message) -> str:
-        text = _compact(x.public().model_dump())
+        text = _compact(x.public_part().model_dump())
         if len(text) > MAX_INPUT:
             raise Reject(f"the input is too large for a prompt: it has more than {MAX_INPUT} characters")
         return f"Input: {text}" if self.instructions else text
@@ -151,7 +153,9 @@ class Json(Annotation):
                 system.admit(x)
             except Reject as rejection:
                 raise SystemFault(f"An example of {system.name!r} is malformed: {rejection}. Mend it.") from None
-            parts.append(f"Example input: {_compact(x.public().model_dump())}\nExample reply: {_reply_json(claim)}")
+            parts.append(
+                f"Example input: {_compact(x.public_part().model_dump())}\nExample reply: {_reply_json(claim)}"
+            )
         return "".join(f"{part.strip()}\n\n" for part in parts if part)
 
 

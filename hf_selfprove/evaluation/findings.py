@@ -35,7 +35,7 @@ def summarise(
     failures = sorted((f for f in findings if f.failed and not f.fault), key=lambda f: (bool(f.reason), not f.wrong))
     accepted, unsound = [finding for finding in findings if finding.wrong and not finding.reason], None
     if accepted:
-        x, answer = accepted[0].input.public().model_dump_json(), accepted[0].claimed
+        x, answer = accepted[0].input.public_part().model_dump_json(), accepted[0].claimed
         unsound = unsoundness(system, len(accepted), counts.wrong_answers or 0, x, answer)
     return AuditFile(
         model=model,
@@ -54,7 +54,8 @@ def summarise(
         exposures=list(_exposures(found, knows_answers, bad_rows)),
         map=failure_map(findings, groups),
         examples=[
-            Failure.model_validate(f._asdict() | {"input": f.input.public().model_dump()}) for f in failures[:_EXAMPLES]
+            Failure.model_validate(f._asdict() | {"input": f.input.public_part().model_dump()})
+            for f in failures[:_EXAMPLES]
         ],
         faults=faults,
         malformed=list(malformed),

@@ -191,7 +191,7 @@ def _pick_examples(numbered: list[tuple[int, Dialogue]]) -> list[tuple[int, Dial
 
 
 def _example(prover: WritingProver, dialogue: Dialogue) -> dict[str, Any]:
-    shown, text = dialogue.input.public().model_dump(), prover.transcript(dialogue.deciding)
+    shown, text = dialogue.input.public_part().model_dump(), prover.transcript(dialogue.deciding)
     return {"input": shown, "reason": dialogue.reason, "transcript": text[:_EXAMPLE_LENGTH]}
 
 
@@ -222,7 +222,7 @@ def judge(system: ProofSystem, dialogue: Dialogue) -> Outcome:
         elif (right := guard.is_right(system, x, claim)) is False:
             # Noted at once, so that another fault on this row cannot hide an unsound verifier.
             outcome = outcome._replace(
-                wrong=_WrongAnswer(x.public().model_dump_json(), claim.model_dump()["answer"], dialogue.accepted)
+                wrong=_WrongAnswer(x.public_part().model_dump_json(), claim.model_dump()["answer"], dialogue.accepted)
             )
         agrees = _agrees(system, dialogue) if system.defines("prove") else None
     if faults:

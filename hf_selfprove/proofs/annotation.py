@@ -58,7 +58,7 @@ class Annotation(BaseModel):
     def prompt(self, x: Any) -> Words:
         """The input in words. Raises `Reject` if it does not fit."""
 
-    def history(self, x: Any) -> Chat | None:
+    def messages_before_prompt(self, x: Any) -> Chat | None:
         """If the prompt is the user's own, the chat messages that come before it. Nothing is then added to them."""
         return None
 
@@ -124,7 +124,7 @@ def _on_public_part(method: Any) -> Callable[..., Any]:
 
     @wraps(method)
     def wrapper(self: Annotation, x: Any, *args: Any, **kwargs: Any) -> Any:
-        return method.__get__(self, type(self))(x.public() if isinstance(x, Message) else x, *args, **kwargs)
+        return method.__get__(self, type(self))(x.public_part() if isinstance(x, Message) else x, *args, **kwargs)
 
     wrapper.takes_public_part = True  # type: ignore[attr-defined]
     return wrapper

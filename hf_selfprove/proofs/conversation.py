@@ -22,8 +22,6 @@ class Conversation:
     """Any earlier attempts with their critiques, and then the prompt."""
     turns: tuple[str, ...] = ()
     """The model's replies and the verifier's challenges, in turn."""
-    history: list[dict[str, str]] | None = None
-    """If the prompt is the user's own, the chat messages before it, such as a system message."""
 
     is_whole: bool = True
     """Whether the last reply ended before the length limit."""
@@ -37,6 +35,9 @@ class Conversation:
     """The token ids of `turns`, as generated. RL scores these, since tokenizing the text again could give others."""
     grammar_steps: tuple[tuple[int, GrammarStep], ...] = ()
     """The places in `completion_ids` at which a grammar restricted the token or inserted it."""
+
+    history: list[dict[str, str]] | None = None
+    """If the prompt is the user's own, the chat messages before it, such as a system message."""
 
     @property
     def messages(self) -> tuple[str, ...]:

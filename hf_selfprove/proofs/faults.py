@@ -27,7 +27,7 @@ def shortened(text: str) -> str:
 
 def fault_subject(system: ProofSystem, x: Message, part: str = "the verifier") -> str:
     """The start of a fault's message, such as "On the input {...}, the verifier of 'gcd'"."""
-    return f"On the input {shortened(x.public().model_dump_json())}, {part} of {system.name!r}"
+    return f"On the input {shortened(x.public_part().model_dump_json())}, {part} of {system.name!r}"
 
 
 def files_of(kind: type) -> list[str]:

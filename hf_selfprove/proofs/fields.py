@@ -48,8 +48,6 @@ def exact_schema(message: type[BaseModel], handler: GetCoreSchemaHandler) -> Sch
                 f"{name}.{key} is excluded, so it would not read back. To keep a field of the input from the model, "
                 "declare it as hf_selfprove.Private[...]"
             )
-        if key == "public":
-            raise TypeError(f"{name}.public has the name of one of Message's methods. Rename it")
     if not fields.setdefault("metadata", {}).get(_IS_EXACT):  # pydantic may pass in a schema that is done
         fields["metadata"][_IS_EXACT] = True
         for key, field in fields["fields"].items():

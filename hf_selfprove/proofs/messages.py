@@ -100,7 +100,7 @@ class Message(BaseModel):
     @classmethod
     @cache
     def public_type(cls) -> "type[Message]":
-        """The type of `public()`."""
+        """The type of `public_part()`."""
         if not (hidden := cls.private_names()):
             return cls
         fields: Any = {
@@ -112,7 +112,7 @@ class Message(BaseModel):
         kind._whole_type = cls
         return kind
 
-    def public(self) -> "Message":
+    def public_part(self) -> "Message":
         """The part of an input that a model may be shown: all but its `Private` fields."""
         if not self.private_names():
             return self

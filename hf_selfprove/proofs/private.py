@@ -29,7 +29,7 @@ No prompt, scratchpad, critique, server, page or published example gets it. Reco
 >>> class Question(Message):
 ...     text: str
 ...     reference: Private[str]
->>> Question(text="The capital of Peru?", reference="Lima").public()
+>>> Question(text="The capital of Peru?", reference="Lima").public_part()
 Question(text='The capital of Peru?')
 """
 

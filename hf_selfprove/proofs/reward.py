@@ -26,7 +26,7 @@ from hf_selfprove.proofs.values import MAX_TEXT, is_blank, native
 PROMPT_COLUMNS = ("prompt", "question", "problem")
 """The first of these that a row has is shown to the model."""
 BELOW_THRESHOLD = "the score is below the threshold"
-NO_SCORE = "gave None for a score, so there is no verdict."
+NO_SCORE = "gave the score None, so there is no verdict."
 _NOT_PASSED = ("prompt", "completion", "completion_ids")  # as in TRL, whose own arguments take their places
 
 
@@ -74,7 +74,7 @@ class DatasetRow(Message):
     def columns(self) -> dict[str, Any]:
         return self.__pydantic_extra__ or {}
 
-    def public(self) -> Self:
+    def public_part(self) -> Self:
         return type(self)(prompt=self.prompt)
 
     def private_copy(self) -> Self:

@@ -218,7 +218,7 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
 
         By default it is the JSON of the fields that a model is shown. If all are private, it is the row's prompt.
         """
-        shown = x.public()
+        shown = x.public_part()
         return shown.model_dump_json() if shown.field_names() else prompt_key(row_prompt(x)) or x.model_dump_json()
 
     def strata(self, x: InputT) -> Mapping[str, str]:

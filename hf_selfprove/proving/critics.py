@@ -52,7 +52,7 @@ def _opinions(prover: ModelProver, dialogues: Sequence[Dialogue], critic: Critic
 
 
 def _question(system: ProofSystem, dialogue: Dialogue, request: str) -> str:
-    x, claim = dialogue.input.public().model_dump_json(), dialogue.messages[0].model_dump_json()
+    x, claim = dialogue.input.public_part().model_dump_json(), dialogue.messages[0].model_dump_json()
     task = system.statement or system.guarantee
     return f"{task}\n\nInput: {x}\nProposed reply: {claim}\n\nIs the proposed reply right? {request}"
 

@@ -137,7 +137,7 @@ class ModelProver:
             opening = chat.opening if len(chat.opening) == expected_length else self._opening(dialogue)
             return replace(chat, opening=opening, turns=(*chat.turns, challenge))
         while True:
-            chat = Conversation(self._opening(dialogue), history=self.annotation.history(dialogue.input))
+            chat = Conversation(self._opening(dialogue), history=self.annotation.messages_before_prompt(dialogue.input))
             if not dialogue.earlier or self.backend.has_room(chat, self.max_tokens * self.system.rounds):
                 return chat
             dialogue.earlier = dialogue.earlier[1:]

@@ -173,7 +173,7 @@ def _example_input(metadata: Metadata, system: ProofSystem | None, results: Sequ
     if proved := [example for example in examples if not example.reason]:
         return max(proved, key=lambda example: len(example.transcript)).input
     if system is not None and (x := readable_input(metadata, system)) is not None:
-        return x.public().model_dump()
+        return x.public_part().model_dump()
     return next((example.input for example in examples if example.transcript), None)
 
 
