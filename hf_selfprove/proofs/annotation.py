@@ -14,7 +14,7 @@ from hf_selfprove.proofs.prompts import Chat
 
 Words = list[str]
 """In the scratch encoding each word is one token, and holds no white space."""
-_GIVEN_THE_INPUT = ("prompt", "history", "restate", "write", "read")
+_GIVEN_THE_INPUT = ("prompt", "messages_before_prompt", "restate", "write", "read")
 
 
 class Annotation(BaseModel):
