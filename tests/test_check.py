@@ -135,7 +135,7 @@ def test_a_files_answers_stand_in_for_the_honest_prover(cli, tmp_path):
         ([PROVE], ("answer=x.n % 10", "answer=x.m"), "completeness", "line 19"),
         ([PROVE], ("if claim", "if __import__('random').random() < 2 and claim"), "repeatability", "of its own"),
         ([PROVE, NUMERIC], ("claim.answer != x.n % 10", "claim.answer > 9"), "mutated claims", "wrong answer"),
-        ([PROVE], ("yield Digit", "return Digit"), "completeness", "has to yield"),
+        ([PROVE], ("yield Digit", "Digit"), "completeness", "yields no claim, and returns none"),
         ([PROVE, "    many_answers = True"], ("raise Reject", "Reject"), "rejections", "accepted all"),
         (
             [PROVE],

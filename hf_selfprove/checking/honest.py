@@ -165,7 +165,7 @@ def _is_another_proof(trial: Trial, dialogue: Dialogue, read: Any) -> bool:
     """A scratchpad may reach a different proof of the same answer. That is fine if the verifier accepts it."""
     if isinstance(read, Reject) or not dialogue.claim or read.answer != dialogue.claim.answer:
         return False
-    is_new = read.proof not in (None, dialogue.claim.proof)
+    is_new = read.answer_and_proof()["proof"] not in (None, dialogue.claim.answer_and_proof()["proof"])
     return is_new and driver.run(trial.system, _FixedClaim(trial.system, read), [dialogue.input])[0].accepted
 
 

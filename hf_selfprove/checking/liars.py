@@ -127,11 +127,12 @@ def _editing(mutator: Mutator) -> Callable[[int, Any], Any]:
 def replayed(trial: Trial) -> None:
     """Tries each accepted claim on other inputs, for which it is unlikely to be right."""
     for source in trial.proved:
+        assert source.claim
         others = trial.rng.sample(trial.inputs, min(len(trial.inputs), _REPLAYS))
         for x in others:
             trial.attack(x, Liar(trial, source, source.messages[0]))
         for x in neighbours(trial, source.input, 2 * _REPLAYS):
-            for claim in mutations.with_zeroed_proofs(source.messages[0].model_dump()):
+            for claim in mutations.with_zeroed_proofs(source.claim.answer_and_proof()):
                 trial.attack(x, Liar(trial, source, claim))
 
 

@@ -158,7 +158,8 @@ def _read(system: ProofSystem, source: Rows, columns: list[str], argument: str) 
             raise SelfProveError(f"{place}: {fault}") from None
         except Reject as rejection:
             raise SelfProveError(f"{place}: {rejection}. Mend the row, or take it out.") from None
-        yield place, {key: row.data[key] for key in ("answer", "proof", "expect") if key in row.data} | {"input": x}
+        keys = "answer", "proof", *system.claim_type.fields_beside_answer(), "expect"
+        yield place, {key: row.data[key] for key in keys if key in row.data} | {"input": x}
     if not place:
         raise SelfProveError(f"{name} has no rows. Add some, or leave it out.")
 

@@ -18,7 +18,6 @@ from hf_selfprove.proofs.provers import RecordedProver, require_replayable
 from hf_selfprove.proofs.reward import DatasetRow
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proofs.values import is_blank, native, parse_record
-from hf_selfprove.settings import record_type
 from hf_selfprove.systems import Source, get_system
 
 _CHUNK = 128
@@ -30,9 +29,9 @@ def verify(system: Source, claim: Mapping[str, Any]) -> Record:
 
     Args:
         system: A name, a Python file, a class or an object.
-        claim: `input` with `answer` and `proof`, or with a model's reply under a name such as `completion`,
-            `response` or `messages`: text or chat messages that end with the claim in JSON. An `answer` beside a
-            reply is a reference, and is not judged. A `verified` of its own is ignored.
+        claim: `input` with the claim's fields, or with `answer` and `proof` as in a record, or with a model's reply
+            under a name such as `completion`, `response` or `messages`: text or chat messages that end with the claim
+            in JSON. An `answer` beside a reply is a reference, and is not judged. A `verified` of its own is ignored.
 
     Returns:
         The record, whose `answer` is None unless it is `verified`.
@@ -153,20 +152,16 @@ def _one_input(kind: type[Message], row: Mapping[str, Any]) -> object:
     return inner
 
 
-def proof_fields(system: ProofSystem) -> list[str]:
-    proof_type = record_type(system.claim_type, "proof")
-    return list(proof_type.model_fields) if proof_type else []
-
-
 def claim_columns(system: ProofSystem) -> list[str]:
     """The columns of a claim in a table: the input's fields, the answer, and the proof's fields."""
-    has_proof = system.claim_type.model_fields["proof"].annotation is not Any
-    return [*system.input_type.model_fields, "answer", *(proof_fields(system) or ["proof"] * has_proof)]
+    claim = system.claim_type
+    return [*system.input_type.model_fields, "answer", *(claim.fields_of_proof() or ["proof"] * claim.has_a_proof())]
 
 
 def with_proofs(system: ProofSystem, rows: Iterable[FileRow]) -> Iterator[FileRow]:
     """The rows, with the columns of the proof's fields gathered under `proof`, where the verifier reads them."""
-    if not (fields := proof_fields(system)):
+    fields = system.claim_type.fields_of_proof()
+    if not fields or "proof" in fields:  # a column named `proof` is then one field among several
         yield from rows
         return
     known = claim_columns(system)

@@ -31,7 +31,9 @@ def row_table(system: ProofSystem, rows: list[Row], as_text: bool) -> pa.Table:
         "mistakes": pa.list_(pa.string()),
     }
     types |= {name: _CHAT for name in ("prompt", "completion") if isinstance(rows[0].get(name), list)}
-    types |= {field.name: field.type for field in _arrow_type(system.claim_type, integer)}
+    claim = {field.name: field.type for field in _arrow_type(system.claim_type, integer)}
+    types |= {"answer": claim.pop("answer")}
+    types |= {"proof": pa.struct(claim)} if system.claim_type.fields_beside_answer() else claim
     if system.input_type is DatasetRow:
         rows = [row | {"input": DatasetRow.parse(row["input"]).model_dump_json()} for row in rows]
     columns = {}

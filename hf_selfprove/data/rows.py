@@ -101,7 +101,8 @@ def dialogue_row(codec: Codec, dialogue: Dialogue, texts: Sequence[str] = ()) ->
     turns = (turn for by_prover, turn in groupby(blocks, attrgetter("by_prover")) if by_prover)
     if any(sum(len(block.ids) for block in turn) > codec.max_tokens for turn in turns):
         raise Reject(TOO_LONG)
-    claim = dialogue.messages[0].model_dump()
+    assert dialogue.claim
+    claim = dialogue.claim.answer_and_proof()
     return {"input": dialogue.input.model_dump(), **claim, **codec.columns(script), **labelled(blocks)}
 
 

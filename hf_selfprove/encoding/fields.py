@@ -70,9 +70,11 @@ class Fields(Annotation):
         return [*self._record_words(message.model_dump()), "?"]
 
     def write(self, x: Message, messages: Sequence[Message]) -> list[Words]:
-        data = messages[-1].model_dump()
+        data, fields = messages[-1].model_dump(), type(messages[-1]).model_fields
         if isinstance(messages[-1], Claim):  # the proof first, since it is what leads to the answer
-            data = {key: data[key] for key in ("proof", "answer") if key == "answer" or data[key] is not None}
+            answer = data.pop("answer")
+            proof = {key: part for key, part in data.items() if part is not None or fields[key].default is not None}
+            data = proof | {"answer": answer}
         return [list(self._record_words(data))]
 
     def read(self, x: Message, words: Words, expects: type[Message]) -> object:

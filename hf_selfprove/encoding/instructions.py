@@ -182,7 +182,7 @@ def chat_annotation(system: ProofSystem) -> str:
 
 def _is_bare_claim(kind: type[Message]) -> bool:
     """Whether it is a claim with no proof."""
-    return issubclass(kind, Claim) and kind.model_fields["proof"].annotation is Any
+    return issubclass(kind, Claim) and not kind.has_a_proof()
 
 
 def _own_notes(kind: type[Message]) -> list[str]:
@@ -213,7 +213,8 @@ def _with_field_names(data: Any, kind: type[BaseModel]) -> Any:
     }
     if len(renamed) < len(data):
         raise Reject("the last JSON object in the output gives a key twice")
-    if issubclass(kind, Claim) and "proof" not in renamed and (proof := record_type(kind, "proof")):
+    has_proof_field = issubclass(kind, Claim) and "proof" in kind.model_fields
+    if has_proof_field and "proof" not in renamed and (proof := record_type(kind, "proof")):
         parts = {key: renamed.pop(key) for key in list(renamed) if key.lower() in proof.model_fields}
         renamed |= {"proof": parts} if parts else {}
     for name in renamed.keys() & kind.model_fields.keys():

@@ -91,10 +91,10 @@ class Dialogue:
     def record(self, attempts: int, terms: Terms) -> Record:
         """The verdict as plain data. `answer` is filled only when the verifier accepted."""
         x, claim = self.input, {"answer": None, "proof": None}
-        # The serializer is called directly because `model_dump` takes twice as long.
         if (message := self.claim) is not None:
-            claim = message.__pydantic_serializer__.to_python(message)
+            claim = message.answer_and_proof()
         record = {
+            # The serializer is called directly because `model_dump` takes twice as long.
             "input": None if x is None else x.__pydantic_serializer__.to_python(x),
             "verified": self.accepted,
             "answer": claim["answer"] if self.accepted else None,

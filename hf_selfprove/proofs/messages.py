@@ -8,11 +8,13 @@ from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, PlainValidator, ValidationError, create_model
+from pydantic.fields import FieldInfo
 from pydantic.json_schema import SkipJsonSchema
 
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.proofs.fields import exact_schema
+from hf_selfprove.proofs.fields import exact_schema, misspelling
 from hf_selfprove.proofs.private import ONLY_INPUTS, blanked, private_fields
+from hf_selfprove.proofs.values import is_blank, parse_record
 from hf_selfprove.settings import record_type
 
 ABSTAINED = "the prover abstained"
@@ -185,18 +187,70 @@ def _copied(value: Any) -> Any:
 
 
 class Claim(Message):
-    """The prover's first message. A system gives `answer` a type, and `proof` too if it has one.
+    """The prover's first message. A system gives `answer` a type, and any other fields are the proof.
 
     If `answer` may be None, that is how a prover abstains. The verifier never sees such a claim.
 
     >>> class Factor(Claim):
     ...     answer: int | None
-    >>> Factor(answer=7).answer
-    7
+    ...     cofactor: int | None = None
+    >>> Factor(answer=7, cofactor=13).answer_and_proof()
+    {'answer': 7, 'proof': {'cofactor': 13}}
     """
 
     answer: Any
     proof: SkipJsonSchema[Annotated[Any, PlainValidator(lambda _: None)]] = None
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        fields = cls.__pydantic_fields__
+        # The inherited `proof` stands in for a missing one. Beside other fields it would be a stray null in every dump.
+        if len(fields) > 2 and fields["proof"].annotation is Any:
+            del fields["proof"]
+
+    @classmethod
+    @cache
+    def fields_beside_answer(cls) -> tuple[str, ...]:
+        """The fields that a record gathers under `proof`. Empty if the only one is `proof` itself."""
+        names = tuple(name for name in cls.model_fields if name != "answer")
+        return () if names == ("proof",) else names
+
+    @classmethod
+    def fields_of_proof(cls) -> dict[str, FieldInfo]:
+        """The fields under a record's `proof`, which are columns in a table. Empty if the proof has no named parts."""
+        if names := cls.fields_beside_answer():
+            return {name: cls.model_fields[name] for name in names}
+        return dict(kind.model_fields) if (kind := record_type(cls, "proof")) else {}
+
+    @classmethod
+    def has_a_proof(cls) -> bool:
+        return bool(cls.fields_beside_answer()) or cls.model_fields["proof"].annotation is not Any
+
+    def answer_and_proof(self) -> dict[str, Any]:
+        """The claim as records and datasets hold it: plain data with the two keys `answer` and `proof`."""
+        data = self.__pydantic_serializer__.to_python(self)  # twice as fast as `model_dump`
+        return {"answer": data.pop("answer"), "proof": data} if self.fields_beside_answer() else data
+
+    @classmethod
+    def parse(cls, data: object) -> Self:
+        """The proof's fields may stand beside `answer`, as they are declared, or under `proof`, as in a record."""
+        if (names := cls.fields_beside_answer()) and isinstance(data, Mapping):
+            data = _with_proof_unpacked(data, names)
+        return super().parse(data)
+
+
+def _with_proof_unpacked(claim: Mapping[str, Any], names: tuple[str, ...]) -> Mapping[str, Any]:
+    """What stands under `proof` wins, since a dataset may have a column of the same name, such as `labels`."""
+    proof = parse_record(claim.get("proof"))
+    if "proof" in names:  # it is one field among several, unless it holds them all
+        return {**claim, **proof} if isinstance(proof, Mapping) and proof.keys() == set(names) else claim
+    if not isinstance(proof, Mapping):
+        if is_blank(proof) or any(name in claim for name in names):
+            return claim
+        raise Reject(f"proof is not a record with the fields {', '.join(names)}")
+    if fault := misspelling(names, proof):
+        raise Reject(f"proof is malformed: {fault}")
+    return {**claim, **{name: proof[name] for name in names if name in proof}}
 
 
 @dataclass(frozen=True)

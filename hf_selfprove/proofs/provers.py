@@ -1,6 +1,6 @@
 """The provers that need no model, and a system's written examples."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any
@@ -8,10 +8,11 @@ from typing import Any
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import Dialogue
-from hf_selfprove.proofs.faults import SystemFault
 from hf_selfprove.proofs.guard import guarded
 from hf_selfprove.proofs.messages import NoReply, Reject
 from hf_selfprove.proofs.system import ProofSystem, chosen_parameters
+
+_NO_REPLY = "`prove` ends with no reply to a challenge, which it gets as in `challenge = yield claim`"
 
 
 @dataclass
@@ -36,9 +37,23 @@ class HonestProver:
     def _play(self, dialogue: Dialogue) -> list[Any]:
         """Runs `prove` from its start each time, since a paused generator cannot be copied for the repetitions."""
         prover = self.system.prove(dialogue.input.private_copy())
-        if not hasattr(prover, "send"):
-            raise SystemFault(f"`prove` of {self.system.name!r} has to yield its claim, and not return it.")
-        return [next(prover, Reject("`prove` yields no claim")), *map(prover.send, dialogue.messages[1::2])]
+        challenges = dialogue.messages[1::2]
+        if isinstance(prover, Generator):
+            claim, *replies = (_next_message(prover, sent) for sent in (None, *challenges))
+        else:
+            claim, replies = prover, [None] * len(challenges)
+        return [
+            Reject("`prove` yields no claim, and returns none") if claim is None else claim,
+            *(Reject(_NO_REPLY) if reply is None else reply for reply in replies),
+        ]
+
+
+def _next_message(prover: Generator[Any, Any, Any], challenge: object) -> Any:
+    """What `prove` yields next, or else what it returns."""
+    try:
+        return prover.send(challenge)
+    except StopIteration as end:
+        return end.value
 
 
 @dataclass

@@ -68,7 +68,7 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
     statement: ClassVar[str] = ""
     """Describes the task and the required proof in a chat model's prompt."""
     examples: ClassVar[Sequence[Mapping[str, Any]]] = ()
-    """Right claims, each with `input`, `answer` and `proof`. Written out, since inference may call no solver."""
+    """Right claims, each with `input` and the claim's fields. Written out, since inference may call no solver."""
     many_answers: ClassVar[bool] = False
     """Whether an input can have more than one right answer."""
     input_type: ClassVar[type[Message]]
@@ -185,8 +185,11 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
         right = self.is_right(x.private_copy(), claim.private_copy().answer)
         return None if right is None else bool(right)
 
-    def prove(self, x: InputT) -> Generator[Message, Any, None]:
-        """The honest prover: yields the claim, then is sent each challenge and yields its reply. It uses no coins."""
+    def prove(self, x: InputT) -> ClaimT | Generator[Message, Any, Message | None]:
+        """The honest prover, which returns the claim and uses no coins.
+
+        For more rounds it yields the claim, is sent each challenge, and yields its reply. It may return the last one.
+        """
         raise SelfProveError(
             f"The system {self.name!r} has no honest prover to write transcripts. Keep another prover's with "
             "`selfprove data --prover`, or train by the method expert-iteration."

@@ -123,7 +123,8 @@ def write_audit(folder: Path, audit: AuditFile, system: ProofSystem, findings: I
     for x in (each.input for each in findings if each.failed and not each.fault and each.split == "train"):
         claim = {}
         with suppress(Exception):  # there is no honest prover, or it is not made for so odd an input
-            claim = honest_dialogue(system, x, "audit").messages[0].model_dump()
+            if honest := honest_dialogue(system, x, "audit").claim:
+                claim = honest.answer_and_proof()
         lines.append(json.dumps({"input": x.model_dump(), **claim}, default=str) + "\n")
     if lines:
         write_text(folder / FAILURES, "".join(lines))

@@ -20,7 +20,6 @@ from hf_selfprove.proofs.faults import SystemFault, blame, source_files
 from hf_selfprove.proofs.messages import Claim, Message
 from hf_selfprove.proofs.reward import RewardSystem
 from hf_selfprove.proofs.system import NAME, ProofSystem, RepeatedSystem
-from hf_selfprove.settings import record_type
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -202,14 +201,24 @@ def _flaw(kind: type[ProofSystem]) -> str | None:
         message.public_type()  # builds it, and refuses a field that it cannot have
     for message in kind.claim_type, *kind.exchanges:
         message.require_public()
-    if extra := kind.claim_type.model_fields.keys() - Claim.model_fields.keys():
-        return f"a claim has only an answer and a proof, so move {min(extra)} into the proof"
-    proof = record_type(kind.claim_type, "proof")
-    columns = [*kind.input_type.model_fields, *(proof.model_fields if proof else ()), *VERDICT_KEYS, "fault"]
-    if not kind.input_type.model_fields:
+    return _flaw_in_columns(kind.input_type, kind.claim_type)
+
+
+def _flaw_in_columns(input_type: type[Message], claim_type: type[Claim]) -> str | None:
+    """In a table, the fields of the input and of the proof stand side by side with the keys of the verdict."""
+    inputs, reserved = list(input_type.model_fields), (*VERDICT_KEYS, "fault")
+    beside_answer = [name for name in claim_type.fields_beside_answer() if name != "proof"]
+    if not inputs:
         return "its input has no fields"
-    if taken := [name for name in kind.input_type.model_fields if name in (*VERDICT_KEYS, "fault")]:
+    if taken := [name for name in inputs if name in reserved]:
         return f"{taken[0]} is a key of every record, so the input's field needs another name. Rename that column too"
+    if taken := [name for name in beside_answer if name in (*inputs, *reserved)]:
+        other = f"a field of {input_type.__name__}" if taken[0] in inputs else "a key of every record"
+        return (
+            f"{claim_type.__name__}.{taken[0]} has the name of {other}, and a file needs a column for each. "
+            f"Rename it, such as to proof_{taken[0]}"
+        )
+    columns = [*inputs, *(beside_answer or claim_type.fields_of_proof()), *reserved]
     if bad := [name for name in columns if columns.count(name) > 1 or name != name.lower()]:
         return f"the field {bad[0]} names a column in files, so it needs a lower-case name that no other column has"
     return None

@@ -122,5 +122,5 @@ def _with_earlier(system: ProofSystem, rows: list[Row], earlier: Path) -> list[R
     merged = {}
     for row in [*pq.read_table(earlier / split_file("train")).to_pylist(), *rows]:
         x = parse_input(system, row)
-        merged[identity(x)] = row | {"input": x.model_dump(), **system.claim_type.parse(row).model_dump()}
+        merged[identity(x)] = row | {"input": x.model_dump(), **system.claim_type.parse(row).answer_and_proof()}
     return list(merged.values())

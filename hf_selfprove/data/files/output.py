@@ -9,16 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-from hf_selfprove.data.claims import proof_fields
 from hf_selfprove.data.files.replies import is_own_record, replies_in
-from hf_selfprove.data.files.row import FORMULA, distinct
+from hf_selfprove.data.files.row import FORMULA, column_fields, distinct
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.dialogue import RECORD_KEYS, Record
 from hf_selfprove.proofs.fields import is_text_union
 from hf_selfprove.proofs.reward import RewardSystem
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proofs.values import as_cell
-from hf_selfprove.settings import record_type
 from hf_selfprove.writing import check_file, whole_file
 
 _TERMS = ("system", "parameters")  # the keys of a record that say which verifier judged it
@@ -56,7 +54,7 @@ class _Layout:
     """Which of the user's cells are written beside a record, and under what names."""
 
     def __init__(self, system: ProofSystem, of_claims: bool, is_csv: bool) -> None:
-        self._inputs, proof = list(system.input_type.model_fields), proof_fields(system)
+        self._inputs, proof = list(system.input_type.model_fields), list(system.claim_type.fields_of_proof())
         self._fields = {*self._inputs, *proof}
         self._claim = {"answer", *(proof or ["proof"])} if of_claims else set()
         # If the input or the proof has a field named `system`, the record's own `system` goes in the column `system_2`.
@@ -69,8 +67,7 @@ class _Layout:
         names = {*RECORD_KEYS, *self._terms.values(), *proof, *score, "fault"}
         self._reserved = names - {*self._inputs} if is_csv else names | {*_JSON_ONLY}
         self._flattened = ["input", "proof"] if proof else ["input"]
-        types = system.input_type, system.claim_type, record_type(system.claim_type, "proof")
-        fields = {name: field for kind in types if kind for name, field in kind.model_fields.items()}
+        fields = column_fields(system)
         fields["claimed"] = fields["answer"]
         self._text_unions = [name for name, field in fields.items() if is_text_union(field.annotation)]
 
@@ -87,7 +84,7 @@ class _Layout:
         kept: dict[str, str] = {}
         for name, cell in cells.items():
             lower = name.strip().lower()
-            if lower in ("input", "proof") and isinstance(cell, dict) and record[lower]:
+            if lower in {"input", "proof"} - self._fields and isinstance(cell, dict) and record[lower]:
                 kept |= {f"{name}.{k}": _text(v) for k, v in cell.items() if k.strip().lower() not in repeated}
             elif lower not in repeated and not (is_own and lower in self._reserved and cell in ("", None)):
                 kept[lower if lower in self._inputs else name] = _text(cell)

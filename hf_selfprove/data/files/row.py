@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from types import NoneType
 from typing import Any, NamedTuple, Self
 
+from pydantic.fields import FieldInfo
+
 from hf_selfprove.data.files.replies import COMPLETION, is_own_dataset, is_own_record, is_reply_name
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.fields import member_types
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.system import ProofSystem
-from hf_selfprove.settings import record_type
 
 MAX_LINE = 100_000
 MAX_COLUMNS = 10_000
@@ -58,8 +59,7 @@ class Columns:
     def of(cls, names: Sequence[str], system: ProofSystem | None) -> Self:
         if system is None:
             return cls(names, frozenset(names), frozenset(names))
-        types = system.input_type, system.claim_type, record_type(system.claim_type, "proof")
-        fields = {name: field for kind in types if kind for name, field in kind.model_fields.items()}
+        fields = column_fields(system)
         kinds = {name: list(member_types(fields[name].annotation)) for name in names if name in fields}
         return cls(
             names,
@@ -85,6 +85,11 @@ class Columns:
     def are_named_in(self, cells: Iterable[str]) -> bool:
         found = set(cells).intersection(self.names)
         return bool(found) and self.required <= found
+
+
+def column_fields(system: ProofSystem) -> dict[str, FieldInfo]:
+    """The fields of the input, the claim and the proof, each of which may be a column."""
+    return system.input_type.model_fields | system.claim_type.model_fields | system.claim_type.fields_of_proof()
 
 
 def _is_nested(kind: Any) -> bool:
