@@ -1,5 +1,6 @@
 """FSDP and ZeRO-3 in two CPU processes, with the environment that the launcher makes of each shipped config."""
 
+import os
 import shutil
 from importlib.util import find_spec
 
@@ -10,6 +11,7 @@ from accelerate.state import AcceleratorState, PartialState
 from accelerate.utils import DistributedType, prepare_deepspeed_cmd_env, prepare_multi_gpu_env
 from helpers import TINY, edit_json, history, rl_recipe, sets, weights
 from processes import ACCELERATE, command, in_two_processes
+from torch.distributed import ProcessGroupGloo
 
 import hf_selfprove
 from hf_selfprove import SelfProveError, compat
@@ -37,6 +39,23 @@ def environment_of(name, *flags):
     return {key: value for key, value in environment.items() if key.startswith(("ACCELERATE_", "FSDP_"))}
 
 
+def use_one_gloo_worker():
+    """With its default of two worker threads, torch's gloo backend now and then corrupts the heap when FSDP saves.
+
+    In `ProcessGroupGloo::runLoop`, each worker assigns the name of its last collective to one `std::string`, with no
+    lock. A DTensor is gathered by ALLGATHER_COALESCED, a name long enough to be on the heap, which both may then free.
+    """
+    start = ProcessGroupGloo.__init__
+
+    def with_one_worker(group, store, rank, size, timeout):
+        options = ProcessGroupGloo._Options()
+        options._devices = [ProcessGroupGloo.create_device(interface=os.environ["GLOO_SOCKET_IFNAME"])]
+        options._threads, options._timeout = 1, timeout
+        start(group, store, rank, size, options)
+
+    ProcessGroupGloo.__init__ = with_one_worker
+
+
 def sharded_selfprove(*args):
     """Accelerate starts FSDP only on accelerators, though torch runs it on a CPU too."""
     start, step = AcceleratorState.__init__, BaseTrainer.training_step
@@ -50,9 +69,11 @@ def sharded_selfprove(*args):
     def checked_step(trainer, *given, **options):
         held = sum(compat.shard_of(weight).numel() for weight in trainer.model.parameters())
         assert held < 0.6 * compat.size_of(trainer.model)
+        assert torch.distributed.group.WORLD._get_backend(torch.device("cpu")).options._threads == 1
         return step(trainer, *given, **options)
 
     AcceleratorState.__init__, BaseTrainer.training_step = with_fsdp, checked_step
+    use_one_gloo_worker()
     command(*args)
 
 
