@@ -77,7 +77,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def in_two_processes(*args, function=selfprove, environment=()):
+def in_two_processes(*args, function=selfprove, environment=(), statuses=(0, 0)):
     """Run a command with the environment that a launcher gives it. Returns all that both have printed."""
     shared = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     with tempfile.NamedTemporaryFile() as log:
@@ -85,7 +85,7 @@ def in_two_processes(*args, function=selfprove, environment=()):
         with start(RANK="0", LOCAL_RANK="0") as first, start(RANK="1", LOCAL_RANK="1") as second:
             pass
         printed = Path(log.name).read_text()
-    assert (first.exitcode, second.exitcode) == (0, 0), printed
+    assert (first.exitcode, second.exitcode) == statuses, printed
     return printed
 
 

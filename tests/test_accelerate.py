@@ -1,11 +1,14 @@
 import json
+import os
 
 import pyarrow.parquet as pq
 import pytest
 import torch
 from accelerate.commands.config.config_args import load_config_from_file
 from helpers import ROOT, TINY, history, rl_recipe, sets, weights
-from processes import ACCELERATE, in_two_processes, launch
+from processes import ACCELERATE, in_two_processes, launch, selfprove
+
+from hf_selfprove.training.base_trainer import BaseTrainer
 
 
 @pytest.mark.parametrize("name", ["single_gpu", "multi_gpu", "fsdp", "deepspeed_zero3", "multi_node", "multi_cpu"])
@@ -18,6 +21,25 @@ def test_two_processes_evaluate_as_one_does(cli):
     two = json.loads(in_two_processes(*args))
     assert (two["processes"], two["samples"]) == (2, 101) and 0 < two["verifiability"] < 1
     assert two | {"processes": 1} == cli(*args).records[0]
+
+
+def losing_a_process_at_the_second_save(*args):
+    save = BaseTrainer.save_model
+
+    def save_or_die(trainer, *given, **options):
+        if trainer.state.global_step == 4 and trainer.args.process_index == 1:
+            os._exit(9)
+        save(trainer, *given, **options)
+
+    BaseTrainer.save_model = save_or_die
+    selfprove(*args)
+
+
+def test_a_process_that_is_lost_in_a_save_is_not_blamed_on_the_disk(tmp_path):
+    args = "train", "gcd/quickstart", "--output", tmp_path / "run", *sets(*TINY, "trainer.save_steps=2")
+    printed = in_two_processes(*args, function=losing_a_process_at_the_second_save, statuses=(2, 9))
+    assert "another process of this run has stopped" in printed and "checkpoint-2 is kept" in printed
+    assert "Make room" not in printed and "Traceback" not in printed
 
 
 @pytest.mark.parametrize("method", ["sft", "rlvf", "grpo", "ppo"])

@@ -88,7 +88,7 @@ class BaseTrainer(Trainer):
                 compat.load_weights(self, Path(self.best_checkpoint() or checkpoint))
                 output = TrainOutput(self.state.global_step, 0.0, {})
             else:
-                with self._naming_a_full_disk(folder, in_training=True):
+                with self._explaining_a_failed_save(folder, in_training=True):
                     output = super().train(checkpoint and str(checkpoint), **kwargs)
         self._has_finished = True
         return output
@@ -229,7 +229,7 @@ class BaseTrainer(Trainer):
             self.before_saving()
             is_whole = self._has_finished
         finally:  # a verifier that fails must not cost the weights
-            with self._naming_a_full_disk(folder):
+            with self._explaining_a_failed_save(folder):
                 self._save_weights(folder, is_final=True)
                 if self.args.should_save:
                     self.state.save_to_json(str(folder / "trainer_state.json"))
@@ -251,8 +251,8 @@ class BaseTrainer(Trainer):
         """The main process calls this after such a save."""
 
     @contextmanager
-    def _naming_a_full_disk(self, folder: Path, in_training: bool = False) -> Iterator[None]:
-        """torch and safetensors each report it in words of their own."""
+    def _explaining_a_failed_save(self, folder: Path, in_training: bool = False) -> Iterator[None]:
+        """torch and safetensors each report a full disk in words of their own. A save also waits for every process."""
         try:
             yield
         except (OSError, RuntimeError, SafetensorError) as error:
@@ -260,16 +260,20 @@ class BaseTrainer(Trainer):
                 raise
             run = Path(self.args.output_dir)
             free = shutil.disk_usage(next(path for path in (folder, *folder.absolute().parents) if path.exists())).free
-            cause = "the disk is full" if free < 1 << 20 else getattr(error, "strerror", None) or first_line(error)
+            cause = getattr(error, "strerror", None) or first_line(error)
+            advice = "Make room there, or check the disk"
+            if free < 1 << 20:
+                cause = "the disk is full"
+            elif isinstance(error, torch.distributed.DistError) or "gloo/transport" in cause:  # gloo's has no own type
+                cause = f"another process of this run has stopped, or cannot be reached ({cause})"
+                advice = "Look for the cause in that process's output"
             drop_torn_checkpoints(run)
             kept = (
                 f"{last} is kept, and training resumes from it"
                 if (last := last_checkpoint(run))
                 else "No checkpoint is whole yet"
             )
-            raise SelfProveError(
-                f"Cannot save to {folder}: {cause}. Make room there, or check the disk. {kept}."
-            ) from None
+            raise SelfProveError(f"Cannot save to {folder}: {cause}. {advice}. {kept}.") from None
 
     def create_model_card(self, *_: Any, **__: Any) -> None:
         """TRL's card would advise a text-generation pipeline, which verifies nothing."""
