@@ -154,7 +154,7 @@ def _round_trip(trial: Trial, name: str, annotation: Annotation, vocabulary: set
         if len(messages) == 1 and _is_another_proof(trial, run, read):
             continue
         # An annotation may leave the claim's proof out, as GCD's `answer-only` does.
-        without_proof = message.model_copy(update={"proof": None}) if index == 0 else message
+        without_proof = _parsed(type(message), message.model_dump(include={"answer"})) if index == 0 else message
         if read not in (message, without_proof):
             raise Flaw(f"In the annotation {name!r}, a message reads back as {read!r}.", x, messages[: index + 1])
     if vocabulary is not None and (unknown := set(words) - vocabulary):

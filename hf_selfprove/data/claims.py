@@ -1,6 +1,6 @@
 """Verifying claims that were written down, with no model."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -9,7 +9,7 @@ from hf_selfprove.data.files.row import FileRow, folded
 from hf_selfprove.encoding.codec import read_text
 from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.proofs import driver
-from hf_selfprove.proofs.dialogue import Dialogue, Record, Terms, refusal
+from hf_selfprove.proofs.dialogue import RECORD_KEYS, Dialogue, Record, Terms, refusal
 from hf_selfprove.proofs.faults import rejection_by
 from hf_selfprove.proofs.fields import misspelling
 from hf_selfprove.proofs.messages import Message, Reject
@@ -69,11 +69,16 @@ def items_of(rows: Any) -> Iterable[Any]:
     return rows if isinstance(rows, Iterable) else map(rows.__getitem__, range(len(rows)))
 
 
-def claim_in(system: ProofSystem, x: Message, row: Any, columns: Container[str]) -> object:
+def claim_in(system: ProofSystem, x: Message, row: Any, columns: Collection[str]) -> object:
     """What the row's reply claims, or else the row itself. `columns` are the system's `claim_columns`."""
     if not (isinstance(row, (dict, Mapping)) and (replies := replies_in(row, columns))):
         is_reference = isinstance(x, DatasetRow) and not (isinstance(row, Mapping) and is_own_record(row))
-        return Reject(f"the row has no reply; give it under {COMPLETION!r}") if is_reference else row
+        if is_reference:
+            return Reject(f"the row has no reply; give it under {COMPLETION!r}")
+        names = system.claim_type.fields_beside_answer()
+        is_flat = names and isinstance(row, Mapping) and ("proof" in names or row.get("proof") is None)
+        fault = is_flat and misspelling(names, row, [*columns, *RECORD_KEYS, "prompt"])
+        return Reject(fault) if fault else row
     if isinstance(x, DatasetRow) and COMPLETION in replies:  # the reward function may read any other as a reference
         replies = {COMPLETION: replies[COMPLETION]}
     try:

@@ -1,5 +1,7 @@
 """Formats the record of a verdict for the terminal."""
 
+from typing import Any
+
 from pydantic_core import to_json
 
 from hf_selfprove.proofs.dialogue import Record
@@ -33,10 +35,15 @@ def dialogue_lines(record: Record) -> list[str]:
     return lines
 
 
-def in_words(data: object) -> str:
+def in_words(data: Any) -> str:
     """Plain data as `key=value` pairs. Lists have no spaces, so that they can be pasted as command-line arguments."""
-    if isinstance(data, dict):
+    if _has_names(data):
         shown = {key: value for key, value in data.items() if value is not None and value != []}
-        return " ".join([in_words(v) if isinstance(v, dict) else f"{key}={in_words(v)}" for key, v in shown.items()])
+        return " ".join([in_words(v) if _has_names(v) else f"{key}={in_words(v)}" for key, v in shown.items()])
     is_word = isinstance(data, str) and data.isprintable() and " " not in data and data
     return str(data) if is_word else to_json(data, fallback=repr).decode()
+
+
+def _has_names(data: object) -> bool:
+    """Whether it is a record. A dict that is empty, or whose keys are numbers, is clearer as JSON."""
+    return isinstance(data, dict) and bool(data) and not all(str(key).lstrip("-").isdigit() for key in data)

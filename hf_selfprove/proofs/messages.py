@@ -205,7 +205,7 @@ class Claim(Message):
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
         fields = cls.__pydantic_fields__
         # The inherited `proof` stands in for a missing one. Beside other fields it would be a stray null in every dump.
-        if len(fields) > 2 and fields["proof"].annotation is Any:
+        if len(fields) > 2 and "proof" in fields and fields["proof"].annotation is Any:
             del fields["proof"]
 
     @classmethod
