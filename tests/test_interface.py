@@ -114,7 +114,7 @@ def test_the_systems_and_models():
     systems = {name: get_system(name) for name in system_names()}
     assert table("Systems and their parameters") == {name: list(type(it).model_fields) for name, it in systems.items()}
     assert table("Annotations and their options") == {
-        f"{'any' if name in ('fields', 'json', 'trace') else system.name}/{name}": [
+        f"{'any' if name in ('fields', 'json', 'trace', 'readable-trace') else system.name}/{name}": [
             k for k in kind.model_fields if k != "system"
         ]
         for system in systems.values()

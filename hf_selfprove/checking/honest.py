@@ -18,6 +18,7 @@ from hf_selfprove.proofs.messages import ABSTAINED, Message, Reject
 from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.tracing.annotation import Trace
+from hf_selfprove.tracing.readable.annotation import ReadableTrace
 
 _COIN_RUNS, _COIN_INPUTS = 20, 10  # runs on each input, and inputs, in which challenges have to vary
 
@@ -121,7 +122,7 @@ def round_trips(trial: Trial) -> None:
             if (read := _parsed(type(message), json.loads(message.model_dump_json()))) != message:
                 raise Flaw(f"A message reads back from JSON as {read!r}.", dialogue.input, [message])
     for name, kind in annotations_of(system).items():
-        if kind is Trace:  # it has no defaults, and checks itself when it is fitted
+        if kind in (Trace, ReadableTrace):  # they check themselves, on the inputs of a training run
             continue
         try:
             annotation = build_annotation(system, name, {}, system.bounds[1])

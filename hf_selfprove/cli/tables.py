@@ -239,13 +239,15 @@ def print_systems() -> None:
             "repetitions": system.runs,
             "soundness error": "" if (stated := system.stated_error()) is None else f"{stated:g}",
             "distributions": ", ".join(system.samplers()),
-            "annotations": ", ".join(name for name in annotations_of(system) if name != "trace" or _can_trace(system)),
+            "annotations": ", ".join(name for name in annotations_of(system) if _can_write(system, name)),
         }.items():
             if text:
                 print(f"  {label + ':':<16} {text}")
 
 
-def _can_trace(system: ProofSystem) -> bool:
+def _can_write(system: ProofSystem, annotation: str) -> bool:
+    if annotation != "trace":
+        return annotation != "readable-trace" or system.defines("prove")
     with suppress(SelfProveError):
         return bool(source.check(system))
     return False

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -16,8 +16,15 @@ from hf_selfprove.cli.options import (
     parsed,
     quiet_libraries,
 )
-from hf_selfprove.errors import SelfProveError
+from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.launch import speaks
+
+if TYPE_CHECKING:
+    from hf_selfprove.proofs.messages import Message
+    from hf_selfprove.proofs.system import ProofSystem
+
+_TRACES = ("trace", "readable-trace")
+_LONGEST_SHOWN = 30_000  # characters of a readable trace, so that one can see why it exceeds the default limit
 
 
 def train(
@@ -52,8 +59,9 @@ def trace(
         int | None, Option(min=1, help="Fit the tokens to draws up to this size.  [default: the system's]")
     ] = None,
     parameters: Parameters = None,
+    annotation: Annotated[str, Option(help="trace, for a new model, or readable-trace, for a chat model.")] = "trace",
 ) -> None:
-    """Show the scratchpad that a system's `prove` gives, and the tokens that each of its lines costs."""
+    """Show the scratchpad that a system's `prove` gives, and what it costs."""
     from itertools import chain
 
     from hf_selfprove.cli.tables import print_trace
@@ -65,8 +73,10 @@ def trace(
     from hf_selfprove.tracing.annotation import Trace, plain_claim
     from hf_selfprove.tracing.source import check
 
+    if annotation not in _TRACES:
+        raise unknown("annotation", annotation, _TRACES)
     built = get_system(system, parsed(parameters))
-    if not built.defines("prove") or built.rounds > 1:
+    if not built.defines("prove") or (built.rounds > 1 and annotation == "trace"):
         raise SelfProveError(f"{built.name!r} has nothing to trace. Give it a `prove` that sends one message.")
     fields, sampler = list(built.input_type.model_fields), dict.fromkeys([*built.samplers()][:1], 1.0)
     if len(values) != len(fields):
@@ -75,6 +85,9 @@ def trace(
         x = parse_input(built, dict(zip(fields, map(Cell, values), strict=True)))
     except Reject as rejection:
         raise SelfProveError(f"That is no input of {built.name!r}: {rejection}. Correct the values.") from None
+    if annotation == "readable-trace":
+        _print_readable_trace(built, x)
+        return
     check(built)
     try:
         plain_claim(built, x)
@@ -84,8 +97,30 @@ def trace(
         pass
     # With no sampler, nothing tells a constant from a value that this one input happens to keep.
     drawn = InputSource(built, sampler, bound or built.bounds[1], "train").stream() if sampler else ()
-    annotation = Trace(system=built, **Trace.fitted(built, chain([x], drawn), finds_constants=bool(sampler)))
-    print_trace(annotation.prompt(x), annotation.lines(x), annotation.layout)
+    fitted = Trace(system=built, **Trace.fitted(built, chain([x], drawn), finds_constants=bool(sampler)))
+    print_trace(fitted.prompt(x), fitted.lines(x), fitted.layout)
+
+
+def _print_readable_trace(system: "ProofSystem", x: "Message") -> None:
+    """The turns as a model is trained on them, with the verifier's challenges between them."""
+    from hf_selfprove.proofs.messages import Reject
+    from hf_selfprove.tracing.readable.annotation import ReadableTrace, honest_run
+
+    dialogue, usual_limit = honest_run(system, x), ReadableTrace(system=system).limit
+    messages, annotation = dialogue.messages, ReadableTrace(system=system, limit=_LONGEST_SHOWN)
+    if dialogue.fault or not messages:
+        raise SelfProveError(dialogue.reason if dialogue.fault else f"There is no claim to trace: {dialogue.reason}.")
+    try:
+        turns = [annotation.write(x, messages[: index + 1])[0][0] for index in range(0, len(messages), 2)]
+    except Reject as rejection:
+        raise SelfProveError(f"That input cannot be traced: {str(rejection).rstrip('.')}. Try a smaller one.") from None
+    print(turns[0])
+    for challenge, turn in zip(messages[1::2], turns[1:], strict=False):
+        print(f"\nThe verifier asks: {challenge.model_dump_json()}\n\n{turn}")
+    longest = max(len(turn.encode()) for turn in turns)
+    typer.echo(f"\nThe longest turn has {longest:,} characters. The default limit is {usual_limit:,}.", err=True)
+    if dialogue.reason:
+        typer.echo(f"The verifier does not accept it: {dialogue.reason}.", err=True)
 
 
 def sweep(

@@ -14,6 +14,7 @@ from hf_selfprove.proofs.reward import RewardSystem
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.settings import validated
 from hf_selfprove.tracing.annotation import Trace
+from hf_selfprove.tracing.readable.annotation import ReadableTrace
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -24,7 +25,9 @@ def annotations_of(system: ProofSystem) -> dict[str, type[Annotation]]:
     if isinstance(system, RewardSystem):
         return {"text": Text}
     own = system.annotations()
-    return {**own, "fields": Fields, "json": Json, "trace": Trace, **own}  # a system's own of the same name wins
+    general: dict[str, type[Annotation]]
+    general = {"fields": Fields, "json": Json, "trace": Trace, "readable-trace": ReadableTrace}
+    return {**own, **general, **own}  # a system's own of the same name wins
 
 
 def build_annotation(system: ProofSystem, name: str, options: dict[str, Any], bound: int) -> Annotation:

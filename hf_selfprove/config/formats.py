@@ -1,7 +1,8 @@
 """Settling what a model is trained to do, from the caller's settings, the start model and the dataset."""
 
+import logging
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from hf_selfprove.config.codecs import annotation_of, annotations_of, build_annotation
 from hf_selfprove.config.metadata import Metadata
@@ -15,10 +16,16 @@ from hf_selfprove.proofs.reward import RewardSystem
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.systems import Source, get_system, recordable_class, saved_parameters
 from hf_selfprove.tracing.annotation import Trace
+from hf_selfprove.tracing.readable.annotation import ReadableTrace
 from hf_selfprove.tracing.source import NotTraceable
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
+
+logger = logging.getLogger(__name__)
+
+TypicalInputs = Callable[[ProofSystem, int, dict[str, float]], Iterable[Message]]
+"""Gives the inputs that a format has to suit, for a system, a bound and a distribution."""
 
 
 def choose_format(
@@ -30,12 +37,15 @@ def choose_format(
     is_pretrained: bool = False,
     is_untaught: bool = False,
     may_trace: bool = False,
-    inputs: Callable[[ProofSystem, int, dict[str, float]], Iterable[Message]] | None = None,
+    is_sampled: bool = False,
+    inputs: TypicalInputs | None = None,
 ) -> tuple[Metadata, ProofSystem]:
     """The start model's record, the dataset's record or the system fills in what `settings` leaves unset.
 
     An LLM that `is_untaught` will be shown no transcripts, so it is asked for JSON and not for a scratchpad.
-    With `may_trace`, a solver's trace comes before the generic annotation. It is fitted to what `inputs` gives.
+    With `may_trace`, a solver's trace comes before the generic annotation. It is fitted to what `inputs` gives. For an
+    LLM that is taught, the readable trace comes before it, if it suits those inputs. Transcripts that will be
+    sampled from another prover (`is_sampled`) keep that prover's reasoning instead.
     """
     if isinstance(settings, TranscriptSettings) and settings.mistakes:
         if settings.crop:
@@ -63,6 +73,9 @@ def choose_format(
         is_traceable = system.defines("prove") and system.rounds == 1 and encoding == "scratch"
         if may_trace and is_traceable and not options:
             own.append("trace")
+        is_from_solver = system.defines("prove") and not (is_untaught or is_sampled)
+        if encoding == "chat" and is_from_solver and "reasoning_tokens" not in options:  # that option is of `json`
+            own.append("readable-trace")
         if isinstance(system, RewardSystem):
             encoding = "chat"
         elif encoding == "scratch" and not system.input_type.public_type().model_fields:
@@ -84,6 +97,15 @@ def choose_format(
             options = Trace.fitted(system, inputs(system, bound, distribution)) | options
         except NotTraceable as error:
             raise SelfProveError(f"{error}\nOr do without a scratchpad: set `annotation=` to fields.") from None
+    if annotations_of(system).get(annotation) is ReadableTrace and inputs and not (records or is_untaught):
+        readable = cast(ReadableTrace, build_annotation(system, annotation, options, bound))
+        if obstacle := readable.obstacle(inputs(system, bound, distribution)):
+            if settings.annotation:
+                raise SelfProveError(f"The annotation 'readable-trace' does not suit {system.name!r}: {obstacle}")
+            logger.warning(
+                "The transcripts are in 'json', with no scratchpad, and not in 'readable-trace': %s", obstacle
+            )
+            annotation = "json"
     metadata = Metadata(
         system=system.name,
         parameters=saved_parameters(system),
@@ -99,12 +121,17 @@ def choose_format(
 
 
 def metadata_for(
-    system: Source, tokenizer: "PreTrainedTokenizerBase | None", **values: Any
+    system: Source, tokenizer: "PreTrainedTokenizerBase | None", taught_on: TypicalInputs | None = None, **values: Any
 ) -> tuple[Metadata, ProofSystem]:
-    """For users' own scripts: a prover's format, JSON for any other tokenizer, and without one the system's default."""
+    """For users' own scripts: a prover's format, and without a tokenizer the system's default.
+
+    Any other tokenizer's model will carry no record, so it gets the prompt of `json`. If it is `taught_on` transcripts,
+    they hold the readable trace, which has the same prompt, unless the system has annotations of its own.
+    """
     start = None if tokenizer is None else Metadata.read(tokenizer.init_kwargs)
     settings, has_model = TaskSettings(**check_settings(TaskSettings, values)), tokenizer is not None
-    return choose_format(system, settings, start, is_pretrained=has_model, is_untaught=has_model)
+    is_untaught = has_model and not start and not (taught_on and not get_system(system).annotations())
+    return choose_format(system, settings, start, is_pretrained=has_model, is_untaught=is_untaught, inputs=taught_on)
 
 
 def _options(settings: Any) -> dict[str, Any]:

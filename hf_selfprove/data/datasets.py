@@ -15,12 +15,15 @@ from hf_selfprove.config.formats import metadata_for
 from hf_selfprove.data.columns import fitting_tables
 from hf_selfprove.data.inputs import FileInputs, Inputs
 from hf_selfprove.data.rows import IndexedRows, Row, Rows, crop_rows, honest_dialogue, prompt_rows, transcript_rows
+from hf_selfprove.data.splits import InputSource
 from hf_selfprove.data.user_datasets import UserRows, given_inputs, input_source
 from hf_selfprove.encoding.chat import PLAIN_TEMPLATE
 from hf_selfprove.encoding.codec import Codec, completion_text
 from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.prompts import as_messages
 from hf_selfprove.proofs.reward import RewardSystem
+from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.systems import Source
 
 if TYPE_CHECKING:
@@ -40,6 +43,8 @@ def make_dataset(
     distribution: str | Mapping[str, float] | None = None,
     inputs: str | os.PathLike[str] | Iterable[Any] | None = None,
     seed: int = 0,
+    annotation: str | None = None,
+    annotation_options: Mapping[str, Any] | None = None,
 ) -> Dataset | IterableDataset:
     """Honest transcripts for a stock `SFTTrainer`, or prompts for a stock `GRPOTrainer`, from one hash split.
 
@@ -47,7 +52,8 @@ def make_dataset(
         system: A name, a Python file, a class or an object.
         kind: `transcripts` or `prompts`.
         tokenizer: The model's own. A prover's supplies its format and its range. Any other chat model is asked for
-            JSON, in TRL's conversational rows. Without one, rows are in the system's default format.
+            JSON, in TRL's conversational rows, and its transcripts are in `readable-trace` if the system has `prove`
+            and no annotations of its own. Without one, rows are in the system's default format.
         split: `train`, `validation` or `test`.
         samples: How many rows. Without it there is no end to them.
         bound: The size of the largest input.
@@ -55,6 +61,8 @@ def make_dataset(
         inputs: A list, a `Dataset`, a file, a folder or a Hub dataset to draw from, in place of a sampler. A row's own
             `prompt` is kept, and for a `RewardSystem` its `completion` is the transcript.
         seed: Of the draws.
+        annotation: Another format than the default, such as `json` for transcripts with no scratchpad.
+        annotation_options: Its options, such as `limit`.
 
     Returns:
         A `Dataset` with `samples`, and otherwise an `IterableDataset`.
@@ -62,14 +70,23 @@ def make_dataset(
     >>> make_dataset("gcd", samples=2).column_names
     ['input', 'answer', 'proof', 'prompt', 'completion', 'input_ids', 'labels']
     """
-    metadata, built = metadata_for(system, tokenizer, bound=bound, distribution=distribution, samples=samples)
+    name = os.fspath(inputs) if isinstance(inputs, str | os.PathLike) else None
+    metadata, built = metadata_for(
+        system,
+        tokenizer,
+        partial(_typical_inputs, name or inputs) if kind == "transcripts" else None,
+        bound=bound,
+        distribution=distribution,
+        samples=samples,
+        annotation=annotation,
+        annotation_options=annotation_options and dict(annotation_options),
+    )
     if tokenizer is not None and not (tokenizer.chat_template or metadata.encoding == "scratch"):
         tokenizer.chat_template = PLAIN_TEMPLATE  # a trainer could not render the rows of a base model without one
     if kind not in _KINDS:
         raise unknown("kind of dataset", kind, _KINDS)
     if isinstance(built, RewardSystem) and inputs is None:
         raise SelfProveError("A reward function has no sampler, so give your rows as `inputs=`.")
-    name = os.fspath(inputs) if isinstance(inputs, str | os.PathLike) else None
     if isinstance(built, RewardSystem) and kind == "transcripts":
         accepted = UserRows(built, name or inputs, argument="`inputs=`").usable(
             lambda x, _: [honest_dialogue(built, x, "").input]
@@ -88,6 +105,14 @@ def make_dataset(
         # `from_generator` would pickle the system for a cache key that goes unused, and fail on a local class.
         return IterableDataset(ExamplesIterable(_endless, {"rows": rows}))
     return Dataset(fitting_tables(source.system, [[rows[index] for index in range(samples)]])[0][0])
+
+
+def _typical_inputs(given: Any, system: ProofSystem, bound: int, distribution: dict[str, float]) -> Iterable[Message]:
+    if given is None:
+        return InputSource(system, distribution, bound, "train").stream()
+    if isinstance(given, str):
+        return UserRows(system, given).usable(lambda x, _: [x], quiet=True)
+    return given_inputs(system, given, "inputs")
 
 
 def indexed_rows(codec: Codec, kind: str, source: Inputs, crop: int | None = None) -> IndexedRows:

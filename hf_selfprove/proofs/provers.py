@@ -39,7 +39,7 @@ class HonestProver:
         prover = self.system.prove(dialogue.input.private_copy())
         challenges = dialogue.messages[1::2]
         if isinstance(prover, Generator):
-            claim, *replies = (_next_message(prover, sent) for sent in (None, *challenges))
+            claim, *replies = (next_message(prover, sent) for sent in (None, *challenges))
         else:
             claim, replies = prover, [None] * len(challenges)
         return [
@@ -48,7 +48,7 @@ class HonestProver:
         ]
 
 
-def _next_message(prover: Generator[Any, Any, Any], challenge: object) -> Any:
+def next_message(prover: Generator[Any, Any, Any], challenge: object) -> Any:
     """What `prove` yields next, or else what it returns."""
     try:
         return prover.send(challenge)

@@ -110,11 +110,12 @@ def system_of(recipe: Recipe, earlier: ProofSystem | None = None) -> Source | No
     return get_system(name, parameters) if name else None
 
 
-def format_of(recipe: Recipe, system: Source | None = None) -> tuple[Metadata, Codec]:
+def format_of(recipe: Recipe, system: Source | None = None, is_sampled: bool = False) -> tuple[Metadata, Codec]:
     """The format that the recipe trains in, for work that needs no trainer. `system` is by default the recipe's."""
     settings = recipe.own_settings()
     tokenizer = start_tokenizer(recipe.model, settings.model_revision)
-    return resolve_format(recipe.method, system or system_of(recipe), settings, tokenizer, recipe.train_dataset)
+    system = system or system_of(recipe)
+    return resolve_format(recipe.method, system, settings, tokenizer, recipe.train_dataset, is_sampled)
 
 
 @contextmanager

@@ -205,7 +205,7 @@ def write_dataset(
     """`options` are those of `load`. Returns the faults, whose inputs have no rows until the call is repeated."""
     if recipe.train_dataset and Path(expanduser(recipe.train_dataset)).resolve() == output.resolve():
         recipe = replace(recipe, train_dataset=None)
-    (metadata, codec), wanted = format_of(recipe), recipe.own_settings()
+    (metadata, codec), wanted = format_of(recipe, is_sampled=bool(prover)), recipe.own_settings()
     system, faults, sizes = codec.system, Counter[str](), split_sizes(samples)
     mistakes = _mistakes(recipe, codec) if wanted.mistakes else None
     if metadata.distribution and not (prover or mistakes):

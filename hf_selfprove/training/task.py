@@ -153,6 +153,7 @@ def resolve_format(
     settings: TaskSettings,
     tokenizer: PreTrainedTokenizerBase | None,
     train_dataset: Any = None,
+    is_sampled: bool = False,
 ) -> tuple[Metadata, Codec]:
     """`tokenizer` is the start model's, and None for a new model. The codec gets a copy of it."""
     start_format = None if tokenizer is None else Metadata.read(tokenizer.init_kwargs)
@@ -165,6 +166,7 @@ def resolve_format(
         is_pretrained=tokenizer is not None,
         is_untaught=method != "sft",
         may_trace=bool(getattr(settings, "max_minutes", None)),
+        is_sampled=is_sampled,
         inputs=partial(typical_inputs, settings, train_dataset),
     )
     if not is_built_in(type(verifier)):
