@@ -79,7 +79,7 @@ class Recorder:
             if self._stack:
                 self._write_call(frame, self._stack[-1])
         self._stack.append(frame)
-        self._is_line_open = False
+        frame.f_trace = self._on_event  # first, or Python 3.13 ignores `f_trace_opcodes`
         frame.f_trace_lines, frame.f_trace_opcodes = False, True
         return self._on_event
 
@@ -135,7 +135,6 @@ class Recorder:
         ):
             self._write(f"{'yield' if is_paused else 'return'} {text}")
         self._stack.pop()
-        self._is_line_open = False
 
     def _is_message(self, frame: FrameType, call: _Call) -> bool:
         """Whether the callers only hand the value on, as in `return self.search(x)`, so that it ends the turn."""
@@ -176,8 +175,9 @@ class Recorder:
         self._length += len(part) + 1
         if self._length > self._room:
             raise TooLong
-        if not self._is_line_open or len(self._lines[-1][1]) == _MAX_PARTS:
-            self._lines.append((len(self._stack) - 1, []))
+        depth = len(self._stack) - 1
+        if not self._is_line_open or self._lines[-1][0] != depth or len(self._lines[-1][1]) == _MAX_PARTS:
+            self._lines.append((depth, []))
         self._lines[-1][1].append(part)
         self._is_line_open = True
 
