@@ -418,8 +418,20 @@ def test_only_the_solvers_transcripts_have_it_by_default(tokenizer, turns):
     assert turns(writes_much, annotation="json") == ['{"answer":4999}']
 
 
+def record_in(folder):
+    return json.loads((folder / "tokenizer_config.json").read_text())["hf_selfprove"]
+
+
 def annotation_in(folder):
-    return json.loads((folder / "tokenizer_config.json").read_text())["hf_selfprove"]["annotation"]
+    return record_in(folder)["annotation"]
+
+
+@pytest.mark.parametrize(("digits", "limit"), [(6, 1024), (40, 4096)])
+def test_the_limit_is_fitted_to_the_traces(cli, llm, tmp_path, digits, limit):
+    (tmp_path / "long.py").write_text(REMAINDER.read_text().replace("999_999", "9" * digits))
+    (recipe := tmp_path / "recipe.yaml").write_text(f"system: long.py\nmodel: {{name_or_path: {llm}}}\n")
+    assert cli("data", recipe, "--samples", 2, "--output", tmp_path / "data").status == 0
+    assert record_in(tmp_path / "data/tokenizer")["options"]["limit"] == limit
 
 
 def test_a_dataset_and_a_trained_model_record_it(cli, llm, tmp_path):

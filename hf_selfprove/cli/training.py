@@ -76,7 +76,9 @@ def trace(
     if annotation not in _TRACES:
         raise unknown("annotation", annotation, _TRACES)
     built = get_system(system, parsed(parameters))
-    if not built.defines("prove") or (built.rounds > 1 and annotation == "trace"):
+    if annotation == "readable-trace" and not built.defines("prove"):
+        raise SelfProveError(f"{built.name!r} has nothing to trace. Give it a `prove`.")
+    if annotation == "trace" and (not built.defines("prove") or built.rounds > 1):
         raise SelfProveError(f"{built.name!r} has nothing to trace. Give it a `prove` that sends one message.")
     fields, sampler = list(built.input_type.model_fields), dict.fromkeys([*built.samplers()][:1], 1.0)
     if len(values) != len(fields):
@@ -118,7 +120,9 @@ def _print_readable_trace(system: "ProofSystem", x: "Message") -> None:
     for challenge, turn in zip(messages[1::2], turns[1:], strict=False):
         print(f"\nThe verifier asks: {challenge.model_dump_json()}\n\n{turn}")
     longest = max(len(turn.encode()) for turn in turns)
-    typer.echo(f"\nThe longest turn has {longest:,} characters. The default limit is {usual_limit:,}.", err=True)
+    typer.echo(
+        f"\nThe longest turn has {longest:,} characters. Training takes up to {usual_limit:,} by default.", err=True
+    )
     if dialogue.reason:
         typer.echo(f"The verifier does not accept it: {dialogue.reason}.", err=True)
 

@@ -16,7 +16,7 @@ from hf_selfprove.proofs.reward import RewardSystem
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.systems import Source, get_system, recordable_class, saved_parameters
 from hf_selfprove.tracing.annotation import Trace
-from hf_selfprove.tracing.readable.annotation import ReadableTrace
+from hf_selfprove.tracing.readable.annotation import ReadableTrace, Unsuitable
 from hf_selfprove.tracing.source import NotTraceable
 
 if TYPE_CHECKING:
@@ -99,12 +99,12 @@ def choose_format(
             raise SelfProveError(f"{error}\nOr do without a scratchpad: set `annotation=` to fields.") from None
     if annotations_of(system).get(annotation) is ReadableTrace and inputs and not (records or is_untaught):
         readable = cast(ReadableTrace, build_annotation(system, annotation, options, bound))
-        if obstacle := readable.obstacle(inputs(system, bound, distribution)):
+        try:
+            options = {"limit": readable.fitted_limit(inputs(system, bound, distribution))} | options
+        except Unsuitable as cause:
             if settings.annotation:
-                raise SelfProveError(f"The annotation 'readable-trace' does not suit {system.name!r}: {obstacle}")
-            logger.warning(
-                "The transcripts are in 'json', with no scratchpad, and not in 'readable-trace': %s", obstacle
-            )
+                raise SelfProveError(f"The annotation {annotation!r} does not suit {system.name!r}: {cause}") from None
+            logger.warning("The transcripts are in 'json', with no scratchpad, and not in %r: %s", annotation, cause)
             annotation = "json"
     metadata = Metadata(
         system=system.name,

@@ -26,15 +26,20 @@ from hf_selfprove.tracing.readable.values import TooLong
 logger = logging.getLogger(__name__)
 
 _TRIED = 32  # inputs
+_LEAST_LIMIT = 1024
 _MAX_UNFIT = 1 / 8  # of them. Training skips such inputs, and stops if they are more than a fifth
 _OTHER_MESSAGE = "`prove` gives another message when it runs again. Make it depend on its input's public fields alone."
 _VARYING_ORDER = "loops over a set in an order that differs between processes, and no model can learn. Use `sorted`."
 
 
+class Unsuitable(Exception):
+    """Why a system's transcripts cannot be written as readable traces."""
+
+
 class ReadableTrace(Json):
     """It prompts and reads as `json` does, so `prove` runs only to write training data."""
 
-    limit: int = Field(default=4096, ge=1, le=1_000_000)
+    limit: int = Field(default=8192, ge=1, le=1_000_000)
     """The most tokens in a turn. A turn for training has at most so many bytes, which holds for any tokenizer."""
     reasoning_tokens: ClassVar[None] = None  # type: ignore[misc]  # no option here, since there is no constraint
 
@@ -44,15 +49,18 @@ class ReadableTrace(Json):
 
     def write(self, x: Message, messages: Sequence[Any]) -> list[Words]:
         """A message that is not the one of `prove`, such as a proof from the user's data, has no steps before it."""
-        ((message,),) = super().write(x, messages)
         if (steps := self._steps(x, messages)) is None:
             _warn_once(f"A message is not the one that `prove` of {self.system.name!r} gives, so it has no trace.")
-        if len((turn := "\n".join([*(steps or ()), message])).encode()) > self.limit:
+        return [[self._turn(x, messages, steps or [])]]
+
+    def _turn(self, x: Message, messages: Sequence[Any], steps: list[str]) -> str:
+        ((message,),) = super().write(x, messages)
+        if len((turn := "\n".join([*steps, message])).encode()) > self.limit:
             raise self._too_long()
         asked = Dialogue(x, type(messages[-1]))
         if steps and read_text(self, asked, turn) != read_text(self, asked, message):
             raise Unfit("a text in the readable trace of `prove` would be read as its message")
-        return [[turn]]
+        return turn
 
     def _steps(self, x: Message, messages: Sequence[Any]) -> list[str] | None:
         """The lines that lead to the last of `messages`, or None if `prove` does not give those messages."""
@@ -86,26 +94,35 @@ class ReadableTrace(Json):
     def _too_long(self) -> Unfit:
         return Unfit(f"the readable trace of `prove` is longer than its limit of {self.limit:,} characters")
 
-    def obstacle(self, inputs: Iterable[Message]) -> str | None:
-        """Why the system's transcripts cannot be written in this annotation, judged by the first of `inputs`."""
+    def fitted_limit(self, inputs: Iterable[Message]) -> int:
+        """A `limit` that suits the first of `inputs`, so that a model that goes astray is stopped soon.
+
+        Raises `Unsuitable` if the system's transcripts cannot be written in this annotation.
+        """
         if not self.system.defines("prove"):
-            return "there is no `prove` to trace. Add one."
-        tried, unfit = list(islice(inputs, _TRIED)), 0
+            raise Unsuitable("there is no `prove` to trace. Add one.")
+        tried, longest, unfit = list(islice(inputs, _TRIED)), 0, 0
         for x in tried:
             dialogue = honest_run(self.system, x)
             if dialogue.fault:  # no annotation could help, and the making of rows reports it
-                return None
+                return self.limit
             try:
-                for end in range(1, len(dialogue.messages) + 1, 2):
-                    if self._steps(x.public_part(), dialogue.messages[:end]) is None:
-                        return _OTHER_MESSAGE
-                    self.write(x, dialogue.messages[:end])
+                longest = max(longest, self._longest_turn(x.public_part(), dialogue.messages))
             except Unfit as error:
-                if (unfit := unfit + 1) > _MAX_UNFIT * len(tried):
-                    return f"{error}. Lower `bound=`, or raise `limit` in `annotation_options=`."
+                longest, unfit = self.limit, unfit + 1
+                if unfit > _MAX_UNFIT * len(tried):
+                    raise Unsuitable(f"{error}. Lower `bound=`, or raise `limit` in `annotation_options=`.") from None
             except (NoReply, SelfProveError) as error:
-                return str(error)
-        return None
+                raise Unsuitable(str(error)) from None
+        return min(self.limit, max(_LEAST_LIMIT, 1 << (2 * longest).bit_length()))
+
+    def _longest_turn(self, x: Message, messages: Sequence[Any]) -> int:
+        longest = 0
+        for end in range(1, len(messages) + 1, 2):
+            if (steps := self._steps(x, messages[:end])) is None:
+                raise Unsuitable(_OTHER_MESSAGE)
+            longest = max(longest, len(self._turn(x, messages[:end], steps).encode()))
+        return longest
 
 
 def honest_run(system: ProofSystem, x: Message) -> Dialogue:
