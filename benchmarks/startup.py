@@ -1,34 +1,38 @@
-"""Wall time of short commands, taken in turns so that a drift in the machine's speed falls on all alike.
+"""CPU time of short commands, taken in turns so that a drift in the machine's speed falls on all alike.
 
-python benchmarks/startup.py
+    python benchmarks/startup.py [COMMIT]
+
+`prove` is also timed as it was at COMMIT, which is by default the release 0.1.0.
 """
 
+import os
 import statistics
-import subprocess
 import sys
-import time
 from pathlib import Path
 
-PROVE = "selfprove prove 212 159"
-IMPORTS = (
-    "import torch, transformers",
-    "import torch; from transformers import Qwen3ForCausalLM",  # the first leaves nearly all of transformers for later
-)
-COMMANDS = {
-    text: [Path(sys.executable).with_name("selfprove"), *text.split()[1:]]
-    for text in ("selfprove --help", "selfprove verify gcd 212 159 53 1 -1", PROVE)
-} | {code: [sys.executable, "-c", code] for code in IMPORTS}
+from released import RELEASE, checkouts, python
+
+PROVE = "prove 212 159"
 
 
-def seconds(command: list[Path | str]) -> float:
-    start = time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True)
-    return time.perf_counter() - start
+def seconds(checkout: Path, command: str) -> float:
+    before = os.times()
+    python(checkout, "-m", "hf_selfprove", *command.split())
+    after = os.times()
+    return after.children_user + after.children_system - before.children_user - before.children_system
+
+
+def main(commit: str = RELEASE) -> None:
+    with checkouts(commit) as versions:
+        old, now = versions.values()
+        runs = {command: (now, command) for command in ("--help", "verify gcd 212 159 53 1 -1", PROVE)}
+        runs[earlier := f"{PROVE}, at {commit}"] = old, PROVE
+        turns = [{name: seconds(*run) for name, run in runs.items()} for _ in range(6)][1:]  # the first compiles
+    medians = {name: statistics.median(turn[name] for turn in turns) for name in runs}
+    for name, median in medians.items():
+        print(f"selfprove {name}: {median:.2f} s")
+    print(f"prove is {medians[earlier] / medians[PROVE]:.1f} times as fast as it was")
 
 
 if __name__ == "__main__":
-    turns = [{name: seconds(command) for name, command in COMMANDS.items()} for _ in range(7)]
-    medians = {name: statistics.median(turn[name] for turn in turns) for name in COMMANDS}
-    for name, median in medians.items():
-        ratio = f"; prove takes {medians[PROVE] / median:.2f} times that" if name in IMPORTS else ""
-        print(f"{name}: {median:.2f} s{ratio}")
+    main(*sys.argv[1:])

@@ -106,7 +106,7 @@ class Recorder:
         self.length, self.logits = length, []
 
     def restrict(self, logits):
-        self.logits.append(logits.clone())
+        self.logits.append(torch.as_tensor(logits).clone())
         return logits
 
     def accept(self, token):

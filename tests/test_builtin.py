@@ -1,18 +1,25 @@
 import math
+import os
+import subprocess
+import sys
 
 import pytest
+import torch
 
 import hf_selfprove
 from hf_selfprove import SelfProveError
+from hf_selfprove.data.splits import InputSource
+from hf_selfprove.hub import builtin_models
 from hf_selfprove.proving import builtin
+from hf_selfprove.proving.decoding import Continuation, decode
 
 SMALL, LARGE = {"a": 9999, "b": -1212}, {"a": 987_654_321, "b": 123_456_789}
 
 
 @pytest.fixture
 def loaded(monkeypatch):
-    names, load_local = [], builtin.load_local
-    monkeypatch.setattr(builtin, "load_local", lambda name, *rest: names.append(name) or load_local(name, *rest))
+    names, load = [], builtin._load
+    monkeypatch.setattr(builtin, "_load", lambda name, *rest: names.append(name) or load(name, *rest))
     return names
 
 
@@ -49,3 +56,28 @@ def test_the_system_picks_among_the_built_in_models(cli, loaded):
     cli("prove", "--system", "sat", "[[1]]").refused("No built-in model", "--model")
     with pytest.raises(SelfProveError, match="needs a model"):
         hf_selfprove.load(revision="main")
+
+
+@pytest.mark.parametrize("name", builtin_models())
+def test_a_built_in_model_read_without_torch_writes_the_tokens_of_generate(name):
+    stock = hf_selfprove.load(name)
+    model, codec = builtin._load(name, stock.system, None, False)
+    (x,) = InputSource(stock.system, stock.metadata.distribution, stock.metadata.bound, "validation").take(1)
+    decode(model, [row := Continuation(codec.prompt(x))], ends=[codec.encoding.end], max_tokens=80, temperature=0)
+    prompt = torch.tensor([stock.codec.prompt(x)], device=stock.model.device)
+    assert stock.model.generate(prompt, max_new_tokens=80)[0].tolist() == row.context + row.written
+
+
+def test_with_no_model_named_prove_imports_no_torch_and_leaves_no_telemetry(tmp_path):
+    settings = {name: value for name, value in os.environ.items() if not name.startswith(("ORT_", "XDG_"))}
+    command = [sys.executable, "-X", "importtime", "-m", "hf_selfprove", "prove", "212", "159", "123456", "789"]
+    run = subprocess.run(command, capture_output=True, text=True, check=True, env=settings | {"HOME": str(tmp_path)})
+    imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    assert "answer=53" in run.stdout and "onnxruntime" in imported and not imported & {"torch", "transformers"}
+    assert not list(tmp_path.iterdir())  # where the runtime would keep its device id
+
+
+def test_a_device_is_obeyed():
+    assert hf_selfprove.load(device="cpu")(SMALL) == hf_selfprove.load()(SMALL)
+    with pytest.raises(RuntimeError, match="device"):
+        hf_selfprove.load(device="abacus")(SMALL)

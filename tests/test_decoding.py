@@ -1,25 +1,27 @@
 """The decoder against stock forward passes and `generate`, and the lossy pass."""
 
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from helpers import decoded, save_untrained
 from peft import LoraConfig
-from transformers import AutoConfig, AutoModelForCausalLM, GenerationMixin
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationMixin
 
 import hf_selfprove
 from hf_selfprove import SelfProveError
-from hf_selfprove.proving import decoding, pipeline, torch_backend
+from hf_selfprove.proving import decoding, onnx_step, pipeline, torch_backend
 from hf_selfprove.proving.decoding import Continuation, decode
-from hf_selfprove.proving.qwen3_step import Qwen3Batch
+from hf_selfprove.proving.onnx_step import OnnxBatch, OnnxModel
 from hf_selfprove.proving.stock_step import StockBatch
 from hf_selfprove.proving.verified import Verifying
 from hf_selfprove.systems.gcd import system as gcd
 
 MIXED = {"sliding_window": 9, "layer_types": ["sliding_attention", "full_attention"]}
 ARCHITECTURES = {
-    "own step": ("qwen3", MIXED | {"use_sliding_window": True, "num_key_value_heads": 4, "head_dim": 8}),
+    "onnx": ("qwen3", MIXED | {"use_sliding_window": True, "num_key_value_heads": 4, "head_dim": 8}),
     "qwen3": ("qwen3", MIXED | {"use_sliding_window": True, "num_key_value_heads": 2, "head_dim": 8}),
     "gemma3": ("gemma3_text", MIXED | {"num_key_value_heads": 1, "head_dim": 8}),
     "mistral": ("mistral", {"sliding_window": 9, "num_key_value_heads": 2}),
@@ -61,7 +63,7 @@ def shapes_fed(monkeypatch):
     monkeypatch.setattr(
         GenerationMixin, "generate", lambda m, **given: shapes.append(given["input_ids"].shape) or generate(m, **given)
     )
-    for kind in Qwen3Batch, StockBatch:
+    for kind in OnnxBatch, StockBatch:
         monkeypatch.setattr(kind, "feed", lambda b, t, *a, feed=kind.feed: shapes.append(t.shape) or feed(b, t, *a))
     return shapes
 
@@ -70,22 +72,40 @@ def shapes_fed(monkeypatch):
 @pytest.mark.parametrize("name", JOINING)
 def test_a_batch_gives_the_logits_of_a_plain_forward_pass_however_its_rows_come_and_go(name):
     model = tiny(name)
-    kind = Qwen3Batch if name == "own step" else StockBatch
+    assert_plain_logits(
+        model, partial(OnnxBatch, OnnxModel.of(model)) if name == "onnx" else partial(StockBatch, model)
+    )
+
+
+@torch.no_grad()
+def test_the_onnx_step_is_right_with_threads_tied_weights_and_a_large_vocabulary(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(onnx_step, "_THREAD_ROWS", 1)
+    monkeypatch.setattr(onnx_step, "_TABLE_TOKENS", 0)
+    model = tiny("onnx")
+    model.lm_head.weight = model.model.embed_tokens.weight
+    assert_plain_logits(model, partial(OnnxBatch, OnnxModel.of(model)))
+
+
+def assert_plain_logits(model, new_batch):
+    for name, gain in model.named_parameters():
+        if "norm" in name:
+            gain += 0.2 * torch.randn_like(gain)
 
     def feed(batch, texts, width, pads=None):
         tokens = drawn(len(texts), width)
-        logits = batch.feed(tokens, pads and torch.tensor(pads))
+        logits = torch.as_tensor(batch.feed(tokens.numpy(), pads and np.array(pads)))
         texts = [text + new[pad:] for text, new, pad in zip(texts, tokens.tolist(), pads or [0] * 9, strict=False)]
         expected = torch.cat([model(torch.tensor([text])).logits[:, -1] for text in texts])
         torch.testing.assert_close(logits, expected, atol=2e-3, rtol=0)
         return texts
 
-    long, short = kind(model, 3), kind(model, 2)
+    long, short = new_batch(3), new_batch(2)
     longs, shorts = feed(long, [[]] * 3, 170, [0, 37, 168]), feed(short, [[]] * 2, 4, [0, 1])
-    batch, texts = short.join([long.select(torch.tensor([2, 1, 1]))]), [*shorts, longs[2], longs[1], longs[1]]
+    batch, texts = short.join([long.select(np.array([2, 1, 1]))]), [*shorts, longs[2], longs[1], longs[1]]
     for width in 1, 1, 12, 1, 130:
         texts = feed(batch, texts, width)
-    batch.shrink(3, torch.tensor([0]), torch.tensor([4]))
+    batch.shrink(3, np.array([0]), np.array([4]))
     feed(batch, [texts[4], *texts[1:3]], 2)
     feed(long, longs, 1)  # a selection leaves its source as it was
 
@@ -146,7 +166,7 @@ def passes(monkeypatch):
 
         def __call__(self, model, rows, lossy, **options):
             self.append((lossy, len(rows)))
-            decode(model, rows, lossy=lossy, **options)
+            decode(model, rows, **options)  # in fp32, since bf16 is very slow on some CPUs
             for row in rows[: self.spoiled * lossy]:
                 del row.written[-5:-1]
 
@@ -155,10 +175,10 @@ def passes(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("name", ["own step", "llama", "generate"])
+@pytest.mark.parametrize("name", ["onnx", "llama", "generate"])
 def test_lossy_decoding_computes_in_bf16_and_leaves_the_model_as_it_was(name, monkeypatch):
-    model, sample, logits = tiny(name), decoding._sample, []
-    monkeypatch.setattr(decoding, "_sample", lambda *args: logits.append(args[0]) or sample(*args))
+    model, sample, logits = tiny(name), StockBatch.choose, []
+    monkeypatch.setattr(StockBatch, "choose", lambda *args: logits.append(args[0]) or sample(*args))
     rows = [Continuation(drawn(length).tolist()) for length in ((40, 40) if name == "generate" else (3, 40))]
     decode(model, rows, ends=[0], max_tokens=3, temperature=1e-3, lossy=True)
     exact = torch.cat([model(torch.tensor([row.context + row.written[:-1]])).logits[:, -1] for row in rows])
@@ -242,9 +262,28 @@ def test_sampling_follows_the_models_distribution(prover):
     assert expected.max() < 0.9 and (observed - expected).abs().max() < 0.03
 
 
+@pytest.mark.parametrize("vocabulary", [1, 2, 37, 3000])
+def test_both_steps_sample_the_same_tokens_and_none_that_is_masked(vocabulary):
+    logits = 3 * torch.randn(200, vocabulary)
+    logits[:, 2::2] = logits[:, : vocabulary // 2] = -torch.inf
+    draws = [0.0, 1 - 2**-53, *np.random.default_rng(0).random(198)]
+    tokens = OnnxBatch.choose(logits.numpy(), 0.7, draws)
+    assert tokens[2:] == StockBatch.choose(logits, 0.7, draws)[2:] and logits[range(200), tokens].isfinite().all()
+
+
+def test_decoding_follows_weights_that_change():
+    model = tiny("onnx")
+    before, after = (Continuation([5, 6, 7]) for _ in range(2))
+    decode(model, [before], **GREEDY)
+    for weight in model.parameters():
+        weight.data += 0.3 * torch.randn_like(weight)
+    decode(model, [after], **GREEDY)
+    assert is_greedy(model, after) and after.written != before.written
+
+
 @pytest.mark.parametrize("change", ["num_key_value_heads=2", "attention_bias=true", "hidden_act=gelu"])
 def test_any_other_qwen3_takes_its_own_forward_pass(change, tmp_path):
-    assert not Qwen3Batch.suits(
+    assert not OnnxModel.of(
         hf_selfprove.load(save_untrained(tmp_path, "gcd/quickstart", f"model.config.{change}")).model
     )
 
@@ -253,11 +292,23 @@ def test_any_other_qwen3_takes_its_own_forward_pass(change, tmp_path):
 def test_an_adapter_on_any_module_takes_the_models_own_forward_pass(module):
     model = hf_selfprove.load("builtin:gcd").model
     model.add_adapter(LoraConfig(target_modules=[module]))
-    assert not Qwen3Batch.suits(model)
+    assert not OnnxModel.of(model)
 
 
 def test_finished_rows_leave_the_batch(prover, monkeypatch):
-    sizes, feed = [], Qwen3Batch.feed
-    monkeypatch.setattr(Qwen3Batch, "feed", lambda batch, *a: sizes.append(len(a[0])) or feed(batch, *a))
+    sizes, feed = [], OnnxBatch.feed
+    monkeypatch.setattr(OnnxBatch, "feed", lambda batch, *a: sizes.append(len(a[0])) or feed(batch, *a))
     prover([{"a": 4, "b": 2}, {"a": 6765, "b": 4181}, {"a": 9, "b": 3}])
     assert sizes[1] == 3 and sizes.count(1) > 0.7 * len(sizes)
+
+
+def test_a_grammar_holds_a_small_chat_model_to_the_same_reply_on_both_steps(llm, monkeypatch):
+    tokenizer = AutoTokenizer.from_pretrained(llm)
+    model = tiny("onnx")
+    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    prover = hf_selfprove.SelfProvingPipeline(model, tokenizer, "gcd", device="cpu")
+    options = {"max_tokens": 30, "reasoning_tokens": 3, "temperature": 1, "seed": 0, "show": True}
+    record = prover({"a": 4, "b": 6}, **options)
+    assert OnnxModel.of(model) and '"' in record["dialogue"][0]["text"].partition("{")[2]
+    monkeypatch.setattr(OnnxModel, "of", lambda _: None)
+    assert prover({"a": 4, "b": 6}, **options) == record

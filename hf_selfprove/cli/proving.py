@@ -62,7 +62,8 @@ def prove(
     if values and (model or "builtin:").startswith("builtin:"):
         # A few inputs gain nothing from threads, and on a busy machine the threads wait for each other.
         os.environ.setdefault("OMP_NUM_THREADS", "1")
-    _quiet_unless_served(options)
+    if model or options.get("lossy"):  # otherwise the built-in models run without transformers
+        _quiet_unless_served(options)
     job.prove(model, options | {"seed": seed, "show": show})
 
 

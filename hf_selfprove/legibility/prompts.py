@@ -16,7 +16,7 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.legibility.answers import MARK, Problem
 from hf_selfprove.proofs.conversation import Conversation
 from hf_selfprove.proving.architectures import context_length
-from hf_selfprove.proving.decoding import SMALL_MODEL
+from hf_selfprove.proving.onnx_step import SMALL_MODEL
 from hf_selfprove.proving.prover import Request
 from hf_selfprove.proving.torch_backend import TorchBackend, stop_tokens
 

@@ -4,9 +4,10 @@ Continuous batching takes shortcuts: padding, chunked prefill, and moving rows f
 the output of some architecture, with no error, so they are taken only for the architectures that are listed here.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from transformers import PreTrainedConfig, PreTrainedModel
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedModel
 
 # To add a `model_type`, list it here. tests/test_architectures.py then compares its logits with those of `generate`.
 TESTED_ARCHITECTURES = {
@@ -22,7 +23,7 @@ _FIXED_ROPE = ("default", "linear", "llama3", "proportional", "yarn")  # their f
 _UNLIMITED = 10**9
 
 
-def context_length(config: PreTrainedConfig) -> int:
+def context_length(config: "PreTrainedConfig") -> int:
     """The most tokens that a prompt and its completion may have together."""
     if has_dynamic_rope(config := config.get_text_config()):
         return _UNLIMITED
@@ -33,7 +34,7 @@ def context_length(config: PreTrainedConfig) -> int:
     return length
 
 
-def shortcut_length(model: PreTrainedModel) -> int:
+def shortcut_length(model: "PreTrainedModel") -> int:
     """The longest text on which the shortcuts give the logits of `generate`. It is 0 for an untested kind of model."""
     config = model.config.get_text_config()
     if not (_is_tested(model.config) and _is_tested(config) and _is_causal(config) and _has_plain_adapters(model)):
@@ -50,32 +51,32 @@ def shortcut_length(model: PreTrainedModel) -> int:
     return min(lengths)
 
 
-def takes_batches(model: PreTrainedModel) -> bool:
+def takes_batches(model: "PreTrainedModel") -> bool:
     """False for RWKV, in whose own `generate` even rows of one length change each other."""
     return bool(model.config.model_type != "rwkv")
 
 
-def has_dynamic_rope(config: PreTrainedConfig) -> bool:
+def has_dynamic_rope(config: "PreTrainedConfig") -> bool:
     return any(rope["rope_type"] == "dynamic" for rope in _ropes(config.get_text_config()))
 
 
-def _ropes(config: PreTrainedConfig) -> list[dict[str, Any]]:
+def _ropes(config: "PreTrainedConfig") -> list[dict[str, Any]]:
     """A config has one set of RoPE parameters, or one for each type of layer, or none."""
     parameters = getattr(config, "rope_parameters", None) or {}
     return [each for each in (parameters, *parameters.values()) if isinstance(each, dict) and "rope_type" in each]
 
 
-def _is_tested(config: PreTrainedConfig) -> bool:
+def _is_tested(config: "PreTrainedConfig") -> bool:
     """Custom code may reuse the `model_type` of a stock architecture."""
     return config.model_type in TESTED_ARCHITECTURES and type(config).__module__.startswith("transformers.models.")
 
 
-def _is_causal(config: PreTrainedConfig) -> bool:
+def _is_causal(config: "PreTrainedConfig") -> bool:
     is_bidirectional = getattr(config, "use_bidirectional_attention", None) in (True, "all")
     return getattr(config, "is_causal", True) and not is_bidirectional
 
 
-def _has_plain_adapters(model: PreTrainedModel) -> bool:
+def _has_plain_adapters(model: "PreTrainedModel") -> bool:
     """Whether every adapter is plain LoRA. Prompt tuning adds tokens, and activated LoRA searches the whole prompt."""
     adapters = getattr(model, "peft_config", {}).values()
     return all(adapter.peft_type == "LORA" and not adapter.alora_invocation_tokens for adapter in adapters)

@@ -4,7 +4,7 @@
 
 - Continuous batching, where `architectures.py` allows it. Finished rows leave the batch, waiting rows take their
   places, and a row may keep its key-value cache for the next turn of a dialogue. The forward pass is in
-  `stock_step.py`, or for a small Qwen3 in `qwen3_step.py`.
+  `stock_step.py`, or for a small Qwen3 on a CPU in `onnx_step.py`, which needs no torch.
 - The model's own `generate`, on rows of equal length, for everything else.
 
 There is no beam search, top-k, top-p or repetition penalty, whatever the model's generation config says.
@@ -12,27 +12,24 @@ There is no beam search, top-k, top-p or repetition penalty, whatever the model'
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import takewhile
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
-import torch
-from torch import Tensor
-from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel, StoppingCriteriaList
 
 from hf_selfprove.launch import stopping
-from hf_selfprove.models.hardware import WIDE, has_fast_bf16
 from hf_selfprove.progress import LateBar
-from hf_selfprove.proving.architectures import context_length, has_dynamic_rope, shortcut_length, takes_batches
-from hf_selfprove.proving.grammar import Constraint
-from hf_selfprove.proving.qwen3_step import Qwen3Batch
-from hf_selfprove.proving.stock_step import StockBatch
+from hf_selfprove.proving.architectures import context_length, shortcut_length, takes_batches
+from hf_selfprove.proving.onnx_step import SMALL_MODEL, OnnxBatch, OnnxModel
 
-SMALL_MODEL = 20_000_000  # parameters
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
+    from hf_selfprove.proving.grammar import Constraint
+
 _BATCH_TOKENS = 1 << 16  # the most prompt tokens in a batch; the cache, and the attention over it, grow with this
 _KEPT_BYTES = 1 << 30  # the most memory in caches that are kept for later turns; other rows are prefilled again
 _SHRINK = 0.9  # some kernels are built anew for each shape, so wait until a tenth of the rows have finished
@@ -40,10 +37,11 @@ _REFILL = 0.75  # prefilling new rows costs a pass of its own, so wait until a q
 _MIN_PREFIX = 8  # a shorter common prefix is not worth a pass of its own
 
 T = TypeVar("T")
+Logits = Any  # (rows, vocabulary): an array, or a tensor on the model's device
 
 
 class Batch(Protocol):
-    """Rows that are decoded together, with their key-value cache. Arguments may be on the CPU."""
+    """Rows that are decoded together, with their key-value cache."""
 
     reach: int
     """The receptive field: no token further back than this has an effect on the next."""
@@ -53,17 +51,25 @@ class Batch(Protocol):
     """Whether padding may stand in the middle of a row, and not only at its start."""
     refills: bool
     """Whether adding rows midway is faster than finishing the batch first."""
+    concatenate: Callable[[list[Logits]], Logits]
 
     @property
     def nbytes(self) -> int: ...
 
-    def feed(self, tokens: Tensor, pads: Tensor | None = None) -> Tensor:
-        """Run the model on `tokens`, and return each row's next logits. A row's first `pads` tokens are padding."""
+    @staticmethod
+    def choose(logits: Logits, temperature: float, draws: list[float]) -> list[int]:
+        """Each row's token. Sampling is by inverse CDF from one uniform draw a row, so rows never affect each other."""
 
-    def select(self, rows: Tensor) -> Self:
+    def feed(self, tokens: np.ndarray, pads: np.ndarray | None = None) -> Logits:
+        """Run the model on `tokens`, and return each row's next logits, which the next call may overwrite.
+
+        A row's first `pads` tokens are padding.
+        """
+
+    def select(self, rows: np.ndarray) -> Self:
         """A new batch of these rows, which may repeat."""
 
-    def shrink(self, count: int, targets: Tensor, sources: Tensor) -> None:
+    def shrink(self, count: int, targets: np.ndarray, sources: np.ndarray) -> None:
         """Move the rows at `sources` to `targets` in place, and keep the first `count` rows."""
 
     def join(self, others: Sequence[Self]) -> Self:
@@ -84,7 +90,7 @@ class Continuation:
 
     context: list[int]
     seed: int = 0
-    constraint: Constraint | None = None
+    constraint: "Constraint | None" = None
     saved_cache: SavedCache | None = None
     """The cache from an earlier turn. Decoding uses it up, and may leave a new one if `may_continue` is set."""
     may_continue: bool = False
@@ -96,24 +102,8 @@ def seed_of(name: str) -> int:
     return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=16).digest(), "big")
 
 
-def is_lossy_faster(model: PreTrainedModel) -> bool:
-    """Whether decoding in bf16 would be faster than in fp32.
-
-    Autocast repays its casts only in a wide model, and would cast a frozen weight anew at each step.
-    """
-    if model.dtype != torch.float32 or not has_fast_bf16(model.device):
-        return False
-    is_wide = model.config.get_text_config().hidden_size >= WIDE
-    return _uses_qwen3_step(model) or (is_wide and all(weight.requires_grad for weight in model.parameters()))
-
-
-def _uses_qwen3_step(model: PreTrainedModel) -> bool:
-    return Qwen3Batch.suits(model) and model.num_parameters() < SMALL_MODEL
-
-
-@torch.no_grad()
 def decode(
-    model: PreTrainedModel,
+    model: "PreTrainedModel | OnnxModel",
     rows: Sequence[Continuation],
     *,
     ends: Sequence[int],
@@ -124,7 +114,7 @@ def decode(
 ) -> None:
     """Continue each context, up to and including one of `ends`, or for `max_tokens`, or until the context is full.
 
-    Temperature 0 is greedy. A batch has `size` rows, or as many as suit the model. `lossy` computes in bf16.
+    Temperature 0 is greedy. A batch has `size` rows, or as many as suit the model. `lossy` has torch compute in bf16.
     """
     # 1. Sort the rows that have room to write, since similar lengths need less padding.
     positions = context_length(model.config)
@@ -134,25 +124,44 @@ def decode(
         return
 
     # 2. Size the batch. A small model's step is mostly overhead, which rows share; a large model's cache fills memory.
-    most = 1024 if model.num_parameters() < SMALL_MODEL else 64
+    small = model if isinstance(model, OnnxModel) else None if lossy else OnnxModel.of(model)
+    most = 1024 if isinstance(model, OnnxModel) or model.num_parameters() < SMALL_MODEL else 64
     size = size or max(1, min(most, _BATCH_TOKENS // len(rows[-1].context)))
-    if not takes_batches(model):
-        size = 1
 
-    # 3. Use continuous batching for the rows on which it is known to be exact, and `generate` for the others.
-    limit = shortcut_length(model)
-    fast = [row for row in rows if len(row.context) + max_new_tokens[row] <= limit]
-    stock = [row for row in rows if len(row.context) + max_new_tokens[row] > limit]
-    with _eval_mode(model), LateBar(desc="Writing", total=len(rows), miniters=0, smoothing=0) as bar:
+    # 3. Give the rows to the fastest path that is exact for them.
+    with LateBar(desc="Writing", total=len(rows), miniters=0, smoothing=0) as bar:
         sampler = _Sampler(set(ends), max_new_tokens, temperature, bar)
+        if small:
+            _decode_continuously(partial(OnnxBatch, small), rows, sampler, size)
+        else:
+            _decode_with_torch(model, rows, sampler, size if takes_batches(model) else 1, lossy)
+
+
+def _decode_with_torch(
+    model: "PreTrainedModel", rows: list[Continuation], sampler: "_Sampler", size: int, lossy: bool
+) -> None:
+    """Use continuous batching for the rows on which it is known to be exact, and `generate` for the others."""
+    from hf_selfprove.proving.stock_step import StockBatch, generate, inference
+
+    limit = shortcut_length(model)
+    fast = [row for row in rows if len(row.context) + sampler.max_new_tokens[row] <= limit]
+    stock = [row for row in rows if len(row.context) + sampler.max_new_tokens[row] > limit]
+
+    def write(live: dict[int, Continuation], logits: Logits) -> tuple[list[int], bool]:
+        return sampler.write(live, logits, StockBatch)[0], not live or stopping.is_set()
+
+    with inference(model, lossy):
         if fast:
-            with _batch_maker(model, lossy) as new_batch:
-                _decode_continuously(new_batch, fast, sampler, size)
+            _decode_continuously(partial(StockBatch, model), fast, sampler, size)
+        for row in stock:
+            row.saved_cache = None
         # Padding changes the output of some architectures, even in `generate`, so a batch has rows of one length.
         for group in _grouped(stock, lambda row: len(row.context)).values():
             for start in range(0, len(group), size):
                 if not stopping.is_set():
-                    _generate(model, group[start : start + size], sampler, lossy)
+                    live = dict(enumerate(group[start : start + size]))
+                    contexts = [row.context for row in live.values()]
+                    generate(model, contexts, sampler.max_new_tokens[live[0]], partial(write, live))
 
 
 class _Sampler:
@@ -165,7 +174,9 @@ class _Sampler:
         self._temperature, self._bar = temperature, bar
         self._streams = {row: np.random.default_rng(row.seed) for row in max_new_tokens} if temperature else {}
 
-    def write(self, live: dict[int, Continuation], logits: Tensor) -> tuple[list[int], dict[int, Continuation]]:
+    def write(
+        self, live: dict[int, Continuation], logits: Logits, kind: type[Batch]
+    ) -> tuple[list[int], dict[int, Continuation]]:
         """Append a token to each row of `live`, which has the unfinished rows by their places in the batch.
 
         Returns a token for every place, and the rows that have now finished. Those are removed from `live`.
@@ -173,11 +184,10 @@ class _Sampler:
         constraints = {place: row.constraint for place, row in live.items() if row.constraint}
         for place, constraint in constraints.items():
             logits[place] = constraint.restrict(logits[place])
+        draws = []
         if self._temperature:
             draws = [self._streams[live[place]].random() if place in live else 0.5 for place in range(len(logits))]
-            tokens = _sample(logits, self._temperature, torch.tensor(draws, device=logits.device)).tolist()
-        else:
-            tokens = logits.float().max(dim=-1).indices.tolist()
+        tokens = kind.choose(logits, self._temperature, draws)
         for place, constraint in constraints.items():
             tokens[place] = constraint.accept(tokens[place])
 
@@ -190,78 +200,39 @@ class _Sampler:
         return tokens, finished
 
 
-def _sample(logits: Tensor, temperature: float, draws: Tensor) -> Tensor:
-    """Sample by inverse CDF from one uniform draw a row, so that a row's tokens do not depend on its neighbours."""
-    logits = logits.float()
-    cumulative = ((logits - logits.amax(dim=-1, keepdim=True)) / max(temperature, 1e-6)).exp().cumsum(dim=-1)
-    # A draw must not be 0, or it could select a token of probability 0.
-    chosen = torch.searchsorted(cumulative, draws[:, None].clamp(min=1e-12) * cumulative[:, -1:]).squeeze(1)
-    return chosen.clamp(max=logits.shape[-1] - 1)
-
-
-def _generate(model: PreTrainedModel, rows: list[Continuation], sampler: _Sampler, lossy: bool) -> None:
-    """Decode contexts of one length with the model's own `generate`. It keeps no cache for a later turn."""
-    live = dict(enumerate(rows))
-    contexts = torch.tensor([row.context for row in rows], device=model.device)  # (rows, length)
-    for row in rows:
-        row.saved_cache = None
-
-    def force_token(_: Tensor, logits: Tensor) -> Tensor:
-        """Mask every token but the one that `sampler` chooses. `generate` is greedy here, so it takes that one."""
-        tokens, _finished = sampler.write(live, logits)
-        return torch.full_like(logits, -torch.inf).scatter_(1, contexts.new_tensor(tokens)[:, None], 0.0)
-
-    def is_done(*_: Any, **__: Any) -> Tensor:
-        return torch.full((len(rows),), not live or stopping.is_set(), device=contexts.device)
-
-    # Dynamic RoPE keeps the frequencies of the longest text so far. A forward pass on a short text resets them.
-    if has_dynamic_rope(model.config):
-        model(input_ids=contexts[:1, :1], use_cache=False)
-    with _default_generation_config(model), _autocast(model, lossy):
-        model.generate(
-            input_ids=contexts,
-            attention_mask=torch.ones_like(contexts),
-            max_new_tokens=sampler.max_new_tokens[rows[0]],
-            logits_processor=LogitsProcessorList([force_token]),
-            stopping_criteria=StoppingCriteriaList([is_done]),
-            synced_gpus=False,  # each process decodes its own rows, on whole weights
-        )
-
-
 class _Prefilled(NamedTuple):
     """Rows whose text so far is in the cache of `batch`, with the logits of their next tokens."""
 
     rows: list[Continuation]
     batch: Batch
-    logits: Tensor  # (rows, vocabulary)
+    logits: Logits
 
 
 def _decode_continuously(
     new_batch: Callable[[int], Batch], waiting: list[Continuation], sampler: _Sampler, size: int
 ) -> None:
     live: dict[int, Continuation] = {}  # by place in the batch; a finished row holds its place until the batch shrinks
-    batch, logits, kept_bytes = new_batch(1), torch.empty(0), 0
+    batch, logits, kept_bytes = new_batch(1), np.empty(0), 0
     while (waiting or live) and not stopping.is_set():
         # 1. Give the free places to waiting rows.
         if waiting and len(live) <= (_REFILL * size if batch.refills else 0):
             free = size - len(live)
             parts = _prefill(new_batch, waiting[:free], padding=min(sampler.ends))
             if live:
-                places = torch.tensor(list(live))
+                places = np.array(list(live))
                 parts.insert(0, _Prefilled(list(live.values()), batch.select(places), logits[places]))
             live = dict(enumerate(row for part in parts for row in part.rows))
-            batch, logits = _joined([part.batch for part in parts]), torch.cat([part.logits for part in parts])
+            batch = _joined([part.batch for part in parts])
+            logits = batch.concatenate([part.logits for part in parts])
             del waiting[:free], parts
 
         # 2. Write one token of each row.
-        tokens, finished = sampler.write(live, logits)
+        tokens, finished = sampler.write(live, logits, type(batch))
 
         # 3. Keep the cache of each row that has ended its turn and may get another.
-        continuing = {
-            place: row for place, row in finished.items() if row.may_continue and tokens[place] in sampler.ends
-        }
-        if continuing and batch.can_join and kept_bytes < _KEPT_BYTES:
-            kept_bytes += _keep_caches(batch, continuing)
+        if finished and batch.can_join and kept_bytes < _KEPT_BYTES:
+            ended = {place: row for place, row in finished.items() if tokens[place] in sampler.ends}
+            kept_bytes += _keep_caches(batch, {place: row for place, row in ended.items() if row.may_continue})
 
         # 4. Drop the finished rows, once there are enough of them.
         if 0 < len(live) <= _SHRINK * len(tokens):
@@ -269,7 +240,7 @@ def _decode_continuously(
 
         # 5. Run the model on the new tokens.
         if live:
-            logits = batch.feed(torch.tensor(tokens)[:, None])
+            logits = batch.feed(np.array(tokens)[:, None])
 
 
 def _prefill(new_batch: Callable[[int], Batch], rows: list[Continuation], padding: int) -> list[_Prefilled]:
@@ -294,10 +265,10 @@ def _prefill_whole(new_batch: Callable[[int], Batch], rows: list[Continuation], 
     prefix = _common_prefix(contexts) if can_share else []
     if prefix:
         batch = new_batch(1)
-        batch.feed(torch.tensor([prefix]))
-        batch = batch.select(torch.tensor([0] * len(rows)))
+        batch.feed(np.array([prefix]))
+        batch = batch.select(np.array([0] * len(rows)))
     tokens = [[padding] * pad + context[len(prefix) :] for pad, context in zip(pads, contexts, strict=True)]
-    return _Prefilled(rows, batch, batch.feed(torch.tensor(tokens), torch.tensor(pads)))
+    return _Prefilled(rows, batch, batch.feed(np.array(tokens), np.array(pads)))
 
 
 def _common_prefix(contexts: Sequence[list[int]]) -> list[int]:
@@ -316,18 +287,18 @@ def _prefill_on_cache(rows: list[Continuation], unread: int) -> _Prefilled:
     """Prefill the last `unread` tokens of each context, on top of the cache that was kept for it."""
     saved = {row: row.saved_cache for row in rows if row.saved_cache}
     by_batch = _grouped(rows, lambda row: saved[row].batch)
-    batch = _joined(
-        [kept.select(torch.tensor([saved[row].place for row in group])) for kept, group in by_batch.items()]
-    )
+    batch = _joined([kept.select(np.array([saved[row].place for row in group])) for kept, group in by_batch.items()])
     rows = [row for group in by_batch.values() for row in group]
     for row in rows:
         row.saved_cache = None
-    return _Prefilled(rows, batch, batch.feed(torch.tensor([row.context[-unread:] for row in rows])))
+    return _Prefilled(rows, batch, batch.feed(np.array([row.context[-unread:] for row in rows])))
 
 
 def _keep_caches(batch: Batch, rows: dict[int, Continuation]) -> int:
     """Save the caches of the rows at these places, each without its last token. Returns the bytes used."""
-    kept = batch.select(torch.tensor(list(rows)))
+    if not rows:
+        return 0
+    kept = batch.select(np.array(list(rows)))
     for place, row in enumerate(rows.values()):
         row.saved_cache = SavedCache(kept, place, len(row.context) + len(row.written) - 1)
     return kept.nbytes
@@ -340,7 +311,7 @@ def _shrink(batch: Batch, live: dict[int, Continuation], tokens: list[int]) -> l
     sources = [place for place in live if place >= count]
     for target, source in zip(targets, sources, strict=True):
         live[target], tokens[target] = live.pop(source), tokens[source]
-    batch.shrink(count, torch.tensor(targets, dtype=torch.long), torch.tensor(sources, dtype=torch.long))
+    batch.shrink(count, np.array(targets, np.int64), np.array(sources, np.int64))
     return tokens[:count]
 
 
@@ -353,45 +324,3 @@ def _grouped(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
     for item in items:
         groups[key(item)].append(item)
     return groups
-
-
-@contextmanager
-def _batch_maker(model: PreTrainedModel, lossy: bool) -> Iterator[Callable[[int], Batch]]:
-    """Yields a function that makes an empty batch of a given number of rows."""
-    if _uses_qwen3_step(model):
-        template = Qwen3Batch(model, 1, torch.bfloat16 if lossy else torch.float32)  # prepares the weights once
-        yield lambda count: template.select(torch.zeros(count, dtype=torch.long))
-        return
-    with _autocast(model, lossy):
-        yield partial(StockBatch, model)
-
-
-def _autocast(model: PreTrainedModel, lossy: bool) -> AbstractContextManager[Any]:
-    return torch.autocast(model.device.type, torch.bfloat16) if lossy else nullcontext()
-
-
-@contextmanager
-def _eval_mode(model: PreTrainedModel) -> Iterator[None]:
-    training = [module for module in model.modules() if module.training]
-    model.eval()
-    try:
-        yield
-    finally:
-        for module in training:
-            module.training = True
-
-
-@contextmanager
-def _default_generation_config(model: PreTrainedModel) -> Iterator[None]:
-    """`generate` takes every setting that it is not given from the model's config, penalties and beams included.
-
-    The config is cleared in place, since a wrapper such as PEFT's may hold the same object.
-    """
-    settings = vars(model.generation_config)
-    saved = settings.copy()
-    settings.update(vars(GenerationConfig()))
-    try:
-        yield
-    finally:
-        settings.clear()
-        settings.update(saved)

@@ -52,14 +52,14 @@ class Constraint:
         self._to_insert: list[int] = []
         self._in_message = False
 
-    def restrict(self, logits: torch.Tensor) -> torch.Tensor:
+    def restrict(self, logits: torch.Tensor | np.ndarray) -> torch.Tensor | np.ndarray:
         if not self._in_message and len(self._ids) >= self._reasoning_budget:
             self._begin_message()
         if not self._in_message or self._to_insert:
             return logits
         step = self.steps[len(self._ids)] = Step(self._matcher.compute_bitmask())
         assert step.allowed
-        return _masked(logits, step.allowed)
+        return _masked(torch.as_tensor(logits), step.allowed)
 
     def accept(self, token: int) -> int:
         """Take the drawn token, and return the one to write, which differs while tokens are being inserted."""

@@ -1,4 +1,4 @@
-"""`load`, which imports torch only for a model that runs here."""
+"""`load`, which imports torch only for a named model that runs here."""
 
 import os
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ def load(
         revision: A branch, tag or commit on the Hub.
         system: What a prover must prove, or any other chat model is asked to: a name, a file, a class or an object.
         parameters: Of that system, where they are not its defaults. A model that was made for others is refused.
-        device: By default the accelerator, or else the CPU.
+        device: By default the accelerator, or else the CPU. With no model named it is the CPU, and torch is not needed.
         base_url: An OpenAI-compatible server, which adds the options `concurrency`, `timeout` and `api_key_env`.
         options: Such as `attempts`, `temperature`, `max_tokens` and `constrain`. A call takes them too.
 

@@ -16,8 +16,8 @@ from hf_selfprove.models.hardware import default_device, warn_of_slow_weights, w
 from hf_selfprove.models.loading import VettedAutoModel, load_model, load_tokenizer, tokenizer_for
 from hf_selfprove.proofs.dialogue import Record
 from hf_selfprove.proofs.system import ProofSystem
-from hf_selfprove.proving.decoding import is_lossy_faster
 from hf_selfprove.proving.prover import ModelProver
+from hf_selfprove.proving.stock_step import is_lossy_faster
 from hf_selfprove.proving.torch_backend import local_prover
 from hf_selfprove.proving.verified import Options, Verifying
 from hf_selfprove.settings import validated

@@ -1,21 +1,25 @@
-"""The forward pass of continuous batching: the model's own `forward`, on a cache that is written in place.
+"""Decoding with torch: the model's own `forward` on a cache that is written in place, or else its own `generate`.
 
-It is right only for the models and lengths that `architectures.py` allows.
+The first is right only for the models and lengths that `architectures.py` allows.
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from copy import copy
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
-from transformers import DynamicCache, PreTrainedModel
+from transformers import DynamicCache, GenerationConfig, LogitsProcessorList, PreTrainedModel, StoppingCriteriaList
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from hf_selfprove import compat
-from hf_selfprove.proving.architectures import shortcut_length
+from hf_selfprove.models.hardware import WIDE, has_fast_bf16
+from hf_selfprove.proving.architectures import has_dynamic_rope, shortcut_length
+from hf_selfprove.proving.onnx_step import OnnxModel
 
 _GROWTH = 128  # tokens by which the cache grows
 _PREFILL_CHUNK = 64  # tokens; attention over a whole long context would take quadratic memory
@@ -25,6 +29,7 @@ class StockBatch:
     """A `decoding.Batch` whose rows end in the same column of the cache. A mask hides their padding."""
 
     reach = sys.maxsize
+    concatenate: Any = staticmethod(torch.cat)
 
     def __init__(self, model: PreTrainedModel, count: int) -> None:
         self._model, self._cache = model, DynamicCache(config=model.config)
@@ -42,15 +47,23 @@ class StockBatch:
     def nbytes(self) -> int:
         return sum(buffer.nbytes for layer in self._cache.layers for buffer in layer.buffers)
 
-    def feed(self, tokens: Tensor, pads: Tensor | None = None) -> Tensor:
-        tokens = tokens.to(self._mask.device)
-        is_text = torch.ones_like(tokens, dtype=torch.bool)
+    @staticmethod
+    def choose(logits: Tensor, temperature: float, draws: list[float]) -> list[int]:
+        logits = logits.float()
+        if not temperature:
+            return logits.max(dim=-1).indices.tolist()
+        cumulative = ((logits - logits.amax(dim=-1, keepdim=True)) / max(temperature, 1e-6)).exp().cumsum(dim=-1)
+        # A draw must not be 0, or it could select a token of probability 0.
+        targets = logits.new_tensor(draws)[:, None].clamp(min=1e-12) * cumulative[:, -1:]
+        return torch.searchsorted(cumulative, targets).squeeze(1).clamp(max=logits.shape[-1] - 1).tolist()
+
+    def feed(self, tokens: np.ndarray, pads: np.ndarray | None = None) -> Tensor:
+        ids = torch.tensor(tokens, device=self._mask.device)
+        is_text = torch.ones_like(ids, dtype=torch.bool)
         if pads is not None and pads.any():
-            is_text = (torch.arange(tokens.shape[1]) >= pads[:, None]).to(tokens.device)
+            is_text = torch.tensor(np.arange(ids.shape[1]) >= pads[:, None], device=ids.device)
             self._is_padded = True
-        for chunk, columns in zip(
-            tokens.split(_PREFILL_CHUNK, dim=1), is_text.split(_PREFILL_CHUNK, dim=1), strict=True
-        ):
+        for chunk, columns in zip(ids.split(_PREFILL_CHUNK, dim=1), is_text.split(_PREFILL_CHUNK, dim=1), strict=True):
             self._mask = torch.cat([self._mask, columns], dim=1)
             positions = self._mask.cumsum(dim=1)[:, -chunk.shape[1] :] - 1
             output = self._model(
@@ -64,17 +77,18 @@ class StockBatch:
             )
         return output.logits[:, -1]
 
-    def select(self, rows: Tensor) -> Self:
-        batch = self._copy_with(self._mask[rows])
-        batch._cache.reorder_cache(rows)
+    def select(self, rows: np.ndarray) -> Self:
+        batch = self._copy_with(self._mask[indices := torch.tensor(rows)])
+        batch._cache.reorder_cache(indices)
         return batch
 
-    def shrink(self, count: int, targets: Tensor, sources: Tensor) -> None:
-        rows = torch.arange(count).index_copy_(0, targets, sources)
+    def shrink(self, count: int, targets: np.ndarray, sources: np.ndarray) -> None:
+        moves = torch.tensor(targets), torch.tensor(sources)
+        rows = torch.arange(count).index_copy_(0, *moves)
         self._mask = self._mask[rows]
         if self.can_join:
             for layer in self._cache.layers:
-                layer.shrink(count, targets, sources)
+                layer.shrink(count, *moves)
         else:
             self._cache.reorder_cache(rows)
 
@@ -148,3 +162,75 @@ class _SlidingLayer(_InPlaceLayer, DynamicSlidingWindowLayer):
     def __init__(self, sliding_window: int) -> None:
         super().__init__(sliding_window)
         self._reach = sliding_window - 1
+
+
+def generate(
+    model: PreTrainedModel, contexts: list[list[int]], most: int, write: Callable[[Tensor], tuple[list[int], bool]]
+) -> None:
+    """Decode up to `most` tokens after contexts of one length with the model's own `generate`.
+
+    `write` takes each step's logits, and returns the tokens and whether to stop.
+    """
+    ids, is_done = torch.tensor(contexts, device=model.device), False  # (rows, length)
+
+    def force_token(_: Tensor, logits: Tensor) -> Tensor:
+        """Mask every token but the one that `write` chooses. `generate` is greedy here, so it takes that one."""
+        nonlocal is_done
+        tokens, is_done = write(logits)
+        return torch.full_like(logits, -torch.inf).scatter_(1, ids.new_tensor(tokens)[:, None], 0.0)
+
+    def stops(*_: Any, **__: Any) -> Tensor:
+        return torch.full((len(ids),), is_done, device=ids.device)
+
+    # Dynamic RoPE keeps the frequencies of the longest text so far. A forward pass on a short text resets them.
+    if has_dynamic_rope(model.config):
+        model(input_ids=ids[:1, :1], use_cache=False)
+    with _default_generation_config(model):
+        model.generate(
+            input_ids=ids,
+            attention_mask=torch.ones_like(ids),
+            max_new_tokens=most,
+            logits_processor=LogitsProcessorList([force_token]),
+            stopping_criteria=StoppingCriteriaList([stops]),
+            synced_gpus=False,  # each process decodes its own rows, on whole weights
+        )
+
+
+def is_lossy_faster(model: PreTrainedModel) -> bool:
+    """Whether decoding in bf16 would be faster than in fp32.
+
+    Autocast repays its casts only in a wide model, and would cast a frozen weight anew at each step.
+    """
+    if model.dtype != torch.float32 or not has_fast_bf16(model.device) or OnnxModel.of(model):
+        return False
+    is_wide = model.config.get_text_config().hidden_size >= WIDE
+    return is_wide and all(weight.requires_grad for weight in model.parameters())
+
+
+@contextmanager
+def inference(model: PreTrainedModel, lossy: bool) -> Iterator[None]:
+    """Evaluation mode with no gradients, and with `lossy` in bf16."""
+    training = [module for module in model.modules() if module.training]
+    model.eval()
+    try:
+        with torch.no_grad(), torch.autocast(model.device.type, torch.bfloat16) if lossy else nullcontext():
+            yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+@contextmanager
+def _default_generation_config(model: PreTrainedModel) -> Iterator[None]:
+    """`generate` takes every setting that it is not given from the model's config, penalties and beams included.
+
+    The config is cleared in place, since a wrapper such as PEFT's may hold the same object.
+    """
+    settings = vars(model.generation_config)
+    saved = settings.copy()
+    settings.update(vars(GenerationConfig()))
+    try:
+        yield
+    finally:
+        settings.clear()
+        settings.update(saved)

@@ -3,24 +3,26 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
-
-from transformers import PreTrainedModel
+from typing import TYPE_CHECKING, Any
 
 from hf_selfprove.encoding.chat import ChatEncoding
 from hf_selfprove.encoding.codec import Codec, Encoding, tokens_of
+from hf_selfprove.encoding.scratch import END, ScratchEncoding
 from hf_selfprove.launch import stopping
 from hf_selfprove.proofs.conversation import Conversation
 from hf_selfprove.proofs.messages import INTERRUPTED, NoReply, Reject
 from hf_selfprove.proving.architectures import context_length
 from hf_selfprove.proving.decoding import Continuation, SavedCache, decode, seed_of
-from hf_selfprove.proving.grammar import Constraint
+from hf_selfprove.proving.onnx_step import OnnxModel
 from hf_selfprove.proving.prover import Backend, ModelProver, Request
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 
 @dataclass
 class TorchBackend(Backend):
-    model: PreTrainedModel
+    model: "PreTrainedModel | OnnxModel"
     encoding: Encoding
     batch_size: int | None = None
     lossy: bool = False
@@ -42,7 +44,7 @@ class TorchBackend(Backend):
         self._saved_caches.clear()  # so that each cache is freed as soon as `decode` has used it
         for (max_tokens, temperature, stops), group in groups.items():
             rows = [row for _, row in group.values()]
-            ends = self.encoding.tokenizer.convert_tokens_to_ids(list(stops))
+            ends = self._ids(list(stops))
             limits = {"ends": ends, "max_tokens": max_tokens, "size": self.batch_size}
             decode(self.model, rows, temperature=temperature, lossy=self.lossy, **limits)
             results |= {index: self._with_reply(chat, row, ends) for index, (chat, row) in group.items()}
@@ -55,6 +57,10 @@ class TorchBackend(Backend):
     def transcript(self, chat: Conversation) -> str:
         return self.encoding.text(chat.ids)
 
+    def _ids(self, tokens: list[str]) -> list[int]:
+        is_scratch = isinstance(self.encoding, ScratchEncoding)  # its tokenizer may not be one of transformers'
+        return self.encoding.prompt(tokens) if is_scratch else self.encoding.tokenizer.convert_tokens_to_ids(tokens)
+
     def _tokenized(self, chat: Conversation) -> Conversation:
         """Add the tokens of the user's last message. Earlier turns keep the tokens that the model wrote and read."""
         if not chat.turns:
@@ -66,7 +72,9 @@ class TorchBackend(Backend):
         saved_cache = self._saved_caches.get(tuple(request.conversation.ids))
         row = Continuation(chat.ids, seed_of(request.key), saved_cache=saved_cache, may_continue=request.may_continue)
         if request.schema and isinstance(self.encoding, ChatEncoding):
-            ends = self.encoding.tokenizer.convert_tokens_to_ids(list(request.stops))
+            from hf_selfprove.proving.grammar import Constraint  # it imports torch
+
+            ends = self._ids(list(request.stops))
             room = min(request.max_tokens, context_length(self.model.config) - len(row.context))
             row.constraint = Constraint(self.encoding, request.schema, ends, room, request.reasoning_tokens)
         return row
@@ -91,7 +99,7 @@ class TorchBackend(Backend):
         )
 
 
-def end_tokens(model: PreTrainedModel, encoding: Encoding) -> list[int]:
+def end_tokens(model: "PreTrainedModel", encoding: Encoding) -> list[int]:
     """The ids that end a reply: the template's end of turn, then any others of the tokenizer or generation config."""
     named = model.generation_config.eos_token_id
     others = [] if named is None else [named] if isinstance(named, int) else named
@@ -99,13 +107,13 @@ def end_tokens(model: PreTrainedModel, encoding: Encoding) -> list[int]:
     return list(dict.fromkeys([encoding.end, *encoding.ends, *known]))
 
 
-def stop_tokens(model: PreTrainedModel, encoding: Encoding) -> list[str]:
+def stop_tokens(model: "PreTrainedModel", encoding: Encoding) -> list[str]:
     """`end_tokens` as strings."""
     return encoding.tokenizer.convert_ids_to_tokens(end_tokens(model, encoding))
 
 
 def local_prover(
-    model: PreTrainedModel,
+    model: "PreTrainedModel | OnnxModel",
     codec: Codec,
     temperature: float = 0.0,
     *,
@@ -116,5 +124,6 @@ def local_prover(
 ) -> ModelProver:
     """A prover that decodes `model` in this process. `options` are the other fields of a `ModelProver`."""
     backend = TorchBackend(model, codec.encoding, batch_size, lossy)
-    limits = max_tokens or codec.max_tokens, temperature, stop_tokens(model, codec.encoding)
+    stops = [END] if isinstance(model, OnnxModel) else stop_tokens(model, codec.encoding)
+    limits = max_tokens or codec.max_tokens, temperature, stops
     return ModelProver(backend, codec.system, codec.annotation, *limits, codec.encoding.vocabulary, **options)

@@ -20,7 +20,7 @@ from hf_selfprove.evaluation.soundness import require_sound
 from hf_selfprove.models.factors import Factors
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proving import pipeline  # noqa: F401  so that a script which trains can call pipeline("self-proving")
-from hf_selfprove.proving.decoding import SMALL_MODEL
+from hf_selfprove.proving.onnx_step import SMALL_MODEL
 from hf_selfprove.proving.prover import ModelProver
 from hf_selfprove.proving.torch_backend import end_tokens, local_prover
 from hf_selfprove.publishing.cards import add_results
