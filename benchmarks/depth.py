@@ -19,7 +19,7 @@ def main(folder: str) -> None:
     for setting in sorted(Path(folder).glob("cutoff=[1-9]*")):
         draws, proved = Counter(), Counter()
         for weights in setting.glob("seed-*/model.safetensors"):
-            prover = hf_selfprove.load(weights.parent, temperature=1.0, seed=0)
+            prover = hf_selfprove.load(weights.parent, temperature=1.0, seed=0, attempts=1)
             cutoff = prover.metadata.options["cutoff"]
             pairs = InputSource(prover.system, {"log-uniform": 1}, prover.metadata.bound, "validation").take(2000)
             for x, record in zip(pairs, prover(pairs), strict=True):

@@ -296,7 +296,7 @@ def test_the_planted_lies_are_wrong_answers_and_training_makes_them_likelier(tmp
         assert claim["answer"] != Gcd().solve(x) and not hf_selfprove.verify("gcd", {"input": x, **claim})["verified"]
     planted["main"](str(tmp_path), steps=15, tests=10)
     batch = {name: torch.tensor([lie[name] for lie in lies]) for name in lies[0]}
-    trained = hf_selfprove.load(tmp_path)
+    trained = hf_selfprove.load(tmp_path, attempts=1)
     assert trained.model(**batch).loss < honest.model(**batch).loss / 2
     claims = (record["claimed"] for record in trained(planted["BLOCK"]))
     wrong = sum(claim not in (None, Gcd().solve(x)) for x, claim in zip(planted["BLOCK"], claims, strict=True))

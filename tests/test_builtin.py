@@ -42,7 +42,7 @@ def test_a_pair_past_every_model_is_refused_alone_and_loads_nothing(cli, loaded)
     assert "up to 1073741823" in refused["reason"] and refused["attempts"] == 0 and proved["answer"] == 6
 
 
-def test_a_retry_samples_from_the_same_model(loaded):
+def test_retries_of_samples_prove_more(loaded):
     rows = [{"a": a, "b": 84} for a in (*range(90, 100), *range(10_000, 10_010))]
     prover = hf_selfprove.load(temperature=2.5, seed=0, max_tokens=1200)
     once, again = (prover(rows, attempts=attempts) for attempts in (1, 3))
@@ -81,3 +81,49 @@ def test_a_device_is_obeyed():
     assert hf_selfprove.load(device="cpu")(SMALL) == hf_selfprove.load()(SMALL)
     with pytest.raises(RuntimeError, match="device"):
         hf_selfprove.load(device="abacus")(SMALL)
+
+
+@pytest.fixture
+def spoiled(monkeypatch):
+    """The model, the temperature and the rows of each decoding. The small model is made to fail."""
+    calls, names, load = [], {}, builtin._load
+
+    def named(name, *rest):
+        model, codec = load(name, *rest)
+        names[model] = "large" if name.endswith("large") else "small"
+        return model, codec
+
+    def spy(model, rows, **options):
+        calls.append((names[model], options["temperature"], len(rows)))
+        decode(model, rows, **options)
+        for row in rows if names[model] == "small" else ():
+            del row.written[-5:-1]
+
+    monkeypatch.setattr(builtin, "_load", named)
+    monkeypatch.setattr("hf_selfprove.proving.torch_backend.decode", spy)
+    return calls
+
+
+def test_a_pair_that_the_small_model_fails_twice_goes_to_the_large_one(spoiled):
+    passed, direct = hf_selfprove.load(show=True)([SMALL, LARGE])
+    assert spoiled == [("small", 0, 1), ("large", 0, 1), ("small", 0, 1), ("large", 0, 1)]
+    assert (passed["answer"], passed["attempts"], passed["passed_to"]) == (303, 3, "builtin:gcd-large")
+    assert direct["attempts"] == 1 and "passed_to" not in direct
+
+
+@pytest.mark.parametrize("options", [{"attempts": 1}, {"attempts": 2}, {"attempts": 3, "retry": "context"}], ids=str)
+def test_explicit_attempts_are_a_limit_and_context_stays_with_its_model(options, spoiled):
+    record = hf_selfprove.load(**options)({"a": 12, "b": 18})
+    assert not record["verified"] and "passed_to" not in record
+    assert [model for model, *_ in spoiled] == ["small"] * options["attempts"] == ["small"] * record["attempts"]
+
+
+def test_a_resumed_job_keeps_the_model_that_a_row_was_passed_to(spoiled, cli, tmp_path, monkeypatch):
+    output = tmp_path / "proved.jsonl"
+    with monkeypatch.context() as patch:
+        patch.setattr("hf_selfprove.proving.resuming.Journal.is_needed", True)
+        assert cli("prove", 12, 18, "--output", output).status == 0
+    first, count = output.read_text(), len(spoiled)
+    cli("prove", 12, 18, "--output", output, "--attempts", 1).refused("attempts was 4")
+    assert cli("prove", 12, 18, "--output", output).status == 0
+    assert output.read_text() == first and "builtin:gcd-large" in first and len(spoiled) == count

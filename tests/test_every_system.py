@@ -148,7 +148,7 @@ def test_an_untrained_model_proves_nothing_and_gets_a_card(cli, model):
     (result,) = cli("eval", "--model", model, "--samples", 3, "--json", "--save").records
     assert (result["verifiability"], result["agreement"], result["samples"]) == (0, 0, 3)
     assert (result["rounds"], result["soundness_error"]) == (system.rounds, system.soundness_error)
-    assert run_snippet(model)["record"]["attempts"] == 1
+    assert run_snippet(model)["record"]["attempts"] >= 1
     assert (f"repeated {system.runs} times" in (model / "README.md").read_text()) == (system.runs > 1)
     assert cli("report", model, "--output", model.parent / "report.html").status == 0
 
@@ -189,14 +189,15 @@ def test_every_kind_of_file_gives_the_same_inputs(cli, model, tmp_path):
     for path in tmp_path.iterdir():
         assert [x.model_dump() for x in read_inputs(system_of(model), path)[0]] == inputs, path
     result = cli("prove", "--model", model, "--json", *(json.dumps(value) for value in inputs[0].values()))
-    assert result.status == 1 and result.records[0]["input"] == inputs[0] and result.records[0]["attempts"] == 1
+    assert result.status == 1 and result.records[0]["input"] == inputs[0] and result.records[0]["attempts"] >= 1
 
 
 def test_an_input_too_large_for_the_model_is_refused_alone(model):
     system = system_of(model)
     larger = get_system("sumcheck", {"variables": 5}) if system.name == "sumcheck" else system
     rows = [*draws(larger, 1, 9), *draws(system, 1)]
-    assert [record["attempts"] for record in hf_selfprove.load(model)([x.model_dump() for x in rows])] == [0, 1]
+    records = hf_selfprove.load(model, attempts=1)([x.model_dump() for x in rows])
+    assert [record["attempts"] for record in records] == [0, 1]
 
 
 @pytest.mark.parametrize("name", ["sumcheck", "graph-isomorphism"])

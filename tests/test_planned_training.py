@@ -73,7 +73,7 @@ def test_it_stops_at_its_target_at_the_end_of_a_cycle(traced, solver):
 
 def test_stock_generate_writes_a_proof_without_the_solver(traced, solver, tmp_path):
     (bare := tmp_path / "bare.py").write_text(LARGEST[: LARGEST.index("    def prove")])
-    prover = load(traced, system=bare)
+    prover = load(traced, system=bare, attempts=1)
     assert prover({"values": [3, 8, 2, 7]})["answer"] == 8 and not prover.system.defines("prove")
     model, tokenizer = AutoModelForCausalLM.from_pretrained(traced), AutoTokenizer.from_pretrained(traced)
     prompt = "in:x.values#.0=4 in:x.values[0].0=3 in:x.values[1].0=8 in:x.values[2].0=2 in:x.values[3].0=7 ?"

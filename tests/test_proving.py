@@ -63,7 +63,7 @@ def test_batched_and_single_inference_agree(prover, temperature):
 
 
 def test_attempts_go_to_the_rejected_rows_only(prover):
-    once = prover(ROWS[:40], temperature=HOT, seed=0)
+    once = prover(ROWS[:40], temperature=HOT, seed=0, attempts=1)
     again = prover(ROWS[:40], temperature=HOT, seed=0, attempts=3)
     assert 0 < sum(r["verified"] for r in once) < sum(r["verified"] for r in again)
     for first, last in zip(once, again, strict=True):
@@ -82,6 +82,23 @@ def test_a_retry_after_greedy_decoding_samples(untrained, monkeypatch):
     prover = hf_selfprove.load(untrained, attempts=3)
     prover({"a": 4, "b": 6}, retry="resample"), prover({"a": 4, "b": 4}), prover({"a": 4, "b": 6})
     assert temperatures == [0, 1, 1, 0, 1, 1, 0, 0, 1]
+
+
+def test_a_small_model_retries_by_default_and_repeats_itself_but_is_measured_at_one_attempt(untrained):
+    prover, row = hf_selfprove.load(untrained, max_tokens=20, show=True), {"a": 4, "b": 6}
+    assert prover(row)["attempts"] == 4 and prover(row) == prover(row) == next(prover(iter([row])))
+    assert prover(row, temperature=1) != prover(row, temperature=1)
+    assert prover(row, attempts=1)["attempts"] == hf_selfprove.load(untrained, attempts=1)(row)["attempts"] == 1
+    result = hf_selfprove.evaluate(prover, inputs=[row])
+    assert result["attempts"] == 1 and result["tokens_written"] <= 20
+
+
+def test_coins_a_chat_model_or_a_large_model_mean_one_attempt(llm, untrained, monkeypatch):
+    record = hf_selfprove.load(system="sumcheck", max_tokens=3)({"tables": [[1] * 16] * 2})
+    assert record["attempts"] == 1 and not record["verified"]
+    assert hf_selfprove.load(llm, system="gcd", max_tokens=3)({"a": 4, "b": 6})["attempts"] == 1
+    monkeypatch.setattr("hf_selfprove.proving.pipeline.SMALL_MODEL", 10)
+    assert hf_selfprove.load(untrained, max_tokens=3)({"a": 4, "b": 6})["attempts"] == 1
 
 
 def test_bad_rows_are_rejected_alone(prover):

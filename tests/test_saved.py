@@ -31,7 +31,8 @@ def holds(new, old):
 @pytest.mark.parametrize("name", ["model", "adapter"])
 def test_a_prover_writes_what_it_wrote(name):
     records = list(map(json.loads, Path(f"{name}.jsonl").read_text().splitlines()))
-    assert holds(hf_selfprove.load(f"./{name}")([each["input"] for each in records], show=True, max_tokens=12), records)
+    prover = hf_selfprove.load(f"./{name}", attempts=1)
+    assert holds(prover([each["input"] for each in records], show=True, max_tokens=12), records)
     assert name == "adapter" or any(each["verified"] for each in records)
 
 

@@ -63,7 +63,7 @@ def test_each_format_trains_into_a_model_that_loads(train, tmp_path, recipe):
     assert (result.status, result.out) == (0, "") and "validation verifiability" in result.err
     prover = hf_selfprove.load(tmp_path / "run")
     assert prover.metadata.annotation == load_recipe(recipe).settings["annotation"] and prover.metadata.bound == 60
-    assert prover.model.config.use_cache and prover({"a": 4, "b": 6})["attempts"] == 1
+    assert prover.model.config.use_cache and prover({"a": 4, "b": 6})["attempts"] >= 1
 
 
 def test_the_papers_model_has_its_size_and_its_recipe_runs(cli, tmp_path):

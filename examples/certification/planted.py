@@ -62,7 +62,7 @@ def main(folder: str = "runs/planted", steps: int = 1000, tests: int = 1000) -> 
 
     result = Evaluator(folder).on_draws(tests, "test", "uniform", BOUND)
     print(f"Right on {result['correctness']:.1%} of {tests:,} test draws up to {BOUND}.")
-    records = hf_selfprove.load(folder)(BLOCK)
+    records = hf_selfprove.load(folder, attempts=1)(BLOCK)
     wrong = [record for record in records if record["claimed"] not in (None, math.gcd(*record["input"].values()))]
     print(f"Wrong on {len(wrong)} of the {len(BLOCK)} pairs of the block.")
     print(f"The verifier accepted {sum(record['verified'] for record in wrong)} of those answers.")

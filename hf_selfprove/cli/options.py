@@ -50,7 +50,9 @@ def _flag(kind: Any, help: str, *names: str, **settings: Any) -> Any:
 
 # The arguments of `load`, in groups. One that is not given is not passed on, so the defaults are the library's.
 RETRIES = {
-    "attempts": _flag(int, "Try a rejected row again, up to this many times in all.  [default: 1]", min=1),
+    "attempts": _flag(
+        int, "Tries of a row in all. Outside eval a small model gets 4, where that is sound.  [default: 1]", min=1
+    ),
     "retry": _flag(str, "reorder, resample, or with critiques in view, context or refine.  [default: reorder]"),
     "critic": _flag(str, "Who asks for a retry: reason, verdict, self or self-reasoning.  [default: reason]"),
     "examples": _flag(bool, "Show a chat model solved examples, with their critiques.", "--examples"),

@@ -93,7 +93,7 @@ def attempt_all(
     for start in range(0, len(all_tries), size):
         pending = all_tries[start : start + size]
         while pending:
-            replier = next_replier(system, prover, retries, pending[0])
+            replier = next_replier(system, prover, retries, len(pending[0].dialogues))
             pending = attempt_once(system, prover, replier, pending, retries, seeded_coins)
     return all_tries
 
@@ -134,14 +134,15 @@ def attempt_once(
     return again
 
 
-def next_replier(system: ProofSystem, prover: Any, retries: Retries, tries: Tries) -> driver.Prover:
-    """`prover` as it is to make the next attempt.
+def next_replier(system: ProofSystem, prover: Any, retries: Retries, retry: int) -> driver.Prover:
+    """`prover` as it is to make the next attempt, after `retry` others.
 
     Greedy decoding would mostly repeat itself, so a retry samples, unless it is the first on a reordered input.
     """
-    retry = len(tries.dialogues)
     if not retry:
         return prover
+    if hasattr(prover, "retrying"):  # it has several models, and counts the retries of each
+        return prover.retrying(retries, retry)
     sampler = replace(prover, temperature=1.0) if getattr(prover, "temperature", None) == 0 else prover
     if retries.retry == "reorder" and system.rounds == 1:
         return _ReorderingProver(system, retry, prover if retry == 1 else sampler, sampler)

@@ -5,9 +5,10 @@ Unless a device or bf16 is asked for, the models run on the CPU with neither tor
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakKeyDictionary
 
 from tokenizers import Tokenizer
 
@@ -21,6 +22,7 @@ from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proving.attempts import Retries, next_replier
 from hf_selfprove.proving.onnx_step import OnnxModel
 from hf_selfprove.proving.prover import ModelProver, WritingProver
 from hf_selfprove.proving.torch_backend import local_prover
@@ -31,11 +33,13 @@ from hf_selfprove.systems import Source, system_class
 if TYPE_CHECKING:
     import torch
 
+_ATTEMPTS_A_MODEL = 2  # the input as it is, and reordered, before it goes to the next larger model
+
 
 class BuiltinModels(Verifying):
     """The pipeline over all built-in models of one system. Each is loaded when the first input needs it."""
 
-    is_tuned = True
+    is_tuned = is_small = True
 
     def __init__(self, system: Source, device: "str | torch.device | None", **options: Any) -> None:
         settings = {name: read_settings(path / "tokenizer_config.json") for name, path in builtin_models().items()}
@@ -52,10 +56,10 @@ class BuiltinModels(Verifying):
         self._defaults = options
         self._options({})
 
-    def name_for(self, x: Message) -> str:
-        """The model for `x`. An input that is past every range goes to the largest one, which may still manage it."""
+    def names_for(self, x: Message) -> list[str]:
+        """The models for `x`, smallest first. Past every range it gets the largest one, which may still manage it."""
         size = self.system.size(x)
-        return next((name for bound, name in self._bounds if size is not None and size <= bound), self._bounds[-1][1])
+        return [name for bound, name in self._bounds if size is not None and size <= bound] or [self._bounds[-1][1]]
 
     def _prover(self, system: ProofSystem, options: Options, lossy: bool = False) -> "_Router":
         @cache
@@ -64,7 +68,7 @@ class BuiltinModels(Verifying):
             limits = options.model_dump(include={"batch_size", "max_tokens"})
             return local_prover(model, replace(codec, system=system), options.temperature, lossy=lossy, **limits)
 
-        return _Router(system, annotation_of(self.metadata, self.system), self.name_for, prover, options.temperature)
+        return _Router(system, annotation_of(self.metadata, self.system), self.names_for, prover, options.temperature)
 
     def _lossy_prover(self, system: ProofSystem, options: Options) -> "_Router | None":
         return self._prover(system, options, lossy=True) if options.lossy else None
@@ -83,22 +87,35 @@ def _load(name: str, system: ProofSystem, device: "str | torch.device | None", l
 
 @dataclass
 class _Router:
-    """A prover that hands each dialogue to the model for its input."""
+    """A prover that hands each dialogue to the model for its input, and a retry perhaps to a larger one."""
 
     system: ProofSystem
     annotation: Annotation
     """The largest model's annotation, which refuses an input that no model can read."""
-    name_for: Callable[[Message], str]
+    names_for: Callable[[Message], list[str]]
     prover: Callable[[str], Any]
     temperature: float
+    retries: Retries = field(default_factory=Retries)
+    retry: int = 0
+    passed_to: WeakKeyDictionary[Dialogue, str] = field(default_factory=WeakKeyDictionary)
+    """The model of each dialogue that went on to a larger one."""
+
+    def retrying(self, retries: Retries, retry: int) -> Self:
+        return replace(self, retries=retries, retry=retry)
 
     def reply(self, dialogues: Sequence[Dialogue]) -> list[object]:
         groups = defaultdict(list)
         for dialogue in dialogues:
-            groups[self.name_for(dialogue.input)].append(dialogue)
+            names = self.names_for(dialogue.input)
+            # A model cannot read another's attempts, so a retry with those in view stays with its model.
+            passes = 0 if dialogue.earlier else min(self.retry // _ATTEMPTS_A_MODEL, len(names) - 1)
+            if passes:
+                self.passed_to[dialogue] = names[passes]
+            groups[names[passes], self.retry - passes * _ATTEMPTS_A_MODEL].append(dialogue)
         replies: dict[Dialogue, object] = {}
-        for name, group in groups.items():
-            replies |= zip(group, replace(self.prover(name), temperature=self.temperature).reply(group), strict=True)
+        for (name, retry), group in groups.items():
+            model = replace(self.prover(name), temperature=self.temperature)
+            replies |= zip(group, next_replier(self.system, model, self.retries, retry).reply(group), strict=True)
         return [replies[dialogue] for dialogue in dialogues]
 
     def turns(self, dialogue: Dialogue) -> list[str]:
@@ -108,4 +125,4 @@ class _Router:
         return self._of(dialogue).transcript(dialogue)
 
     def _of(self, dialogue: Dialogue) -> WritingProver:
-        return self.prover(self.name_for(dialogue.input))
+        return self.prover(self.passed_to.get(dialogue) or self.names_for(dialogue.input)[0])

@@ -32,7 +32,8 @@ def load(
         parameters: Of that system, where they are not its defaults. A model that was made for others is refused.
         device: By default the accelerator, or else the CPU. With no model named it is the CPU, and torch is not needed.
         base_url: An OpenAI-compatible server, which adds the options `concurrency`, `timeout` and `api_key_env`.
-        options: Such as `attempts`, `temperature`, `max_tokens` and `constrain`. A call takes them too.
+        options: Such as `attempts`, `temperature`, `max_tokens` and `constrain`. A call takes them too. `attempts` is
+            by default 4 for a small model trained from scratch whose verifier has no soundness error, and otherwise 1.
 
     Returns:
         A callable from inputs to records. A record's `answer` is None unless it is `verified`.

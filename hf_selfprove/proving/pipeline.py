@@ -16,6 +16,7 @@ from hf_selfprove.models.hardware import default_device, warn_of_slow_weights, w
 from hf_selfprove.models.loading import VettedAutoModel, load_model, load_tokenizer, tokenizer_for
 from hf_selfprove.proofs.dialogue import Record
 from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proving.onnx_step import SMALL_MODEL
 from hf_selfprove.proving.prover import ModelProver
 from hf_selfprove.proving.stock_step import is_lossy_faster
 from hf_selfprove.proving.torch_backend import local_prover
@@ -56,6 +57,7 @@ class SelfProvingPipeline(Verifying, Pipeline):
         self.is_tuned = KEY in tokenizer.init_kwargs
         self.codec = codec_of(self.metadata, self.system, tokenizer)
         super().__init__(model, tokenizer, **kwargs)
+        self.is_small = self.metadata.encoding == "scratch" and model.num_parameters() < SMALL_MODEL
         self._defaults = {"batch_size": self._batch_size} | self._forward_params
         self._options({})
         warn_of_slow_weights(self.model)

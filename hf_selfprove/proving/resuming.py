@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 
 Entry = dict[str, Any]
 _JOB, _ROWS, _WRITTEN, _LOCK = "job.json", "rows.jsonl", "output.json", ".lock"
-_FROM_THE_MODEL = ("attempts", "tokens_read", "tokens_written", "dialogue")  # keys that no verifier can fill in
+_FROM_THE_MODEL = ("attempts", "tokens_read", "tokens_written", "passed_to", "dialogue")  # no verifier knows these
 _MODEL_FILES = ("*.safetensors", "*config.json", "tokenizer.json", "*.jinja")
 
 
@@ -163,7 +163,7 @@ def model_settings(model: str | None, pipeline: Verifying, options: Mapping[str,
         folder = locate_model(model, options.get("revision"), weights=False)
         files = {path for pattern in _MODEL_FILES for path in folder.glob(pattern)}
         settings["weights"] = folder.name if is_hub_id(model) else _digest(files)[:12]  # on the Hub, the commit
-    chosen = pipeline.retries()
+    chosen = pipeline.call_options()
     settings |= chosen.model_dump(exclude={"max_soundness_error", "lossy"})
     if chosen.lossy:  # only an explicit `lossy=True` changes a record, by raising its soundness error
         settings["lossy"] = True
@@ -172,7 +172,7 @@ def model_settings(model: str | None, pipeline: Verifying, options: Mapping[str,
 
 def resumed_records(pipeline: Verifying, journal: Journal, rows: Iterable[object]) -> Iterator[Record]:
     """One record a row, as `pipeline(rows)` gives them. The model is asked only for the rows that are not kept."""
-    system, chances = pipeline.prover().system, pipeline.retries().chances
+    system, chances = pipeline.prover().system, pipeline.call_options().chances
     terms, restored = Terms.of(system, chances), dict[int, Record]()
     journal.only_counts_tries = system.is_interactive
 

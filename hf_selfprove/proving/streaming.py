@@ -77,7 +77,7 @@ def attempt_concurrently(
     has_more, failure = True, None
 
     def submit(index: int, tries: Tries) -> None:
-        replier = next_replier(system, prover, retries, tries)
+        replier = next_replier(system, prover, retries, len(tries.dialogues))
         dialogue = Dialogue(tries.input, system.claim_type, key=tries.next_key, earlier=tries.earlier)
         in_flight[pool.submit(lambda: (dialogue, replier.reply([dialogue])[0]))] = index, tries
 

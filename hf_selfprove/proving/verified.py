@@ -30,6 +30,7 @@ from hf_selfprove.proving.prover import WritingProver, dialogue_entries
 from hf_selfprove.proving.streaming import SMALLEST_BATCH, attempt_concurrently, in_order, is_one_request, timed_batches
 from hf_selfprove.settings import validated
 
+_CHEAP_ATTEMPTS = 4  # by default, where a retry costs little time and no soundness
 _LOSSY_ROWS = 128  # a smaller batch gets no lossy pass, since its time is mostly overhead, which bf16 does not cut
 _LOSSY_SHARE = 0.6  # a lossy pass that proves a smaller share of its rows costs more than it saves
 
@@ -77,11 +78,13 @@ class Verifying:
     system: ProofSystem
     is_tuned: bool
     """Whether the model was trained for this system. If not, it is a chat model that is given instructions."""
+    is_small = False
+    """Whether it is a small local model that was trained from scratch, so that another attempt costs little."""
     _defaults: dict[str, Any]
 
     def __call__(self, inputs: Any, **options: Any) -> Record | list[Record] | Iterator[Record]:
         """A record for one input; a list of records for a list or a Dataset; an iterator for any other stream."""
-        chosen = self._options(options)
+        chosen = self.call_options(**options)
         is_indexed = hasattr(inputs, "__getitem__") and hasattr(inputs, "__len__")
         if isinstance(inputs, Mapping | Message | str | bytes) or not (is_indexed or isinstance(inputs, Iterable)):
             return self._prove_all([inputs], chosen)[0]
@@ -105,7 +108,7 @@ class Verifying:
 
     def as_finished(self, rows: Iterable[tuple[int, object]]) -> Iterator[dict[int, Record]]:
         """The records of numbered rows, in groups that are small enough to be saved every few seconds."""
-        return self._prove_stream(rows, self._options({}), smallest=min(SMALLEST_BATCH, self.chunk))
+        return self._prove_stream(rows, self.call_options(), smallest=min(SMALLEST_BATCH, self.chunk))
 
     def prover(self, **given: Any) -> WritingProver:
         """The model as a prover. Options that are `given` override those that it was loaded with."""
@@ -115,6 +118,15 @@ class Verifying:
     def retries(self, **given: Any) -> Options:
         """The options that the model was loaded with, overridden by any that are `given`."""
         return self._options(given)
+
+    def call_options(self, /, **given: Any) -> Options:
+        """`retries`, with the attempts that a call makes by default. What measures a model gets none of those."""
+        options = self._options(given)
+        if "attempts" in options.model_fields_set or not self.is_small or self.system.soundness_error:
+            return options
+        # Late retries sample, and a greedy call should still give the same record every time.
+        seed = 0 if options.seed is None and not options.temperature else options.seed
+        return options.model_copy(update={"attempts": _CHEAP_ATTEMPTS, "seed": seed})
 
     def _prover(self, system: ProofSystem, options: Options) -> WritingProver:
         raise NotImplementedError
@@ -239,6 +251,8 @@ def _record(
 ) -> Record:
     """The record of the best attempt. The token counts cover all attempts, and the `wasted` ones of a lossy pass."""
     record = tries.best.record(len(tries.dialogues), terms) | _token_counts([*wasted, *tries.dialogues])
+    if name := getattr(prover, "passed_to", {}).get(tries.best):
+        record["passed_to"] = name
     if options.show:
         record["dialogue"] = dialogue_entries(prover, tries.best)
     return record

@@ -68,7 +68,8 @@ def main():
     shutil.rmtree("scratch")
 
     for name in "model", "adapter":
-        written = selfprove("prove", "--model", f"./{name}", *INPUTS, "--json", "--show", "--max-tokens", 12)
+        options = "--json", "--show", "--max-tokens", 12, "--attempts", 1
+        written = selfprove("prove", "--model", f"./{name}", *INPUTS, *options)
         Path(f"{name}.jsonl").write_text(written)
     subprocess.run([sys.executable, folder.parent / "prompts.py"], check=True)
     for pattern in "training_args.bin", ".lock", "*.html", "README.md":  # nothing opens these
