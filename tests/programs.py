@@ -1,12 +1,19 @@
-"""Solvers for the tracer's tests: any body as a system, and random programs of the subset."""
+"""Solvers for the tracer's tests: any body as a system, random programs, and the algorithms of `textbook`."""
 
+import json
 import textwrap
+from itertools import permutations
 from random import Random
 
+from hf_selfprove import Claim, Message, ProofSystem
 from hf_selfprove.systems import get_system
+from hf_selfprove.tracing.annotation import Trace
 
 HEAD = """\
+import bisect
+import heapq
 import math
+from collections import Counter, defaultdict, deque
 from enum import Enum
 from functools import cache
 from typing import Literal
@@ -93,6 +100,31 @@ def program(folder, body, answer="list[int]"):
     return get_system(write_program(folder, body, answer))
 
 
+def fitted(system, inputs):
+    """By way of JSON, as a saved model has it."""
+    layout = Trace.fitted(system, inputs)["layout"]
+    return Trace(system=system, layout=json.loads(layout.model_dump_json()))
+
+
+def scratchpad(annotation, x):
+    return [word for _, words in annotation.lines(x) for word in words]
+
+
+def claim_of(system, x):
+    result = system.prove(x.private_copy())
+    return result if isinstance(result, Claim) else next(result)
+
+
+def assert_reads_back(system, inputs):
+    annotation = fitted(system, inputs)
+    vocabulary = annotation.vocabulary()
+    assert len(set(vocabulary)) == len(annotation.layout.words) + 1 == len(" ".join(vocabulary).split())
+    for x in inputs:
+        read = annotation.read(x, scratchpad(annotation, x), system.claim_type)
+        assert system.claim_type.parse(read) == claim_of(system, x)
+    return annotation
+
+
 class Generator:
     """Its programs end, raise nothing and keep their numbers small."""
 
@@ -165,3 +197,103 @@ class Generator:
     def body(self):
         start = "c, grid = 0, [[0] * 3 for _ in range(2)]"
         return "\n".join([start, self.block(2), self.block(2), "yield Answer(answer=[a, b, c] + xs + grid[0])"])
+
+
+class WideGenerator(Generator):
+    """It adds dicts, sets, queues, texts, infinity and recursion. `Generator`'s own programs stay as 0.2.0 saw them."""
+
+    def pick(self, depth, leaves, *forms):
+        return super().pick(depth, leaves, *forms).replace("«", "{").replace("»", "}")
+
+    def either(self, inherited, depth, *forms):
+        """In a form, « and » stand for braces."""
+        return self.pick(depth, forms, *forms) if depth > 0 and self.rng.random() < 0.45 else inherited(depth)
+
+    def number(self, depth):
+        return self.either(
+            super().number,
+            depth,
+            *("d.get({e} % 4, {e})", "counts[{e} % 3]", "len(groups[{e} % 2])", "d.setdefault({e} % 5, 1)", "len(s)"),
+            *("cells.get(({e} % 2, {e} % 2), -1)", "d.pop({e} % 4, 0)", "min({e}, math.inf)", "sum(d.values())"),
+            *("max({l}, key=lambda k: k % 5)", "ord(text[{e} % len(text)])", "text.count('ab')", "({e} & {e})"),
+            *("min(heap, default=(0, 0))[1]", "bisect.bisect_left(sorted({l}), {e})", "queue[0]", "({e} >> 1)"),
+            *("down({e} % 4, {e} % 9)", "walk({l}, 0)", "max(s, default=0)", "next((k for k in {l} if k % 2), 0)"),
+        )
+
+    def test(self, depth):
+        return self.either(
+            super().test,
+            depth,
+            *("({e} % 4 in d)", "({e} % 5 not in s)", "(({e}, {e}) < ({e}, {e}))", "({l} == {l})", "({l} <= {l})"),
+            *("(text < 'b')", "('ba' in text)", "(s <= set({l}))", "({e} < float('inf'))", "(Counter({l}) == counts)"),
+        )
+
+    def items(self, depth):
+        return self.either(
+            super().items,
+            depth,
+            *("sorted({l})", "sorted({l}, key=abs, reverse=True)", "[0, *d]", "list(queue)", "[1, *s]"),
+            *("list(set({l}))", "[k + v for k, v in «k: {e} for k in x.xs».items()]", "list(map(abs, {l}))"),
+        )
+
+    def statement(self, depth, in_loop):
+        return self.either(
+            lambda _: super(WideGenerator, self).statement(depth, in_loop),
+            3,
+            *("d[{e} % 4] = {e} % 50", "counts[{e} % 3] += 1", "groups[{e} % 2].append({e} % 9)", "s.add({e} % 5)"),
+            *("cells[{e} % 2, {e} % 2] = {e} % 20", "s.discard({e} % 5)", "s ^= «{e} % 5, 9»", "xs.sort()"),
+            *("heapq.heappush(heap, ({e} % 7, {e} % 3))", "if heap:\n    {v}, {v} = heapq.heappop(heap)"),
+            *("queue.append({e} % 9)\n{v} = queue.popleft()", "text += 'abc'[{e} % 3]", "text = text[::-1]"),
+            *("if 1 in d:\n    del d[1]", "for k in sorted(s):\n    {v} += k", "{v}, *_ = {l}"),
+        )
+
+    def body(self):
+        start = """\
+            d, s, cells, counts, groups = {0: b}, {2}, {}, Counter(), defaultdict(list)
+            heap, queue, text = [], deque([b]), 'ab'
+            def down(n, m):
+                if n == 0:
+                    return m
+                return (m + down(n - 1, m + n)) % 17 - down(n // 2 - n % 2 * (n // 2), n) * n
+            def walk(items, i):
+                total = 0
+                for k in items[i : i + 2] if i < 2 else []:
+                    total += k % 5 + walk(items, i + 1)
+                return total - i
+            """
+        state = "[*d.values(), *s, *cells.values(), *counts, *queue, *map(ord, text), *(k for k, _ in heap)]"
+        return textwrap.dedent(start) + super().body().removesuffix(")") + f" + {state})"
+
+
+class Problem(Message):
+    xs: list[int]
+    edges: list[tuple[int, int, int]]
+    s: str
+    t: str
+
+
+class Numbers(Claim):
+    answer: list[int]
+
+
+def random_problem(rng, bound):
+    arcs = rng.sample(list(permutations(range(5), 2)), rng.randint(2, 6))
+    s, t = ("".join(rng.choices("abc", k=rng.randint(1, longest))) for longest in (5, 3))
+    return Problem(
+        xs=rng.choices(range(10), k=rng.randint(3, 5)), edges=[(*a, rng.randint(1, 5)) for a in arcs], s=s, t=t
+    )
+
+
+def system_of(algorithm):
+    """For a function of `textbook`."""
+
+    class Textbook(ProofSystem[Problem, Numbers]):
+        def verify(self, x, claim, coins): ...
+
+        def samplers(self):
+            return {"any": random_problem}
+
+        def prove(self, x):
+            return Numbers(answer=algorithm(x.xs, x.edges, x.s, x.t))
+
+    return Textbook()

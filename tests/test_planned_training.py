@@ -223,9 +223,9 @@ def test_a_run_of_fixed_length_resumes_exactly(solver, tmp_path):
 
 
 def test_refusals(solver, llm, cli, tmp_path):
-    (tmp_path / "sorting.py").write_text(LARGEST.replace("enumerate(x.values)", "enumerate(sorted(x.values))"))
+    (tmp_path / "halving.py").write_text(LARGEST.replace("enumerate(x.values)", "enumerate(v / 2 for v in x.values)"))
     run = "--output", tmp_path / "run"
-    cli("train", tmp_path / "sorting.py", *run).refused("sorting.py, line 22", "sorted", "format.annotation")
+    cli("train", tmp_path / "halving.py", *run).refused("halving.py, line 22", "operator /", "format.annotation")
     cli("train", tmp_path / "absent.py", *run).refused("Cannot read the system")
     cli("train", solver, *run, *sets("method.name=grpo", "method.max_minutes=1")).refused("a key of sft")
     cli("train", solver, *run, *sets("method.name=grpo", "trainer.max_steps=1")).refused("RL needs a prover")

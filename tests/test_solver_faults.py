@@ -41,7 +41,7 @@ def short_limits(monkeypatch):
     monkeypatch.setattr("hf_selfprove.proofs.guard._LEAST", 0.1)
     monkeypatch.setattr("hf_selfprove.proofs.guard._LEAST_AT_FIRST", 1)
     monkeypatch.setattr("hf_selfprove.proofs.guard._LONGEST", 5)  # or one slow call would allow minutes
-    monkeypatch.setattr("hf_selfprove.tracing.annotation._SECONDS", 0.1)
+    monkeypatch.setattr("hf_selfprove.tracing.runs._SECONDS", 0.1)
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
-"""The tracer gives Python's results, spells them rightly, and refuses the rest with a line and a remedy."""
+"""A traced run is spelled rightly and reads back, in a layout that is fitted to samples."""
 
 import json
-import operator
 import subprocess
 from itertools import chain
 
@@ -9,47 +8,25 @@ import pytest
 from helpers import ROOT, WITHOUT_TORCH, draws
 from hypothesis import given
 from hypothesis import strategies as st
-from programs import FIRST_LINE, Generator, program, write_program
+from programs import Generator, assert_reads_back, fitted, program, scratchpad, write_program
+from saved import traces
 
 from hf_selfprove import Reject, SelfProveError
+from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.systems import get_system
 from hf_selfprove.tracing.annotation import Trace
 from hf_selfprove.tracing.digits import Speller
-from hf_selfprove.tracing.interpreter import trace
 from hf_selfprove.tracing.layout import Layout
 from hf_selfprove.tracing.machine import Machine
-from hf_selfprove.tracing.source import check
+from hf_selfprove.tracing.runs import plain_messages
+from hf_selfprove.tracing.subset import check
 from hf_selfprove.tracing.values import Scalar
 
-GALLERY = ["max_subarray", "euclid", "bellman_ford", "increasing_subsequence", "sorting", "matching"]
-
-
-def fitted(system, inputs):
-    """By way of JSON, as a saved model has it."""
-    layout = Trace.fitted(system, inputs)["layout"]
-    return Trace(system=system, layout=json.loads(layout.model_dump_json()))
-
-
-def scratchpad(annotation, x):
-    return [word for _, words in annotation.lines(x) for word in words]
-
-
-def assert_reads_back(system, inputs):
-    annotation = fitted(system, inputs)
-    vocabulary = annotation.vocabulary()
-    assert len(set(vocabulary)) == len(annotation.layout.words) + 1 == len(" ".join(vocabulary).split())
-    for x in inputs:
-        read = annotation.read(x, scratchpad(annotation, x), system.claim_type)
-        assert system.claim_type.parse(read) == next(system.prove(x.private_copy()))
-    return annotation
-
-
-@pytest.mark.parametrize("seed", range(150))
-def test_a_generated_program_gives_pythons_result(seed, tmp_path):
-    system = program(tmp_path, body := Generator(seed).body())
-    check(system)
-    for x in draws(system, 8):
-        assert trace(system, x)[1]["answer"] == next(system.prove(x.private_copy())).answer, body
+GALLERY = [
+    *("max_subarray", "euclid", "increasing_subsequence", "sorting"),
+    *("dijkstra", "edit_distance", "topological_order", "matching"),
+]
+TWO_ROUNDS = ROOT / "tests/cases/solvers/two_rounds.py"
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -145,45 +122,14 @@ def test_a_division_writes_its_quotient_and_its_remainder(a, b):
 @pytest.mark.parametrize(("a", "b", "digits"), [(512, 87, ["False"]), (-7, -3, ["=", "=", "True"])])
 def test_a_comparison_ends_at_the_first_digit_that_differs(a, b, digits):
     machine = Machine()
-    machine.compare("1", operator.lt, Scalar(a, "a"), Scalar(b, "b"))
+    machine.write("1", "compare", None, a < b, Scalar(a, "a"), Scalar(b, "b"))
     assert [token.digit for token in Speller({"a": 3, "b": 3}).tokens(*machine.events)] == digits
-
-
-@pytest.mark.parametrize(
-    ("line", "phrases"),
-    [
-        ("a = a / 2", ["operator /", "Use //"]),
-        ("a = a & 1", ["bitwise", "% 2"]),
-        ("a = 0.5", ["constant 0.5", "integers"]),
-        ("a = float('inf')", ["call of float", "for infinity"]),
-        ("a = math.inf", ["float inf", "for infinity"]),
-        ("a = math.gcd(a, b)", ["call of gcd", "helper"]),
-        ("seen = {a: 1}", ["dict", "Use a list"]),
-        ("seen = set()", ["call of set", "Use a list"]),
-        ("xs = sorted(xs)", ["call of sorted", "insertion sort"]),
-        ("xs.sort()", ["call of sort", "insertion sort"]),
-        ("xs.pop(0)", ["pop with a position", "an index of the next item"]),
-        ("a = max(xs, key=abs)", ["keyword key", "loop"]),
-        ("a, *xs = xs", ["unpacking", "Index"]),
-        ("xs[1:] = []", ["slice", "loop"]),
-        ("a = 2 ** len(xs)", ["power", "loop"]),
-        ("a = NAMES[0]", ["NAMES (a dict)", "lists"]),
-        ("a = len('text')", ["items of a text", "in a list"]),
-        ("a = int(xs == x.xs)", ["whole lists", "items"]),
-        ("a = len('no' + 'yes')", ["other than integers", "number"]),
-        ("a = a if a < 10**9 else a.bit_length()", ["call of bit_length", "helper"]),  # no run reaches it
-    ],
-)
-def test_what_is_outside_the_subset_is_refused_with_its_line(line, phrases, tmp_path, cli):
-    path = write_program(tmp_path, f"{line}\nyield Answer(answer=[1])")
-    values = 1, 2, "[3]", "[[4]]", "[[0,1]]"
-    cli("trace", path, *values).refused(f"{path.name}, line {FIRST_LINE}:", f"\n    {line}", *phrases)
 
 
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("yield Answer(answer=[again(3)])", "recursion of again. Write a loop"),
+        ("yield Answer(answer=[again(400)])", "a recursion this deep"),
         ("for i in range(30_000):\n    a = i\nyield Answer(answer=[a])", "over 20,000 steps"),
         ("for i in range(3000):\n    a += i\nyield Answer(answer=[a])", "the limit is 10,000"),
         ("yield Answer(answer=[a * 10**30])", "over 24 digits"),
@@ -252,22 +198,11 @@ def test_the_end_of_a_range_of_long_numbers_is_worked_out(tmp_path):
     assert ".0=0,1 .1=7,1 .2=5 .2== .1== .0=False .0=None" in words  # 494 + 76 is not below 570
 
 
-@pytest.mark.parametrize(
-    "swap", ["a, b = b, a", "a, b = (b, a) if xs else (a, b)", "t = a, b\nt = t[1], t[0]\na, b = t"]
-)
-def test_a_value_is_read_while_it_is_its_variables_latest(swap, tmp_path):
-    system, latest = program(tmp_path, f"{swap}\nyield Answer(answer=[a, b])"), {}
-    for event in trace(system, draws(system, 1)[0].model_copy(update={"a": 1, "b": 2}))[0]:
-        plain = [each for each in event.operands if each.name in latest and "[" not in each.name]
-        assert all(latest[each.name] == each.value for each in plain), event
-        latest[event.name] = event.value
-
-
 def test_the_digest_follows_nesting_and_globals_but_not_comments(tmp_path):
     def digest(body, change=("", "")):
         path = write_program(tmp_path, f"{body}\nyield Answer(answer=[a])")
         path.write_text(path.read_text().replace(*change))
-        return check(get_system(path))
+        return check(get_system(path)).digest
 
     loop = "for k in TABLE:\n    b += k\n    a += 1"
     assert digest(loop) == digest(loop, ("        for k in TABLE", "# print(a)\n        for k  in TABLE"))
@@ -289,10 +224,37 @@ def test_the_first_wrong_line(kadane):
     x = kadane.system.input_type(values=[40, -3, 70])
     words, source = scratchpad(kadane, x), (ROOT / "examples/max_subarray.py").read_text().splitlines()
     place = next(place for place, word in enumerate(words) if word.endswith("total.0=7,0"))
-    _, number = kadane.first_wrong_line(x, [*words[:place], words[place].replace("=7", "=8"), *words[place + 1 :]])
-    assert source[number - 1].strip() == "total += value"
-    assert kadane.first_wrong_line(x, words) is None
-    assert "yield" in source[kadane.first_wrong_line(x, words[:-1])[1] - 1]
+    dialogue = Dialogue(x, kadane.system.claim_type)
+    wrong = [*words[:place], words[place].replace("=7", "=8"), *words[place + 1 :]]
+    assert source[kadane.first_wrong_line(dialogue, [wrong])[1] - 1].strip() == "total += value"
+    assert kadane.first_wrong_line(dialogue, [words]) is None
+    assert "yield" in source[kadane.first_wrong_line(dialogue, [words[:-1]])[1] - 1]
+
+
+def test_a_solver_is_traced_through_its_challenges():
+    system = get_system(TWO_ROUNDS)
+    annotation, x = fitted(system, draws(system, 100)), system.input_type(xs=[1, 2, 3, 4, 0, 1, 2, 3])
+    dialogues = {(messages := plain_messages(system, x, str(key)))[1].side: messages for key in range(8)}
+    questions = set()
+    for side, parts in enumerate([{"left": 3, "right": 7}, {"left": 1, "right": 5}]):
+        claim, challenge, reply = dialogues[side]
+        questions.add(tuple(annotation.challenge(challenge, type(reply))))
+        first, second = (list(chain(*annotation.write(x, turn))) for turn in ([claim], dialogues[side]))
+        assert annotation.read(x, first, type(claim)) == {"answer": 16, "proof": {"left": 10, "right": 6}}
+        assert annotation.read(x, second, type(reply)) == parts
+        played = Dialogue(x, type(reply), messages=dialogues[side])
+        assert annotation.first_wrong_line(played, [first, second]) is None
+        assert annotation.first_wrong_line(played, [first, second[:-1]])[1] == line_of("yield Parts(")
+    assert len(questions) == 2
+
+
+def line_of(text):
+    return next(number for number, line in enumerate(TWO_ROUNDS.read_text().splitlines(), 1) if text in line)
+
+
+def test_the_trace_command_shows_each_round(cli):
+    out = cli("trace", TWO_ROUNDS, "[1,2,3,4,0,1,2,3]").out
+    assert out.index("proof.left.0=10") < out.index("the challenge") < out.index("i = 4 * q.side")
 
 
 def test_the_trace_command_needs_no_torch():
@@ -307,5 +269,21 @@ def test_the_trace_command_needs_no_torch():
 def test_the_trace_command_refuses_what_it_cannot_show(cli):
     cli("trace", ROOT / "examples/euclid.py", 46).refused("takes 2: a b")
     cli("trace", ROOT / "examples/euclid.py", 46, "x").refused("no input of 'euclid'")
-    cli("trace", "gcd", 46, 39).refused("system.py, line", "unpacking")
-    cli("trace", "sumcheck", json.dumps([[1] * 16] * 2)).refused("one message")
+    cli("trace", "gcd", 46, 39).refused("messages.py, line", "a generator function")
+
+
+@pytest.fixture(scope="module")
+def released():
+    return json.loads((ROOT / "tests/saved/0.2.0/traces.json").read_text())
+
+
+def test_a_solver_of_the_last_release_keeps_its_tokens(released, tmp_path):
+    assert [traces.fingerprint(tmp_path, seed) for seed in range(40)] == released["fingerprints"]
+
+
+def test_a_model_that_learned_to_write_a_guard_is_taught_it_still(released, tmp_path):
+    system = program(tmp_path, traces.GUARDED)
+    inputs, saved = traces.inputs_of(system), released["guarded"]
+    annotation = Trace(system=system, layout=saved["layout"])
+    assert [scratchpad(annotation, x) for x in inputs] == saved["words"]
+    assert len(scratchpad(fitted(system, inputs), inputs[0])) < len(saved["words"][0])

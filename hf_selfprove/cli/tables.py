@@ -18,7 +18,7 @@ from hf_selfprove.proofs.fields import plain
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.publishing.state import DECODINGS, Setting
 from hf_selfprove.systems import get_system, system_names
-from hf_selfprove.tracing import source
+from hf_selfprove.tracing import subset
 from hf_selfprove.tracing.annotation import Line, quoted
 from hf_selfprove.tracing.layout import Layout
 
@@ -204,13 +204,19 @@ def print_study(study: StudyFile) -> None:
             console.print(f"\n{title}. {table.note}", _table(table.columns, table.cells()))
 
 
-def print_trace(prompt: list[str], lines: list[tuple[Line, list[str]]], layout: Layout) -> None:
-    """The scratchpad in the order of the run, and then what each line has cost. Words are shown without their step."""
+def print_trace(turns: list[tuple[list[str], list[tuple[Line, list[str]]]]], layout: Layout) -> None:
+    """Each turn's question and scratchpad, and then what each line has cost. Words are shown without their step."""
     console, costs, runs = Console(markup=False, highlight=False), Counter[Line](), Counter[Line]()
-    rows = [["the input", str(len(prompt)), " ".join(word.partition(":")[2] for word in prompt)]]
-    for line, words in lines:
-        costs[line], runs[line] = costs[line] + len(words), runs[line] + 1
-        rows.append([quoted(line).partition(":")[2], str(len(words)), " ".join(w.partition(":")[2] for w in words)])
+    rows: list[list[str]] = []
+
+    def add_row(label: str, words: list[str]) -> None:
+        rows.append([label, str(len(words)), " ".join(word.partition(":")[2] for word in words)])
+
+    for question, lines in turns:
+        add_row("the challenge" if rows else "the input", question)
+        for line, words in lines:
+            costs[line], runs[line] = costs[line] + len(words), runs[line] + 1
+            add_row(quoted(line).partition(":")[2], words)
     console.print(_table(["line", "tokens", "scratchpad: variable.place=digit,carry"], rows))
     rows = [[quoted(line), str(runs[line]), str(n), f"{n / costs.total():.0%}"] for line, n in sorted(costs.items())]
     console.print(_table(["line", "runs", "tokens", "share"], rows))
@@ -249,7 +255,7 @@ def _can_write(system: ProofSystem, annotation: str) -> bool:
     if annotation != "trace":
         return annotation != "readable-trace" or system.defines("prove")
     with suppress(SelfProveError):
-        return bool(source.check(system))
+        return bool(subset.check(system))
     return False
 
 

@@ -62,25 +62,17 @@ def trace(
     annotation: Annotated[str, Option(help="trace, for a new model, or readable-trace, for a chat model.")] = "trace",
 ) -> None:
     """Show the scratchpad that a system's `prove` gives, and what it costs."""
-    from itertools import chain
-
-    from hf_selfprove.cli.tables import print_trace
     from hf_selfprove.data.claims import parse_input
-    from hf_selfprove.data.splits import InputSource
-    from hf_selfprove.proofs.messages import NoReply, Reject
+    from hf_selfprove.proofs.messages import Reject
     from hf_selfprove.proofs.values import Cell
     from hf_selfprove.systems import get_system
-    from hf_selfprove.tracing.annotation import Trace, plain_claim
-    from hf_selfprove.tracing.source import check
 
     if annotation not in _TRACES:
         raise unknown("annotation", annotation, _TRACES)
     built = get_system(system, parsed(parameters))
-    if annotation == "readable-trace" and not built.defines("prove"):
+    if not built.defines("prove"):
         raise SelfProveError(f"{built.name!r} has nothing to trace. Give it a `prove`.")
-    if annotation == "trace" and (not built.defines("prove") or built.rounds > 1):
-        raise SelfProveError(f"{built.name!r} has nothing to trace. Give it a `prove` that sends one message.")
-    fields, sampler = list(built.input_type.model_fields), dict.fromkeys([*built.samplers()][:1], 1.0)
+    fields = list(built.input_type.model_fields)
     if len(values) != len(fields):
         raise SelfProveError(f"Got {len(values)} value(s), but an input takes {len(fields)}: {' '.join(fields)}.")
     try:
@@ -89,18 +81,36 @@ def trace(
         raise SelfProveError(f"That is no input of {built.name!r}: {rejection}. Correct the values.") from None
     if annotation == "readable-trace":
         _print_readable_trace(built, x)
-        return
-    check(built)
+    else:
+        _print_token_trace(built, x, bound or built.bounds[1])
+
+
+def _print_token_trace(system: "ProofSystem", x: "Message", bound: int) -> None:
+    from itertools import chain
+
+    from hf_selfprove.cli.tables import print_trace
+    from hf_selfprove.data.splits import InputSource
+    from hf_selfprove.proofs.messages import NoReply, Reject
+    from hf_selfprove.tracing.annotation import Trace
+    from hf_selfprove.tracing.runs import fit, plain_messages
+    from hf_selfprove.tracing.subset import check
+
+    check(system)
     try:
-        plain_claim(built, x)
+        plain_messages(system, x)
     except NoReply as fault:
         raise SelfProveError(fault) from None
     except Reject:  # the fitting explains it
         pass
     # With no sampler, nothing tells a constant from a value that this one input happens to keep.
-    drawn = InputSource(built, sampler, bound or built.bounds[1], "train").stream() if sampler else ()
-    fitted = Trace(system=built, **Trace.fitted(built, chain([x], drawn), finds_constants=bool(sampler)))
-    print_trace(fitted.prompt(x), fitted.lines(x), fitted.layout)
+    sampler = dict.fromkeys([*system.samplers()][:1], 1.0)
+    drawn = InputSource(system, sampler, bound, "train").stream() if sampler else ()
+    layout, ((_, messages), *_) = fit(system, chain([x], drawn), finds_constants=bool(sampler))
+    trace = Trace(system=system, layout=layout)
+    turns = [(trace.prompt(x), trace.lines(x, messages[:1]))]
+    for end in range(3, len(messages) + 1, 2):
+        turns.append((trace.challenge(messages[end - 2], type(messages[end - 1])), trace.lines(x, messages[:end])))
+    print_trace(turns, layout)
 
 
 def _print_readable_trace(system: "ProofSystem", x: "Message") -> None:

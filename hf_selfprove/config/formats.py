@@ -70,7 +70,7 @@ def choose_format(
         recordable_class(source)
         system, options, distribution = get_system(source), _options(settings), settings.distribution or {}
         own = [] if is_untaught and encoding == "chat" else list(system.annotations())
-        is_traceable = system.defines("prove") and system.rounds == 1 and encoding == "scratch"
+        is_traceable = system.defines("prove") and encoding == "scratch"
         if may_trace and is_traceable and not options:
             own.append("trace")
         is_from_solver = system.defines("prove") and not (is_untaught or is_sampled)

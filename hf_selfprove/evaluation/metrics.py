@@ -175,9 +175,9 @@ def decoding_of(prover: WritingProver, retries: Retries) -> dict[str, Any]:
 
 def _wrong_line(prover: WritingProver, dialogue: Dialogue) -> str | None:
     """For a model that was trained on a traced solver: the source line at which a rejected scratchpad first erred."""
-    if dialogue.accepted or not isinstance(prover.annotation, Trace) or not (turns := prover.turns(dialogue)):
+    if dialogue.accepted or not isinstance(prover.annotation, Trace) or not (turns := prover.turns(dialogue.deciding)):
         return None
-    line = prover.annotation.first_wrong_line(dialogue.input, turns[0].split())
+    line = prover.annotation.first_wrong_line(dialogue.deciding, [turn.split() for turn in turns[::2]])
     return quoted(line) if line else None
 
 

@@ -1,6 +1,7 @@
 """What a card may say about the inputs that a model takes, and an input that it can read."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.settings import validated
 from hf_selfprove.systems.plugins import is_built_in
 from hf_selfprove.tracing.layout import Layout, Slot
-from hf_selfprove.tracing.values import INPUT, INPUT_STEP, LENGTH
+from hf_selfprove.tracing.values import INPUT, INPUT_STEP, KEYS, LENGTH, LETTERS
 
 _DRAWS = 20  # that are tried on the model's format
 
@@ -90,9 +91,11 @@ def _field_ranges(layout: Layout) -> Iterator[str]:
             # A list can be no longer than the indices of its items reach.
             items = [each[0] for other, each in fields.items() if other.startswith(f"{name}[]")]
             longest = max((size for item in items for size in item.sizes[name.count("[]") :][:1]), default=0)
-            yield f"the length of {name} {_values(slots, longest)}"
+            whole = name.removesuffix(f".{LETTERS}").removesuffix(f".{KEYS}")
+            yield f"the length of {whole} {_values(slots, longest)}"
         else:
-            yield f"{name} {_values(slots)}"
+            subject = re.sub(r"(.*)\.<(\w+)>\[]$", r"the \2 of \1", name)  # "the letters of a" from "a.<letters>[]"
+            yield f"{subject} {_values(slots)}"
 
 
 def _values(slots: list[Slot], limit: float = math.inf) -> str:

@@ -12,8 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.messages import Unfit
 from hf_selfprove.tracing.digits import Speller, Token, width_of
-from hf_selfprove.tracing.source import NotTraceable
-from hf_selfprove.tracing.values import CLAIM_STEP, INPUT_STEP, Event, symbol
+from hf_selfprove.tracing.source import refused
+from hf_selfprove.tracing.values import INPUT_STEP, SOUGHT, Event, is_message_step, symbol
 
 MAX_VOCABULARY, MAX_TOKENS, MAX_WIDTH = 30_000, 15_000, 24
 _SMALLER = "Use smaller inputs (`bound=` limits the drawn ones)"
@@ -50,6 +50,10 @@ class Layout(BaseModel):
     usual_tokens: int = Field(ge=1)
     """The mean length of the sample runs."""
     max_tokens: int = Field(ge=1, le=MAX_TOKENS)
+    spelled: list[str] = []
+    """The fields of text whose letters the solver reads. Any other text is one token."""
+    skips_guards: bool = False
+    """False in a layout of release 0.2.0, whose model has learned to write the working of a check that only raises."""
 
     @model_validator(mode="after")
     def _is_small(self) -> Self:
@@ -95,14 +99,14 @@ def word_of(token: Token) -> str:
 def _tokens(speller: Speller, constants: dict[str, Any], event: Event) -> Iterable[Token]:
     """An event's tokens. A variable that was constant in the samples has none, and has to keep its value."""
     gives_remainder = event.operation == "divide" and event.operands[2].name not in constants
-    if event.name not in constants or event.step in (INPUT_STEP, CLAIM_STEP) or gives_remainder:
+    if event.name not in constants or is_message_step(event.step) or gives_remainder:
         return speller.tokens(event)
     if symbol(event.value) != constants[event.name]:
         raise Unfit(event.name)
     return ()
 
 
-def fit_layout(runs: Sequence[Sequence[Event]], solver: str, finds_constants: bool = True) -> Layout:
+def fit_layout(runs: Sequence[Sequence[Event]], solver: str, spelled: list[str], finds_constants: bool) -> Layout:
     """With `finds_constants`, variables that have one value in all `runs` are left out of the scratchpad."""
     values: dict[str, set[int | str]] = defaultdict(set)
     sources: dict[str, set[str | None]] = defaultdict(set)  # the variables that each variable is computed from
@@ -125,14 +129,17 @@ def fit_layout(runs: Sequence[Sequence[Event]], solver: str, finds_constants: bo
             sources[name].update(operand.name for operand in operands)
         if operation == "range_test":
             values[name].add(operands[0].value)
-        if operation == "multiply":
+        if SOUGHT in name:  # a key that is looked up has to have the same digits as the stored ones
+            sources[name].add(stored := name.replace(SOUGHT, "[]"))
+            sources[stored].add(name)
+        if operation == "multiply" and type(value) is int:
             longer_left[step] += abs(operands[0].value).bit_length() - abs(operands[1].value).bit_length()
 
     by_right = frozenset(step for step, bits in longer_left.items() if bits > 0)
     speller = Speller(_widths(values, sources, divisions), by_right)
     for name, width in speller.widths.items():
         if width > MAX_WIDTH:
-            raise NotTraceable(lines[name], f"a value of over {MAX_WIDTH} digits", f"{_SMALLER}, or smaller constants")
+            raise refused(lines[name], f"a value of over {MAX_WIDTH} digits", f"{_SMALLER}, or smaller constants")
     constants = {name: min(seen) for name, seen in values.items() if len(seen) == 1 and name not in always_written}
     seen: set[Token] = set()
     lengths = []
@@ -148,7 +155,7 @@ def fit_layout(runs: Sequence[Sequence[Event]], solver: str, finds_constants: bo
     if (size := sum(slot.size for slot in slots)) > MAX_VOCABULARY:
         what = f"a program of {size:,} different tokens, where the limit is {MAX_VOCABULARY:,}. This line needs most"
         line = lines[max((slot for slot in slots if slot.name), key=lambda slot: slot.size).name]
-        raise NotTraceable(line, what, f"{_SMALLER}, or fewer and shorter lists")
+        raise refused(line, what, f"{_SMALLER}, or fewer and shorter lists")
     return Layout(
         solver=solver,
         widths=dict(speller.widths),
@@ -157,6 +164,8 @@ def fit_layout(runs: Sequence[Sequence[Event]], solver: str, finds_constants: bo
         slots=slots,
         usual_tokens=sum(lengths) // len(lengths),
         max_tokens=longest,
+        spelled=sorted(spelled),
+        skips_guards=True,
     )
 
 

@@ -1,26 +1,45 @@
 """The values of a traced program, and the events that record its input, its work and its claim."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
+from math import inf
 from typing import Any, NamedTuple, TypeAlias, get_args
 from urllib.parse import quote
 
 from hf_selfprove.proofs.messages import Message
 
-INPUT_STEP, CLAIM_STEP = "in", "out"  # the `step` of the input's events, and of the claim's
-INPUT = "x"  # begins the name of each field of the input
+INPUT_STEP, CHALLENGE_STEP, CLAIM_STEP = "in", "ask", "out"
+"""The `step` of a message's events. For a reply to a challenge, the number of its `yield` follows `CLAIM_STEP`."""
+INPUT, CHALLENGE = "x", "challenge"  # begin the names of the fields of those messages
 GLOBAL = "@"  # begins the name of a global or of a parameter of the system
 LENGTH = "#"  # ends the name of a list's length
+SOUGHT = "~"  # follows a dict's name in that of the key that is being looked up
+LETTERS, KEYS, VALUES = "<letters>", "<keys>", "<values>"  # the lists that a message's text or dict is written as
+
+Line = tuple[str, int]  # a file and a line number
 
 
 class Scalar:
-    """An integer, a boolean, None, a text or a list, with the variable that holds it. A constant has no name."""
+    """An integer, an infinity, a boolean, None, a fixed text, an `Array` or an `Instance`.
+
+    It has the name of the variable that holds it. A constant has none.
+    """
 
     __slots__ = ("name", "value")
 
     def __init__(self, value: Any, name: str | None = None) -> None:
         self.value, self.name = value, name
+
+
+class Word(str):
+    """A text in a message that is one token, as long as the solver does not read its letters."""
+
+    field: str
+
+
+class NeedsLetters(Exception):
+    """The solver reads the letters of a `Word`, whose field is the argument. Tracing has to start again."""
 
 
 @dataclass(eq=False)
@@ -30,6 +49,10 @@ class Array:
     name: str
     address: tuple[int, ...]
     items: list["Value"] = field(default_factory=list)
+    kind: type = list
+    """The Python type that it stands for: also a tuple of any length, or a text as its letters."""
+    holders: int = 0
+    """How often it has been assigned. A text with a single holder can grow in place."""
 
     def __len__(self) -> int:
         return len(self.items)
@@ -37,6 +60,27 @@ class Array:
     @property
     def length(self) -> Scalar:
         return Scalar(len(self.items), None if self.name.startswith(GLOBAL) else self.name + LENGTH)
+
+
+@dataclass(eq=False, kw_only=True)
+class Table(Array):
+    """A dict or a set, as the list of its keys in the order of their insertion, and the list of their values."""
+
+    values: Array
+    default: Any = None
+    """The factory of a `defaultdict`."""
+    twin: set[Any] = field(default_factory=set)
+    """For a set: a real one that has had the same operations, and so gives its items in Python's order."""
+
+
+@dataclass(eq=False)
+class Instance:
+    """An object of one of the solver's own classes. It is named as a list is, and its attributes are its cells."""
+
+    name: str
+    address: tuple[int, ...]
+    kind: type
+    attributes: dict[str, "Value"] = field(default_factory=dict)
 
 
 @dataclass
@@ -68,7 +112,7 @@ class Event(NamedTuple):
 
     step: str
     """Identifies the syntax node that wrote it. A helper function has separate steps for each of its call sites."""
-    line: tuple[str, int]
+    line: Line
     operation: str
     name: str
     """The variable, with a [] for each of `indices`. An intermediate result is named "$" followed by its step."""
@@ -85,48 +129,100 @@ def symbol(value: Any) -> int | str:
     """An integer as it is, and any other value as the text that stands in a token."""
     if type(value) is int:
         return value
-    if isinstance(value, Array):
+    if isinstance(value, Array | Instance):
         return f"&{value.name}{list(value.address)}".replace(" ", "")
     if isinstance(value, Enum):
         return symbol(value.value)
     return f"'{quote(value, safe='')}" if isinstance(value, str) else str(value)
 
 
-def to_traced(data: Any, name: str, address: tuple[int, ...] = (), annotation: Any = None) -> Value:
-    """Wrap a Python value for the tracer. A tuple whose type `annotation` has a variable length becomes a list."""
+def is_message_step(step: str) -> bool:
+    return step.rstrip("0123456789") in (INPUT_STEP, CHALLENGE_STEP, CLAIM_STEP)
+
+
+def kind_of(value: Any) -> type | None:
+    """The Python type of a traced container or text, and None for any other value."""
+    if not isinstance(value, Scalar):
+        return tuple if isinstance(value, tuple) else None
+    if isinstance(value.value, Array):
+        return value.value.kind
+    return str if isinstance(value.value, str) else None
+
+
+def holds_array(value: Any) -> bool:
+    return isinstance(value, Scalar) and isinstance(value.value, Array)
+
+
+def holds_table(value: Any) -> bool:
+    return isinstance(value, Scalar) and isinstance(value.value, Table)
+
+
+def to_traced(
+    data: Any, name: str, spelled: Collection[str] = (), address: tuple[int, ...] = (), annotation: Any = None
+) -> Value:
+    """Wrap a Python value for the tracer. The texts in the fields that are `spelled` become lists of letters.
+
+    A tuple whose type `annotation` has a variable length becomes a list too.
+    """
     inner = get_args(annotation)
+
+    def listed(items: Any, name: str, kind: type = list, annotation: Any = None) -> Array:
+        cells = [to_traced(item, f"{name}[]", spelled, (*address, i), annotation) for i, item in enumerate(items)]
+        return Array(name, address, cells, kind, holders=1)
+
     if isinstance(data, list) or (isinstance(data, tuple) and ... in inner):
-        kind = inner[0] if inner else None
-        items = [to_traced(item, f"{name}[]", (*address, i), kind) for i, item in enumerate(data)]
-        return Scalar(Array(name, address, items), name)
+        return Scalar(listed(data, name, type(data), inner[0] if inner else None), name)
     if isinstance(data, tuple):
-        return tuple(to_traced(item, f"{name}.{i}", address) for i, item in enumerate(data))
+        return tuple(to_traced(item, f"{name}.{i}", spelled, address) for i, item in enumerate(data))
+    if isinstance(data, dict):
+        keys = listed(data, f"{name}.{KEYS}")
+        values = listed(data.values(), f"{name}.{VALUES}", annotation=inner[-1] if inner else None)
+        return Scalar(Table(keys.name, address, keys.items, dict, values=values), name)
+    if isinstance(data, set | frozenset):
+        keys = listed(sorted(data), name)
+        return Scalar(Table(name, address, keys.items, set, values=Array("", ()), twin=set(data)), name)
     if isinstance(data, Message):
         fields = {
-            key: to_traced(getattr(data, key), f"{name}.{key}", address, declared.annotation)
+            key: to_traced(getattr(data, key), f"{name}.{key}", spelled, address, declared.annotation)
             for key, declared in data.public_type().model_fields.items()
         }
         return Record(fields, type(data))
-    if data is None or isinstance(data, int | str | Enum):
-        return Scalar(data, None if name.startswith(GLOBAL) else name)
-    raise Unsupported(
-        f"{name.lstrip(GLOBAL)} (a {type(data).__name__})", "Use integers, booleans, lists, tuples and Messages"
-    )
+    if not (data is None or isinstance(data, int | str | Enum) or is_infinite(data)):
+        advice = "Use integers, such as a count of hundredths, or texts, containers and Messages of them"
+        raise Unsupported(f"{name.lstrip(GLOBAL)} (a {type(data).__name__})", advice)
+    if name.startswith(GLOBAL):
+        return Scalar(data)
+    if type(data) is str and name in spelled:
+        letters = f"{name}.{LETTERS}"
+        return Scalar(Array(letters, address, [Scalar(each, f"{letters}[]") for each in data], str, holders=1), name)
+    if type(data) is str:
+        data = Word(data)
+        data.field = name
+    return Scalar(data, name)
 
 
-def to_plain(value: Value) -> Any:
-    """Unwrap a traced value into dicts, lists and scalars."""
+def is_infinite(data: Any) -> bool:
+    return isinstance(data, float) and abs(data) == inf
+
+
+def to_python(value: Value) -> Any:
+    """Unwrap a traced value. A record becomes a dict."""
     if isinstance(value, Record):
-        return {key: to_plain(item) for key, item in value.fields.items()}
+        return {key: to_python(item) for key, item in value.fields.items()}
     if isinstance(value, Lazy):
         raise Unsupported("a claim that holds a range or a generator", "Put list(...) around it")
     if isinstance(value, tuple):
-        return list(map(to_plain, value))
-    return list(map(to_plain, value.value.items)) if isinstance(value.value, Array) else value.value
+        return tuple(map(to_python, value))
+    if not isinstance(array := value.value, Array):
+        return str(array) if isinstance(array, Word) else array
+    items = map(to_python, array.items)
+    if not isinstance(array, Table):
+        return "".join(items) if array.kind is str else array.kind(items)
+    return array.twin if array.kind is set else dict(zip(items, map(to_python, array.values.items), strict=True))
 
 
 def message_events(
-    value: Value, step: str, line: tuple[str, int] = ("", 0), name: str = "", index: tuple[int, ...] = ()
+    value: Value, step: str, line: Line = ("", 0), name: str = "", index: tuple[int, ...] = ()
 ) -> Iterator[Event]:
     """The events that write out a whole message, field by field. A list's length comes before its items."""
     if value == ():
@@ -134,22 +230,40 @@ def message_events(
     elif not isinstance(value, Scalar):
         for key, part in parts(value):
             yield from message_events(part, step, line, f"{name}.{key}".lstrip("."), index)
-    elif isinstance(value.value, Array):
-        yield Event(step, line, "copy", name + LENGTH, index, len(value.value), (value.value.length,))
-        for place, item in enumerate(value.value.items):
-            yield from message_events(item, step, line, f"{name}[]", (*index, place))
+    elif isinstance(array := value.value, Array):
+        columns = {f"{name}.{LETTERS}" if array.kind is str else name: array}
+        if isinstance(array, Table) and array.kind is not set:
+            columns = {f"{name}.{KEYS}": array, f"{name}.{VALUES}": array.values}
+        yield Event(step, line, "copy", next(iter(columns)) + LENGTH, index, len(array), (array.length,))
+        for place in range(len(array)):
+            for column, cells in columns.items():
+                yield from message_events(cells.items[place], step, line, f"{column}[]", (*index, place))
     else:
         yield Event(step, line, "copy", name, index, value.value, (value,))
 
 
-def input_events(x: Message) -> Iterator[Event]:
-    return message_events(to_traced(x, INPUT), INPUT_STEP, name=INPUT)
+def input_events(x: Message, spelled: Collection[str]) -> Iterator[Event]:
+    return message_events(to_traced(x, INPUT, spelled), INPUT_STEP, name=INPUT)
+
+
+def challenge_events(challenge: Message, spelled: Collection[str]) -> Iterator[Event]:
+    return message_events(to_traced(challenge, CHALLENGE, spelled), CHALLENGE_STEP, name=CHALLENGE)
+
+
+def scalars(value: Any) -> Iterator[Scalar]:
+    """The value itself, or the parts of a tuple or a record. An iterator or a function has none."""
+    if isinstance(value, Scalar):
+        yield value
+    elif isinstance(value, tuple | Record):
+        for _, part in parts(value):
+            yield from scalars(part)
 
 
 def parts(value: Value) -> list[tuple[Any, Value]]:
     """The fields of a record or the items of a tuple, each with its name or index."""
     if isinstance(value, Record):
         return list(value.fields.items())
-    if isinstance(value, Scalar | Lazy):
-        raise Unsupported("a range or a generator that is kept in a list", "Put list(...) around it")
+    if not isinstance(value, tuple):
+        advice = "Put list(...) around a range or a generator, and choose between functions with if"
+        raise Unsupported("a range, a generator or a function that is kept in a container", advice)
     return list(enumerate(value))
