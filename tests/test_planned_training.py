@@ -5,7 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import history, rl_recipe, run_snippet, same_tensors, sets, spy, weights
+from helpers import ROOT, edit_json, history, rl_recipe, run_snippet, same_tensors, sets, spy, weights
+from programs import program
+from saved.traces import GUARDED, inputs_of
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
 import hf_selfprove
@@ -220,6 +222,42 @@ def test_a_run_of_fixed_length_resumes_exactly(solver, tmp_path):
         return weights(folder)
 
     assert same_tensors(trained(tmp_path / "whole"), trained(tmp_path / "resumed", tmp_path / "whole/checkpoint-3"))
+
+
+@pytest.mark.parametrize("is_chat", [False, True])
+def test_a_checkpoint_keeps_the_format_that_was_its_releases_default(is_chat, llm, tmp_path):
+    """Release 0.2.0 traced a solver's guards, and taught a chat model `json` in another wording."""
+    system = program(tmp_path, GUARDED)
+    layout = json.loads((ROOT / "tests/saved/0.2.0/traces.json").read_text())["guarded"]["layout"]
+    old = {"annotation": "json", "annotation_options": {"wording": 1}}
+    old = old if is_chat else {"annotation": "trace", "annotation_options": {"layout": layout}}
+
+    def trainer(**settings):
+        args = TranscriptConfig(tmp_path / "run", max_minutes=5, eval_strategy="no", save_steps=1, **settings)
+        return TranscriptTrainer(llm if is_chat else None, system, args, [x.model_dump() for x in inputs_of(system)])
+
+    (first := trainer(max_steps=1, **old)).train()
+    (tmp_path / "run/run.json").unlink()  # a script of that release wrote none
+    edit_json(tmp_path / "run/checkpoint-1/tokenizer_config.json", lambda saved: as_released(saved, layout))
+    resumed = trainer(max_steps=2)
+    assert resumed.task.metadata.options == first.task.metadata.options and resumed.train(True).global_step == 2
+    assert trainer(max_steps=2, overwrite_output_dir=True).task.metadata.options != first.task.metadata.options
+
+
+def as_released(saved, layout):
+    options = saved["hf_selfprove"]["options"]
+    options.pop("wording", None)
+    options |= {"layout": layout} if "layout" in options else {}
+
+
+def test_a_solver_of_two_rounds_is_learned(tmp_path, monkeypatch):
+    monkeypatch.setattr(plan, "FIRST_CYCLE", 150)
+    source = (ROOT / "tests/cases/solvers/two_rounds.py").read_text()
+    (path := tmp_path / "bits.py").write_text(source.replace("randint(0, 4)", "randint(0, 1)"))
+    small = {"model.config": SMALL, "method.stop_at": 0.8, "data.validation_samples": 30}
+    hf_selfprove.train(path, tmp_path / "run", small | {"trainer.per_device_train_batch_size": 8})
+    assert Metadata.of(AutoTokenizer.from_pretrained(tmp_path / "run")).annotation == "trace"
+    assert evaluate(tmp_path / "run", system=path, split="test", samples=30)["verifiability"] > 0.5
 
 
 def test_refusals(solver, llm, cli, tmp_path):

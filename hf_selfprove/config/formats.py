@@ -39,6 +39,7 @@ def choose_format(
     may_trace: bool = False,
     is_sampled: bool = False,
     inputs: TypicalInputs | None = None,
+    checkpoint: Metadata | None = None,
 ) -> tuple[Metadata, ProofSystem]:
     """The start model's record, the dataset's record or the system fills in what `settings` leaves unset.
 
@@ -46,6 +47,8 @@ def choose_format(
     With `may_trace`, a solver's trace comes before the generic annotation. It is fitted to what `inputs` gives. For an
     LLM that is taught, the readable trace comes before it, if it suits those inputs. Transcripts that will be
     sampled from another prover (`is_sampled`) keep that prover's reasoning instead.
+
+    The run's `checkpoint` comes before these defaults, which the release that wrote it may not have had.
     """
     if isinstance(settings, TranscriptSettings) and settings.mistakes:
         if settings.crop:
@@ -56,6 +59,7 @@ def choose_format(
                 "name it with `model=`."
             )
     encoding = start.encoding if start else settings.encoding or ("chat" if is_pretrained else "scratch")
+    closes_thought = start.closes_thought if start else encoding == "chat"
     # A dataset's text is tokenized afresh, so it has no say in the encoding.
     given = {"start model": start, "dataset": dataset and dataset.model_copy(update={"encoding": encoding})}
     records = {owner: record for owner, record in given.items() if record}
@@ -85,6 +89,9 @@ def choose_format(
             )
         generic = chat_annotation(system) if encoding == "chat" else "fields"
         annotation, bound = settings.annotation or [*own, generic][0], settings.bound or system.bounds[1]
+        if checkpoint and _can_go_on(checkpoint, system, settings, encoding):
+            annotation, options = checkpoint.annotation, checkpoint.options | options
+            closes_thought = checkpoint.closes_thought
     system.check_bound(bound)
     samplers = system.samplers()
     for sampler in distribution.keys() - samplers.keys():
@@ -115,7 +122,7 @@ def choose_format(
         bound=bound,
         distribution=distribution,
         verifier=Origin.of(type(system)),
-        closes_thought=start.closes_thought if start else encoding == "chat",
+        closes_thought=closes_thought,
     )
     return metadata, system
 
@@ -136,6 +143,15 @@ def metadata_for(
 
 def _options(settings: Any) -> dict[str, Any]:
     return settings.annotation_options or {}
+
+
+def _can_go_on(checkpoint: Metadata, system: ProofSystem, settings: TaskSettings, encoding: str) -> bool:
+    if (checkpoint.system, checkpoint.encoding) != (system.name, encoding):
+        return False
+    if settings.annotation not in (None, checkpoint.annotation) or checkpoint.annotation not in annotations_of(system):
+        return False
+    annotation = annotation_of(checkpoint, system)
+    return not isinstance(annotation, Trace) or annotation.solver is not None
 
 
 def _inherited(

@@ -13,10 +13,12 @@ from typing import Any
 from accelerate import PartialState
 from filelock import FileLock, Timeout
 
+from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.recipe import Chain, Recipe, stages_of
 from hf_selfprove.config.saved import RunFile
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.publishing.state import read_state
+from hf_selfprove.settings import read_settings
 from hf_selfprove.writing import DRAFT
 
 _LOCK = ".lock"
@@ -137,6 +139,11 @@ def has_model(folder: Path) -> bool:
 
 def last_checkpoint(folder: Path) -> Path | None:
     return max(filter(read_state, checkpoints(folder)), key=_step, default=None)
+
+
+def checkpoint_format(checkpoint: Path) -> Metadata | None:
+    file = checkpoint / "tokenizer_config.json"
+    return Metadata.read(read_settings(file)) if file.is_file() else None
 
 
 def drop_torn_checkpoints(folder: Path) -> None:

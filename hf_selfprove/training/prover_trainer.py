@@ -8,7 +8,7 @@ from accelerate import PartialState
 from transformers import PreTrainedModel, set_seed
 
 from hf_selfprove import compat
-from hf_selfprove.config.metadata import Metadata
+from hf_selfprove.config.codecs import annotation_of
 from hf_selfprove.config.recipe import stages_of
 from hf_selfprove.config.saved import EvaluationFile
 from hf_selfprove.data.datasets import LazyDataset
@@ -25,10 +25,9 @@ from hf_selfprove.proving.prover import ModelProver
 from hf_selfprove.proving.torch_backend import end_tokens, local_prover
 from hf_selfprove.publishing.cards import add_results
 from hf_selfprove.publishing.provenance import history_of, training_record
-from hf_selfprove.settings import read_settings
 from hf_selfprove.training.base_trainer import BaseTrainer
 from hf_selfprove.training.fingerprints import fingerprints
-from hf_selfprove.training.folder import RunFolder
+from hf_selfprove.training.folder import RunFolder, checkpoint_format
 from hf_selfprove.training.task import Data, Task
 
 
@@ -76,14 +75,16 @@ class ProverTrainer(BaseTrainer):
 
     def check_checkpoint(self, checkpoint: Path) -> None:
         super().check_checkpoint(checkpoint)
-        file, ours = checkpoint / "tokenizer_config.json", self.task.metadata
-        if saved := file.is_file() and Metadata.read(read_settings(file)):
-            options = {name: ours.options.get(name) for name in saved.options}  # a newer option is at its default
-            if (saved.system, saved.annotation, saved.options) != (ours.system, ours.annotation, options):
-                raise SelfProveError(
-                    f"{checkpoint} was trained on other tokens than this run has: its system, its solver or its "
-                    "annotation was another. Restore that, or train into a new folder."
-                )
+        saved, ours = checkpoint_format(checkpoint), self.task.metadata
+        if saved and not (
+            (saved.system, saved.annotation) == (ours.system, ours.annotation)
+            # The annotation fills in any option that is newer than the checkpoint.
+            and annotation_of(saved, self.task.codec.system).model_dump(mode="json") == ours.options
+        ):
+            raise SelfProveError(
+                f"{checkpoint} was trained on other tokens than this run has: its system, its solver or its "
+                "annotation was another. Restore that, or train into a new folder."
+            )
 
     def factors(self) -> Factors | None:
         return Factors.of(self.task.codec.annotation, self.task.tokenizer, getattr(self.args, "factored", None))

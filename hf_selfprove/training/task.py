@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sized
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from transformers import PretrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
@@ -31,6 +32,7 @@ from hf_selfprove.systems import Source
 from hf_selfprove.systems.plugins import is_built_in
 from hf_selfprove.tracing.annotation import Trace
 from hf_selfprove.training import plan
+from hf_selfprove.training.folder import checkpoint_format, last_checkpoint
 
 Model: TypeAlias = str | os.PathLike[str] | PreTrainedModel
 Data = str | os.PathLike[str] | Iterable[Any]
@@ -107,7 +109,9 @@ def resolve(
     # 2. The system, and the format in which the model writes.
     revision = settings.model_revision
     tokenizer = previous.tokenizer if previous else start.start_tokenizer(model, revision, tokenizer)
-    metadata, codec = resolve_format(method, system, settings, tokenizer, train_dataset)
+    last = None if settings.overwrite_output_dir else last_checkpoint(Path(settings.output_dir))
+    saved = checkpoint_format(last) if last else None
+    metadata, codec = resolve_format(method, system, settings, tokenizer, train_dataset, checkpoint=saved)
     codec.system.total_soundness_error(attempts=1)  # refuses a verifier that would reward lies
 
     # 3. The settings that suit the model and the data.
@@ -154,6 +158,7 @@ def resolve_format(
     tokenizer: PreTrainedTokenizerBase | None,
     train_dataset: Any = None,
     is_sampled: bool = False,
+    checkpoint: Metadata | None = None,
 ) -> tuple[Metadata, Codec]:
     """`tokenizer` is the start model's, and None for a new model. The codec gets a copy of it."""
     start_format = None if tokenizer is None else Metadata.read(tokenizer.init_kwargs)
@@ -168,6 +173,7 @@ def resolve_format(
         may_trace=bool(getattr(settings, "max_minutes", None)),
         is_sampled=is_sampled,
         inputs=partial(typical_inputs, settings, train_dataset),
+        checkpoint=checkpoint,
     )
     if not is_built_in(type(verifier)):
         inputs = [] if verifier.samplers() else own_inputs(settings, train_dataset, verifier)
