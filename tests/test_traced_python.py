@@ -114,7 +114,8 @@ REWRITES = [
     ("a = int(a / 2 < b / 3)", "compare a / b with c / d as a * d with c * b", "a = int(a * 3 < b * 2)"),
     ("a = int(abs(a) * 0.25)", "a count of hundredths", "a = abs(a) * 25 // 100"),
     ("a = int(math.sqrt(abs(a)))", "math.isqrt", "a = math.isqrt(abs(a))"),
-    ("a = len(f'{a}:')", "put str(...) around numbers", "a = len(str(a) + ':')"),
+    ("a = len(f'{b % 9:02}')", "pad the text with +", "a = len('0' + f'{b % 9}')"),
+    ("a = next([iter(xs)][0])", "the place of its next item", "place = 0\na = [xs][0][place]"),
     ("xs = heapq.nsmallest(2, xs)", "sorted(items)[:n]", "xs = sorted(xs)[:2]"),
     ("a = int(isinstance(NAMES.get(b), int))", "`if item is None`", "a = int(NAMES.get(b) is not None)"),
     (
@@ -152,7 +153,7 @@ def refused_lines(tmp_path, body):
 
 
 def test_all_refusals_come_at_once(tmp_path):
-    body = "a = a / 2\nb += 1\ndef half(n):\n    return n * 0.5\nif b > 99:\n    a = math.log(b)\nname = f'{half(b)}'"
+    body = "a = a / 2\nb += 1\ndef half(n):\n    return n * 0.5\nif b > 99:\n    a = math.log(b)\nname = f'{half(b):3}'"
     assert refused_lines(tmp_path, body) == [0, 3, 5, 6]
 
 

@@ -257,6 +257,12 @@ def test_the_trace_command_shows_each_round(cli):
     assert out.index("proof.left.0=10") < out.index("the challenge") < out.index("i = 4 * q.side")
 
 
+def test_the_trace_command_draws_an_input_if_none_is_given(cli):
+    result = cli("trace", ROOT / "examples/remainder.py", "--annotation", "readable-trace")
+    n = json.loads(result.err.splitlines()[0].removeprefix("The input is ").rstrip("."))["n"]
+    assert json.loads(result.out.splitlines()[-1]) == {"answer": n % 7, "proof": n // 7}
+
+
 def test_the_trace_command_needs_no_torch():
     command = [*WITHOUT_TORCH, "trace", ROOT / "examples/euclid.py", "46", "39"]
     out = subprocess.run(command, capture_output=True, text=True, check=True, env={"COLUMNS": "200"}).stdout
@@ -269,7 +275,6 @@ def test_the_trace_command_needs_no_torch():
 def test_the_trace_command_refuses_what_it_cannot_show(cli):
     cli("trace", ROOT / "examples/euclid.py", 46).refused("takes 2: a b")
     cli("trace", ROOT / "examples/euclid.py", 46, "x").refused("no input of 'euclid'")
-    cli("trace", "gcd", 46, 39).refused("messages.py, line", "a generator function")
 
 
 @pytest.fixture(scope="module")

@@ -4,9 +4,11 @@ import bisect
 import heapq
 import math
 from collections import Counter, defaultdict, deque
-from functools import cache, lru_cache
-from itertools import accumulate, combinations, pairwise, permutations, product
+from dataclasses import dataclass, field
+from functools import cache, lru_cache, reduce, total_ordering
+from itertools import accumulate, chain, combinations, count, groupby, pairwise, permutations, product
 from operator import itemgetter
+from typing import NamedTuple
 
 N = 5
 CLOSING = {")": "(", "]": "["}
@@ -323,6 +325,162 @@ def set_algebra(xs, edges, s, t):
     a.discard(xs[0])
     tests = a <= b, a > c, a == c, a.isdisjoint(b), dict.fromkeys(xs, 0) == dict(zip(b, xs, strict=False))
     return [*map(int, tests), *sorted(a ^ b), *c, *filter(None, a.union(xs))]
+
+
+class Job(NamedTuple):
+    start: int
+    end: int
+    value: int = 1
+
+    @property
+    def length(self):
+        return self.end - self.start
+
+
+def weighted_scheduling(xs, edges, s, t):
+    jobs = sorted((Job(min(u, v), max(u, v) + 1, value=w) for u, v, w in edges), key=lambda job: job.end)
+    best = [0]
+    for i, job in enumerate(jobs):
+        before = bisect.bisect_right(jobs, job.start, hi=i, key=lambda job: job.end)
+        best.append(max(best[-1], best[before] + job.value))
+    start, end, value = max(jobs, default=Job(0, 0))._replace(start=1)
+    return [best[-1], start, end, value, sum(job.length for job in jobs)]
+
+
+@dataclass(frozen=True, order=True)
+class Point:
+    row: int
+    column: int
+
+    def __add__(self, other):
+        return Point(self.row + other.row, self.column + other.column)
+
+    def neighbours(self):
+        for step in DIRECTIONS:
+            other = self + step
+            if not (0 <= other.row < 3 and 0 <= other.column < 3):
+                continue
+            yield other
+
+
+DIRECTIONS = Point(0, 1), Point(1, 0), Point(0, -1), Point(-1, 0)
+
+
+def flood_fill(xs, edges, s, t):
+    walls, seen = {Point(u % 3, v % 3) for u, v, _ in edges[:3]}, set()
+
+    def visit(point):
+        seen.add(point)
+        for other in point.neighbours():
+            if other not in seen and other not in walls:
+                visit(other)
+
+    visit(Point(0, 0))
+    return [len(seen), max(seen).row, *(point.column for point in seen)]
+
+
+@dataclass(order=True)
+class Node:
+    weight: int
+    letter: str | None = field(default=None, compare=False)
+    children: list = field(default_factory=list, compare=False)
+
+    def depths(self, depth=0):
+        if not self.children:
+            yield depth
+            return
+        for child in self.children:
+            yield from child.depths(depth + 1)
+
+
+def huffman_lengths(xs, edges, s, t):
+    heap = [Node(weight, letter) for letter, weight in Counter(s + t + "a").items()]
+    heapq.heapify(heap)
+    while len(heap) > 1:
+        left, right = heapq.heappop(heap), heapq.heappop(heap)
+        heapq.heappush(heap, Node(left.weight + right.weight, children=[left, right]))
+    return list(heap[0].depths())
+
+
+@total_ordering
+class Fraction:
+    def __init__(self, top, bottom):
+        self.top, self.bottom = top, bottom
+
+    def __eq__(self, other):
+        return self.top * other.bottom == other.top * self.bottom
+
+    def __lt__(self, other):
+        return self.top * other.bottom < other.top * self.bottom
+
+    @classmethod
+    def half(cls):
+        return cls(1, 2)
+
+
+@dataclass
+class Stack:
+    items: list = field(default_factory=list)
+    pushed: int = field(init=False)
+    LIMIT = 4
+
+    def __post_init__(self):
+        self.pushed = len(self.items)
+
+    def __len__(self):
+        return len(self.items)
+
+    def __iter__(self):
+        return reversed(self.items)
+
+    def __contains__(self, item):
+        return item in self.items
+
+    def __getitem__(self, depth):
+        return self.items[-1 - depth]
+
+    def __setitem__(self, depth, item):
+        self.items[-1 - depth] = self.clamped(item)
+
+    @staticmethod
+    def clamped(item):
+        return min(item, 5)
+
+
+def special_methods(xs, edges, s, t):
+    stack, half = Stack([1]), Fraction.half()
+    for value in xs:
+        while stack and stack[0] > value:
+            stack.items.pop()
+        if value not in stack and len(stack) < stack.LIMIT:
+            stack.items.append(value)
+            stack[0] += 1
+    tests = [(each < half, each <= half, each > half, each >= half, each != half) for each in map(Fraction, xs, xs[1:])]
+    return [stack.pushed, *stack, *map(int, chain.from_iterable(tests)), int(stack == Stack([1]))]
+
+
+def run_length_code(xs, edges, s, t):
+    code = "".join(f"{len(list(run))}{letter}" for letter, run in groupby(chain(s, t)))
+    return [len(code), *map(ord, code), reduce(lambda a, b: max(a, b), xs)]
+
+
+def lazy_generators(xs, edges, s, t):
+    taken = set()
+
+    def free_numbers():
+        for n in count(1):
+            if n > 30:
+                break
+            if n not in taken:
+                yield n
+        else:
+            yield -1
+
+    numbers, result = free_numbers(), []
+    for value in xs:
+        taken.add(value)
+        result.append(next(numbers))
+    return result
 
 
 ALL = [

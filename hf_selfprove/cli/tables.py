@@ -218,6 +218,7 @@ def print_trace(turns: list[tuple[list[str], list[tuple[Line, list[str]]]]], lay
             costs[line], runs[line] = costs[line] + len(words), runs[line] + 1
             add_row(quoted(line).partition(":")[2], words)
     console.print(_table(["line", "tokens", "scratchpad: variable.place=digit,carry"], rows))
+    console.print("name@step is a container and where it was made, # its length, and ~ a key that is looked up in it.")
     rows = [[quoted(line), str(runs[line]), str(n), f"{n / costs.total():.0%}"] for line, n in sorted(costs.items())]
     console.print(_table(["line", "runs", "tokens", "share"], rows))
     console.print(

@@ -1,6 +1,7 @@
 """The commands that train, and that show what would be trained on."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -54,7 +55,9 @@ def train(
 
 def trace(
     system: System,
-    values: Annotated[list[str], Argument(help="The fields of one input, such as 212 159.")],
+    values: Annotated[
+        list[str] | None, Argument(help="The fields of one input, such as 212 or [1,2].  [default: a draw]")
+    ] = None,
     bound: Annotated[
         int | None, Option(min=1, help="Fit the tokens to draws up to this size.  [default: the system's]")
     ] = None,
@@ -62,9 +65,6 @@ def trace(
     annotation: Annotated[str, Option(help="trace, for a new model, or readable-trace, for a chat model.")] = "trace",
 ) -> None:
     """Show the scratchpad that a system's `prove` gives, and what it costs."""
-    from hf_selfprove.data.claims import parse_input
-    from hf_selfprove.proofs.messages import Reject
-    from hf_selfprove.proofs.values import Cell
     from hf_selfprove.systems import get_system
 
     if annotation not in _TRACES:
@@ -72,24 +72,44 @@ def trace(
     built = get_system(system, parsed(parameters))
     if not built.defines("prove"):
         raise SelfProveError(f"{built.name!r} has nothing to trace. Give it a `prove`.")
-    fields = list(built.input_type.model_fields)
-    if len(values) != len(fields):
-        raise SelfProveError(f"Got {len(values)} value(s), but an input takes {len(fields)}: {' '.join(fields)}.")
-    try:
-        x = parse_input(built, dict(zip(fields, map(Cell, values), strict=True)))
-    except Reject as rejection:
-        raise SelfProveError(f"That is no input of {built.name!r}: {rejection}. Correct the values.") from None
+    bound = bound or built.bounds[1]
+    if values or not built.samplers():
+        x = _typed_input(built, values or [])
+    else:
+        x = next(_draws(built, bound))
+        typer.echo(f"The input is {x.public_part().model_dump_json()}.", err=True)
     if annotation == "readable-trace":
         _print_readable_trace(built, x)
     else:
-        _print_token_trace(built, x, bound or built.bounds[1])
+        _print_token_trace(built, x, bound)
+
+
+def _typed_input(system: "ProofSystem", values: list[str]) -> "Message":
+    from hf_selfprove.data.claims import parse_input
+    from hf_selfprove.proofs.messages import Reject
+    from hf_selfprove.proofs.values import Cell
+
+    fields = list(system.input_type.model_fields)
+    if len(values) != len(fields):
+        raise SelfProveError(f"Got {len(values)} value(s), but an input takes {len(fields)}: {' '.join(fields)}.")
+    try:
+        return parse_input(system, dict(zip(fields, map(Cell, values), strict=True)))
+    except Reject as rejection:
+        raise SelfProveError(f"That is no input of {system.name!r}: {rejection}. Correct the values.") from None
+
+
+def _draws(system: "ProofSystem", bound: int) -> "Iterator[Message]":
+    """From the system's first sampler, if it has one."""
+    from hf_selfprove.data.splits import InputSource
+
+    sampler = dict.fromkeys([*system.samplers()][:1], 1.0)
+    return iter(InputSource(system, sampler, bound, "train").stream() if sampler else ())
 
 
 def _print_token_trace(system: "ProofSystem", x: "Message", bound: int) -> None:
     from itertools import chain
 
     from hf_selfprove.cli.tables import print_trace
-    from hf_selfprove.data.splits import InputSource
     from hf_selfprove.proofs.messages import NoReply, Reject
     from hf_selfprove.tracing.annotation import Trace
     from hf_selfprove.tracing.runs import fit, plain_messages
@@ -103,9 +123,7 @@ def _print_token_trace(system: "ProofSystem", x: "Message", bound: int) -> None:
     except Reject:  # the fitting explains it
         pass
     # With no sampler, nothing tells a constant from a value that this one input happens to keep.
-    sampler = dict.fromkeys([*system.samplers()][:1], 1.0)
-    drawn = InputSource(system, sampler, bound, "train").stream() if sampler else ()
-    layout, ((_, messages), *_) = fit(system, chain([x], drawn), finds_constants=bool(sampler))
+    layout, ((_, messages), *_) = fit(system, chain([x], _draws(system, bound)), bool(system.samplers()))
     trace = Trace(system=system, layout=layout)
     turns = [(trace.prompt(x), trace.lines(x, messages[:1]))]
     for end in range(3, len(messages) + 1, 2):

@@ -8,7 +8,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain
-from types import FunctionType, MethodType
+from types import MethodType
 from typing import Any, NamedTuple
 
 from hf_selfprove.tracing import library
@@ -17,7 +17,7 @@ from hf_selfprove.tracing.library import containers, functions
 from hf_selfprove.tracing.machine import NONE, ONE, Machine
 from hf_selfprove.tracing.natives import Native, keys_of, memorised
 from hf_selfprove.tracing.source import assigned_names, is_cached, parsed, unwrapped
-from hf_selfprove.tracing.subset import Solver, is_message, is_plain_class
+from hf_selfprove.tracing.subset import Solver, is_message
 from hf_selfprove.tracing.values import (
     GLOBAL,
     Lazy,
@@ -81,11 +81,6 @@ class Calls(Machine):
             return self._new_table(step, library.TABLES[callee], arguments, into)
         if callee in library.FUNCTIONS:
             return self._built_in(step, callee, arguments, keywords, into)
-        if is_plain_class(callee):
-            made = self.new_object(step, callee, into)
-            if isinstance(callee.__init__, FunctionType):
-                self.call(step, callee.__init__, [made, *arguments], keywords)
-            return made
         if getattr(callee, "__objclass__", None) in library.METHODS:  # as in `key=str.lower`
             return self.method(step, arguments[0], callee.__name__, arguments[1:], keywords, into)
         return self.call(step, callee, arguments, keywords, into)
@@ -99,7 +94,7 @@ class Calls(Machine):
         return table
 
     def _built_in(self, step: str, callee: Any, arguments: list[Any], keywords: Keywords, into: Targets) -> Any:
-        function, first = library.FUNCTIONS[callee], arguments[0] if arguments else None
+        function, first = library.FUNCTIONS[callee], arguments[0] if arguments else NONE
         if "key" in keywords and getattr(keywords["key"], "value", True) is None:
             del keywords["key"]
         if callee in (min, max) and "key" in keywords:

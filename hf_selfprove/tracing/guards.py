@@ -50,7 +50,7 @@ def _raises(node: ast.AST) -> bool:
 
 
 def _only_raises(block: list[ast.stmt]) -> bool:
-    exits = ast.Return, ast.Break, ast.Continue, ast.Yield
+    exits = ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom
     has_exit = any(isinstance(node, exits) for statement in block for node in ast.walk(statement))
     return bool(block) and isinstance(block[-1], ast.Raise) and not has_exit
 

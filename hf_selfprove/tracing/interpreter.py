@@ -5,12 +5,12 @@ A step is a node's number after the path of its frame. Letters are appended to i
 
 import ast
 import operator
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, EnumType
 from functools import cache
-from types import MethodType, ModuleType
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from hf_selfprove.proofs.messages import Message
@@ -20,8 +20,8 @@ from hf_selfprove.tracing.calls import Method
 from hf_selfprove.tracing.frames import Closure, Frame
 from hf_selfprove.tracing.machine import NONE, ZERO
 from hf_selfprove.tracing.natives import Native
-from hf_selfprove.tracing.operators import Operators
-from hf_selfprove.tracing.source import refused
+from hf_selfprove.tracing.objects import Objects, class_of
+from hf_selfprove.tracing.source import has_yield, refused
 from hf_selfprove.tracing.subset import Solver
 from hf_selfprove.tracing.values import (
     CHALLENGE,
@@ -30,7 +30,6 @@ from hf_selfprove.tracing.values import (
     INPUT,
     Array,
     Event,
-    Instance,
     Lazy,
     Record,
     Scalar,
@@ -85,7 +84,7 @@ def trace(solver: Solver, x: Message, challenges: Sequence[Message] = (), spelle
     return run.turns
 
 
-class Interpreter(Operators):
+class Interpreter(Objects):
     def __init__(self, solver: Solver, challenges: Sequence[Message], spelled: Collection[str]) -> None:
         super().__init__(solver)
         self.turns: list[Turn] = []
@@ -97,10 +96,55 @@ class Interpreter(Operators):
         tree = frame.function.tree
         if isinstance(tree, ast.Lambda):
             return self._branch_value(tree.body, frame, frame.into)
-        result = self.block(tree.body, frame) or NONE
+        if len(self.frames) > 1 and has_yield(tree):
+            return self._generator_call(frame)
+        result = self.block(tree.body, frame)
+        result = NONE if result is None else result
         if len(self.frames) == 1 and result is not NONE:  # `prove` has returned its message
             self._send(tree, result)
         return result
+
+    def _generator_call(self, frame: Frame) -> Value:
+        body = frame.function.tree.body
+        if frame.function.tree in self.solver.recursive:  # its calls share their variables, so none can be suspended
+            return self.new_list(f"{frame.path}yield", self._yielded(body, frame))
+
+        def items() -> Iterator[Value]:
+            with self.loop(f"{frame.path}yield") as state:
+                for item in self._yielded(body, frame):
+                    state[:] = frame.variables.values()
+                    yield item
+
+        started = items()
+        return Lazy(lambda step, into: started)
+
+    def _yielded(self, body: list[Any], frame: Frame) -> Generator[Value, None, Any]:
+        """Like `block`, for the statements of a generator function. It pauses at each item."""
+        for node in (each for each in body if each not in self.solver.untraced):
+            self._set_line(node, frame)
+            outcome = None
+            if not has_yield(node) or isinstance(node, ast.FunctionDef):
+                outcome = self.block([node], frame)
+            elif isinstance(node, ast.If):
+                outcome = yield from self._yielded(self._chosen_block(node, frame), frame)
+            elif isinstance(node, ast.For | ast.While):
+                for _ in self._loop_passes(node, frame):
+                    if (outcome := (yield from self._yielded(node.body, frame))) not in (None, _CONTINUE):
+                        outcome = None if outcome is _BREAK else outcome
+                        break
+                else:
+                    outcome = yield from self._yielded(node.orelse, frame)
+            elif isinstance(node.value, ast.YieldFrom):
+                yield from self.loop_items(frame.path + node.number, self._used(node.value.value, frame))
+            else:
+                yield self._branch_value(node.value.value, frame, f"{frame.path}yield")
+            if outcome is not None:
+                return outcome
+        return None
+
+    def _chosen_block(self, node: ast.If, frame: Frame) -> list[ast.stmt]:
+        holds = node.test not in self.solver.untraced and self.test(node.test, frame)
+        return node.body if holds else node.orelse
 
     def _send(self, node: Any, message: Value) -> Value:
         """End the turn with `message`, and return the verifier's next challenge."""
@@ -134,8 +178,7 @@ class Interpreter(Operators):
                 for target in first, *others:
                     self.bind(target, value, frame)
             case ast.If():
-                holds = node.test not in self.solver.untraced and self.test(node.test, frame)
-                return self.block(node.body if holds else node.orelse, frame)
+                return self.block(self._chosen_block(node, frame), frame)
             case ast.AugAssign():
                 self._augmented_assign(node, frame)
             case ast.For() | ast.While():
@@ -159,14 +202,15 @@ class Interpreter(Operators):
                 frame.nonlocals.update(node.names)
             case ast.Delete():
                 for target in (each for each in node.targets if isinstance(each, ast.Subscript)):
-                    self._delete(frame.path + target.number, *self._cell(target, frame))
+                    self._delete(target, frame)
             case ast.Raise() if frame.function.file in library.FILES:
                 raise Unsupported("this call with these arguments", node.exc.args[0].value)  # type: ignore[union-attr]
             case ast.Raise():
                 raise Unsupported("a raise that the plain function does not reach", "Make `prove` depend on x alone")
         return None
 
-    def _delete(self, step: str, owner: Any, key: Any) -> None:
+    def _delete(self, node: Any, frame: Frame) -> None:
+        step, (owner, key) = frame.path + node.number, self._cell(node, frame)
         if isinstance(key, slice):
             self.set_item(step, owner, key, ())
         else:
@@ -241,8 +285,7 @@ class Interpreter(Operators):
 
     def _store(self, step: str, owner: Any, key: Any, value: Value) -> None:
         if isinstance(key, str):
-            target: Instance = owner.value
-            target.attributes[key] = self.copy(step, value, f"{target.name}.{key}", target.address)
+            self.set_attribute(step, owner, key, value)
         else:
             self.set_item(step, owner, key, value)
 
@@ -302,6 +345,10 @@ class Interpreter(Operators):
                 return self._generator(step, node, frame)
             case ast.Set() | ast.Dict() | ast.SetComp() | ast.DictComp():
                 return self._table(step, node, frame, into)
+            case ast.JoinedStr():
+                return self.method(step, Scalar(""), "join", [tuple(self._arguments(node.values, frame))], into=into)
+            case ast.FormattedValue():
+                return self.apply(step, str, [self.value(node.value, frame)])
             case ast.Lambda():
                 return Closure(replace(frame.function, tree=node), frame)
             case ast.NamedExpr():
@@ -320,18 +367,20 @@ class Interpreter(Operators):
     def _elements(self, nodes: list[Any], frame: Frame) -> Iterator[Value]:
         """For a list or a set, which stores each item before the next is computed."""
         for node in nodes:
+            step = frame.path + node.number
             if isinstance(node, ast.Starred):
-                yield from self.iterate(frame.path + node.number, self._used(node.value, frame))
+                yield from self.iterate(step, self._used(node.value, frame))
             else:
                 yield self._used(node, frame)
 
     def _arguments(self, nodes: list[Any], frame: Frame) -> list[Any]:
         """For a call or a tuple, which needs all its items at once."""
-        values = []
+        values: list[Any] = []
         for node in nodes:
+            step = frame.path + node.number
             if isinstance(node, ast.Starred):
                 items = self.value(node.value, frame)
-                values += items if isinstance(items, tuple) else self._unpacked(frame.path + node.number, items)
+                values += items if isinstance(items, tuple) else self._unpacked(step, items)
             else:
                 values.append(self.value(node, frame))
         return values
@@ -348,7 +397,10 @@ class Interpreter(Operators):
             entries = self._generator(step, node, frame).items(step, None)
         for place, entry in enumerate(entries):
             at = f"{step}e{place}" if isinstance(node, ast.Dict) else f"{step}e"
-            self.method(at, table, "add", [entry]) if is_set else self.set_item(at, table, *entry)
+            if is_set:
+                self.method(at, table, "add", [entry])
+            else:
+                self.set_item(at, table, entry[0], entry[1])  # type: ignore[index]
         return table
 
     def _entry(self, key: Any, value: Any, frame: Frame) -> tuple[Value, Value]:
@@ -380,11 +432,9 @@ class Interpreter(Operators):
             raise Unsupported(f"the Private field {name}", advice)
         if isinstance(held, Enum) and name == "value":
             return Scalar(held.value, owner.name)
-        if isinstance(held, Instance) and name in held.attributes:
-            return self.copy(step, held.attributes[name], into, held.address)
-        if isinstance(held, Instance):
-            member = getattr(held.kind, name)
-            return MethodType(member, owner) if callable(member) else self._global(member, name)
+        if kind := class_of(owner):
+            found = self.attribute(step, owner, name, into)
+            return self._global(getattr(kind, name), name) if found is None else found
         if kind_of(owner):
             return Method(owner, name)
         if isinstance(owner, Record | Scalar | Lazy):
@@ -424,6 +474,7 @@ class Interpreter(Operators):
 
     def _comparison(self, step: str, node: Any, frame: Frame, into: Targets) -> Any:
         left, is_chain = self.value(node.left, frame), len(node.ops) > 1
+        right: Value
         for place, (sign, other) in enumerate(zip(node.ops, node.comparators, strict=True)):
             link, test = f"{step}k{place}" if is_chain else step, _COMPARISONS.get(type(sign))
             if holds_array(left) and isinstance(other, ast.List) and not other.elts:  # as in `stack != []`

@@ -17,6 +17,7 @@ from hf_selfprove.tracing.values import (
     Event,
     Instance,
     Lazy,
+    Named,
     NeedsLetters,
     Record,
     Scalar,
@@ -77,7 +78,9 @@ class Machine:
             items = self.save_overwritten(step, items, names)
         named = zip(keys, items, names, strict=True)
         copies = {key: self.copy(f"{step}.{key}", item, name, index) for key, item, name in named}
-        return Record(copies, value.kind) if isinstance(value, Record) else tuple(copies.values())
+        if isinstance(value, Record):
+            return Record(copies, value.kind)
+        return Named(value.kind, copies.values()) if isinstance(value, Named) else tuple(copies.values())
 
     def save_overwritten(self, step: str, items: Sequence[Value], names: Sequence[Targets]) -> list[Value]:
         """Copy to temporaries those `items` that assigning to `names` in order would overwrite, as in a swap."""
@@ -111,7 +114,7 @@ class Machine:
         if isinstance(value.value, Array):
             value = value.value.length
         if type(value.value) is int and value.name:
-            return bool(self.compare(f"{step}?", operator.ne, value, ZERO).value)
+            return bool(self.write(f"{step}?", "compare", None, value.value != 0, value, ZERO).value)
         # If the value is the latest token, the model can already see which branch follows.
         if value.name and not (self.events and self.events[-1].name == value.name):
             self.write(f"{step}?", "copy", None, bool(value.value))

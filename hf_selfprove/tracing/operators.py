@@ -124,7 +124,7 @@ class Operators(Calls):
     def _are_equal(self, step: str, a: Any, b: Any) -> bool:
         if isinstance(a, Record) and isinstance(b, Record):
             a, b = tuple(a.fields.values()), tuple(b.fields.values())
-        if type(a) is type(b) is tuple:
+        if isinstance(a, tuple) and isinstance(b, tuple):
             pairs = enumerate(zip(a, b, strict=False))
             return len(a) == len(b) and all(self.compare(f"{step}.{i}", operator.eq, *two).value for i, two in pairs)
         kinds = {kind_of(a), kind_of(b)}
@@ -137,7 +137,7 @@ class Operators(Calls):
         return len(kinds) == 1 and None not in kinds and bool(self.call(step, functions.same_items, [a, b]).value)
 
     def _are_in_order(self, step: str, test: Any, a: Any, b: Any) -> bool:
-        if type(a) is type(b) is tuple:
+        if isinstance(a, tuple) and isinstance(b, tuple):
             for place, pair in enumerate(zip(a, b, strict=False)):
                 is_last = place == len(a) - 1 == len(b) - 1
                 if is_last or not self.compare(f"{step}.{place}", operator.eq, *pair).value:

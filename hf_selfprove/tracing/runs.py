@@ -55,7 +55,8 @@ def checked_turns(
 
 def fit(system: ProofSystem, inputs: Iterable[Any], finds_constants: bool) -> tuple[Layout, list[Sample]]:
     """A layout for the runs on `inputs`, and the samples that it was fitted to."""
-    solver, spelled, drawn = check(system), list[str](), islice(inputs, _MAX_SAMPLES)
+    solver, spelled = check(system), list[str]()
+    drawn: Iterable[Any] = islice(inputs, _MAX_SAMPLES)
     while True:
         drawn, attempt = tee(drawn)  # tracing starts again whenever a text turns out to need its letters
         try:

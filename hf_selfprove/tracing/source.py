@@ -108,6 +108,13 @@ def has_effect(node: ast.AST) -> bool:
     return not (isinstance(node, ast.Assert) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)))
 
 
+@cache
+def has_yield(node: ast.AST) -> bool:
+    """Whether a function or a statement yields. What a nested function does is left out."""
+    inner = (child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.FunctionDef))
+    return isinstance(node, ast.Yield | ast.YieldFrom) or any(map(has_yield, inner))
+
+
 def ancestors(node: Any) -> Iterator[ast.AST]:
     while node := getattr(node, "parent", None):
         yield node

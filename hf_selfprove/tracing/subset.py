@@ -15,6 +15,7 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.tracing import library
+from hf_selfprove.tracing.classes import is_tuple_like, is_users, own_methods
 from hf_selfprove.tracing.guards import is_within, untraced_nodes
 from hf_selfprove.tracing.natives import Native
 from hf_selfprove.tracing.source import (
@@ -34,19 +35,21 @@ from hf_selfprove.tracing.values import Line, is_infinite
 
 _LIST_FIELDS = "body", "orelse", "elts", "args", "values"
 _METHODS = {name: getattr(kind, name) for kind in library.METHODS.values() for name in dir(kind)}
+_SPECIAL_METHODS = {
+    *("__init__", "__post_init__", "__bool__", "__len__", "__iter__", "__contains__", "__getitem__", "__setitem__"),
+    *("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "__add__", "__sub__", "__mul__"),
+}
 _HELPER = "Write it as a helper function of your own"
 _INTEGERS = "Use integers, such as a count of hundredths. Only infinity can be a float"
 _UNSUPPORTED_SYNTAX: dict[Any, tuple[str, str]] = {
     ast.Div: ("the operator /", "Use //, or compare a / b with c / d as a * d with c * b"),
     ast.MatMult: ("the operator @", "Write its loops"),
-    ast.JoinedStr: ("an f-string", "Join the parts with +, and put str(...) around numbers"),
     ast.ClassDef: ("a class inside a function", "Move it to the top of the file"),
     (ast.AsyncFunctionDef, ast.Await): ("a coroutine", "Write it as a plain def"),
     ast.Global: ("a global variable that changes", "Make it a variable of `prove`, and use nonlocal"),
     (ast.Try, ast.TryStar): ("try", "Test for the case first, as in `if key in table`"),
     ast.With: ("with", "Take it out"),
     ast.Match: ("match", "Test the cases with if and elif"),
-    ast.YieldFrom: ("yield from", "Have the helper return its result, and use that"),
 }
 _ADVICE_FOR_CALLS = {
     **dict.fromkeys(
@@ -73,7 +76,7 @@ class Solver:
 
     @property
     def first_line(self) -> Line:
-        function = parsed(type(self.system).prove)  # type: ignore[arg-type]
+        function = parsed(type(self.system).prove)
         return function.file, function.tree.lineno
 
 
@@ -162,15 +165,17 @@ class _Reader:
         if _is_helper(meant):
             self.read(meant, is_optional)
         elif is_plain_class(meant):
-            members = {name: each for kind in meant.__mro__[-2::-1] for name, each in vars(kind).items()}
-            methods = {name: each for name, each in members.items() if isinstance(each, FunctionType)}
-            is_special = any(name.startswith("__") for name in methods.keys() - {"__init__", "__repr__", "__str__"})
-            if is_special or meant.__new__ is not object.__new__ or property in map(type, members.values()):
-                advice = "Use tuples, or a plain class with an __init__, ordinary methods and no properties"
-                self.methods.update({name: [] for name in methods if name not in self.methods})  # one refusal will do
-                raise refused(line, f"the class {meant.__name__}", advice)
+            methods = own_methods(meant)
+            special = {name for name in methods if name.startswith("__") and name.endswith("__")} - _SPECIAL_METHODS
+            self.methods.update({name: [] for name in (*methods, "_replace") if name not in self.methods})
+            if special:
+                raise refused(
+                    line, f"{min(special)} of the class {meant.__name__}", "Use an ordinary method, or tuples"
+                )
+            if meant.__new__ is not object.__new__ and not is_tuple_like(meant):
+                raise refused(line, f"the base class of {meant.__name__}", "Keep the container in an attribute")
             for name, method in methods.items():
-                if name not in ("__repr__", "__str__") and method not in self.methods[name]:
+                if method not in self.methods[name]:
                     self.methods[name] = [*self.methods[name], method]
                     self.read(method, is_optional)
 
@@ -200,8 +205,14 @@ class _Reader:
         """What is unsupported about this node and how to rewrite it, or None."""
         if isinstance(node, ast.Constant) and not isinstance(node.value, int | str | None):
             return f"the constant {node.value!r}", _INTEGERS if isinstance(node.value, float) else "Use a text"
-        if isinstance(node, ast.Yield) and _owner(node) is not next(iter(self.found.values())).tree:
-            return "a generator function", "Have it return a list"
+        if isinstance(node, ast.Yield | ast.YieldFrom):
+            is_prove = _owner(node) is next(iter(self.found.values())).tree
+            if is_prove and isinstance(node, ast.YieldFrom):
+                return "yield from in `prove`", "Have the helper return each message, and yield it here"
+            if not (is_prove or (node.value and isinstance(next(ancestors(node)), ast.Expr))):
+                return "a helper's yield that is no statement of its own", "Write `yield item`, and pass it arguments"
+        if isinstance(node, ast.FormattedValue) and (node.format_spec or node.conversion != -1):
+            return "a format in an f-string", "Leave out the format, and pad the text with +"
         if isinstance(node, ast.arguments) and (node.vararg or node.kwarg):
             return "*args or **kwargs", "Name each argument"
         if (isinstance(node, ast.keyword) and not node.arg) or (isinstance(node, ast.Dict) and None in node.keys):
@@ -234,6 +245,7 @@ class _Reader:
         for node in call.func, *call.args, *(keyword.value for keyword in call.keywords):
             meant = self._resolve(node, function)
             helpers += [replace(function, tree=tree) for tree in nested if tree.name == getattr(node, "id", None)]
+            originals: list[Any]
             if meant is None and node is call.func:
                 originals = self.methods.get(getattr(node, "attr", ""), [])
             else:
@@ -253,18 +265,14 @@ def _owner(node: ast.AST) -> ast.AST:
     return next(outer for outer in ancestors(node) if isinstance(outer, ast.FunctionDef))
 
 
-def _is_ours(meant: Any) -> bool:
-    return meant.__module__.partition(".")[0] not in sys.stdlib_module_names
-
-
 def _is_helper(meant: Any) -> bool:
-    return isinstance(meant, FunctionType) and _is_ours(meant)
+    return isinstance(meant, FunctionType) and is_users(meant)
 
 
 def is_plain_class(meant: Any) -> bool:
     """Whether it is a class that a solver may define to keep its state in."""
     is_class = isinstance(meant, type) and not isinstance(meant, EnumType)
-    return is_class and _is_ours(meant) and not issubclass(meant, Message | ProofSystem | BaseException)
+    return is_class and is_users(meant) and not issubclass(meant, Message | ProofSystem | BaseException)
 
 
 def is_message(kind: Any) -> TypeGuard[type[Message]]:

@@ -1,13 +1,14 @@
 """The values of a traced program, and the events that record its input, its work and its claim."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 from math import inf
-from typing import Any, NamedTuple, TypeAlias, get_args
+from typing import Any, NamedTuple, Self, TypeAlias, get_args
 from urllib.parse import quote
 
 from hf_selfprove.proofs.messages import Message
+from hf_selfprove.tracing.classes import declared_fields, is_tuple_like
 
 INPUT_STEP, CHALLENGE_STEP, CLAIM_STEP = "in", "ask", "out"
 """The `step` of a message's events. For a reply to a challenge, the number of its `yield` follows `CLAIM_STEP`."""
@@ -81,6 +82,21 @@ class Instance:
     address: tuple[int, ...]
     kind: type
     attributes: dict[str, "Value"] = field(default_factory=dict)
+
+
+class Named(tuple["Value", ...]):
+    """A named tuple or a frozen dataclass of the solver's, as the tuple of its fields."""
+
+    kind: type
+
+    def __new__(cls, kind: type, values: Iterable["Value"]) -> Self:
+        made = super().__new__(cls, values)
+        made.kind = kind
+        return made
+
+    @property
+    def fields(self) -> dict[str, "Value"]:
+        return dict(zip(declared_fields(self.kind), self, strict=True))
 
 
 @dataclass
@@ -172,6 +188,9 @@ def to_traced(
 
     if isinstance(data, list) or (isinstance(data, tuple) and ... in inner):
         return Scalar(listed(data, name, type(data), inner[0] if inner else None), name)
+    if is_tuple_like(data.__class__):
+        items = (getattr(data, key) for key in declared_fields(data.__class__))
+        return Named(type(data), (to_traced(item, f"{name}.{i}", spelled, address) for i, item in enumerate(items)))
     if isinstance(data, tuple):
         return tuple(to_traced(item, f"{name}.{i}", spelled, address) for i, item in enumerate(data))
     if isinstance(data, dict):
@@ -264,6 +283,6 @@ def parts(value: Value) -> list[tuple[Any, Value]]:
     if isinstance(value, Record):
         return list(value.fields.items())
     if not isinstance(value, tuple):
-        advice = "Put list(...) around a range or a generator, and choose between functions with if"
-        raise Unsupported("a range, a generator or a function that is kept in a container", advice)
+        advice = "Keep a list, and the place of its next item if it is used up in steps. Choose a function with if"
+        raise Unsupported("a range, an iterator or a function that is kept in a container", advice)
     return list(enumerate(value))

@@ -5,6 +5,7 @@ nodes are part of their tokens. A `raise` in it refuses the solver's line, and i
 """
 
 import bisect
+import functools
 import heapq
 import itertools
 import math
@@ -16,7 +17,7 @@ from hf_selfprove.tracing import natives
 from hf_selfprove.tracing.library import containers, functions
 
 FILES = containers.__file__, functions.__file__
-METHODS = {
+METHODS: dict[Any, type] = {
     list: containers.List,
     tuple: containers.List,
     str: containers.Text,
@@ -59,6 +60,11 @@ FUNCTIONS: dict[Any, Any] = {
     operator.itemgetter: functions.itemgetter,
     itertools.pairwise: functions.pairwise,
     itertools.accumulate: functions.accumulate,
+    itertools.groupby: functions.groupby,
+    itertools.chain: functions.chain,
+    itertools.chain.from_iterable: functions.flattened,
+    itertools.count: functions.count,
+    functools.reduce: functions.reduce,
     itertools.product: natives.arranged(itertools.product),
     itertools.combinations: natives.arranged(itertools.combinations),
     itertools.permutations: natives.arranged(itertools.permutations),

@@ -161,6 +161,39 @@ def accumulate(items: Any, func: Any = None, *, initial: Any = None) -> list[Any
     return totals
 
 
+def groupby(items: Any, key: Any = unchanged) -> list[Any]:
+    groups: list[Any] = []
+    for item in items:
+        mark = key(item)
+        if not groups or groups[-1][0] != mark:
+            groups.append((mark, []))
+        groups[-1][1].append(item)
+    return groups
+
+
+def chain(first: Any, second: Any = (), third: Any = ()) -> Any:
+    yield from first
+    yield from second
+    yield from third
+
+
+def flattened(rows: Any) -> Any:
+    return (item for row in rows for item in row)
+
+
+def count(start: int = 0, step: int = 1) -> Any:
+    while True:
+        yield start
+        start += step
+
+
+def reduce(function: Any, items: Any, initial: Any = None) -> Any:
+    total = initial
+    for item in items:
+        total = item if total is None else function(total, item)
+    return total
+
+
 def prod(items: Any, *, start: int = 1) -> int:
     total = start
     for item in items:
@@ -221,22 +254,22 @@ def number_of(text: str) -> int:
     return -n if "-" in text else n
 
 
-def bisect_left(items: list[Any], wanted: Any) -> int:
-    place = 0
-    while place < len(items) and items[place] < wanted:
+def bisect_left(items: list[Any], wanted: Any, lo: int = 0, hi: Any = None, *, key: Any = unchanged) -> int:
+    place, end = lo, len(items) if hi is None else hi
+    while place < end and key(items[place]) < wanted:
         place += 1
     return place
 
 
-def bisect_right(items: list[Any], wanted: Any) -> int:
-    place = 0
-    while place < len(items) and not wanted < items[place]:
+def bisect_right(items: list[Any], wanted: Any, lo: int = 0, hi: Any = None, *, key: Any = unchanged) -> int:
+    place, end = lo, len(items) if hi is None else hi
+    while place < end and not wanted < key(items[place]):
         place += 1
     return place
 
 
-def insort(items: list[Any], item: Any) -> None:
-    items.insert(bisect_right(items, item), item)
+def insort(items: list[Any], item: Any, *, key: Any = unchanged) -> None:
+    items.insert(bisect_right(items, key(item), key=key), item)
 
 
 def heappush(heap: list[Any], item: Any) -> None:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple
 
-_MAX_CONDITION = 32  # characters
+_MAX_CONDITION = 80  # characters
 _SPACED_OPERATOR = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")| ([-+*/%&|^<>=!:]+) |(,) """)
 
 
