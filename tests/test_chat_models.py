@@ -246,7 +246,8 @@ def test_any_other_reply_ends_in_a_message_of_the_schema(llm, wish, options, ope
     get_system("gcd").claim_type.parse(json.loads(text[text.index("{") : -len("<end>")]))
 
 
-def test_the_real_model_writes_a_message_only_when_it_is_constrained(cli):
+def test_the_real_model_writes_a_message_only_when_it_is_constrained(cli, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)  # in bf16 it writes another reply
     command = "prove", "--model", "HuggingFaceTB/SmolLM2-135M-Instruct", "--system", "copy", "--max-tokens", 48, 17
     (record,) = cli(*command, "--json").records
     assert isinstance(record["claimed"], int) and record["tokens_read"] > 40

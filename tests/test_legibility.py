@@ -24,6 +24,7 @@ import hf_selfprove
 from hf_selfprove import CheckabilityConfig, CheckabilityTrainer, MarkovianConfig, MarkovianTrainer, SelfProveError
 from hf_selfprove.legibility.answers import Problem, is_right
 from hf_selfprove.legibility.sums import checks_out, sum_of
+from hf_selfprove.models.hardware import weight_dtype
 
 METHODS = ["checkability", "markovian"]
 RECIPES = sorted(f"{method}/{path.stem}" for method in METHODS for path in ROOT.glob(f"recipes/{method}/*.yaml"))
@@ -198,7 +199,7 @@ def test_a_script_and_a_recipe_with_the_same_settings_give_the_same_weights(llm,
     (tmp_path / "recipe.yaml").write_text(json.dumps(recipe))
     hf_selfprove.train(tmp_path / "recipe.yaml", tmp_path / "recipe")
     script = {"markovian": MarkovianTrainer, "checkability": CheckabilityTrainer}[method](
-        model=AutoModelForCausalLM.from_pretrained(llm, dtype=torch.float32),
+        model=AutoModelForCausalLM.from_pretrained(llm, dtype=weight_dtype(torch.device("cpu"))),
         args=replace(args, output_dir=str(tmp_path / "script")),
         train_dataset=Dataset.from_list(ROWS),
         processing_class=AutoTokenizer.from_pretrained(llm),
