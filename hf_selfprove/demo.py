@@ -121,7 +121,7 @@ def _examples(prover: Verifying) -> dict[tuple[str, ...], Message]:
     system, metadata = prover.system, prover.metadata
     inputs = [system.input_type.parse(example["input"]) for example in examples_of(system)]
     with suppress(SelfProveError):
-        inputs = InputSource(system, metadata.distribution, metadata.bound, "validation").take(_EXAMPLES)
+        inputs = InputSource(system, metadata.distribution, metadata.bound, "validation").unvaried().take(_EXAMPLES)
     return {_as_texts(type(x), x.public_part().model_dump()): x for x in inputs[:_EXAMPLES]}
 
 

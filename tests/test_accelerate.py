@@ -20,7 +20,7 @@ def test_two_processes_evaluate_as_one_does(cli):
     args = ["eval", "--samples", 101, "--temperature", 2.8, "--json"]
     two = json.loads(in_two_processes(*args))
     assert (two["processes"], two["samples"]) == (2, 101) and 0 < two["verifiability"] < 1
-    assert two | {"processes": 1} == cli(*args).records[0]
+    assert two | {"processes": 1, "varied": two["varied"] | {"processes": 1}} == cli(*args).records[0]
 
 
 def losing_a_process_at_the_second_save(*args):

@@ -56,8 +56,11 @@ def test_saved_results_reach_the_model_index(cli, tmp_path):
         options = ["--samples", samples, "--temperature", 3, "--bound", 99, "--save", "--json"]
         (result,) = cli("eval", "--model", tmp_path, *options).records
     data = card_of(tmp_path).data
-    added = {entry.metric_name: entry.metric_value for entry in data.eval_results[before:]}
-    assert len(added) == 3 and 0 < added["Verifiability (temperature 3)"] == result["verifiability"] < 1
+    added = {(entry.dataset_config, entry.metric_name): entry.metric_value for entry in data.eval_results[before:]}
+    assert (
+        len(added) == 6 and 0 < added["log-uniform/99", "Verifiability (temperature 3)"] == result["verifiability"] < 1
+    )
+    assert added["varied/99", "Verifiability (temperature 3)"] == result["varied"]["verifiability"]
     assert data.license == "mit" and data.eval_results[-1].dataset_split == "validation"
     cli("eval", "--save").refused("local folder")
 

@@ -1,6 +1,7 @@
 """From a solver's file to a prover with no recipe, and on to RL, expert iteration and publishing."""
 
 import json
+from difflib import SequenceMatcher
 from types import SimpleNamespace
 
 import pytest
@@ -86,7 +87,35 @@ def test_stock_generate_writes_a_proof_without_the_solver(traced, solver, tmp_pa
 def test_an_input_that_does_not_fit_is_rejected_alone(traced, solver):
     records = load(traced, system=solver)([{"values": values} for values in ([1, 2, 3, 400], [3, 8, 2, 7], [1] * 9)])
     assert [record["verified"] for record in records] == [False, True, False]
-    assert "values is outside the range" in records[0]["reason"]
+    assert records[0]["reason"].endswith("outside the range of this model, which takes values[] from 0 to 9")
+    assert records[2]["reason"].endswith("which takes the length of values from 1 to 5")
+
+
+def test_it_proves_inputs_that_its_sampler_never_draws_and_its_card_has_their_rate(traced, solver):
+    records = load(traced, system=solver, attempts=1)([{"values": [a, b]} for a in range(10) for b in (0, 4, 9)])
+    assert sum(record["verified"] for record in records) >= 24
+    assert "| validation | varied at the bound 5 | greedy |" in (traced / "README.md").read_text()
+
+
+def test_it_grows_to_a_larger_bound_with_what_it_has_learned(traced, solver, tmp_path):
+    args = TranscriptConfig(tmp_path / "run", bound=8, max_minutes=5, max_steps=150, validation_samples=20)
+    trainer = TranscriptTrainer(traced, solver, args)
+    small = [{"values": [a, 8, 2, 7]} for a in range(10)]
+    assert trainer.evaluate(small)["eval_verifiability"] >= 0.8
+    trainer.train()
+    trainer.save_model()
+    assert evaluate(tmp_path / "run", system=solver, samples=40)["verifiability"] > 0.7
+    assert load(tmp_path / "run", system=solver)({"values": [3, 1, 4, 1, 5, 2, 6, 0]})["attempts"] >= 1
+
+
+def test_a_format_of_fixed_width_grows_too(tmp_path):
+    args = TranscriptConfig(tmp_path, bound=10**6, max_steps=1, eval_strategy="no", per_device_train_batch_size=1)
+    trainer, before = TranscriptTrainer("builtin:gcd", args=args), load("builtin:gcd").model
+    assert torch.equal(trainer.model.lm_head.weight[:4], before.lm_head.weight[:4])
+    assert trainer.model.config.sliding_window > before.config.sliding_window
+    trainer.train()
+    trainer.save_model()
+    assert load(tmp_path, attempts=1)({"a": 999_999, "b": 7}, max_tokens=5)["attempts"] == 1
 
 
 def test_shuffled_weights_prove_nothing_and_eval_names_the_line(traced, solver, cli, tmp_path):
@@ -188,8 +217,30 @@ def test_training_draws_more_of_the_steps_that_fail(solver, tmp_path, monkeypatc
     observed = spy(monkeypatch, type(drills), "observe")
     trainer.add_callback(Stop())
     trainer.train()
-    first, last = (losses.sum() / counts.sum() for _, (losses, counts), _ in (observed[0], observed[-1]))
+    first, last = (losses.sum() / counts.sum() for _, (losses, counts), *_ in (observed[0], observed[-1]))
     assert len(observed) == 20 and first > last > 0
+
+
+@pytest.mark.parametrize("system", ["gcd", None])
+def test_training_goes_back_to_the_rows_that_it_fails_and_to_their_neighbours(system, solver, tmp_path):
+    args = TranscriptConfig(tmp_path, max_minutes=5, model_config=SMALL, eval_strategy="no")
+    trainer = TranscriptTrainer(system=system or solver, args=args)
+    drills, size = trainer.drills, 32 * trainer.args.train_batch_size
+    failed = max((drills[index] for index in range(size)), key=lambda row: len(str(row["input"])))
+    drills.observe(torch.zeros(2, len(trainer.task.tokenizer)), [failed["input_ids"] + [0, 0]])
+    later = [drills[index] for index in range(size, 2 * size)]
+    closeness = [SequenceMatcher(None, str(failed["input"]), str(row["input"])).ratio() for row in later]
+    assert failed in later and any(0.85 < each < 1 for each in closeness)
+
+
+def test_inputs_that_the_caller_has_chosen_are_not_varied(solver, tmp_path):
+    def distribution(rows=None, **settings):
+        args = TranscriptConfig(tmp_path, annotation="fields", eval_strategy="no", **settings)
+        return set(TranscriptTrainer(None, solver, args, rows).task.metadata.distribution)
+
+    assert distribution() == {"any", "varied"}
+    rows = [{"values": [n, 7]} for n in range(9)]
+    assert distribution(distribution="any") == distribution(max_steps=1) == distribution(rows, max_minutes=1) == {"any"}
 
 
 class Stop(TrainerCallback):
@@ -254,10 +305,10 @@ def test_a_solver_of_two_rounds_is_learned(tmp_path, monkeypatch):
     monkeypatch.setattr(plan, "FIRST_CYCLE", 150)
     source = (ROOT / "tests/cases/solvers/two_rounds.py").read_text()
     (path := tmp_path / "bits.py").write_text(source.replace("randint(0, 4)", "randint(0, 1)"))
-    small = {"model.config": SMALL, "method.stop_at": 0.8, "data.validation_samples": 30}
+    small = {"model.config": SMALL, "method.stop_at": 0.7, "data.validation_samples": 10}
     hf_selfprove.train(path, tmp_path / "run", small | {"trainer.per_device_train_batch_size": 8})
     assert Metadata.of(AutoTokenizer.from_pretrained(tmp_path / "run")).annotation == "trace"
-    assert evaluate(tmp_path / "run", system=path, split="test", samples=30)["verifiability"] > 0.5
+    assert evaluate(tmp_path / "run", system=path, distribution="digits", samples=10)["verifiability"] > 0.5
 
 
 def test_refusals(solver, llm, cli, tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 import textbook
-from helpers import draws
+from helpers import ROOT, draws
 from programs import (
     FIRST_LINE,
     Generator,
@@ -17,6 +17,8 @@ from programs import (
 )
 
 from hf_selfprove import SelfProveError
+from hf_selfprove.systems import get_system
+from hf_selfprove.tracing.annotation import Trace
 from hf_selfprove.tracing.interpreter import trace
 from hf_selfprove.tracing.subset import check
 
@@ -82,6 +84,26 @@ def test_a_text_is_spelled_only_if_its_letters_are_read():
 
     system = system_of(first_letter)
     assert fitted(system, draws(system, 20)).layout.spelled == ["x.s"]
+
+
+def test_a_look_up_by_two_computed_indices_restates_them_unless_the_layout_is_older(tmp_path):
+    system = program(
+        tmp_path, "i = b % len(x.rows)\nyield Answer(answer=[x.rows[i][a % len(x.rows[i])], xs[a % len(xs)]])"
+    )
+    annotation = assert_reads_back(system, inputs := draws(system, 30))
+    x = next(x for x in inputs if x.b % len(x.rows) == 1)
+    words = scratchpad(annotation, x)
+    (seek,) = (word for word in words if "~:" in word)
+    assert f"[1][{x.a % len(x.rows[1])}]" in seek
+    older = Trace(system=system, layout=annotation.layout.model_dump(exclude={"seeks"}))
+    assert scratchpad(older, x) == [word for word in words if word != seek]
+
+
+def test_a_test_for_equality_restates_two_letters_that_lie_further_back():
+    system = get_system(ROOT / "examples/edit_distance.py")
+    words = scratchpad(fitted(system, draws(system, 50)), system.input_type(a="ac", b="gt"))
+    restated = [word[-1] for word in words if "~:" in word and "'" in word]
+    assert "".join(restated) == "agatcgct"
 
 
 def values_written(tmp_path, body):

@@ -257,7 +257,7 @@ def test_a_start_model_lends_its_format_and_only_the_range_may_widen(cli, untrai
     command = ["train", recipe, "--output", tmp_path / "run", *sets("data.validation_samples=2")]
     cli(*command, *sets("format.annotation=plain")).refused("the start model has 'steps'")
     cli(*command, *sets("data.bound=99")).refused("the start model has 999")
-    cli(*command, *sets("data.bound=5000")).refused("holds numbers up to 1023")
+    cli(*command, *sets("data.bound=5000", "lora.r=2")).refused("needs new tokens", "no adapter")
     assert cli(*command, *sets("data.bound=1020")).status == 0
     start, trained = (hf_selfprove.load(folder).metadata for folder in (untrained, tmp_path / "run"))
     assert trained == start.model_copy(update={"bound": 1020})

@@ -15,7 +15,7 @@ from hf_selfprove.config.study import StudyFile
 from hf_selfprove.config.verifier_provenance import Origin
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.fields import plain
-from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proofs.system import ProofSystem, distributions_of
 from hf_selfprove.publishing.state import DECODINGS, Setting
 from hf_selfprove.systems import get_system, system_names
 from hf_selfprove.tracing import subset
@@ -39,6 +39,9 @@ def print_evaluation(result: dict[str, Any], as_json: bool) -> None:
     counts = f"{result['samples']} samples, {result['distinct_inputs']} distinct"
     console.print(f"{source}: {counts}, {decoding}\n", soft_wrap=True)
     _print_figures(console, result)
+    if varied := result.get("varied"):
+        rate = _rate(varied, "verifiability")
+        console.print(f"  {'varied':<14} {rate} of {varied['samples']:,} smaller or patterned inputs", soft_wrap=True)
     if result["tokens_written"]:  # a server need not count them
         console.print(
             f"  {'tokens a row':<14} {result['tokens_read']:,.1f} read, {result['tokens_written']:,.1f} written"
@@ -245,7 +248,7 @@ def print_systems() -> None:
             "rounds": system.rounds,
             "repetitions": system.runs,
             "soundness error": "" if (stated := system.stated_error()) is None else f"{stated:g}",
-            "distributions": ", ".join(system.samplers()),
+            "distributions": ", ".join(distributions_of(system)),
             "annotations": ", ".join(name for name in annotations_of(system) if _can_write(system, name)),
         }.items():
             if text:

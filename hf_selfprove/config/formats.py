@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
 
 from hf_selfprove.config.codecs import annotation_of, annotations_of, build_annotation
@@ -13,7 +14,7 @@ from hf_selfprove.encoding.instructions import chat_annotation
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.reward import RewardSystem
-from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proofs.system import VARIED, ProofSystem, distributions_of
 from hf_selfprove.systems import Source, get_system, recordable_class, saved_parameters
 from hf_selfprove.tracing.annotation import Trace
 from hf_selfprove.tracing.readable.annotation import ReadableTrace, Unsuitable
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 logger = logging.getLogger(__name__)
+
+_VARIED_WEIGHT = 0.6  # beside 1 for the sampler. Variations are shorter, so they take about a quarter of the tokens
 
 TypicalInputs = Callable[[ProofSystem, int, dict[str, float]], Iterable[Message]]
 """Gives the inputs that a format has to suit, for a system, a bound and a distribution."""
@@ -37,6 +40,7 @@ def choose_format(
     is_pretrained: bool = False,
     is_untaught: bool = False,
     may_trace: bool = False,
+    may_vary: bool = False,
     is_sampled: bool = False,
     inputs: TypicalInputs | None = None,
     checkpoint: Metadata | None = None,
@@ -46,7 +50,8 @@ def choose_format(
     An LLM that `is_untaught` will be shown no transcripts, so it is asked for JSON and not for a scratchpad.
     With `may_trace`, a solver's trace comes before the generic annotation. It is fitted to what `inputs` gives. For an
     LLM that is taught, the readable trace comes before it, if it suits those inputs. Transcripts that will be
-    sampled from another prover (`is_sampled`) keep that prover's reasoning instead.
+    sampled from another prover (`is_sampled`) keep that prover's reasoning instead. With `may_vary`, a model that is
+    new to the system, or that grows to a larger bound, also learns variations of the sampler's inputs.
 
     The run's `checkpoint` comes before these defaults, which the release that wrote it may not have had.
     """
@@ -60,6 +65,7 @@ def choose_format(
             )
     encoding = start.encoding if start else settings.encoding or ("chat" if is_pretrained else "scratch")
     closes_thought = start.closes_thought if start else encoding == "chat"
+    grows = False
     # A dataset's text is tokenized afresh, so it has no say in the encoding.
     given = {"start model": start, "dataset": dataset and dataset.model_copy(update={"encoding": encoding})}
     records = {owner: record for owner, record in given.items() if record}
@@ -68,6 +74,8 @@ def choose_format(
         annotation, options = inherited.annotation, inherited.options
         bound = settings.bound or max(record.bound for record in records.values())
         distribution: Any = settings.distribution or inherited.distribution
+        if start and bound > start.bound and encoding == "scratch" and not (dataset or is_untaught):
+            options, grows = _with_room(system, annotation, options, bound), True
     elif source is None:
         raise SelfProveError("The training names no system. Give `system=`, such as gcd, or start from a prover.")
     else:
@@ -89,14 +97,18 @@ def choose_format(
             )
         generic = chat_annotation(system) if encoding == "chat" else "fields"
         annotation, bound = settings.annotation or [*own, generic][0], settings.bound or system.bounds[1]
-        if checkpoint and _can_go_on(checkpoint, system, settings, encoding):
+        if checkpoint and _can_go_on(checkpoint, system, settings, encoding) and checkpoint.bound == bound:
             annotation, options = checkpoint.annotation, checkpoint.options | options
-            closes_thought = checkpoint.closes_thought
+            closes_thought, distribution = checkpoint.closes_thought, distribution or checkpoint.distribution
     system.check_bound(bound)
-    samplers = system.samplers()
-    for sampler in distribution.keys() - samplers.keys():
-        raise unknown("distribution", sampler, samplers)
-    distribution = {} if settings.inputs else distribution or dict.fromkeys([*samplers][:1], 1.0)
+    for name in distribution.keys() - distributions_of(system):
+        raise unknown("distribution", name, distributions_of(system))
+    if settings.inputs:
+        distribution = {}
+    elif not distribution and system.samplers():
+        distribution = {next(iter(system.samplers())): 1.0}
+    if may_vary and distribution and not settings.distribution and (grows or not (records or checkpoint)):
+        distribution = {VARIED: _VARIED_WEIGHT * sum(distribution.values())} | distribution
     if annotations_of(system).get(annotation) is Trace and inputs and "layout" not in options:
         if encoding != "scratch":
             raise SelfProveError("The annotation 'trace' is for a new model. Leave out `model=` and `encoding=`.")
@@ -143,6 +155,15 @@ def metadata_for(
 
 def _options(settings: Any) -> dict[str, Any]:
     return settings.annotation_options or {}
+
+
+def _with_room(system: ProofSystem, annotation: str, options: dict[str, Any], bound: int) -> dict[str, Any]:
+    """A start model's options, without those that are too tight for `bound`, so that they are chosen anew."""
+    kind = annotations_of(system)[annotation]
+    with suppress(SelfProveError):
+        build_annotation(system, annotation, options, bound)
+        return {} if kind is Trace else options
+    return {name: value for name, value in options.items() if name not in kind.defaults(bound, options)}
 
 
 def _can_go_on(checkpoint: Metadata, system: ProofSystem, settings: TaskSettings, encoding: str) -> bool:

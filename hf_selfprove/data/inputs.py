@@ -40,6 +40,9 @@ class FileInputs:
             yield from (self.rows[order[place]] for place in range(offset, len(order)))
             epoch, offset = epoch + 1, 0
 
+    def draws(self, start: int = 0) -> Iterator[tuple[Message, bool]]:
+        return ((x, False) for x in self.stream(start))
+
     def description(self) -> dict[str, object]:
         return {"split": self.split, "distribution": f"rows of {Path(self.name).name}", "bound": None}
 

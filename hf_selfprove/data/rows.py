@@ -58,7 +58,7 @@ class IndexedRows:
         key, is_file = f"{self.source.seed}/{self.source.split}/{chunk}", isinstance(self.source, FileInputs)
         if is_file and chunk and not self._inputs_a_chunk:
             self._chunk(0)
-        rows, taken = self._made(self.source.stream(chunk * self._inputs_a_chunk if is_file else chunk), key)
+        rows, taken = self._made(self.source.draws(chunk * self._inputs_a_chunk if is_file else chunk), key)
         if chunk == 0:
             self._inputs_a_chunk = taken
         # A file's inputs keep their order, so that none comes twice before all have come. Crops have to be mixed.
@@ -66,15 +66,28 @@ class IndexedRows:
             Random(f"order/{key}").shuffle(rows)
         return rows
 
+    def of_variation(self, x: Message, key: str) -> list[Row]:
+        """No one asked for this input, so it is no error if the format cannot hold it."""
+        try:
+            return self.make(x, key)
+        except (Reject, SelfProveError):
+            return []
+
     @reusing_workers()
-    def _made(self, inputs: Iterator[Message], key: str) -> tuple[list[Row], int]:
+    def _made(self, draws: Iterator[tuple[Message, bool]], key: str) -> tuple[list[Row], int]:
         """A chunk's rows, and how many inputs they took."""
         rows: list[Row] = []
         taken = faults = unfit = 0
         while len(rows) < _CHUNK:
             taken += 1
+            x, is_variation = next(draws)
+            if is_variation:
+                rows += self.of_variation(x, f"{key}/{len(rows)}")
+                if not rows and taken > _CHUNK:
+                    raise SelfProveError("No varied input fits the model's format. Name a sampler in `distribution=`.")
+                continue
             try:
-                rows += self.make(next(inputs), f"{key}/{len(rows)}")
+                rows += self.make(x, f"{key}/{len(rows)}")
                 faults = 0
             except NoReply as fault:
                 if (faults := faults + 1) == RUN_OF_FAULTS:

@@ -4,16 +4,19 @@ import hashlib
 from bisect import bisect
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate, islice
 from random import Random
+from typing import Self, TypeGuard
 
+from hf_selfprove.data.variations import Variations
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.proofs.faults import SystemFault
 from hf_selfprove.proofs.guard import canonical_of
 from hf_selfprove.proofs.messages import Message, NoReply
 from hf_selfprove.proofs.prompts import prompt_key, row_prompt
-from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proofs.system import VARIED, ProofSystem, distributions_of
 
 SPLITS = ("train", "validation", "test")
 OTHER_SPLITS = (
@@ -21,6 +24,7 @@ OTHER_SPLITS = (
     "been trained on."
 )
 _PATIENCE = 20_000
+_TRIES_A_VARIATION = 60  # a held-out split takes one in 20
 _WITNESSES = 32
 
 
@@ -77,6 +81,7 @@ def _canonical_digests(system: ProofSystem, inputs: Iterable[Message]) -> Iterat
 
 
 def describe(distribution: Mapping[str, float]) -> str:
+    distribution = {name: weight for name, weight in distribution.items() if weight}
     total = sum(distribution.values())
     parts = [f"{weight / total:.0%} {name}" for name, weight in distribution.items()]
     return " + ".join(parts if len(parts) > 1 else distribution)
@@ -101,35 +106,71 @@ class InputSource:
                 f"The system {self.system.name!r} has no sampler, so it needs inputs of yours. Give them with --file, "
                 "or in a recipe with data.inputs.",
             )
-        for name in self.distribution.keys() - self.system.samplers().keys():
-            raise unknown("distribution", name, self.system.samplers())
+        for name in self.distribution.keys() - distributions_of(self.system):
+            raise unknown("distribution", name, distributions_of(self.system))
         self.system.check_bound(self.bound)
+
+    @cached_property
+    def variations(self) -> Variations:
+        """Of the other samplers in the mixture, or else of the system's first."""
+        samplers = self.system.samplers()
+        return Variations(self.system, sorted(samplers.keys() & self.distribution) or [*samplers][:1], self.bound)
+
+    def unvaried(self) -> Self:
+        """Without the variations, unless it has nothing else."""
+        own = {name: weight for name, weight in self.distribution.items() if name in self.system.samplers()}
+        return replace(self, distribution=own or self.distribution)
+
+    def varied(self) -> Self:
+        """The variations alone, of the same samplers."""
+        return replace(self, distribution=dict.fromkeys(self.distribution, 0.0) | {VARIED: 1.0})
 
     def stream(self, chunk: int = 0) -> Iterator[Message]:
         """Draws without end. Streams of different chunks are independent."""
+        return (x for x, _ in self.draws(chunk))
+
+    def draws(self, chunk: int = 0) -> Iterator[tuple[Message, bool]]:
+        """Each input of `stream`, and whether it is a variation, which no one has asked for by name."""
         rng = Random(f"{self.seed}/{self.split}/{chunk}")
         names = sorted(self.distribution)
-        samplers = [self.system.samplers()[name] for name in names]
+        samplers = list(map(self.system.samplers().get, names))
         sums = list(accumulate(self.distribution[name] for name in names))
         while True:
             for _ in range(_PATIENCE):
-                x = samplers[bisect(sums, rng.random() * sums[-1], hi=len(sums) - 1)](rng, self.bound)
-                if not isinstance(x, self.system.input_type):
+                if not (sampler := samplers[bisect(sums, rng.random() * sums[-1], hi=len(sums) - 1)]):
+                    if self.takes(x := self.variations.draw(rng)):
+                        yield x, True
+                        break
+                    continue
+                if not isinstance(x := sampler(rng, self.bound), self.system.input_type):
                     raise SystemFault(f"A sampler of {self.system.name!r} gave no {self.system.input_type.__name__}.")
                 if is_in_split(self.system, x, self.split):
-                    yield x
+                    yield x, False
                     break
             else:
                 try:
-                    split_of(self.system, x)
+                    x and split_of(self.system, x)
                 except NoReply as fault:
                     raise SystemFault(fault) from None
                 raise SelfProveError(f"No input up to {self.bound} falls in the {self.split} split. Raise the bound.")
+
+    def takes(self, variation: Message | None) -> TypeGuard[Message]:
+        return bool(
+            variation and is_in_split(self.system, variation, self.split) and self.variations.is_solved(variation)
+        )
 
     def description(self) -> dict[str, object]:
         """For the record of an evaluation."""
         return {"split": self.split, "distribution": describe(self.distribution), "bound": self.bound}
 
     def take(self, count: int) -> list[Message]:
-        stream = self.stream()
-        return [next(stream) for _ in range(count)]
+        """Variations alone are distinct, lest one held-out empty list fill the sample. So there may be fewer."""
+        if any(map(self.distribution.get, self.system.samplers())):
+            return list(islice(self.stream(), count))
+        rng, found = Random(f"{self.seed}/{self.split}"), dict[str, Message]()
+        for _ in range(_TRIES_A_VARIATION * count):
+            if self.takes(x := self.variations.draw(rng)):
+                found.setdefault(canonical_of(self.system, x), x)
+            if len(found) == count:
+                break
+        return list(found.values())

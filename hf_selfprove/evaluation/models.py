@@ -25,7 +25,7 @@ from hf_selfprove.evaluation.soundness import require_sound
 from hf_selfprove.hub import locate_model
 from hf_selfprove.launch import has_peers
 from hf_selfprove.proofs.messages import Message, NoReply, Reject
-from hf_selfprove.proofs.system import ProofSystem, RepeatedSystem, parameters_of
+from hf_selfprove.proofs.system import VARIED, ProofSystem, RepeatedSystem, parameters_of
 from hf_selfprove.proving.loading import load
 from hf_selfprove.proving.verified import Options, Verifying
 from hf_selfprove.settings import read_settings
@@ -59,7 +59,8 @@ def evaluate(
         inputs: Inputs of your own, in place of draws from the system's sampler.
         split: `"validation"`, which is the default for draws, `"test"` or `"train"`. A hash of an input decides its
             split.
-        distribution: One of the system's samplers, by default its first.
+        distribution: One of the system's samplers, by default its first, or `"varied"` for smaller and patterned
+            inputs. By default a small model is also measured on those, and that result is under `varied`.
         bound: The size of the largest input to draw, by default as the model was trained.
         seed: Seeds the draws, the model's sampling and the verifier's coins.
         pass_at: Each k for which to estimate pass@k, such as `[1, 8]`. The replies for that are sampled apart, at
@@ -131,6 +132,9 @@ def evaluate(
 
     first = evaluator.measure(rows, malformed, plan, is_split_as_trained)
     result: dict[str, Any] = first.result | description
+    if inputs is None and not distribution and evaluator.metadata.encoding == "scratch":  # a small model is cheap
+        result["varied"] = evaluator.on_varied(len(rows), split or "validation", bound)
+        result["unsound"] = result["unsound"] or (result["varied"] or {}).get("unsound")
     if against is not None:
         del evaluator
         gc.collect()  # frees the first model's weights before the second's are loaded
@@ -227,6 +231,12 @@ class Evaluator:
         self, samples: int, split: str = "validation", distribution: str | None = None, bound: int | None = None
     ) -> dict[str, Any]:
         return self.on_source(self.draws(split, distribution, bound), samples)
+
+    def on_varied(self, samples: int, split: str, bound: int | None) -> dict[str, Any] | None:
+        """None if no variation of the sampler's inputs falls in the split."""
+        source = self.draws(split, VARIED, bound)
+        rows = source.take(min(samples, _SAMPLES))
+        return self.measure(rows).result | source.description() if rows else None
 
     def on_source(self, source: Inputs, samples: int) -> dict[str, Any]:
         return self.measure(source.take(samples)).result | source.description()

@@ -86,7 +86,7 @@ def write_card(
 
 def add_results(folder: Path, *results: dict[str, Any], system: Source | None = None) -> None:
     """Save evaluations in a model's folder, and write its card again."""
-    EvaluationFile.add(folder, *results)
+    EvaluationFile.add(folder, *results, *(each["varied"] for each in results if each.get("varied")))
     write_card(folder, system=system)
 
 

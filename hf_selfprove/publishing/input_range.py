@@ -1,12 +1,8 @@
 """What a card may say about the inputs that a model takes, and an input that it can read."""
 
-import math
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain, islice
-from urllib.parse import unquote
 
 from hf_selfprove.config.codecs import annotation_of
 from hf_selfprove.config.metadata import Metadata
@@ -18,8 +14,8 @@ from hf_selfprove.proofs.provers import examples_of
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.settings import validated
 from hf_selfprove.systems.plugins import is_built_in
-from hf_selfprove.tracing.layout import Layout, Slot
-from hf_selfprove.tracing.values import INPUT, INPUT_STEP, KEYS, LENGTH, LETTERS
+from hf_selfprove.tracing.layout import Layout
+from hf_selfprove.tracing.ranges import field_ranges
 
 _DRAWS = 20  # that are tried on the model's format
 
@@ -44,7 +40,7 @@ def input_range(metadata: Metadata, system: ProofSystem | None) -> InputRange:
     source = f"Drawn at the bound {metadata.bound:,}: {mixture}" if mixture else "The trainer's own inputs"
     if metadata.annotation == "trace" and "layout" in metadata.options:
         layout = validated(Layout, metadata.options["layout"], "format.options.layout")
-        return InputRange(f"{source}. The format holds only {'; '.join(_field_ranges(layout))}", False)
+        return InputRange(f"{source}. The format holds only {'; '.join(field_ranges(layout).values())}", False)
     if system is None or not mixture or not _takes_inputs_up_to_bound(metadata, system):
         return InputRange(source, False)
     return InputRange(f"Up to {metadata.bound:,} {system.bound_unit}".rstrip() + f": {mixture}", True)
@@ -68,7 +64,7 @@ def _takes_inputs_up_to_bound(metadata: Metadata, system: ProofSystem) -> bool:
 def _draws(metadata: Metadata, system: ProofSystem) -> Iterable[Message]:
     if not metadata.distribution:
         return ()
-    return islice(InputSource(system, metadata.distribution, metadata.bound, "train").stream(), _DRAWS)
+    return islice(InputSource(system, metadata.distribution, metadata.bound, "train").unvaried().stream(), _DRAWS)
 
 
 def _fits(annotation: Annotation, x: Message) -> bool:
@@ -77,39 +73,3 @@ def _fits(annotation: Annotation, x: Message) -> bool:
     except Reject:
         return False
     return True
-
-
-def _field_ranges(layout: Layout) -> Iterator[str]:
-    """The values that a traced model has tokens for, such as "edges[].2 from 1 to 9"."""
-    fields: dict[str, list[Slot]] = defaultdict(list)  # with a slot for each decimal place
-    for slot in layout.slots:
-        if slot.step == INPUT_STEP:
-            fields[slot.name.removeprefix(f"{INPUT}.")].append(slot)
-    for name, slots in fields.items():
-        if name.endswith(LENGTH):
-            name = name.removesuffix(LENGTH)
-            # A list can be no longer than the indices of its items reach.
-            items = [each[0] for other, each in fields.items() if other.startswith(f"{name}[]")]
-            longest = max((size for item in items for size in item.sizes[name.count("[]") :][:1]), default=0)
-            whole = name.removesuffix(f".{LETTERS}").removesuffix(f".{KEYS}")
-            yield f"the length of {whole} {_values(slots, longest)}"
-        else:
-            subject = re.sub(r"(.*)\.<(\w+)>\[]$", r"the \2 of \1", name)  # "the letters of a" from "a.<letters>[]"
-            yield f"{subject} {_values(slots)}"
-
-
-def _values(slots: list[Slot], limit: float = math.inf) -> str:
-    """The numbers, up to `limit`, and the other values that the slots of one field can spell."""
-    places = [[digit * 10**slot.place for digit in slot.digits if isinstance(digit, int)] for slot in slots]
-    others = [_unquoted(digit) for slot in slots for digit in slot.digits if isinstance(digit, str)]
-    if not all(places):
-        return f"as {' or '.join(others)}"
-    low, high = sum(map(min, places)), sum(map(max, places))
-    has_gaps = math.prod(map(len, places)) <= high - low  # a place that never varied holds a single digit
-    numbers = f"as {low:,}" if low == high else f"from {low:,} to {min(high, limit):,}"
-    return " or ".join([numbers + (" with gaps" if has_gaps else ""), *others])
-
-
-def _unquoted(symbol: str) -> str:
-    """A text is spelled as a quotation mark and its percent-encoding."""
-    return repr(unquote(symbol[1:])) if symbol.startswith("'") else symbol

@@ -17,11 +17,12 @@ from hf_selfprove.proofs.messages import Message, Reject, Unfit
 from hf_selfprove.proofs.provers import HonestProver
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.tracing.layout import Layout
+from hf_selfprove.tracing.ranges import field_ranges
 from hf_selfprove.tracing.reading import read_message
 from hf_selfprove.tracing.runs import checked_turns, fit, plain_messages
 from hf_selfprove.tracing.source import refused
 from hf_selfprove.tracing.subset import Solver, check
-from hf_selfprove.tracing.values import Event, Line, NeedsLetters, Unsupported, challenge_events, input_events
+from hf_selfprove.tracing.values import LENGTH, Event, Line, NeedsLetters, Unsupported, challenge_events, input_events
 
 START = "?"  # ends the prompt, and each challenge
 _READ_BACK = 50  # samples whose messages are read back from their tokens, as a test of the layout
@@ -76,7 +77,10 @@ class Trace(Annotation):
             return [*(word for event in events() for word in self.layout.spell(event)), START]
         except (Unfit, Unsupported) as fault:
             field = re.split(r"[\[# ]|\.<", fault.args[0])[0].partition(".")[2]  # "edges" from "x.edges[][]"
-            raise Unfit(f"{field} is outside the range of values and lengths that this model reads") from None
+            ranges = field_ranges(self.layout)
+            allowed = ranges.get(fault.args[0]) or ranges.get(fault.args[0].rpartition("[]")[0] + LENGTH)
+            known = f", which takes {allowed}" if allowed else ""
+            raise Unfit(f"{field} is outside the range of this model{known}") from None
 
     def write(self, x: Message, messages: Sequence[Message]) -> list[Words]:
         return [words for _, words in self.lines(x, messages)]

@@ -52,6 +52,8 @@ class Layout(BaseModel):
     max_tokens: int = Field(ge=1, le=MAX_TOKENS)
     spelled: list[str] = []
     """The fields of text whose letters the solver reads. Any other text is one token."""
+    seeks: list[str] = []
+    """The steps that restate the indices of a look-up, or the operands of ==. A layout of release 0.2.0 has none."""
     skips_guards: bool = False
     """False in a layout of release 0.2.0, whose model has learned to write the working of a check that only raises."""
 
@@ -80,6 +82,8 @@ class Layout(BaseModel):
 
     def spell(self, event: Event) -> list[str]:
         """Raises `Unfit` for a value, a length or a branch that the samples gave no tokens to."""
+        if event.operation == "seek" and event.step not in self.seeks:
+            return []
         try:
             return [self.words[token] for token in _tokens(self._speller, self.constants, event)]
         except KeyError:
@@ -108,6 +112,8 @@ def _tokens(speller: Speller, constants: dict[str, Any], event: Event) -> Iterab
 
 def fit_layout(runs: Sequence[Sequence[Event]], solver: str, spelled: list[str], finds_constants: bool) -> Layout:
     """With `finds_constants`, variables that have one value in all `runs` are left out of the scratchpad."""
+    seeks = _useful_seeks(runs)
+    runs = [[event for event in run if event.operation != "seek" or event.step in seeks] for run in runs]
     values: dict[str, set[int | str]] = defaultdict(set)
     sources: dict[str, set[str | None]] = defaultdict(set)  # the variables that each variable is computed from
     divisions: set[tuple[Any, ...]] = set()  # quotient, divisor and remainder
@@ -117,7 +123,7 @@ def fit_layout(runs: Sequence[Sequence[Event]], solver: str, spelled: list[str],
     for step, line, operation, name, _, value, operands in (event for run in runs for event in run):
         values[name].add(symbol(value))
         lines[name] = line
-        if operation in ("loop_end", "range_test") or step == INPUT_STEP or not finds_constants:
+        if operation in ("loop_end", "range_test", "seek") or step == INPUT_STEP or not finds_constants:
             always_written.add(name)
         if operation == "divide":
             sources[name].add(operands[0].name)
@@ -129,7 +135,9 @@ def fit_layout(runs: Sequence[Sequence[Event]], solver: str, spelled: list[str],
             sources[name].update(operand.name for operand in operands)
         if operation == "range_test":
             values[name].add(operands[0].value)
-        if SOUGHT in name:  # a key that is looked up has to have the same digits as the stored ones
+        if (
+            SOUGHT in name and operation != "seek"
+        ):  # a key that is looked up has to have the same digits as the stored ones
             sources[name].add(stored := name.replace(SOUGHT, "[]"))
             sources[stored].add(name)
         if operation == "multiply" and type(value) is int:
@@ -165,8 +173,21 @@ def fit_layout(runs: Sequence[Sequence[Event]], solver: str, spelled: list[str],
         usual_tokens=sum(lengths) // len(lengths),
         max_tokens=longest,
         spelled=sorted(spelled),
+        seeks=sorted(seeks),
         skips_guards=True,
     )
+
+
+def _useful_seeks(runs: Sequence[Sequence[Event]]) -> set[str]:
+    """The steps that look into more than one list, or that restate a value of one token."""
+    seen: dict[str, set[Any]] = defaultdict(set)
+    for event in (event for run in runs for event in run if event.operation == "seek"):
+        seen[event.step].add(event.indices[:-1] or symbol(event.value))
+
+    def is_short(value: Any) -> bool:
+        return type(value) is not int or width_of(min(0, value), max(0, value)) == 1
+
+    return {step for step, values in seen.items() if len(values) > 1 and all(map(is_short, values))}
 
 
 def _widths(values: dict[str, set[Any]], sources: dict[str, set[Any]], divisions: set[Any]) -> dict[str, int]:

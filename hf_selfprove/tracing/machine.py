@@ -123,6 +123,24 @@ class Machine:
     def load(self, step: str, array: Array, place: int, into: Targets = None) -> Value:
         return self.copy(step, array.items[place], into, (*array.address, range(len(array))[place]))
 
+    def seek(self, step: str, array: Array, place: int) -> None:
+        """Restate a cell's indices before it is loaded, so that attention finds it in one hop.
+
+        The layout keeps this token only at steps where the list varies as well as the place, as in `a[v][u]`.
+        """
+        if array.address and not array.name.startswith(GLOBAL):
+            index = *array.address, range(len(array))[place]
+            self.events.append(Event(step + SOUGHT, self.line, "seek", f"${step}{SOUGHT}", index, None))
+
+    def restate(self, step: str, a: Scalar, b: Scalar) -> None:
+        """Before a test for equality of two variables that both lie further back.
+
+        Finding one of them says nothing about the result, so a model would never learn to find either.
+        """
+        if a.name and b.name and self.events and self.events[-1].name not in (a.name, b.name):
+            for at, operand in (f"{step}a{SOUGHT}", a), (f"{step}b{SOUGHT}", b):
+                self.events.append(Event(at, self.line, "seek", f"${at}", (), operand.value))
+
     def store(self, step: str, array: Array, place: int, value: Value) -> None:
         place = range(len(array))[place]
         array.items[place] = self.copy(step, value, f"{array.name}[]", (*array.address, place))

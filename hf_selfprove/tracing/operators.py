@@ -116,6 +116,8 @@ class Operators(Calls):
             if test not in (*_EQUALITIES, *_IDENTITIES):
                 for each in a, b:
                     self.array(each) if kind_of(each) is str else number(each)  # texts are ordered by their letters
+            if test in _EQUALITIES:
+                self.restate(step, a, b)
             return self.write(step, "compare", into, test(a.value, b.value), a, b)
         if test in _EQUALITIES:
             return self.write(step, "copy", into, self._are_equal(step, a, b) == (test is operator.eq))
@@ -172,7 +174,10 @@ class Operators(Calls):
             return tuple(items) if isinstance(owner, tuple) else self.new_list(step, items, into, array.kind)
         if isinstance(owner, tuple) and not integer(key).name:
             return owner[key.value]
-        return self.load(step, self.array(owner), integer(key).value, into)
+        array = self.array(owner)
+        if integer(key).name:
+            self.seek(step, array, key.value)
+        return self.load(step, array, key.value, into)
 
     def set_item(self, step: str, owner: Any, key: Any, value: Value) -> None:
         if holds_table(owner):

@@ -40,6 +40,8 @@ class Progress(TrainerCallback):
         if "eval_verifiability" in logs:
             line = f"{step}: validation verifiability {logs['eval_verifiability']:.1%} greedy, "
             line += f"{logs['eval_verifiability_sampled']:.1%} at temperature 1"
+            if "eval_verifiability_varied" in logs:
+                line += f"; {logs['eval_verifiability_varied']:.1%} greedy on varied inputs"
             if "eval_score" in logs:
                 line += f"; mean score {logs['eval_score']:.3g} greedy"
             if "eval_held_out_verifiability" in logs:

@@ -12,6 +12,7 @@ from hf_selfprove.config.codecs import annotation_of
 from hf_selfprove.config.recipe import stages_of
 from hf_selfprove.config.saved import EvaluationFile
 from hf_selfprove.data.datasets import LazyDataset
+from hf_selfprove.data.splits import InputSource
 from hf_selfprove.data.user_datasets import given_inputs
 from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.errors import SelfProveError
@@ -19,6 +20,7 @@ from hf_selfprove.evaluation.metrics import RATES, evaluate
 from hf_selfprove.evaluation.soundness import require_sound
 from hf_selfprove.models.factors import Factors
 from hf_selfprove.proofs.messages import Message
+from hf_selfprove.proofs.system import VARIED
 from hf_selfprove.proving import pipeline  # noqa: F401  so that a script which trains can call pipeline("self-proving")
 from hf_selfprove.proving.onnx_step import SMALL_MODEL
 from hf_selfprove.proving.prover import ModelProver
@@ -30,6 +32,8 @@ from hf_selfprove.training.fingerprints import fingerprints
 from hf_selfprove.training.folder import RunFolder, checkpoint_format
 from hf_selfprove.training.task import Data, Task
 
+_VARIED_SLACK = 3  # at the target, varied inputs may fail this many times as often as drawn ones
+
 
 class ProverTrainer(BaseTrainer):
     method: ClassVar[str]
@@ -40,8 +44,9 @@ class ProverTrainer(BaseTrainer):
         args, rows = task.args, task.train_dataset
         self.task, self.system = task, task.codec.system
         self.validation, self._description = _validation_inputs(task, eval_dataset)
+        self._varied = _varied_inputs(task) if self.validation and eval_dataset is None else []
         self.results: list[dict[str, Any]] = []
-        """Of the latest validation: greedy, and at temperature 1."""
+        """Of the latest validation: greedy, at temperature 1, and on varied inputs if it trains on such."""
         self._validated_at: int | None = None
         self._history = history_of(task.recipe)
         sources = fingerprints(type(self.system), task.model, rows and rows.source, args.inputs, extra_rewards)
@@ -105,10 +110,15 @@ class ProverTrainer(BaseTrainer):
         greedy, sampled = (evaluate(self.prover(model, each, limit), inputs, PartialState()) for each in (0.0, 1.0))
         require_sound(greedy)
         require_sound(sampled)
-        if eval_dataset is None:
-            self.results, self._validated_at = [greedy, sampled], self.state.global_step
         metrics = {f"eval_{name}": greedy[name] for name in (*RATES, "score") if greedy.get(name) is not None}
         metrics["eval_verifiability_sampled"] = sampled["verifiability"]
+        if eval_dataset is None:
+            self.results = [result | self._description for result in (greedy, sampled)]
+            self._validated_at = self.state.global_step
+        if eval_dataset is None and self._varied:
+            require_sound(varied := evaluate(self.prover(model, 0.0, limit), self._varied, PartialState()))
+            self.results.append(varied | self._description | {"distribution": VARIED})
+            metrics["eval_verifiability_varied"] = varied["verifiability"]
         if eval_dataset is not None or self._description["split"] == "own":  # they may hold rows of the train split
             held_out = greedy["held_out"] or {"samples": 0}
             metrics |= {
@@ -117,7 +127,9 @@ class ProverTrainer(BaseTrainer):
         return metrics
 
     def is_enough(self, logs: dict[str, float]) -> bool:
-        return self.args.stop_at is not None and logs.get("eval_verifiability_sampled", 0) >= self.args.stop_at
+        if (target := self.args.stop_at) is None or logs.get("eval_verifiability_sampled", 0) < target:
+            return False
+        return 1 - logs.get("eval_verifiability_varied", 1) <= _VARIED_SLACK * (1 - target)
 
     def before_saving(self) -> None:
         if self.validation and self._validated_at != self.state.global_step:
@@ -130,7 +142,7 @@ class ProverTrainer(BaseTrainer):
         rows = self.progress()["rows"] * steps // max(self.state.global_step, 1)
         training_record(self._history, stages_of(self.run_folder.recipe)[-1], self.args, steps, rows).write(folder)
         (folder / EvaluationFile.file).unlink(missing_ok=True)  # it is of the weights that have just been replaced
-        results = (result | self._description for result in self.results if not result["faults"])
+        results = (result for result in self.results if not result["faults"])
         add_results(folder, *results, system=self.system)
 
 
@@ -142,7 +154,15 @@ def _validation_inputs(task: Task, eval_dataset: Data | None) -> tuple[list[Mess
     if task.args.eval_strategy == "no" and not task.args.eval_on_start:
         return [], {}
     source = task.inputs("validation")
+    source = source.unvaried() if isinstance(source, InputSource) else source
     return source.take(task.args.validation_samples), source.description()
+
+
+def _varied_inputs(task: Task) -> list[Message]:
+    source = task.inputs("validation")
+    if not isinstance(source, InputSource) or source == source.unvaried():
+        return []
+    return source.varied().take(task.args.validation_samples)
 
 
 def _load_model(task: Task) -> PreTrainedModel:

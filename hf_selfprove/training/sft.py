@@ -1,5 +1,6 @@
 """Transcript learning: cross-entropy on the prover's tokens of accepted transcripts."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from hf_selfprove import compat
 from hf_selfprove.data.datasets import LazyDataset, indexed_rows
 from hf_selfprove.data.rows import Rows
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs.system import VARIED
 from hf_selfprove.systems import Source
 from hf_selfprove.tracing.annotation import Trace
 from hf_selfprove.training import plan
@@ -22,6 +24,7 @@ from hf_selfprove.training.prover_trainer import ProverTrainer
 from hf_selfprove.training.task import Data, Model, Task, resolve
 
 _INSPECTED = 2048
+_MISSED = math.log(0.5)  # above this probability a token is sure to be the greedy choice
 
 
 class TranscriptTrainer(ProverTrainer, SFTTrainer):
@@ -100,11 +103,14 @@ class TranscriptTrainer(ProverTrainer, SFTTrainer):
                 raise SelfProveError("`mistakes=` runs a model, so set `dataloader_num_workers=` to 0.")
             mistakes = Mistakes(sampler_of(task.model, args.model_revision, args.device), codec, args.mistakes, room)
             rows = RowsWithMistakes(rows, mistakes, length, args.seed)
-        elif isinstance(codec.annotation, Trace) and args.train_sampling_strategy == "sequential":
+        elif metadata.encoding == "scratch" and args.train_sampling_strategy == "sequential":
             # Rows that the model's losses choose cannot be made again, and only a timed run may resume inexactly.
             may_choose = args.max_minutes and not (task.train_dataset or args.samples)
-            spare = indexed_rows(codec, "transcripts", task.inputs("train", ~args.seed)) if may_choose else None
-            rows = Drills(rows, args.train_batch_size, length, args.seed, spare)
+            spare = (
+                indexed_rows(codec, "transcripts", task.inputs("train", ~args.seed), args.crop) if may_choose else None
+            )
+            if (is_traced := isinstance(codec.annotation, Trace)) or (VARIED in metadata.distribution and may_choose):
+                rows = Drills(rows, args.train_batch_size, length, args.seed, spare, is_traced)
         return LazyDataset(rows, length)
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
@@ -133,7 +139,7 @@ class TranscriptTrainer(ProverTrainer, SFTTrainer):
         return super().compute_loss(model, inputs, return_outputs, **kwargs)
 
     def _observed(self, head: Callable[..., Any]) -> Callable[..., Any]:
-        """The same forward pass, which also tells the drills each token's loss."""
+        """The same forward pass, which also tells the drills each token's loss, and which rows were failed."""
         drills = self.drills
         # In the first cycle every step still fails, and tracing spare rows would be time lost.
         if not (drills and drills.spare and self.state.global_step >= plan.FIRST_CYCLE):
@@ -145,7 +151,8 @@ class TranscriptTrainer(ProverTrainer, SFTTrainer):
             tokens = inputs["input_ids"][:, 1:][outputs.label_mask]
             tally = losses.new_zeros(2, len(self.task.tokenizer))
             tally.index_add_(1, tokens, torch.stack([losses, torch.ones_like(losses)]))
-            drills.observe(self.accelerator.reduce(tally).cpu())
+            is_failed = ((outputs.log_probs.detach() < _MISSED) & outputs.label_mask).any(dim=1)
+            drills.observe(self.accelerator.reduce(tally).cpu(), inputs["input_ids"][is_failed].tolist())
             return outputs
 
         return forward

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from transformers import PretrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 from trl import GRPOConfig
 
-from hf_selfprove.config.codecs import attach, codec_of, new_tokenizer
+from hf_selfprove.config.codecs import annotation_of, attach, codec_of, new_tokenizer
 from hf_selfprove.config.formats import choose_format
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.recipe import Recipe
@@ -25,6 +25,7 @@ from hf_selfprove.encoding.codec import Codec
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.models import start
 from hf_selfprove.models.build import build_model, new_config
+from hf_selfprove.models.growing import grown
 from hf_selfprove.proofs.system import ProofSystem, chosen_parameters
 from hf_selfprove.proving.architectures import context_length
 from hf_selfprove.publishing.provenance import PRIVATE
@@ -50,6 +51,8 @@ class Task:
     model: start.Model | None
     """A folder or a Hub id, the caller's own object, or None for a new model."""
     model_config: PretrainedConfig
+    outgrown: PreTrainedTokenizerBase | None
+    """The start model's tokenizer, if the bound has called for another."""
     peft_config: Any
     adapter_base: str | None
     """The name of the model under the adapter, if one is trained."""
@@ -73,7 +76,8 @@ class Task:
         if self.model is None:
             return build_model(args, self.tokenizer, self.codec.annotation)
         options = {name: value for name, value in (args.model_init_kwargs or {}).items() if name != "revision"}
-        return start.load_start(self.model, args, args.device, self.peft_config, shards=True, **options)
+        model = start.load_start(self.model, args, args.device, self.peft_config, shards=True, **options)
+        return model if self.outgrown is None else grown(model, self.outgrown, self.tokenizer, self.codec.annotation)
 
 
 def resolve(
@@ -138,12 +142,16 @@ def resolve(
     else:
         raise SelfProveError("RL needs a prover that is accepted at times. Name one with `model=`.")
     existing = previous.adapter_base if previous else start.existing_base(model, revision)
+    grows = tokenizer is not None and has_grown(Metadata.read(tokenizer.init_kwargs), metadata, codec.system)
+    if grows and (existing or peft_config is not None or settings.is_sharded):
+        raise SelfProveError("A larger `bound=` needs new tokens, so train all weights, with no adapter or sharding.")
     return Task(
         args=args.completed(**planned, **plan.precision(settings, config.hidden_size)),
         metadata=metadata,
         codec=codec,
         model=model,
         model_config=config,
+        outgrown=tokenizer if grows else None,
         peft_config=peft_config,
         adapter_base=start.adapter_base(model, settings, peft_config, existing),
         train_dataset=UserRows.of(codec.system, train_dataset, settings.dataset_revision),
@@ -163,6 +171,7 @@ def resolve_format(
     """`tokenizer` is the start model's, and None for a new model. The codec gets a copy of it."""
     start_format = None if tokenizer is None else Metadata.read(tokenizer.init_kwargs)
     record = dataset_record(train_dataset, settings.dataset_revision)
+    is_timed = bool(getattr(settings, "max_minutes", None))
     metadata, verifier = choose_format(
         system,
         settings,
@@ -170,7 +179,8 @@ def resolve_format(
         record.format if record else None,
         is_pretrained=tokenizer is not None,
         is_untaught=method != "sft",
-        may_trace=bool(getattr(settings, "max_minutes", None)),
+        may_trace=is_timed,
+        may_vary=is_timed and train_dataset is None,
         is_sampled=is_sampled,
         inputs=partial(typical_inputs, settings, train_dataset),
         checkpoint=checkpoint,
@@ -181,12 +191,19 @@ def resolve_format(
         if not has_same_splits(witnesses, verifier, inputs):
             raise SelfProveError(f"{OTHER_SPLITS} Restore `canonical`, or train a new model.")
         metadata = metadata.model_copy(update={"split_witnesses": witnesses or split_witnesses(verifier, inputs)})
-    if tokenizer is None:
+    if tokenizer is None or has_grown(start_format, metadata, verifier):
         return metadata, codec_of(metadata, verifier, new_tokenizer(metadata, verifier))
     tokenizer = with_template_options(tokenizer, getattr(settings, "chat_template_kwargs", None))
     tokenizer.pad_token, tokenizer.padding_side = tokenizer.pad_token or tokenizer.eos_token, "left"
     attach(metadata, tokenizer)
     return metadata, codec_of(metadata, verifier, tokenizer)
+
+
+def has_grown(start_format: Metadata | None, metadata: Metadata, system: ProofSystem) -> bool:
+    """Whether the start model's format was too tight for the bound, so that the run has tokens of its own."""
+    if not start_format or start_format.encoding != "scratch":
+        return False
+    return annotation_of(start_format, system).model_dump(mode="json") != metadata.options
 
 
 def as_recipe(

@@ -18,12 +18,17 @@ def inputs_of(system):
     return [system.samplers()["any"](Random(seed), 30) for seed in range(4)]
 
 
+def without_seeks(words):
+    """A stored layout lists its seeks, so a model that was trained with none is taught none."""
+    return [word for word in words if "~:" not in word]
+
+
 def fingerprint(folder, seed):
     """A hash of a generated solver's digest, its vocabulary and some transcripts."""
     system = program(folder, Generator(seed).body())
     annotation = fitted(system, inputs := inputs_of(system))
-    written = [annotation.prompt(x) + scratchpad(annotation, x) for x in inputs]
-    text = json.dumps([annotation.layout.solver, annotation.vocabulary(), written])
+    written = [without_seeks(annotation.prompt(x) + scratchpad(annotation, x)) for x in inputs]
+    text = json.dumps([annotation.layout.solver, without_seeks(annotation.vocabulary()), written])
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
