@@ -15,6 +15,7 @@ import hf_selfprove
 from hf_selfprove import SelfProveError, TranscriptConfig, TranscriptTrainer, evaluate, load
 from hf_selfprove.config.codecs import annotation_of
 from hf_selfprove.config.metadata import Metadata
+from hf_selfprove.data.variations import Variations
 from hf_selfprove.models.factors import Factors
 from hf_selfprove.systems import get_system
 from hf_selfprove.training import plan
@@ -95,6 +96,15 @@ def test_it_proves_inputs_that_its_sampler_never_draws_and_its_card_has_their_ra
     records = load(traced, system=solver, attempts=1)([{"values": [a, b]} for a in range(10) for b in (0, 4, 9)])
     assert sum(record["verified"] for record in records) >= 24
     assert "| validation | varied at the bound 5 | greedy |" in (traced / "README.md").read_text()
+
+
+def test_a_tie_that_only_a_varied_input_has_is_a_warning_and_no_error(traced, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(Variations, "is_solved", lambda *_: True)  # as if the solver broke ties in its own way
+    distinct = LARGEST.replace("[rng.randint(0, 9) for _ in range(rng.randint(n - 1, n))]", "rng.sample(range(10), n)")
+    fussy = "    def is_right(self, x, answer):\n        return x.values.count(answer) == 1\n"
+    (path := tmp_path / "largest.py").write_text(distinct + fussy)
+    result = evaluate(traced, system=path, samples=60)
+    assert not result["unsound"] and result["varied"]["unsound"] and "On varied inputs only" in caplog.text
 
 
 def test_it_grows_to_a_larger_bound_with_what_it_has_learned(traced, solver, tmp_path):

@@ -3,11 +3,13 @@
 from itertools import islice
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, draws
+from programs import program
 
 from hf_selfprove import Claim, Message, ProofSystem, Reject, evaluate, make_dataset
 from hf_selfprove.data.splits import InputSource, split_of
 from hf_selfprove.systems import get_system
+from hf_selfprove.tracing.annotation import Trace
 
 
 def varied(system, count=600, split="train"):
@@ -112,3 +114,32 @@ def test_an_evaluation_reports_them_beside_the_draws(cli):
     assert result["varied"]["samples"] == result["varied"]["distinct_inputs"] == 30 and "varied" not in alone
     assert result["varied"]["examples"] == alone["examples"] != result["examples"]
     assert "of 30 smaller or patterned inputs" in cli("eval", "--samples", 30).out
+
+
+def test_a_sampler_that_loops_at_a_small_bound_is_stopped():
+    class Distinct(RowSum):
+        bounds = 1, 4, 4
+
+        def samplers(self):
+            def draw(rng, bound):
+                while (first := rng.randint(1, bound)) == (second := rng.randint(1, bound)):
+                    pass
+                return Table(rows=[[first, second]], owner="Ann", start=0)
+
+            return {"any": draw}
+
+        def edge_cases(self, bound):
+            raise NotImplementedError
+
+    assert len(varied(Distinct, 100)) == 100
+
+
+@pytest.mark.parametrize("fault", ["a = range(20)[b]", "for _ in range(30_000):\n        a += 1"])
+def test_one_that_cannot_be_traced_does_not_stop_a_planned_run(fault, tmp_path):
+    system = program(tmp_path, f"if not x.pairs:\n    {fault}\nyield Answer(answer=[b + len(xs)])")
+    drawn = draws(system, 100)
+    odd, short = drawn[0].model_copy(update={"pairs": ()}), drawn[0].model_copy(update={"rows": []})
+    annotation = Trace(system=system, **Trace.fitted(system, drawn, [odd, short]))
+    assert annotation.prompt(short) and annotation.lines(short)
+    with pytest.raises(Reject, match="the length of pairs from 1 to 4"):
+        annotation.prompt(odd)

@@ -14,8 +14,9 @@ from hf_selfprove.config.codecs import annotations_of
 from hf_selfprove.config.study import StudyFile
 from hf_selfprove.config.verifier_provenance import Origin
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.proofs.distributions import distributions_of
 from hf_selfprove.proofs.fields import plain
-from hf_selfprove.proofs.system import ProofSystem, distributions_of
+from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.publishing.state import DECODINGS, Setting
 from hf_selfprove.systems import get_system, system_names
 from hf_selfprove.tracing import subset

@@ -12,9 +12,10 @@ from hf_selfprove.config.verifier_provenance import Origin
 from hf_selfprove.config.verifiers import verifier_for
 from hf_selfprove.encoding.instructions import chat_annotation
 from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.proofs.distributions import VARIED, distributions_of, only_variations, without_variations
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.reward import RewardSystem
-from hf_selfprove.proofs.system import VARIED, ProofSystem, distributions_of
+from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.systems import Source, get_system, recordable_class, saved_parameters
 from hf_selfprove.tracing.annotation import Trace
 from hf_selfprove.tracing.readable.annotation import ReadableTrace, Unsuitable
@@ -41,6 +42,7 @@ def choose_format(
     is_untaught: bool = False,
     may_trace: bool = False,
     may_vary: bool = False,
+    may_grow: bool = False,
     is_sampled: bool = False,
     inputs: TypicalInputs | None = None,
     checkpoint: Metadata | None = None,
@@ -50,8 +52,10 @@ def choose_format(
     An LLM that `is_untaught` will be shown no transcripts, so it is asked for JSON and not for a scratchpad.
     With `may_trace`, a solver's trace comes before the generic annotation. It is fitted to what `inputs` gives. For an
     LLM that is taught, the readable trace comes before it, if it suits those inputs. Transcripts that will be
-    sampled from another prover (`is_sampled`) keep that prover's reasoning instead. With `may_vary`, a model that is
-    new to the system, or that grows to a larger bound, also learns variations of the sampler's inputs.
+    sampled from another prover (`is_sampled`) keep that prover's reasoning instead.
+
+    With `may_grow`, a small start model gets a wider format if the bound needs one. With `may_vary`, such a model or a
+    new one also learns varied inputs.
 
     The run's `checkpoint` comes before these defaults, which the release that wrote it may not have had.
     """
@@ -74,8 +78,10 @@ def choose_format(
         annotation, options = inherited.annotation, inherited.options
         bound = settings.bound or max(record.bound for record in records.values())
         distribution: Any = settings.distribution or inherited.distribution
-        if start and bound > start.bound and encoding == "scratch" and not (dataset or is_untaught):
+        if may_grow and start and bound > start.bound and encoding == "scratch" and not dataset:
             options, grows = _with_room(system, annotation, options, bound), True
+            if checkpoint and _can_go_on(checkpoint, system, settings, encoding, bound):
+                options = checkpoint.options
     elif source is None:
         raise SelfProveError("The training names no system. Give `system=`, such as gcd, or start from a prover.")
     else:
@@ -97,7 +103,7 @@ def choose_format(
             )
         generic = chat_annotation(system) if encoding == "chat" else "fields"
         annotation, bound = settings.annotation or [*own, generic][0], settings.bound or system.bounds[1]
-        if checkpoint and _can_go_on(checkpoint, system, settings, encoding) and checkpoint.bound == bound:
+        if checkpoint and _can_go_on(checkpoint, system, settings, encoding, bound):
             annotation, options = checkpoint.annotation, checkpoint.options | options
             closes_thought, distribution = checkpoint.closes_thought, distribution or checkpoint.distribution
     system.check_bound(bound)
@@ -109,17 +115,19 @@ def choose_format(
         distribution = {next(iter(system.samplers())): 1.0}
     if may_vary and distribution and not settings.distribution and (grows or not (records or checkpoint)):
         distribution = {VARIED: _VARIED_WEIGHT * sum(distribution.values())} | distribution
+    drawn = without_variations(system, distribution)
     if annotations_of(system).get(annotation) is Trace and inputs and "layout" not in options:
         if encoding != "scratch":
             raise SelfProveError("The annotation 'trace' is for a new model. Leave out `model=` and `encoding=`.")
         try:
-            options = Trace.fitted(system, inputs(system, bound, distribution)) | options
+            variations = inputs(system, bound, only_variations(distribution)) if drawn != distribution else ()
+            options = Trace.fitted(system, inputs(system, bound, drawn), variations) | options
         except NotTraceable as error:
             raise SelfProveError(f"{error}\nOr do without a scratchpad: set `annotation=` to fields.") from None
     if annotations_of(system).get(annotation) is ReadableTrace and inputs and not (records or is_untaught):
         readable = cast(ReadableTrace, build_annotation(system, annotation, options, bound))
         try:
-            options = {"limit": readable.fitted_limit(inputs(system, bound, distribution))} | options
+            options = {"limit": readable.fitted_limit(inputs(system, bound, drawn))} | options
         except Unsuitable as cause:
             if settings.annotation:
                 raise SelfProveError(f"The annotation {annotation!r} does not suit {system.name!r}: {cause}") from None
@@ -166,8 +174,8 @@ def _with_room(system: ProofSystem, annotation: str, options: dict[str, Any], bo
     return {name: value for name, value in options.items() if name not in kind.defaults(bound, options)}
 
 
-def _can_go_on(checkpoint: Metadata, system: ProofSystem, settings: TaskSettings, encoding: str) -> bool:
-    if (checkpoint.system, checkpoint.encoding) != (system.name, encoding):
+def _can_go_on(checkpoint: Metadata, system: ProofSystem, settings: TaskSettings, encoding: str, bound: int) -> bool:
+    if (checkpoint.system, checkpoint.encoding, checkpoint.bound) != (system.name, encoding, bound):
         return False
     if settings.annotation not in (None, checkpoint.annotation) or checkpoint.annotation not in annotations_of(system):
         return False

@@ -12,11 +12,13 @@ from typing import Self, TypeGuard
 
 from hf_selfprove.data.variations import Variations
 from hf_selfprove.errors import SelfProveError, unknown
+from hf_selfprove.proofs.distributions import distributions_of, only_variations, without_variations
 from hf_selfprove.proofs.faults import SystemFault
 from hf_selfprove.proofs.guard import canonical_of
 from hf_selfprove.proofs.messages import Message, NoReply
 from hf_selfprove.proofs.prompts import prompt_key, row_prompt
-from hf_selfprove.proofs.system import VARIED, ProofSystem, distributions_of
+from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.proofs.workers import reusing_workers
 
 SPLITS = ("train", "validation", "test")
 OTHER_SPLITS = (
@@ -24,7 +26,7 @@ OTHER_SPLITS = (
     "been trained on."
 )
 _PATIENCE = 20_000
-_TRIES_A_VARIATION = 60  # a held-out split takes one in 20
+_FRUITLESS = 500  # variations in a row that give no new input of a split, after which there are few left
 _WITNESSES = 32
 
 
@@ -117,13 +119,10 @@ class InputSource:
         return Variations(self.system, sorted(samplers.keys() & self.distribution) or [*samplers][:1], self.bound)
 
     def unvaried(self) -> Self:
-        """Without the variations, unless it has nothing else."""
-        own = {name: weight for name, weight in self.distribution.items() if name in self.system.samplers()}
-        return replace(self, distribution=own or self.distribution)
+        return replace(self, distribution=without_variations(self.system, self.distribution))
 
     def varied(self) -> Self:
-        """The variations alone, of the same samplers."""
-        return replace(self, distribution=dict.fromkeys(self.distribution, 0.0) | {VARIED: 1.0})
+        return replace(self, distribution=only_variations(self.distribution))
 
     def stream(self, chunk: int = 0) -> Iterator[Message]:
         """Draws without end. Streams of different chunks are independent."""
@@ -163,14 +162,16 @@ class InputSource:
         """For the record of an evaluation."""
         return {"split": self.split, "distribution": describe(self.distribution), "bound": self.bound}
 
+    @reusing_workers()
     def take(self, count: int) -> list[Message]:
         """Variations alone are distinct, lest one held-out empty list fill the sample. So there may be fewer."""
         if any(map(self.distribution.get, self.system.samplers())):
             return list(islice(self.stream(), count))
-        rng, found = Random(f"{self.seed}/{self.split}"), dict[str, Message]()
-        for _ in range(_TRIES_A_VARIATION * count):
-            if self.takes(x := self.variations.draw(rng)):
-                found.setdefault(canonical_of(self.system, x), x)
-            if len(found) == count:
-                break
+        rng, tried, found = Random(f"{self.seed}/{self.split}"), set[str](), dict[str, Message]()
+        fruitless = 0
+        while len(found) < count and (fruitless := fruitless + 1) < _FRUITLESS:
+            if (x := self.variations.draw(rng)) and (text := x.model_dump_json()) not in tried:
+                tried.add(text)
+                if self.takes(x) and (key := canonical_of(self.system, x)) not in found:
+                    found[key], fruitless = x, 0
         return list(found.values())

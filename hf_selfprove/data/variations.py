@@ -3,16 +3,18 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice
 from random import Random
 from typing import Any
 
 from hf_selfprove.data.shapes import ANY, Field, Shape
+from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver, guard
+from hf_selfprove.proofs.distributions import VARIED
 from hf_selfprove.proofs.messages import Message, NoReply
 from hf_selfprove.proofs.mutations import at, put
 from hf_selfprove.proofs.provers import HonestProver
-from hf_selfprove.proofs.system import VARIED, ProofSystem
+from hf_selfprove.proofs.system import ProofSystem
 
 _SEEN = 200  # draws from which the shape is learned
 _MOST_EDGE_CASES = 5000
@@ -28,12 +30,14 @@ class Variations:
         rng = Random("variations")
         draws = [self._draw(rng, bound) for _ in range(_SEEN)]
         self._shape = Shape([x.model_dump() for x in draws])
-        written = (example["input"] for example in system.examples)
-        cases = map(self._admitted, islice(chain(written, system.edge_cases(bound)), _MOST_EDGE_CASES))
-        self._edge_cases = [x.model_dump() for x in cases if x]
+        self._drawn, self._too_small = draws[0], set[int]()
         self._seconds, start = None, time.process_time()
-        self.is_solved(draws[0])
+        self.is_solved(self._drawn)
         self._seconds = _LEAST_SECONDS + _SLOWER * (time.process_time() - start)
+        cases = [example["input"] for example in system.examples]
+        with suppress(Exception):  # `audit` reports an error in them
+            cases.extend(islice(system.edge_cases(bound), _MOST_EDGE_CASES))
+        self._edge_cases = [x.model_dump() for x in map(self._admitted, cases) if x]
 
     def draw(self, rng: Random) -> Message | None:
         """An input that `admit` takes, unless it has refused several in a row."""
@@ -57,22 +61,32 @@ class Variations:
 
     def _admitted(self, data: Any) -> Message | None:
         with suppress(Exception):  # an edited input need not be valid, nor one that the system's author thought of
-            self._system.admit((x := self._system.input_type.parse(data)).private_copy())
+            x = self._system.input_type.parse(data)
+            guard.guarded(self._system, VARIED, x, lambda: self._system.admit(x.private_copy()), self._seconds)
             return x if (self._system.size(x) or 0) <= self._bound else None
         return None
 
     def _draw(self, rng: Random, bound: int) -> Message:
         return self._system.input_type.parse(self._system.samplers()[rng.choice(self._samplers)](rng, bound))
 
+    def _smaller_draw(self, rng: Random) -> Message | None:
+        """None if the sampler fails or loops, since it need not have been written for so small a bound."""
+        bound, own = _up_to(rng, min(self._system.bounds[0], self._bound), self._bound), Random(rng.random())
+        if bound in self._too_small:
+            return None
+        try:
+            return guard.guarded(self._system, VARIED, self._drawn, lambda: self._draw(own, bound), self._seconds)
+        except guard.TooSlow:
+            self._too_small.add(bound)
+        except (NoReply, SelfProveError):
+            pass
+        return None
+
     def _varied(self, rng: Random) -> Any:
         if self._edge_cases and rng.random() < min(0.2, len(self._edge_cases) / 100):
             data = rng.choice(self._edge_cases)
             return self._nudged(rng, data) if rng.random() < 0.5 else data
-        least = min(self._system.bounds[0], self._bound)
-        try:
-            data = self._draw(rng, _up_to(rng, least, self._bound) if rng.random() < 0.3 else self._bound).model_dump()
-        except Exception:  # the sampler was not written for so small a bound
-            data = self._draw(rng, self._bound).model_dump()
+        data = ((rng.random() < 0.3 and self._smaller_draw(rng)) or self._draw(rng, self._bound)).model_dump()
         edits: list[Callable[[Random, Any], Any]] = [self._shortened, self._patterned, self._special, self._repeated]
         chances = 0.6, 0.5, 0.5, 0.15
         for edit in [edit for edit, chance in zip(edits, chances, strict=True) if rng.random() < chance] or edits[:3]:

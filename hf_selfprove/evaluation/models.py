@@ -21,11 +21,12 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation import metrics
 from hf_selfprove.evaluation.comparison import differences
 from hf_selfprove.evaluation.pass_at import PassAt
-from hf_selfprove.evaluation.soundness import require_sound
+from hf_selfprove.evaluation.soundness import require_sound, warn_if_unsound
 from hf_selfprove.hub import locate_model
 from hf_selfprove.launch import has_peers
+from hf_selfprove.proofs.distributions import VARIED
 from hf_selfprove.proofs.messages import Message, NoReply, Reject
-from hf_selfprove.proofs.system import VARIED, ProofSystem, RepeatedSystem, parameters_of
+from hf_selfprove.proofs.system import ProofSystem, RepeatedSystem, parameters_of
 from hf_selfprove.proving.loading import load
 from hf_selfprove.proving.verified import Options, Verifying
 from hf_selfprove.settings import read_settings
@@ -134,7 +135,6 @@ def evaluate(
     result: dict[str, Any] = first.result | description
     if inputs is None and not distribution and evaluator.metadata.encoding == "scratch":  # a small model is cheap
         result["varied"] = evaluator.on_varied(len(rows), split or "validation", bound)
-        result["unsound"] = result["unsound"] or (result["varied"] or {}).get("unsound")
     if against is not None:
         del evaluator
         gc.collect()  # frees the first model's weights before the second's are loaded
@@ -235,8 +235,10 @@ class Evaluator:
     def on_varied(self, samples: int, split: str, bound: int | None) -> dict[str, Any] | None:
         """None if no variation of the sampler's inputs falls in the split."""
         source = self.draws(split, VARIED, bound)
-        rows = source.take(min(samples, _SAMPLES))
-        return self.measure(rows).result | source.description() if rows else None
+        if not (rows := source.take(min(samples, _SAMPLES))):
+            return None
+        warn_if_unsound(result := self.measure(rows).result)
+        return result | source.description()
 
     def on_source(self, source: Inputs, samples: int) -> dict[str, Any]:
         return self.measure(source.take(samples)).result | source.description()

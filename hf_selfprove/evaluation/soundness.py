@@ -1,5 +1,6 @@
 """Detects from an evaluation or an audit that a verifier accepts wrong answers."""
 
+import logging
 import math
 from typing import Any
 
@@ -7,6 +8,8 @@ from pydantic_core import to_json
 
 from hf_selfprove.proofs.faults import SystemFault, shortened
 from hf_selfprove.proofs.system import ProofSystem
+
+logger = logging.getLogger(__name__)
 
 _FALSE_ALARM = 1e-6  # a randomized verifier is called unsound only if luck is less likely than this
 
@@ -24,6 +27,12 @@ def require_sound(result: dict[str, Any]) -> None:
         error = Unsound(result["unsound"])
         error.result = result
         raise error
+
+
+def warn_if_unsound(varied: dict[str, Any]) -> None:
+    """A varied input that no one asked for may have a tie that draws never have, so it is no cause for an error."""
+    if varied["unsound"]:
+        logger.warning("On varied inputs only: %s Or have `admit` refuse such an input.", varied["unsound"])
 
 
 def unsoundness(system: ProofSystem, accepted: int, offered: int, x: str, answer: Any) -> str | None:

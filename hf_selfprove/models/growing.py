@@ -39,7 +39,7 @@ def grown(
 def _guessed(known: Tensor, tokens: list[int], factors: Factors) -> Tensor:
     """Every token's vector, from the factors that best explain those of `tokens`. A new factor starts at random."""
     table = factors.table.index_select(0, torch.tensor(tokens)).double()
-    gram = (table.t() @ table).to_dense()
+    gram = table.t() @ table.to_dense()
     is_new = gram.diagonal() == 0
     vectors = torch.linalg.solve(gram + _RIDGE * torch.eye(len(gram)), table.t() @ known.double()).float()
     vectors[is_new] = vectors[~is_new].std() * torch.randn_like(vectors[is_new])

@@ -23,8 +23,6 @@ SystemT = TypeVar("SystemT", bound="ProofSystem")
 Sampler = Callable[[Random, int], Message]
 """Draws an input whose size is at most the given bound."""
 
-VARIED = "varied"
-"""The distribution of smaller, degenerate and patterned inputs that every system with a sampler has."""
 MAX_SOUNDNESS_ERROR = 0.001
 MAX_REPETITIONS = 256
 MAX_BOUND = 10**60
@@ -309,11 +307,6 @@ def parameters_of(system: ProofSystem, **options: Any) -> dict[str, Any]:
 
 def _name_of(value: object) -> str:
     return getattr(value, "__qualname__", type(value).__qualname__)
-
-
-def distributions_of(system: ProofSystem) -> list[str]:
-    """A sampler of the system's own that is named `varied` takes the place of ours."""
-    return list(dict.fromkeys([*system.samplers(), VARIED])) if system.samplers() else []
 
 
 def chosen_parameters(system: ProofSystem) -> dict[str, Any]:

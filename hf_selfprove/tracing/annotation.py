@@ -34,9 +34,9 @@ class Trace(Annotation):
     layout: Layout
 
     @classmethod
-    def fitted(cls, system: ProofSystem, inputs: Iterable[Any], finds_constants: bool = True) -> dict[str, Any]:
+    def fitted(cls, system: ProofSystem, inputs: Iterable[Any], variations: Iterable[Any] = ()) -> dict[str, Any]:
         """The options of this annotation for `system`: a layout that is fitted to traced runs on `inputs`."""
-        layout, samples = fit(system, inputs, finds_constants)
+        layout, samples = fit(system, inputs, True, variations)
         annotation = cls(system=system, layout=layout)
         for x, messages in samples[:_READ_BACK]:
             for count in range(1, len(messages) + 1, 2):

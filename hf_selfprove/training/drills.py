@@ -9,7 +9,8 @@ from torch import Tensor
 
 from hf_selfprove.data.rows import IndexedRows, Row, Rows
 from hf_selfprove.data.splits import InputSource
-from hf_selfprove.proofs.system import VARIED
+from hf_selfprove.proofs.distributions import VARIED
+from hf_selfprove.proofs.workers import reusing_workers
 
 _BATCHES = 32  # that are chosen and sorted together
 _MEMORY = 0.99  # a step
@@ -61,6 +62,7 @@ class Drills:
             candidates.sort(key=lambda row: -float(difficulty[torch.tensor(row["input_ids"])].mean()))
         return (rows[:half] + others + candidates)[: len(rows)]
 
+    @reusing_workers()
     def _near_failures(self, spare: IndexedRows, count: int, rng: Random) -> list[Row]:
         """Rows that were failed since the last call, and those of inputs that are one edit away from them."""
         failures, self._failures, rows = rng.sample(self._failures, len(self._failures)), [], list[Row]()

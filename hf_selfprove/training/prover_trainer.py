@@ -11,16 +11,16 @@ from hf_selfprove import compat
 from hf_selfprove.config.codecs import annotation_of
 from hf_selfprove.config.recipe import stages_of
 from hf_selfprove.config.saved import EvaluationFile
-from hf_selfprove.data.datasets import LazyDataset
+from hf_selfprove.data.datasets import LazyDataset, indexed_rows
 from hf_selfprove.data.splits import InputSource
 from hf_selfprove.data.user_datasets import given_inputs
 from hf_selfprove.encoding.instructions import Json
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.metrics import RATES, evaluate
-from hf_selfprove.evaluation.soundness import require_sound
+from hf_selfprove.evaluation.soundness import require_sound, warn_if_unsound
 from hf_selfprove.models.factors import Factors
+from hf_selfprove.proofs.distributions import VARIED
 from hf_selfprove.proofs.messages import Message
-from hf_selfprove.proofs.system import VARIED
 from hf_selfprove.proving import pipeline  # noqa: F401  so that a script which trains can call pipeline("self-proving")
 from hf_selfprove.proving.onnx_step import SMALL_MODEL
 from hf_selfprove.proving.prover import ModelProver
@@ -116,7 +116,7 @@ class ProverTrainer(BaseTrainer):
             self.results = [result | self._description for result in (greedy, sampled)]
             self._validated_at = self.state.global_step
         if eval_dataset is None and self._varied:
-            require_sound(varied := evaluate(self.prover(model, 0.0, limit), self._varied, PartialState()))
+            warn_if_unsound(varied := evaluate(self.prover(model, 0.0, limit), self._varied, PartialState()))
             self.results.append(varied | self._description | {"distribution": VARIED})
             metrics["eval_verifiability_varied"] = varied["verifiability"]
         if eval_dataset is not None or self._description["split"] == "own":  # they may hold rows of the train split
@@ -127,9 +127,14 @@ class ProverTrainer(BaseTrainer):
         return metrics
 
     def is_enough(self, logs: dict[str, float]) -> bool:
-        if (target := self.args.stop_at) is None or logs.get("eval_verifiability_sampled", 0) < target:
-            return False
-        return 1 - logs.get("eval_verifiability_varied", 1) <= _VARIED_SLACK * (1 - target)
+        return "eval_verifiability_sampled" in logs and self.is_at_target(
+            logs["eval_verifiability_sampled"], logs.get("eval_verifiability_varied", 1)
+        )
+
+    def is_at_target(self, sampled: float, varied: float = 1) -> bool:
+        """Whether these shares of verified draws, at temperature 1, and of varied inputs meet `stop_at`."""
+        target = self.args.stop_at
+        return target is not None and sampled >= target and round(1 - varied - _VARIED_SLACK * (1 - target), 9) <= 0
 
     def before_saving(self) -> None:
         if self.validation and self._validated_at != self.state.global_step:
@@ -159,10 +164,12 @@ def _validation_inputs(task: Task, eval_dataset: Data | None) -> tuple[list[Mess
 
 
 def _varied_inputs(task: Task) -> list[Message]:
+    """Those that the format can hold, since no training could make up for another."""
     source = task.inputs("validation")
     if not isinstance(source, InputSource) or source == source.unvaried():
         return []
-    return source.varied().take(task.args.validation_samples)
+    inputs, rows = source.varied().take(task.args.validation_samples), indexed_rows(task.codec, "transcripts", source)
+    return [x for x in inputs if rows.of_variation(x, VARIED)] if task.codec.system.defines("prove") else inputs
 
 
 def _load_model(task: Task) -> PreTrainedModel:

@@ -143,7 +143,8 @@ def _train_one(recipe: Recipe, folder: RunFolder, earlier: ProofSystem | None) -
         logger.warning("Not used in this run: %s.", "; ".join(unused))
     fit(trainer, recipe.method)
     if (goal := trainer.args.stop_at) and trainer.results:
-        verdict = "was" if trainer.results[-1]["verifiability"] >= goal else "was NOT"
+        is_reached = trainer.is_at_target(*(result["verifiability"] for result in trainer.results[1:]))
+        verdict = "was" if is_reached else "was NOT"
         logger.info("method.stop_at (%g) %s reached, after %d steps.", goal, verdict, trainer.state.global_step)
 
 

@@ -13,7 +13,7 @@ from hf_selfprove import compat
 from hf_selfprove.data.datasets import LazyDataset, indexed_rows
 from hf_selfprove.data.rows import Rows
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.proofs.system import VARIED
+from hf_selfprove.proofs.distributions import VARIED
 from hf_selfprove.systems import Source
 from hf_selfprove.tracing.annotation import Trace
 from hf_selfprove.training import plan

@@ -115,7 +115,9 @@ def resolve(
     tokenizer = previous.tokenizer if previous else start.start_tokenizer(model, revision, tokenizer)
     last = None if settings.overwrite_output_dir else last_checkpoint(Path(settings.output_dir))
     saved = checkpoint_format(last) if last else None
-    metadata, codec = resolve_format(method, system, settings, tokenizer, train_dataset, checkpoint=saved)
+    metadata, codec = resolve_format(
+        method, system, settings, tokenizer, train_dataset, checkpoint=saved, may_grow=is_sft
+    )
     codec.system.total_soundness_error(attempts=1)  # refuses a verifier that would reward lies
 
     # 3. The settings that suit the model and the data.
@@ -145,6 +147,10 @@ def resolve(
     grows = tokenizer is not None and has_grown(Metadata.read(tokenizer.init_kwargs), metadata, codec.system)
     if grows and (existing or peft_config is not None or settings.is_sharded):
         raise SelfProveError("A larger `bound=` needs new tokens, so train all weights, with no adapter or sharding.")
+    if grows and hasattr(config, "n_positions"):
+        raise SelfProveError(
+            "This model has learned its positions, so it cannot grow. Train a new one at that `bound=`."
+        )
     return Task(
         args=args.completed(**planned, **plan.precision(settings, config.hidden_size)),
         metadata=metadata,
@@ -167,6 +173,7 @@ def resolve_format(
     train_dataset: Any = None,
     is_sampled: bool = False,
     checkpoint: Metadata | None = None,
+    may_grow: bool = False,
 ) -> tuple[Metadata, Codec]:
     """`tokenizer` is the start model's, and None for a new model. The codec gets a copy of it."""
     start_format = None if tokenizer is None else Metadata.read(tokenizer.init_kwargs)
@@ -183,6 +190,7 @@ def resolve_format(
         may_vary=is_timed and train_dataset is None,
         is_sampled=is_sampled,
         inputs=partial(typical_inputs, settings, train_dataset),
+        may_grow=may_grow,
         checkpoint=checkpoint,
     )
     if not is_built_in(type(verifier)):
