@@ -25,13 +25,14 @@ demo: install
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-# The quick tests at either end of the supported versions, each in a venv of its own, which also has deepspeed.
+# The quick tests at either end of the supported versions, each in a venv of its own, which also has deepspeed and
+# bitsandbytes.
 test-oldest: VERSIONS := --constraint constraints-oldest.txt
 test-newest: VERSIONS := --upgrade
 test-oldest test-newest: test-%: install
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(VENV)-$*
 	$(BIN)/uv pip install --quiet --python $(VENV)-$* $(VERSIONS) --editable ".[dev]"
-	$(BIN)/uv pip install --quiet --python $(VENV)-$* $(filter-out --upgrade,$(VERSIONS)) deepspeed setuptools
+	$(BIN)/uv pip install --quiet --python $(VENV)-$* $(filter-out --upgrade,$(VERSIONS)) bitsandbytes deepspeed setuptools
 	PATH="$(abspath $(VENV)-$*)/bin:$$PATH" PYTHONDONTWRITEBYTECODE= pytest -m quick --numprocesses 2 --dist loadfile
 
 # Whether the requirements can be met beside vLLM, and in an exported Space. Nothing is installed.

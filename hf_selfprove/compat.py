@@ -8,6 +8,7 @@ import copy
 import operator
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -59,6 +60,11 @@ def outside_zero() -> Iterator[None]:
         deepspeed._hf_deepspeed_config_weak_ref = config
 
 
+def is_zero3() -> bool:
+    """Whether weights are sharded as they are loaded. ZeRO-3 then needs an adapter in the dtype of its base."""
+    return bool(transformers.integrations.is_deepspeed_zero3_enabled())
+
+
 def size_of(model: Any) -> int:
     """The number of parameters, also under ZeRO-3, where `numel` gives 0."""
     return sum(getattr(weight, "ds_numel", weight.numel()) for weight in model.parameters())
@@ -94,23 +100,27 @@ def save_gathered(trainer: Any, folder: Path) -> bool:
 
 def count_tokens(trainer: Any, mask: Tensor) -> None:
     """Records how many tokens of a micro-batch are trained on, for `weigh_metrics`."""
-    trainer._metrics["train"]["tokens"].append(trainer.accelerator.reduce(mask.sum()).item())
+    trainer._metrics["train"]["tokens"].append(trainer.accelerator.reduce(mask.sum()))
 
 
 def weigh_metrics(trainer: Any) -> None:
     """Makes TRL log means over tokens. Its mean of the micro-batches' means would depend on their size."""
     metrics = trainer._metrics["train"]
-    if counts := metrics.pop("tokens", None):
+    if counts := [int(count) for count in metrics.pop("tokens", ())]:  # only now is the device waited for
         for name in metrics.keys() & _MEANS_OVER_TOKENS:
             metrics[name] = [sum(map(operator.mul, metrics[name], counts)) / max(1, sum(counts))]
 
 
-def frozen_copy(model: Any) -> Any:
-    """A copy without the `forward` that a trainer binds to its model, which would still run the original."""
-    twin = copy.deepcopy(model)
+def copy_of(model: Any, shares_frozen: bool = False) -> Any:
+    """A copy without the `forward` that a trainer binds to its model, which would still run the original.
+
+    With `shares_frozen`, the weights that are not trained are the original's, so an adapter's copy takes little memory.
+    """
+    shared = {id(weight): weight for weight in model.parameters() if shares_frozen and not weight.requires_grad}
+    twin = copy.deepcopy(model, memo=shared)
     for module in twin.modules():
         vars(module).pop("forward", None)
-    return twin.requires_grad_(False)
+    return twin
 
 
 def load_weights(trainer: Any, checkpoint: Path) -> None:
@@ -147,26 +157,21 @@ def padding_moves_positions(model: Any) -> bool:
     return not torch.equal(embedded[0, 0], embedded[1, 1])
 
 
-def plain_head(model: Any, vocabulary: int, temperature: float = 1.0, steps: Mapping[Any, Any] | None = None) -> Any:
-    """A function that TRL can call in place of `model`, and that computes its fused head's output from plain logits.
+def plain_head(model: Any, vocabulary: int, temperature: float = 1.0) -> Any:
+    """A function that TRL can call in place of `model`, to which it has added its fused head.
 
-    That is faster on a CPU, and it is the only way to score tokens under a grammar. Otherwise the fused head is used.
-
-    Args:
-        model: A model to which TRL has added its fused head.
-        vocabulary: The size of its vocabulary.
-        temperature: Divides the logits.
-        steps: For constrained rollouts: the token ids of each, mapped to its grammar's steps by position.
+    On a CPU it computes that head's output from plain logits, which is faster. `temperature` divides them.
     """
 
     def forward(input_ids: Tensor, labels: Tensor, fused_lm_head: bool = True, **inputs: Any) -> Any:
+        fused = partial(model, input_ids=input_ids, labels=labels, fused_lm_head=True, **inputs)
+        if input_ids.device.type != "cpu" or inputs.keys() & {"output_router_logits", "support_ids", "shift_labels"}:
+            return fused()
         wanted = labels[:, 1:] != -100
         # With a large vocabulary it pays to compute no logits at the positions where no row has a label.
         columns = wanted.any(dim=0).nonzero().squeeze(1) if vocabulary > _LARGE_VOCABULARY else None
-        size = len(labels) * vocabulary * (wanted.shape[1] if columns is None else len(columns))
-        needs_fused = inputs.keys() & {"output_router_logits", "support_ids", "shift_labels"}
-        if not steps and (needs_fused or input_ids.device.type != "cpu" or size > _MOST_LOGITS):
-            return model(input_ids=input_ids, labels=labels, fused_lm_head=True, **inputs)
+        if len(labels) * vocabulary * (wanted.shape[1] if columns is None else len(columns)) > _MOST_LOGITS:
+            return fused()
 
         kept = {} if columns is None else {"logits_to_keep": columns}
         output = model(input_ids=input_ids, **inputs | kept | {"use_cache": False})
@@ -176,14 +181,6 @@ def plain_head(model: Any, vocabulary: int, temperature: float = 1.0, steps: Map
         log_probs = (output.logits[rows, places].float() / temperature).log_softmax(dim=1)  # (labels, vocabulary)
         targets = labels[:, 1:][wanted]
         chosen = log_probs.gather(1, targets[:, None]).squeeze(1)
-        if steps and len(chosen):
-            lengths = inputs["attention_mask"].sum(dim=1).tolist()
-            of_row = [steps.get(tuple(ids[:end]), {}) for ids, end in zip(input_ids.tolist(), lengths, strict=True)]
-            of_token = [of_row[row].get(place + 1) for row, place in wanted.nonzero().tolist()]
-            each = zip(of_token, log_probs.unbind(), targets.tolist(), strict=True)
-            chosen = torch.stack(
-                [step.log_probability(row, token) if step else row[token] for step, row, token in each]
-            )
 
         def by_position(values: Tensor) -> Tensor:
             return values.new_zeros(wanted.shape).masked_scatter(wanted, values)

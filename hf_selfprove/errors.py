@@ -26,7 +26,7 @@ class SelfProveError(Exception):
 
 def with_flags(message: str) -> str:
     """The library names an argument as `base_url=`, which a user of the command line knows as --base-url."""
-    return re.sub(r"`([a-z_]+)=`", lambda match: "--" + match[1].replace("_", "-"), message)
+    return re.sub(r"`([a-z0-9_]+)=`", lambda match: "--" + match[1].replace("_", "-"), message)
 
 
 def first_line(error: BaseException) -> str:

@@ -55,7 +55,8 @@ def locate_model(name: str, revision: str | None = None, *, weights: bool = True
         return builtins[name]
     patterns = ["*.json", "*.jinja", "*.txt", "*.model", "README.md", *NOTICES, *["*.safetensors"] * weights]
     needed = "*.safetensors" if weights else "*config.json"
-    return locate("model", name, revision, patterns, needed, ignore_patterns=["*/*"], **access)
+    # Mistral's repositories hold the weights a second time, as consolidated.safetensors.
+    return locate("model", name, revision, patterns, needed, ignore_patterns=["*/*", "consolidated*"], **access)
 
 
 def locate(kind: str, name: str, revision: str | None, patterns: list[str], needed: str = "", **options: Any) -> Path:

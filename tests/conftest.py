@@ -24,8 +24,9 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that the two workers end together."""
     slowest = ("accelerate", "chat_models", "checkability", "docs", "rl", "served", "sharding", "trainers", "training")
+    quick = ("compat", "decoding", "lora", "quantization", "saved", "settings", "untrusted")
     for item in items:
-        if item.path.stem.removeprefix("test_") in ("compat", "decoding", "lora", "saved", "settings", "untrusted"):
+        if item.path.stem.removeprefix("test_") in quick:
             item.add_marker(pytest.mark.quick)
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in slowest)
 

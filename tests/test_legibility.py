@@ -158,7 +158,7 @@ def test_an_llm_is_warmed_up_and_trained_as_one_adapter(cli, llm, tmp_path, meth
 
 
 def test_an_adapter_on_bf16_weights_can_be_the_verifier(cli, llm, tmp_path, monkeypatch):
-    monkeypatch.setattr("hf_selfprove.models.start.weight_dtype", lambda _: "auto")
+    monkeypatch.setattr("hf_selfprove.models.loading.weight_dtype", lambda *_: "auto")
     verifier = started_from(llm) | {"lora": {"r": 2}, "problems": 2, "language_loss": 1}
     settings = sets(*SHORT, "verifier.trainer.bf16=true", "verifier.trainer.per_device_train_batch_size=1")
     recipe = study_recipe(tmp_path, "checkability", verifier=verifier)
@@ -199,7 +199,7 @@ def test_a_script_and_a_recipe_with_the_same_settings_give_the_same_weights(llm,
     (tmp_path / "recipe.yaml").write_text(json.dumps(recipe))
     hf_selfprove.train(tmp_path / "recipe.yaml", tmp_path / "recipe")
     script = {"markovian": MarkovianTrainer, "checkability": CheckabilityTrainer}[method](
-        model=AutoModelForCausalLM.from_pretrained(llm, dtype=weight_dtype(torch.device("cpu"))),
+        model=AutoModelForCausalLM.from_pretrained(llm, dtype=weight_dtype(torch.device("cpu"), None)),
         args=replace(args, output_dir=str(tmp_path / "script")),
         train_dataset=Dataset.from_list(ROWS),
         processing_class=AutoTokenizer.from_pretrained(llm),

@@ -1,12 +1,11 @@
 """Settings that have to reach TRL, transformers and vLLM as the user has given them."""
 
 import inspect
-import shutil
 from datetime import timedelta
 
 import pytest
 import torch
-from helpers import edit_json, history, rl_recipe
+from helpers import history, rl_recipe
 from processes import in_two_processes
 from trl.trainer import grpo_trainer
 
@@ -106,23 +105,6 @@ def test_rlvf_weighs_a_rollout_of_vllms_by_its_whole_importance_ratio(vllm, lear
 def test_rlvf_refuses_what_would_bias_it_under_vllm(setting):
     with pytest.raises(SelfProveError, match=f"exactly, so `{min(setting)}=`"):
         RLVFConfig("out", use_vllm=True, **setting)
-
-
-@pytest.mark.parametrize(
-    ("earlier", "given", "expected"), [(True, None, True), (True, False, False), (None, None, False)]
-)
-def test_an_adapter_goes_on_with_its_base_as_it_was_quantised(adapter, tmp_path, monkeypatch, earlier, given, expected):
-    folder = shutil.copytree(adapter, tmp_path / "adapter")
-    edit_json(
-        folder / "training.json", lambda saved: saved["stages"][0]["recipe"]["model"].update(load_in_4bit=earlier)
-    )
-    monkeypatch.setattr(start, "BitsAndBytesConfig", dict)
-    monkeypatch.setattr(start, "load_model", lambda _, **options: options)
-    args = TranscriptConfig(tmp_path / "run", max_steps=1, load_in_4bit=given)
-    assert ("quantization_config" in start.load_start(str(folder), args, torch.device("cpu"))) == expected
-    if expected:
-        with pytest.raises(SelfProveError, match="QLoRA adapter unless you set it"):
-            TranscriptTrainer(folder, args=args)
 
 
 def test_a_setting_that_is_turned_off_is_in_the_record_of_the_training(tmp_path):

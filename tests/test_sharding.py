@@ -3,6 +3,7 @@
 import os
 import shutil
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 import torch
@@ -114,6 +115,18 @@ def test_rl_from_a_saved_model_trains_saves_resumes_and_loads(
     file = "adapter_model.safetensors" if lora else "model.safetensors"
     assert check_run_and_resume(cli, launch, [recipe], tmp_path, file).system.name == "copy"
     assert max(history(tmp_path / "two", "grad_norm")) > 0
+
+
+@pytest.mark.parametrize("launch", LAUNCHES)
+def test_constrained_rollouts_are_scored_on_a_sharded_head(cli, llm, tmp_path, launch):
+    settings = {"max_steps": 2, "learning_rate": 1e-3, "adam_epsilon": 1e-5, "max_completion_length": 80}
+    recipe = rl_recipe(tmp_path, "rlvf", llm, batch=8, eval_strategy="no", **settings)
+    options = "{instructions: false, reasoning_tokens: 0}"
+    args = recipe, *sets(f"system={Path(__file__).with_name('parity.py')}", f"format.options={options}")
+    train_sharded(launch, *args, "--output", tmp_path / "two")
+    assert cli("train", *args, "--output", tmp_path / "one").status == 0
+    assert history(tmp_path / "two", "grad_norm") == pytest.approx(history(tmp_path / "one", "grad_norm"), rel=2e-3)
+    assert min(history(tmp_path / "two", "grad_norm")) > 0
 
 
 @pytest.mark.parametrize("launch", LAUNCHES)

@@ -68,7 +68,14 @@ VERIFIER = {
     "max_soundness_error": _flag(float, "Refuse a weaker guarantee than this.  [default: 0.001]", min=0),
     "repetitions": _flag(int, "How often a randomized verifier tests each claim.  [default: as trained]", min=1),
 }
-MODEL = {
+WEIGHTS = {
+    "dtype": _flag(str, "float32, bfloat16, float16, or auto for as saved.  [default: by the device]"),
+    "device_map": _flag(str, "A device, or auto to spread the model over the GPUs and the CPU."),
+    "load_in_4bit": _flag(
+        bool, "Quantise with bitsandbytes.  [default: as an adapter was trained]", "--load-in-4bit/--no-load-in-4bit"
+    ),
+}
+MODEL = WEIGHTS | {
     "revision": Revision,
     "max_tokens": _flag(int, "The most that a model may write in a turn.  [default: by format]", min=1),
     "constrain": _flag(
@@ -108,6 +115,7 @@ _SECTIONS = {
     "Retries": (*RETRIES, *NOISE),
     "The guarantee": ("parameters", "max_soundness_error", "repetitions"),
     "Decoding": (*SAMPLING, "max_tokens", "constrain", "reasoning_tokens", *LOSSY),
+    "The weights": tuple(WEIGHTS),
     "A served model": ("base_url", "api_key_env", "concurrency", "timeout"),
 }
 

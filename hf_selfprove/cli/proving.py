@@ -200,7 +200,7 @@ def _check_saving(folder: Path, options: dict[str, Any], is_of_one_split: bool) 
     from hf_selfprove.config.metadata import Metadata
     from hf_selfprove.settings import read_settings
 
-    changes = {"base_url", "repetitions", "max_tokens", "constrain", "reasoning_tokens", "examples"}
+    changes = {"base_url", "repetitions", "max_tokens", "constrain", "reasoning_tokens", "examples", "load_in_4bit"}
     altered = options.keys() & changes or options.get("attempts", 1) > 1
     if altered or not is_of_one_split or not folder.is_dir():
         raise SelfProveError(

@@ -61,6 +61,8 @@ class DatasetFile(SavedFile):
     attempts: PositiveInt = 1
     acceptance: float | None = None
     """In a round of expert iteration, the share of first attempts that were accepted."""
+    train_sha256: str | None = None
+    """Of the train split's file, as it was written."""
 
 
 class RunFile(SavedFile):

@@ -16,7 +16,8 @@ from hf_selfprove.data.columns import fitting_tables
 from hf_selfprove.data.inputs import FileInputs, Inputs
 from hf_selfprove.data.rows import IndexedRows, Row, Rows, crop_rows, honest_dialogue, prompt_rows, transcript_rows
 from hf_selfprove.data.splits import InputSource
-from hf_selfprove.data.user_datasets import UserRows, given_inputs, input_source
+from hf_selfprove.data.tables import TokenTable
+from hf_selfprove.data.user_datasets import Epochs, UserRows, given_inputs, input_source
 from hf_selfprove.encoding.chat import PLAIN_TEMPLATE
 from hf_selfprove.encoding.codec import Codec, completion_text
 from hf_selfprove.errors import SelfProveError, unknown
@@ -149,7 +150,9 @@ class LazyDataset(Dataset):
         rows = [self[each] for each in index]
         return {name: [row[name] for row in rows] for name in (rows[0] if rows else ())}
 
-    def __getitems__(self, indices: list[int]) -> list[Row]:
+    def __getitems__(self, indices: list[int]) -> list[Row] | TokenTable:
+        if isinstance(self.rows, Epochs) and isinstance(self.rows.rows, TokenTable):
+            return self.rows.rows.select(self.rows.places(indices))
         return [self[index] for index in indices]
 
     def __iter__(self) -> Iterator[Row]:

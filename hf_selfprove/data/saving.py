@@ -20,6 +20,7 @@ from hf_selfprove.data.columns import row_table
 from hf_selfprove.data.datasets import indexed_rows
 from hf_selfprove.data.rows import IndexedRows, Row
 from hf_selfprove.data.splits import SPLITS, InputSource
+from hf_selfprove.data.tables import digest_of
 from hf_selfprove.encoding.codec import Codec
 
 logger = logging.getLogger(__name__)
@@ -59,7 +60,9 @@ def save_tables(
                     writers[split] = opened.enter_context(pq.ParquetWriter(folder / split_file(split), table.schema))
                 writers[split].write_table(table, row_group_size=_ROW_GROUP)
                 counts[split] += len(table)
-        DatasetFile(format=metadata, rows=counts, integers="string" if as_text else "int64", **facts).write(folder)
+        digest = digest_of(folder / split_file("train")) if counts["train"] else None
+        integers: Any = "string" if as_text else "int64"
+        DatasetFile(format=metadata, rows=counts, integers=integers, train_sha256=digest, **facts).write(folder)
 
     try:
         write(as_text=False)

@@ -1,9 +1,12 @@
-"""Training rows from a dataset or a file that the user brings. Each passes the verifier on the way in."""
+"""Training rows from a dataset or a file that the user brings. Each passes the verifier on the way in.
+
+The exception is a large dataset that `selfprove data` has saved, whose rows passed it then: see `UserRows.saved_table`.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, islice
 from os.path import expanduser
 from pathlib import Path
 from random import Random
@@ -14,6 +17,7 @@ import numpy as np
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.saved import DatasetFile
 from hf_selfprove.config.settings import TaskSettings, TranscriptSettings
+from hf_selfprove.config.verifier_provenance import Origin
 from hf_selfprove.data.claims import claim_columns, items_of, parse_input, with_proofs
 from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.row import FileRow
@@ -32,6 +36,7 @@ from hf_selfprove.data.rows import (
 )
 from hf_selfprove.data.sources import find_files, kept_rows, split_configuration
 from hf_selfprove.data.splits import InputSource, split_of
+from hf_selfprove.data.tables import TokenTable, digest_of
 from hf_selfprove.encoding.codec import TRUNCATED, Block, Codec, as_text, completion_text, read_text
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import locate
@@ -41,25 +46,37 @@ from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.provers import RecordedProver
 from hf_selfprove.proofs.reward import DatasetRow, Reply
 from hf_selfprove.proofs.system import ProofSystem
+from hf_selfprove.systems import saved_parameters
 
 T = TypeVar("T")
 _MISTAKES = 16
+_CHECKED_AGAIN = 512  # rows of a saved dataset
 
 
 @dataclass
 class Epochs:
     """A finite table repeated without end, in a new order each time round."""
 
-    rows: Sequence[Row]
+    rows: Sequence[Row] | TokenTable
     seed: int
     _order: tuple[int, Any] = field(default=(-1, None), init=False)
 
     def __getitem__(self, index: int) -> Row:
         epoch, offset = divmod(index, len(self.rows))
+        row = self.rows[self._order_of(epoch)[offset]]
+        return {name: cell.tolist() if isinstance(cell, np.ndarray) else cell for name, cell in row.items()}
+
+    def places(self, indices: Sequence[int]) -> np.ndarray:
+        """Where in `rows` each of these is."""
+        epochs, places = np.divmod(indices, len(self.rows))
+        for epoch in np.unique(epochs).tolist():
+            places[epochs == epoch] = self._order_of(epoch)[places[epochs == epoch]]
+        return places
+
+    def _order_of(self, epoch: int) -> np.ndarray:
         if self._order[0] != epoch:
             self._order = epoch, np.random.default_rng([self.seed, epoch]).permutation(len(self.rows))
-        row = self.rows[self._order[1][offset]]
-        return {name: cell.tolist() if isinstance(cell, np.ndarray) else cell for name, cell in row.items()}
+        return self._order[1]
 
 
 def dataset_record(dataset: Any, revision: str | None) -> DatasetFile | None:
@@ -89,6 +106,8 @@ class UserRows:
 
     def transcripts(self, codec: Codec, settings: TranscriptSettings, seed: int, room: int) -> Epochs:
         """A row's mistakes are kept as far as they fit in `room` tokens."""
+        if not (settings.crop or settings.mistakes) and (table := self.saved_table(codec)):
+            return Epochs(table.select(slice(settings.samples)), seed)
         system = self.system
         keys = (f"brought/{seed}/{number}" for number in count())  # they seed the verifier's coins
 
@@ -106,6 +125,35 @@ class UserRows:
             return [kept | {name: np.array(ids, np.int32) for name, ids in piece.items()} for piece in pieces]
 
         return Epochs(self._of_train_split(make, settings.samples, has_claims=not system.is_interactive), seed)
+
+    def saved_table(self, codec: Codec) -> TokenTable | None:
+        """The tokens that `selfprove data` saved, if checking each row again would give just those.
+
+        That takes a local folder with an unchanged file, the very verifier that accepted its rows, and a sample of them
+        that still gives the same tokens.
+        """
+        folder, origin = Path(expanduser(self.name or "")), Origin.of(type(self.system))
+        record = DatasetFile.read(folder) if self.name else None
+        if not (record and record.rows.get("train", 0) > _CHECKED_AGAIN and (origin.is_built_in or origin.sha256)):
+            return None
+        if (record.format.verifier, record.format.parameters) != (origin, saved_parameters(self.system)):
+            return None
+        file, *others = find_files(self.system, str(folder), train_only=True)
+        if others or record.prover or digest_of(file) != record.train_sha256:
+            return None
+        table = TokenTable.read(file, len(codec.encoding.tokenizer))
+        rows = read_rows(str(file), claim_columns(self.system), self.system)
+        for row, saved in zip(islice(rows, _CHECKED_AGAIN), table, strict=False):
+            try:
+                x = parse_input(self.system, row.data)
+                blocks = (
+                    _dialogue_blocks(codec, x, row, "") if self.system.is_interactive else _claim_blocks(codec, x, row)
+                )
+                if labelled(blocks) != saved or _cell(row, "mistakes") or split_of(self.system, x) != "train":
+                    return None
+            except Reject:
+                return None
+        return table
 
     def prompts(self, codec: Codec, samples: int | None, seed: int) -> Epochs:
         """Only the inputs are read, so the rows need no answers."""

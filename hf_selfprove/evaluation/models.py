@@ -208,7 +208,7 @@ class Evaluator:
             from hf_selfprove.models.hardware import processes
 
             self._state = processes()
-            options |= {} if isinstance(model, Verifying) else {"device": self._state.device}
+            options |= {} if isinstance(model, Verifying) or "device_map" in options else {"device": self._state.device}
         if not isinstance(model, Verifying):
             model, options = load(model, **options), {}
         elif fixed := options.keys() - Options.model_fields.keys():

@@ -1,6 +1,5 @@
 """Loading the models that a method starts from, and copying them for its stages."""
 
-import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from peft import set_peft_model_state_dict
 from safetensors.torch import load_file
 from transformers import PreTrainedModel, set_seed
 
+from hf_selfprove import compat
 from hf_selfprove.config.metadata import StudyMethod
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.legibility.configs import nested_config
@@ -37,21 +37,14 @@ def load_prompted(
         options = dict(getattr(config, "model_init_kwargs", None) or {})
         options.pop("revision", None)
         loaded = start.load_start(model, config, config.device, peft_config, **options)
-    if len(tokenizer) > loaded.config.get_text_config().vocab_size:
-        raise SelfProveError(
-            "The tokenizer has more tokens than the model. Give the model's own as `processing_class=`."
-        )
+    start.check_tokenizer(tokenizer, loaded)
     loaded.generation_config.pad_token_id = tokenizer.pad_token_id  # or each stage's trainer warns, and sets it
     return PromptedModel.of(loaded.to(config.device).eval(), tokenizer)
 
 
 def copy_of(prompted: PromptedModel) -> PromptedModel:
     """Frozen weights are shared with the original, so the copy of an adapter takes little memory."""
-    frozen = {id(weight): weight for weight in prompted.model.parameters() if not weight.requires_grad}
-    model = copy.deepcopy(prompted.model, memo=frozen)
-    for module in model.modules():
-        vars(module).pop("forward", None)  # an earlier trainer may have bound one, which runs the original's weights
-    return replace(prompted, model=model)
+    return replace(prompted, model=compat.copy_of(prompted.model, shares_frozen=True))
 
 
 def load_weights(model: PreTrainedModel, folder: Path) -> None:

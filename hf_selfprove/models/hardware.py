@@ -64,9 +64,13 @@ def trains_in_bf16(device: torch.device, hidden_size: int, compiled: bool = Fals
     return has_fast_bf16(device) and (device.type != "cpu" or hidden_size >= WIDE or compiled)
 
 
-def weight_dtype(device: torch.device) -> torch.dtype | str:
-    """For weights that are not trained: as saved where bf16 is fast, and otherwise fp32."""
-    return "auto" if has_fast_bf16(device) else torch.float32
+def weight_dtype(device: torch.device, config: Any) -> torch.dtype | str:
+    """For weights that are not trained: as saved, unless that is slow on this device."""
+    if device.type == "cpu":
+        return "auto" if has_fast_bf16(device) else torch.float32
+    # A T4 or a V100 only emulates bf16. Gemma has to bear with that, since its activations overflow in fp16.
+    is_emulated = device.type == "cuda" and config.dtype == torch.bfloat16 and not has_fast_bf16(device)
+    return torch.float16 if is_emulated and "gemma" not in config.model_type else "auto"
 
 
 def warn_of_slow_weights(model: torch.nn.Module) -> None:

@@ -5,19 +5,19 @@ In each function, `model` is a folder or a Hub id, the caller's own object, or N
 
 import copy
 import os
-from contextlib import suppress
+import re
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
-from transformers import BitsAndBytesConfig, PretrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PretrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-from hf_selfprove.config.saved import TrainingFile
+from hf_selfprove import compat
 from hf_selfprove.config.settings import ModelSettings
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import is_hub_id, locate_model
-from hf_selfprove.models.hardware import has_fast_bf16, warn_of_slow_weights, weight_dtype
+from hf_selfprove.models.hardware import warn_of_slow_weights
 from hf_selfprove.models.loading import (
     base_of,
     commit_of,
@@ -26,8 +26,11 @@ from hf_selfprove.models.loading import (
     load_config,
     load_model,
     load_tokenizer,
+    placement,
     tokenizer_for,
 )
+from hf_selfprove.models.multimodal import other_towers
+from hf_selfprove.models.quantization import keep_layout
 
 Model: TypeAlias = str | PreTrainedModel
 
@@ -79,18 +82,14 @@ def adapter_base(model: Model | None, settings: ModelSettings, peft_config: Any,
 def check_start(model: Model | None, args: Any, peft_config: Any = None) -> None:
     """Refuses what this machine cannot run, or could not load again. `args` is the config as the user wrote it."""
     is_cpu = args.device.type == "cpu"
-    if args.use_cpu is False and is_cpu:  # first, since `_is_4bit` may ask the Hub
+    if args.use_cpu is False and is_cpu:
         raise SelfProveError("This training needs a GPU (`use_cpu=` is false), and none was found.")
-    inherited = "" if args.load_in_4bit else ", which is true for a QLoRA adapter unless you set it"
-    needs = {
-        "`use_vllm=`": (getattr(args, "use_vllm", False), "vllm"),
-        "`load_in_4bit=`" + inherited: (isinstance(model, str) and _is_4bit(model, args), "bitsandbytes"),
-    }
-    for setting, (wanted, package) in needs.items():
-        if wanted and is_cpu:
-            raise SelfProveError(f"This training needs a GPU ({setting}), and none was found.")
-        if wanted and not find_spec(package):
-            raise SelfProveError(f"{setting} needs the package {package}. Install it with `pip install {package}`.")
+    if getattr(args, "use_vllm", False) and is_cpu:
+        raise SelfProveError("This training needs a GPU (`use_vllm=`), and none was found.")
+    needs = {"use_vllm": "vllm", "load_in_4bit": "bitsandbytes"}
+    for setting, package in needs.items():
+        if getattr(args, setting, False) and not find_spec(package):
+            raise SelfProveError(f"`{setting}=` needs the package {package}. Install it with `pip install {package}`.")
     if adapter := peft_config or getattr(model, "active_peft_config", None):
         if adapter.peft_type != "LORA":
             raise SelfProveError("Only a LoRA adapter can be loaded as a prover. Give `peft_config=` a LoraConfig.")
@@ -109,8 +108,7 @@ def load_start(
     if isinstance(model, str):
         folder = locate_model(name, settings.model_revision)
         is_frozen = peft_config is not None or is_adapter(folder)
-        chosen: dict[str, Any] = {"dtype": weight_dtype(device) if is_frozen else torch.float32}
-        chosen |= _quantized(device) if _is_4bit(name, settings) else {}
+        chosen = placement(folder, device, None if is_frozen else torch.float32, load_in_4bit=settings.load_in_4bit)
         model, revision = load_model(folder, trainable=True, **chosen | options), commit_of(name, folder)
         name = name if revision else str(folder)
     else:
@@ -121,19 +119,23 @@ def load_start(
             adapter.revision = _base_commit(model.get_base_model(), adapter.revision or settings.model_revision)
         elif peft_config is not None:
             revision = _base_commit(model, settings.model_revision)
-    return model if peft_config is None else _with_adapter(model, peft_config, name, revision)
+    keep_layout(model)
+    model = model if peft_config is None else _with_adapter(model, peft_config, name, revision)
+    for tower in other_towers(model):  # text gives them no gradient, and several processes would wait for one
+        model.get_submodule(tower).requires_grad_(False)
+    return model
 
 
-def _is_4bit(name: str, settings: ModelSettings) -> bool:
-    """Unless it is set, as in the adapter's training so far: an adapter makes up for its base's rounding."""
-    if settings.load_in_4bit is not None:
-        return settings.load_in_4bit
-    record = None
-    with suppress(SelfProveError):  # an earlier stage may have yet to train it
-        if is_adapter(folder := locate_model(name, settings.model_revision, weights=False)):
-            record = TrainingFile.read(folder)
-    earlier = [stage.setting("model", "load_in_4bit") for stage in record.stages] if record else []
-    return bool(next((each for each in reversed(earlier) if each is not None), False))
+def check_tokenizer(tokenizer: PreTrainedTokenizerBase, model: PreTrainedModel) -> None:
+    """A tokenizer may have special tokens that its model lacks and text does not need, as Gemma 3 1B has for images."""
+    size, template = model.config.get_text_config().vocab_size, str(tokenizer.chat_template)
+    for index in range(size, len(tokenizer)):
+        token = tokenizer.added_tokens_decoder.get(index)
+        is_spare = token and token.special and token.content not in template
+        if not is_spare or index in (tokenizer.eos_token_id, tokenizer.pad_token_id):
+            raise SelfProveError(
+                "The tokenizer has more tokens than the model. Give the model's own as `processing_class=`."
+            )
 
 
 def _base_commit(base: PreTrainedModel, revision: str | None) -> str | None:
@@ -147,12 +149,6 @@ def _base_commit(base: PreTrainedModel, revision: str | None) -> str | None:
     return commit_of(name, folder)
 
 
-def _quantized(device: torch.device) -> dict[str, Any]:
-    compute = torch.bfloat16 if has_fast_bf16(device) else torch.float16
-    quantization = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=compute)
-    return {"quantization_config": quantization, "device_map": {"": device}}
-
-
 def _with_adapter(model: PreTrainedModel, peft_config: Any, name: str, revision: str | None) -> PreTrainedModel:
     from peft import get_peft_model
 
@@ -162,8 +158,10 @@ def _with_adapter(model: PreTrainedModel, peft_config: Any, name: str, revision:
     )
     config = copy.deepcopy(peft_config)
     config.task_type = config.task_type or "CAUSAL_LM"
+    if (towers := other_towers(model)) and not config.exclude_modules:
+        config.exclude_modules = f"({'|'.join(map(re.escape, towers))})(\\..*)?"
     try:
-        adapted = get_peft_model(model, config, revision=revision)
+        adapted = get_peft_model(model, config, revision=revision, autocast_adapter_dtype=not compat.is_zero3())
     except (ValueError, TypeError) as error:
         raise SelfProveError(f"`peft_config=` does not fit this model: {error}") from None
     if hasattr(adapted.get_output_embeddings(), "lora_A"):

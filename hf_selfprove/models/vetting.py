@@ -8,11 +8,12 @@ from typing import Any
 
 import torch
 from safetensors import safe_open
-from transformers import AutoModelForCausalLM, PreTrainedConfig
+from transformers import PreTrainedConfig
 
 from hf_selfprove import compat
 from hf_selfprove.config.metadata import KEY
 from hf_selfprove.errors import SelfProveError
+from hf_selfprove.models.multimodal import auto_class
 from hf_selfprove.settings import read_settings
 
 CODE_KEYS = ("auto_map", "custom_pipelines")
@@ -78,7 +79,7 @@ def vet_sizes(folder: Path, config: PreTrainedConfig) -> None:
     """Refuse a config that describes more weights than the files hold. Loading would fill the rest with noise."""
     stored = stored_numbers(folder, "model")
     with compat.outside_zero(), torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(config, trust_remote_code=False, attn_implementation=None)
+        model = auto_class(config).from_config(config, trust_remote_code=False, attn_implementation=None)
     wanted, buffers = model.num_parameters(), sum(buffer.numel() for buffer in model.buffers())
     packing = 16 if getattr(config, "quantization_config", None) else 1  # the most weights in one stored number
     if wanted > packing * stored or buffers > _MAX_BUFFERS:

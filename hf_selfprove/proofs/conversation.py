@@ -1,14 +1,17 @@
 """One chat with a language model, as text and, for a local model, as tokens."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import NamedTuple
 
 
-class GrammarStep(Protocol):
-    """How constrained decoding affected one token."""
+class GrammarStep(NamedTuple):
+    """How constrained decoding affected one token, so that RL can give it the probability with which it was sampled."""
 
-    def log_probability(self, log_probs: Any, token: int) -> Any:
-        """The log-probability of `token` under the grammar, from the model's tensor over the whole vocabulary."""
+    allowed: bytes | None = None
+    """One bit for each token that could have been drawn. It is None if the token was inserted."""
+    drawn: Sequence[int] = ()
+    """For an inserted token that replaced a drawn end token, all the end tokens. Otherwise its probability is 1."""
 
 
 @dataclass(frozen=True)

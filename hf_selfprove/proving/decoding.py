@@ -97,6 +97,10 @@ class Continuation:
     """Whether another turn may follow."""
     written: list[int] = field(default_factory=list)
 
+    @property
+    def text(self) -> list[int]:
+        return self.context + self.written
+
 
 def seed_of(name: str) -> int:
     return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=16).digest(), "big")
@@ -114,7 +118,8 @@ def decode(
 ) -> None:
     """Continue each context, up to and including one of `ends`, or for `max_tokens`, or until the context is full.
 
-    Temperature 0 is greedy. A batch has `size` rows, or as many as suit the model. `lossy` has torch compute in bf16.
+    Temperature 0 is greedy. A batch has `size` rows, or as many as suit the model and the free memory, and is
+    halved if memory runs out. `lossy` has torch compute in bf16.
     """
     # 1. Sort the rows that have room to write, since similar lengths need less padding.
     positions = context_length(model.config)
@@ -126,15 +131,35 @@ def decode(
     # 2. Size the batch. A small model's step is mostly overhead, which rows share; a large model's cache fills memory.
     small = model if isinstance(model, OnnxModel) else None if lossy else OnnxModel.of(model)
     most = 1024 if isinstance(model, OnnxModel) or model.num_parameters() < SMALL_MODEL else 64
-    size = size or max(1, min(most, _BATCH_TOKENS // len(rows[-1].context)))
+    most = max(1, min(most, _BATCH_TOKENS // len(rows[-1].context)))
 
     # 3. Give the rows to the fastest path that is exact for them.
     with LateBar(desc="Writing", total=len(rows), miniters=0, smoothing=0) as bar:
         sampler = _Sampler(set(ends), max_new_tokens, temperature, bar)
         if small:
-            _decode_continuously(partial(OnnxBatch, small), rows, sampler, size)
+            _decode_continuously(partial(OnnxBatch, small), rows, sampler, size or most)
         else:
-            _decode_with_torch(model, rows, sampler, size if takes_batches(model) else 1, lossy)
+            _decode_within_memory(model, rows, sampler, size, most, lossy)
+
+
+def _decode_within_memory(
+    model: "PreTrainedModel", rows: list[Continuation], sampler: "_Sampler", size: int | None, most: int, lossy: bool
+) -> None:
+    """If memory runs out, the unfinished rows go on from the tokens that they have written, in half the batch."""
+    from hf_selfprove.models.memory import is_out_of_memory, naming_memory, rows_that_fit
+
+    longest = max(len(row.context) + sampler.max_new_tokens[row] for row in rows)
+    size = (size or min(most, rows_that_fit(model, longest))) if takes_batches(model) else 1
+    with naming_memory("writing a single reply", "Lower `max_tokens=`, or load the model with `load_in_4bit=`."):
+        while unfinished := [row for row in rows if not sampler.is_finished(row)]:
+            try:
+                return _decode_with_torch(model, unfinished, sampler, size, lossy)
+            except (MemoryError, RuntimeError) as error:
+                if size == 1 or not is_out_of_memory(error):
+                    raise
+            size = max(1, min(size, len(unfinished)) // 2)
+            for row in rows:
+                row.saved_cache = None
 
 
 def _decode_with_torch(
@@ -156,12 +181,12 @@ def _decode_with_torch(
         for row in stock:
             row.saved_cache = None
         # Padding changes the output of some architectures, even in `generate`, so a batch has rows of one length.
-        for group in _grouped(stock, lambda row: len(row.context)).values():
+        for group in _grouped(stock, lambda row: len(row.text)).values():
             for start in range(0, len(group), size):
                 if not stopping.is_set():
                     live = dict(enumerate(group[start : start + size]))
-                    contexts = [row.context for row in live.values()]
-                    generate(model, contexts, sampler.max_new_tokens[live[0]], partial(write, live))
+                    most = max(sampler.max_new_tokens[row] - len(row.written) for row in live.values())
+                    generate(model, [row.text for row in live.values()], most, partial(write, live))
 
 
 class _Sampler:
@@ -173,6 +198,10 @@ class _Sampler:
         self.ends, self.max_new_tokens = ends, max_new_tokens
         self._temperature, self._bar = temperature, bar
         self._streams = {row: np.random.default_rng(row.seed) for row in max_new_tokens} if temperature else {}
+        self._draws = {row: stream.random() for row, stream in self._streams.items()}  # for each row's next token
+
+    def is_finished(self, row: Continuation) -> bool:
+        return bool(row.written) and (row.written[-1] in self.ends or len(row.written) == self.max_new_tokens[row])
 
     def write(
         self, live: dict[int, Continuation], logits: Logits, kind: type[Batch]
@@ -186,7 +215,7 @@ class _Sampler:
             logits[place] = constraint.restrict(logits[place])
         draws = []
         if self._temperature:
-            draws = [self._streams[live[place]].random() if place in live else 0.5 for place in range(len(logits))]
+            draws = [self._draws[live[place]] if place in live else 0.5 for place in range(len(logits))]
         tokens = kind.choose(logits, self._temperature, draws)
         for place, constraint in constraints.items():
             tokens[place] = constraint.accept(tokens[place])
@@ -194,7 +223,9 @@ class _Sampler:
         finished = {}
         for place, row in list(live.items()):
             row.written.append(tokens[place])
-            if tokens[place] in self.ends or len(row.written) == self.max_new_tokens[row]:
+            if self._temperature:
+                self._draws[row] = self._streams[row].random()
+            if self.is_finished(row):
                 finished[place] = live.pop(place)
         self._bar.update(len(finished))
         return tokens, finished
@@ -258,7 +289,7 @@ def _prefill(new_batch: Callable[[int], Batch], rows: list[Continuation], paddin
 def _prefill_whole(new_batch: Callable[[int], Batch], rows: list[Continuation], padding: int) -> _Prefilled:
     """Prefill whole contexts. A shared prefix is computed once, and each row's padding then comes after it."""
     batch = new_batch(len(rows))
-    contexts = [row.context[-batch.reach :] for row in rows]
+    contexts = [row.text[-batch.reach :] for row in rows]
     longest = max(map(len, contexts))
     pads = [longest - len(context) for context in contexts]
     can_share = batch.takes_gaps if any(pads) else batch.can_join

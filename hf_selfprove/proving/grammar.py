@@ -7,34 +7,21 @@ without a message, or has spent its reasoning budget, a line break is inserted a
 import json
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.functional import pad
 
 from hf_selfprove.encoding.chat import ChatEncoding
 from hf_selfprove.encoding.instructions import holds_message
 from hf_selfprove.encoding.replies import is_thinking, outside_thoughts
 from hf_selfprove.errors import SelfProveError, first_line
+from hf_selfprove.proofs.conversation import GrammarStep
 
 _MESSAGE_TOKENS = 512  # reserved for the message by default, but never more than half of the reply's limit
 # White space is bounded, since a weak model would write it without end.
 _OPTIONS: Any = {"whitespace_pattern": r"[\x20\x0A]{1,16}", "lenient": True, "coerce_one_of": True}
-
-
-class Step(NamedTuple):
-    """How the constraint affected one token, so that RL can give it the probability with which it was sampled."""
-
-    allowed: bytes | None = None
-    """One bit for each token that could have been drawn. It is None if the token was inserted."""
-    drawn: Sequence[int] | None = None
-    """For an inserted token that replaced a drawn end token, all the end tokens. Otherwise its probability is 1."""
-
-    def log_probability(self, log_probs: torch.Tensor, token: int) -> torch.Tensor:
-        """The log-probability of `token` under the constraint, from the model's `log_probs` over the vocabulary."""
-        if self.allowed is not None:
-            return log_probs[token] - _masked(log_probs, self.allowed).logsumexp(dim=0)
-        return log_probs[list(self.drawn)].logsumexp(dim=0) if self.drawn else log_probs[token] * 0
 
 
 class Constraint:
@@ -43,7 +30,7 @@ class Constraint:
     def __init__(
         self, encoding: ChatEncoding, schema: dict[str, Any], ends: Sequence[int], room: int, reasoning: int | None
     ) -> None:
-        self.steps: dict[int, Step] = {}  # by position in the reply
+        self.steps: dict[int, GrammarStep] = {}  # by position in the reply
         self._encoding, self._schema, self._ends = encoding, schema, ends
         self._matcher = _matcher(encoding.tokenizer, encoding.end, json.dumps(schema))
         default_budget = room - min(_MESSAGE_TOKENS, room // 2)
@@ -57,14 +44,14 @@ class Constraint:
             self._begin_message()
         if not self._in_message or self._to_insert:
             return logits
-        step = self.steps[len(self._ids)] = Step(self._matcher.compute_bitmask())
-        assert step.allowed
-        return _masked(torch.as_tensor(logits), step.allowed)
+        allowed, logits = self._matcher.compute_bitmask(), torch.as_tensor(logits)
+        self.steps[len(self._ids)] = GrammarStep(allowed)
+        return logits.masked_fill(~unpacked([allowed], len(logits), logits.device)[0], -torch.inf)
 
     def accept(self, token: int) -> int:
         """Take the drawn token, and return the one to write, which differs while tokens are being inserted."""
         if self._to_insert:
-            self.steps[len(self._ids)], token = Step(drawn=()), self._to_insert.pop(0)
+            self.steps[len(self._ids)], token = GrammarStep(), self._to_insert.pop(0)
         elif self._in_message:
             self._matcher.consume_token(token)
             if (closing := self._encoding.markup.closing) and self._matcher.is_accepting():
@@ -73,7 +60,7 @@ class Constraint:
             self._in_message = self._opens_message(token)
         elif not holds_message(self._encoding.reply(self._ids), self._schema):
             self._begin_message(new_line=True)
-            self.steps[len(self._ids)], token = Step(drawn=self._ends), self._to_insert.pop(0)
+            self.steps[len(self._ids)], token = GrammarStep(drawn=self._ends), self._to_insert.pop(0)
         self._ids.append(token)
         return token
 
@@ -96,9 +83,11 @@ class Constraint:
         self._to_insert, self._in_message = self._encoding.encode(gap), True
 
 
-def _masked(logits: torch.Tensor, allowed: bytes) -> torch.Tensor:
-    bits = np.unpackbits(np.frombuffer(allowed, np.uint8), count=len(logits), bitorder="little")
-    return logits.masked_fill(torch.from_numpy(bits == 0).to(logits.device), -torch.inf)
+def unpacked(masks: Sequence[bytes], vocabulary: int, device: torch.device) -> torch.Tensor:
+    """llguidance's bit masks as booleans, of the shape (masks, vocabulary). They go to the device still packed."""
+    packed = torch.frombuffer(bytearray(b"".join(masks)), dtype=torch.uint8).view(len(masks), -1, 1).to(device)
+    bits = (packed >> torch.arange(8, dtype=torch.uint8, device=device) & 1).flatten(1)
+    return pad(bits, (0, vocabulary - bits.shape[1])).bool()  # a head and its tokenizer may differ in size
 
 
 @lru_cache(maxsize=4)

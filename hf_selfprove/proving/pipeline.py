@@ -11,16 +11,17 @@ from transformers.pipelines import PIPELINE_REGISTRY
 from hf_selfprove.config.codecs import codec_of
 from hf_selfprove.config.metadata import KEY
 from hf_selfprove.config.verifiers import prover_metadata
+from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import locate_model
-from hf_selfprove.models.hardware import default_device, warn_of_slow_weights, weight_dtype
-from hf_selfprove.models.loading import VettedAutoModel, load_model, load_tokenizer, tokenizer_for
+from hf_selfprove.models.hardware import default_device, warn_of_slow_weights
+from hf_selfprove.models.loading import VettedAutoModel, load_frozen, load_tokenizer, tokenizer_for
 from hf_selfprove.proofs.dialogue import Record
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.onnx_step import SMALL_MODEL
 from hf_selfprove.proving.prover import ModelProver
 from hf_selfprove.proving.stock_step import is_lossy_faster
 from hf_selfprove.proving.torch_backend import local_prover
-from hf_selfprove.proving.verified import Options, Verifying
+from hf_selfprove.proving.verified import WEIGHT_OPTIONS, Options, Verifying
 from hf_selfprove.settings import validated
 from hf_selfprove.systems import Source
 
@@ -98,12 +99,15 @@ def load_local(
 ) -> SelfProvingPipeline:
     tokenizer = load_tokenizer(locate_model(name, revision, weights=False))
     parameters = options.pop("parameters", None)
+    choices = {key: options.pop(key) for key in WEIGHT_OPTIONS if key in options}
+    if device and "device_map" in choices:
+        raise SelfProveError("`device=` and `device_map=` both say where the weights go. Leave one out.")
     chosen = validated(Options, options)
     metadata, verifier = prover_metadata(tokenizer.init_kwargs, system, name, parameters)
     chosen.applied(verifier)  # these three refuse what they can before any weights are fetched
     chosen.check(metadata, verifier)
     codec_of(metadata, verifier, tokenizer)
     device = torch.device(device) if device else default_device()
-    # Under a launcher, `Pipeline` leaves a model where it finds it.
-    weights = load_model(locate_model(name, revision), weight_dtype(device)).to(device)
-    return SelfProvingPipeline(weights, tokenizer, verifier, task=TASK, device=device, **options)
+    weights = load_frozen(locate_model(name, revision), device, **choices)
+    placed = {} if getattr(weights, "hf_device_map", None) else {"device": weights.device}
+    return SelfProvingPipeline(weights, tokenizer, verifier, task=TASK, **placed, **options)

@@ -30,6 +30,7 @@ from hf_selfprove.proving.prover import WritingProver, dialogue_entries
 from hf_selfprove.proving.streaming import SMALLEST_BATCH, attempt_concurrently, in_order, is_one_request, timed_batches
 from hf_selfprove.settings import validated
 
+WEIGHT_OPTIONS = ("dtype", "device_map", "load_in_4bit")  # of `load`, for a named model that runs here
 _CHEAP_ATTEMPTS = 4  # by default, where a retry costs little time and no soundness
 _LOSSY_ROWS = 128  # a smaller batch gets no lossy pass, since its time is mostly overhead, which bf16 does not cut
 _LOSSY_SHARE = 0.6  # a lossy pass that proves a smaller share of its rows costs more than it saves

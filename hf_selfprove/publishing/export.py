@@ -17,6 +17,7 @@ from hf_selfprove.data.saving import TOKENIZER, split_file
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import NOTICES, is_hub_id, locate_model
 from hf_selfprove.models.loading import base_of, is_adapter, load_tokenizer, vet
+from hf_selfprove.models.quantization import Quantization
 from hf_selfprove.models.vetting import weight_files
 from hf_selfprove.publishing.cards import Listing, write_card
 from hf_selfprove.publishing.merging import save_merged
@@ -91,7 +92,9 @@ def _copy_model(source: Path, draft: Path, merge: bool, named: Source | None) ->
         save_merged(source, draft)
     elif is_adapter(source):
         _require_public_base(base_of(source)[0])
-        _copy_weights(source, draft, "adapter_model", "adapter_config.json", "generation_config.json")
+        _copy_weights(
+            source, draft, "adapter_model", "adapter_config.json", "generation_config.json", Quantization.file
+        )
     else:
         _copy_weights(source, draft, "model", "config.json", "generation_config.json")
     for kind in TrainingFile, EvaluationFile, StudyFile:

@@ -7,7 +7,7 @@ import torch
 from transformers import PreTrainedModel
 
 from hf_selfprove.errors import SelfProveError, first_line
-from hf_selfprove.models.loading import load_model
+from hf_selfprove.models.loading import load_model, placement
 
 _TOLERANCE = 1e-3  # of the logits' norm; rounding in fp32 stays far below it
 
@@ -15,7 +15,8 @@ _TOLERANCE = 1e-3  # of the logits' norm; rounding in fp32 stays far below it
 @torch.no_grad()
 def save_merged(adapter: Path, target: Path) -> None:
     """Write a full model that computes what the adapter does on its base, or refuse."""
-    model = load_model(adapter, torch.float32)  # bf16 would round much of a small update away
+    # bf16 would round much of a small update away. A base that was in 4 bits keeps that rounding.
+    model = load_model(adapter, dequantize=True, **placement(adapter, torch.device("cpu"), torch.float32))
     expected = _sample_logits(model)
     try:
         _merged(model).save_pretrained(target)

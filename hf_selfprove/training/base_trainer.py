@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +22,8 @@ from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.hub import explained
 from hf_selfprove.models.factors import Factors
 from hf_selfprove.models.loading import base_of, is_adapter
+from hf_selfprove.models.memory import naming_memory
+from hf_selfprove.models.quantization import record_quantization
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.publishing.push import check_login, push
 from hf_selfprove.training.fingerprints import MODEL_OBJECT
@@ -31,6 +33,11 @@ from hf_selfprove.training.muon import MuonAdamW
 from hf_selfprove.training.progress import Progress
 
 _LENGTH = ("max_steps", "num_train_epochs", "max_minutes", "stop_at")
+_NEVER = 1 << 62
+_TO_SAVE_MEMORY = (
+    "Lower `per_device_train_batch_size=`, set `activation_checkpointing=` to true, or train an adapter, perhaps with "
+    "`load_in_4bit=`."
+)
 
 
 class BaseTrainer(Trainer):
@@ -51,6 +58,9 @@ class BaseTrainer(Trainer):
         for callback in list(self.callback_handler.callbacks):
             if type(callback).__name__ in ("PrinterCallback", "ProgressCallback", "NotebookProgressCallback"):
                 self.remove_callback(callback)
+        self._diverged = torch.tensor(
+            [_NEVER], device=self.args.device
+        )  # the first step with a loss that is not finite
         self.add_callback(Progress())
         compat.finish_checkpoints_together(self)
         self.check_folder(run_folder.path)
@@ -82,13 +92,17 @@ class BaseTrainer(Trainer):
         discarded = checkpoints(folder) if starts_over and self.args.overwrite_output_dir else []
         with self.run_folder.claimed(PartialState(), discarded):
             self._has_started, self._has_finished = True, False
+            self._diverged.fill_(_NEVER)
             if checkpoint and self._is_over(checkpoint) and not self.args.is_sharded:
                 # Only the final save is missing, and `Trainer.train` would take another step.
                 self.state: Any = TrainerState.load_from_json(checkpoint / "trainer_state.json")
                 compat.load_weights(self, Path(self.best_checkpoint() or checkpoint))
                 output = TrainOutput(self.state.global_step, 0.0, {})
             else:
-                with self._explaining_a_failed_save(folder, in_training=True):
+                with (
+                    self._explaining_a_failed_save(folder, in_training=True),
+                    naming_memory("training", _TO_SAVE_MEMORY),
+                ):
                     output = super().train(checkpoint and str(checkpoint), **kwargs)
         self._has_finished = True
         return output
@@ -151,19 +165,23 @@ class BaseTrainer(Trainer):
 
     def training_step(self, *args: Any, **kwargs: Any) -> torch.Tensor:
         loss = super().training_step(*args, **kwargs)
-        self._require_finite([loss], "loss is")
+        # It is read at the next log, validation or save. Reading it now would make each step wait for the device.
+        self._diverged = self._diverged.clamp(max=torch.where(loss.isfinite().all(), _NEVER, self.state.global_step))
         return loss
 
-    def _require_finite(self, tensors: list[torch.Tensor], what: str) -> None:
-        faults = sum(int(not tensor.isfinite().all()) for tensor in tensors)
-        if self.accelerator.reduce(torch.tensor(faults, device=self.args.device)):
+    def _require_finite(self, weights: Sequence[torch.Tensor] = ()) -> None:
+        """Stops if a loss so far, or one of `weights`, is not finite. Every process calls this."""
+        is_finite = all(weight.isfinite().all() for weight in weights)
+        own = self._diverged if is_finite else self._diverged.clamp(max=self.state.global_step)
+        if (step := int(self.accelerator.gather(own).min())) < _NEVER:
             raise SelfProveError(
-                f"The {what} not finite after step {self.state.global_step}, so training stopped. Any checkpoint in "
+                f"The loss or the weights are not finite after step {step}, so training stopped. Any checkpoint in "
                 f"{self.args.output_dir} is from before that. Lower the learning rate, and train into a new folder."
             )
 
     def evaluate(self, eval_dataset: Any = None, *_: Any, **__: Any) -> dict[str, float]:
         """The rates on the validation inputs, or on those of `eval_dataset`, in place of a loss."""
+        self._require_finite()
         with generating(self) as model:
             metrics = self.validate(model, eval_dataset)
         if (wanted := self.args.metric_for_best_model) and f"eval_{wanted.removeprefix('eval_')}" not in metrics:
@@ -183,6 +201,7 @@ class BaseTrainer(Trainer):
         return False
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        self._require_finite()
         compat.weigh_metrics(self)
         super().log(logs | self.progress(), start_time)
 
@@ -201,7 +220,7 @@ class BaseTrainer(Trainer):
             self._push(folder)
 
     def _save_weights(self, folder: Path, is_final: bool = False) -> None:
-        self._require_finite([compat.shard_of(p) for p in self.model.parameters() if p.requires_grad], "weights are")
+        self._require_finite([compat.shard_of(p) for p in self.model.parameters() if p.requires_grad])
         # The trainer turns the cache off, and `generate` from a config saved that way is very slow.
         self.model.config.use_cache = self.model.generation_config.use_cache = True
         card = folder / "README.md"
@@ -210,6 +229,7 @@ class BaseTrainer(Trainer):
             super().save_model(str(folder), _internal_call=True)
         if self.args.should_save and is_adapter(folder):
             self.model.generation_config.save_pretrained(folder)  # PEFT saves none, and it names the turn's end
+            record_quantization(self.model, folder)
             card.unlink(missing_ok=True)  # PEFT has written its empty form there
             if text:
                 card.write_bytes(text)

@@ -47,6 +47,7 @@ class BaseConfig(OptimizerSettings):
 
     use_cpu: bool | None = None
     bf16: bool | None = None
+    fp16: bool | None = None
     activation_checkpointing: bool | None = None
     activation_checkpointing_kwargs: dict[str, Any] | str | None = None
     ddp_find_unused_parameters: bool | None = False  # the search costs time, warns, and misses PPO's value head
@@ -103,6 +104,7 @@ class BaseConfig(OptimizerSettings):
         vars(self).update(launch_settings(vars(self)))
         compat.name_checkpointing(self)
         self.dataloader_pin_memory &= state.device.type == "cuda"
+        self.fp16 = bool(self.fp16)
         if self.bf16 is None:
             self.bf16 = not (self.fp16 or state.device.type == "cpu") and has_fast_bf16(state.device)
         if self.torch_compile and not shutil.which(os.environ.get("CXX", "g++")):
@@ -250,7 +252,7 @@ class TranscriptConfig(TranscriptSettings, BaseConfig, SFTConfig):
         validation_samples: How many held-out inputs are validated on, if there is no `eval_dataset`.
         stop_at: Ends the training at the first validation with this verifiability at temperature 1.
         model_revision: Of a `model` that is a Hub id.
-        load_in_4bit: QLoRA, which needs a GPU and bitsandbytes. By default as the start adapter was trained.
+        load_in_4bit: QLoRA, which needs bitsandbytes. By default as the start adapter was trained.
         muon_learning_rate: Trains the hidden matrices with Muon at this rate, and the rest with AdamW.
         global_batch_size: Rows a step over all processes. It sets the gradient accumulation.
         overwrite_output_dir: Lets the trainer replace another run's model, and delete its checkpoints.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch.distributed.fsdp import FSDPModule
@@ -16,16 +17,27 @@ def generating(trainer: Trainer) -> Iterator[PreTrainedModel]:
     reshards = trainer.is_fsdp_enabled and bool(trainer.accelerator.state.fsdp_plugin.reshard_after_forward)
     trainer.model.eval()
     with (
-        # This turns activation checkpointing off, and afterwards back on with these options.
-        unwrap_model_for_generation(
-            trainer.model_wrapped, trainer.accelerator, gradient_checkpointing_kwargs=args.gradient_checkpointing_kwargs
-        ) as model,
+        _without_checkpointing(trainer.model),
+        unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator) as model,
         _unsharded(model, reshards),
         # Decoding meets new shapes all the time, and each would be compiled.
         torch.compiler.set_stance("force_eager") if args.torch_compile else nullcontext(),
     ):
         yield model
     trainer.model.train(was_training)
+
+
+@contextmanager
+def _without_checkpointing(model: torch.nn.Module) -> Iterator[None]:
+    """TRL would turn it off too, but then back on for every layer, and without the user's options."""
+    checkpointed: list[Any] = [each for each in model.modules() if getattr(each, "gradient_checkpointing", False)]
+    for module in checkpointed:
+        module.gradient_checkpointing = False
+    try:
+        yield
+    finally:
+        for module in checkpointed:
+            module.gradient_checkpointing = True
 
 
 @contextmanager

@@ -73,6 +73,8 @@ class SaveOnInterrupt(TrainerCallback):
 
     def was_signalled(self) -> bool:
         """In any process, since all must stop at the same point."""
+        if self._accelerator.num_processes == 1:  # a tensor would make each step wait for the device
+            return self._signalled
         return bool(self._accelerator.reduce(torch.tensor(int(self._signalled), device=self._accelerator.device)))
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:

@@ -17,8 +17,7 @@ from hf_selfprove.data.claims import parse_input
 from hf_selfprove.data.rows import Row, Rows, after_mistakes, fitting
 from hf_selfprove.encoding.codec import Codec, as_text
 from hf_selfprove.hub import locate_model
-from hf_selfprove.models.hardware import weight_dtype
-from hf_selfprove.models.loading import load_model
+from hf_selfprove.models.loading import load_frozen
 from hf_selfprove.models.start import Model
 from hf_selfprove.proofs.dialogue import REJECTED, Attempt, critique_of
 from hf_selfprove.proving.attempts import Retries, as_attempt, attempt_all
@@ -33,8 +32,8 @@ _BARE = 0.25  # the share of rows whose critiques give no reason, so that the mo
 def sampler_of(model: Model, revision: str | None, device: torch.device) -> Callable[[], PreTrainedModel]:
     """A frozen copy of the start model, so that a resumed run meets the same mistakes. It is loaded when needed."""
     if isinstance(model, str):
-        return lambda: load_model(locate_model(model, revision), weight_dtype(device)).to(device)
-    return partial(compat.frozen_copy(model).to, device)
+        return lambda: load_frozen(locate_model(model, revision), device)
+    return partial(compat.copy_of(model).requires_grad_(False).to, device)
 
 
 @dataclass

@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState
 
 from hf_selfprove.config.recipe import MINUTES
-from hf_selfprove.models.hardware import trains_in_bf16
+from hf_selfprove.models.hardware import trains_in_bf16, weight_dtype
 from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.tracing.annotation import Trace
 from hf_selfprove.training.configs import require
@@ -69,10 +69,12 @@ def new_model(args: Any, annotation: Annotation) -> dict[str, Any]:
     }
 
 
-def precision(args: Any, hidden_size: int) -> dict[str, Any]:
+def precision(args: Any, config: Any, is_adapter: bool) -> dict[str, Any]:
     """Whether bf16 pays on a CPU depends on the model. `args` is a completed config."""
+    if is_adapter and not args.bf16 and weight_dtype(args.device, config) == torch.float16:
+        return {"fp16": True}  # without its loss scaling, gradients would underflow in the base
     is_free = args.use_cpu and not args.fp16
-    return {"bf16": True} if is_free and trains_in_bf16(args.device, hidden_size, args.torch_compile) else {}
+    return {"bf16": True} if is_free and trains_in_bf16(args.device, config.hidden_size, args.torch_compile) else {}
 
 
 def _sizes(args: Any, annotation: Annotation) -> dict[str, Any]:
@@ -113,8 +115,9 @@ class Budget(TrainerCallback):
         self._start = time.monotonic() - 60 * self.minutes
 
     def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        # By one process's clock, since all have to take the same step.
-        self.minutes = float(broadcast(torch.tensor((time.monotonic() - self._start) / 60, device=args.device)))
+        self.minutes = (time.monotonic() - self._start) / 60
+        if args.world_size > 1:  # by one process's clock, since all have to take the same step
+            self.minutes = float(broadcast(torch.tensor(self.minutes, device=args.device)))
         is_over = self.minutes >= args.max_minutes
         control.should_training_stop |= is_over
         control.should_save |= is_over and args.save_strategy != "no"

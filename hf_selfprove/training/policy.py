@@ -19,6 +19,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from hf_selfprove.compat import count_tokens, plain_head
+from hf_selfprove.training.constrained import Steps, constrained_head
 
 Batch = dict[str, Any]
 # The losses from which rows can be left out. Each is a mean over the rows of its micro-batch (True), which then has to
@@ -81,8 +82,8 @@ class PolicyHooks:
     def __init__(self, model: Any, args: Any, is_as_saved: bool = True, **kwargs: Any) -> None:
         self.rows: list[dict[str, Any]] = []
         """This process's share of the latest batch of prompts."""
-        self.grammar_steps: dict[tuple[int, ...], Any] = {}
-        """For constrained rollouts: the token ids of each, mapped to its grammar's steps by position."""
+        self.grammar_steps: Steps | None = None
+        """Of the latest rollouts, if a grammar has constrained any."""
         rollout = None if args.use_vllm else lambda prompts, trainer: self.roll_out()
         with warnings.catch_warnings(), _as_reference(model, args, is_as_saved):
             warnings.filterwarnings("ignore", message=".*rollout_func.*experimental")
@@ -172,7 +173,12 @@ class PolicyHooks:
         layout, vocabulary = Layout(mask, width), self.model.config.get_text_config().vocab_size
         if kwargs.get("sampling_mask") is not None:
             kwargs["sampling_mask"] = layout.to_scored(kwargs["sampling_mask"])
-        head = plain_head(model, vocabulary, self.args.temperature, self.grammar_steps)
+        if self.grammar_steps is None:
+            head = plain_head(model, vocabulary, self.args.temperature)
+        else:
+            head = constrained_head(
+                model, self.accelerator.unwrap_model(model), self.args.temperature, self.grammar_steps
+            )
         ids, mask = layout.right_padded(ids), layout.right_padded(mask)
         score: Callable[..., Any] = super()._get_per_token_logps_and_entropies  # type: ignore[misc]
         *per_token, aux_loss = score(head, ids, mask, layout.scored, *args, **kwargs)

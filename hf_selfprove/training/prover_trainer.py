@@ -19,6 +19,7 @@ from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation.metrics import RATES, evaluate
 from hf_selfprove.evaluation.soundness import require_sound, warn_if_unsound
 from hf_selfprove.models.factors import Factors
+from hf_selfprove.models.start import check_tokenizer
 from hf_selfprove.proofs.distributions import VARIED
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proving import pipeline  # noqa: F401  so that a script which trains can call pipeline("self-proving")
@@ -52,12 +53,22 @@ class ProverTrainer(BaseTrainer):
         sources = fingerprints(type(self.system), task.model, rows and rows.source, args.inputs, extra_rewards)
         run_folder = RunFolder(Path(args.output_dir), task.recipe, sources)
         set_seed(args.seed)
-        model = _load_model(task)
+        model = self.load_model(task)
         args = args.completed(learning_rate=self._learning_rate(model))
         args.model_init_kwargs = None  # they are used up, and TRL would warn of them
         inputs = [{"input": x.model_dump()} for x in self.validation]
         kwargs |= {"eval_dataset": LazyDataset(inputs, len(inputs)) if inputs else None}
         super().__init__(run_folder, model=model, args=args, processing_class=task.tokenizer, **kwargs)
+
+    def load_model(self, task: Task) -> PreTrainedModel:
+        model, args = task.load_model(), task.args
+        check_tokenizer(task.tokenizer, model)
+        if args.bf16 and args.device.type == "cpu" and isinstance(task.model, str | None):
+            model.set_attn_implementation("eager")  # in bf16, a CPU's fused attention is several times slower
+        ends = end_tokens(model, task.codec.encoding)
+        if len(ends) > 1 or model.generation_config.eos_token_id not in (ends, *ends):
+            model.generation_config.eos_token_id = ends  # or stock `generate` would run on past the turn
+        return model
 
     def _learning_rate(self, model: PreTrainedModel) -> float:
         is_whole_llm = not self.task.adapter_base and compat.size_of(model) > SMALL_MODEL
@@ -170,17 +181,3 @@ def _varied_inputs(task: Task) -> list[Message]:
         return []
     inputs, rows = source.varied().take(task.args.validation_samples), indexed_rows(task.codec, "transcripts", source)
     return [x for x in inputs if rows.of_variation(x, VARIED)] if task.codec.system.defines("prove") else inputs
-
-
-def _load_model(task: Task) -> PreTrainedModel:
-    model, args = task.load_model(), task.args
-    if len(task.tokenizer) > model.config.get_text_config().vocab_size:
-        raise SelfProveError(
-            "The tokenizer has more tokens than the model. Give the model's own as `processing_class=`."
-        )
-    if args.bf16 and args.device.type == "cpu" and isinstance(task.model, str | None):
-        model.set_attn_implementation("eager")  # in bf16, a CPU's fused attention is several times slower
-    ends = end_tokens(model, task.codec.encoding)
-    if len(ends) > 1 or model.generation_config.eos_token_id not in (ends, *ends):
-        model.generation_config.eos_token_id = ends  # or stock `generate` would run on past the turn
-    return model

@@ -124,11 +124,12 @@ class VerifierGRPOTrainer(ProverTrainer, PolicyHooks, GRPOTrainer):
             prover = self.prover(model, self.args.temperature, self.args.max_completion_length)
             self.dialogues = driver.run(system, prover, inputs, self.rollout_keys(), seeded_coins=True)
         chats = [dialogue.deciding.conversation for dialogue in self.dialogues]
-        self.grammar_steps = {
+        steps = {
             tuple(chat.ids): {len(chat.prompt_ids) + place: step for place, step in chat.grammar_steps}
             for chat in chats
             if chat.grammar_steps
         }
+        self.grammar_steps = steps if any(gather_object([bool(steps)])) else None  # all processes score alike
         tokens = rollout_tokens(self.dialogues)
         self._rewards = self._total_rewards(tokens["completion_ids"])
         return tokens

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.optim.lr_scheduler import LambdaLR
-from transformers import PreTrainedTokenizerBase, TrainerCallback
+from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainerCallback
 from trl import SFTTrainer
+from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 
 from hf_selfprove import compat
 from hf_selfprove.data.datasets import LazyDataset, indexed_rows
 from hf_selfprove.data.rows import Rows
+from hf_selfprove.data.tables import TokenTable
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.distributions import VARIED
 from hf_selfprove.systems import Source
@@ -25,6 +28,19 @@ from hf_selfprove.training.task import Data, Model, Task, resolve
 
 _INSPECTED = 2048
 _MISSED = math.log(0.5)  # above this probability a token is sure to be the greedy choice
+
+
+@dataclass
+class _TableCollator:
+    """TRL's collator makes a tensor of each row, which would take longer than a GPU's step on a small model."""
+
+    stock: DataCollatorForLanguageModeling
+
+    def __call__(self, rows: Any) -> dict[str, torch.Tensor]:
+        if not isinstance(rows, TokenTable):
+            return self.stock(rows)
+        batch = rows.padded(self.stock.pad_token_id, self.stock.pad_to_multiple_of)
+        return {name: torch.from_numpy(array) for name, array in batch.items()}
 
 
 class TranscriptTrainer(ProverTrainer, SFTTrainer):
@@ -66,14 +82,25 @@ class TranscriptTrainer(ProverTrainer, SFTTrainer):
         **kwargs: Any,
     ) -> None:
         task = resolve(self.method, model, system, self.checked(args), train_dataset, processing_class, peft_config)
-        rows = self.dataset(task)
+        # An adapter's mistakes are sampled on the base that it is trained on, and not on a second copy.
+        self._shares_base = bool(task.args.mistakes and task.adapter_base and not task.args.is_sharded)
+        rows = self.dataset(task, (lambda: self._start_model.to(task.args.device)) if self._shares_base else None)
         self.drills = rows.rows if isinstance(rows.rows, Drills) else None
         self.budget = plan.Budget(task.args, task.codec.annotation) if task.args.max_minutes else None
         callbacks = [*(callbacks or ()), *filter(None, [self.budget])]
         super().__init__(task, eval_dataset, train_dataset=rows, callbacks=callbacks, **kwargs)
+        self.data_collator: Any
+        if type(self.data_collator) is DataCollatorForLanguageModeling and not self.padding_free:
+            self.data_collator = _TableCollator(self.data_collator)
+
+    def load_model(self, task: Task) -> PreTrainedModel:
+        model = super().load_model(task)
+        if self._shares_base:
+            self._start_model = compat.copy_of(model, shares_frozen=True)
+        return model
 
     @staticmethod
-    def dataset(task: Task) -> LazyDataset:
+    def dataset(task: Task, start_model: Callable[[], PreTrainedModel] | None = None) -> LazyDataset:
         """The training rows. Refuses a task that cannot be learned this way."""
         args, codec, metadata, length = task.args, task.codec, task.metadata, task.args.rows_per_run
         if args.crop and not (codec.annotation.can_be_cropped and metadata.encoding == "scratch"):
@@ -101,7 +128,8 @@ class TranscriptTrainer(ProverTrainer, SFTTrainer):
         if args.mistakes:
             if args.dataloader_num_workers:
                 raise SelfProveError("`mistakes=` runs a model, so set `dataloader_num_workers=` to 0.")
-            mistakes = Mistakes(sampler_of(task.model, args.model_revision, args.device), codec, args.mistakes, room)
+            start_model = start_model or sampler_of(task.model, args.model_revision, args.device)
+            mistakes = Mistakes(start_model, codec, args.mistakes, room)
             rows = RowsWithMistakes(rows, mistakes, length, args.seed)
         elif metadata.encoding == "scratch" and args.train_sampling_strategy == "sequential":
             # Rows that the model's losses choose cannot be made again, and only a timed run may resume inexactly.

@@ -152,7 +152,7 @@ def resolve(
             "This model has learned its positions, so it cannot grow. Train a new one at that `bound=`."
         )
     return Task(
-        args=args.completed(**planned, **plan.precision(settings, config.hidden_size)),
+        args=args.completed(**planned, **plan.precision(settings, config, bool(existing or peft_config))),
         metadata=metadata,
         codec=codec,
         model=model,
