@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 RUNS ?= runs
 DEMO ?= $(RUNS)/quickstart
 
-.PHONY: install demo test test-oldest test-newest resolve lint site gpu-bundle gpu-check release
+.PHONY: install demo test test-oldest test-newest resolve lint site gpu-bundle gpu-check paper release
 
 install: $(VENV)/.installed
 
@@ -60,12 +60,21 @@ gpu-bundle: install
 	$(BIN)/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir $(BUNDLE) .
 
 ifeq ($(wildcard $(BUNDLE))$(filter command line,$(origin PYTHON)),)
-gpu-check: PYTHON := $(BIN)/python
-gpu-check: install
+gpu-check paper: PYTHON := $(BIN)/python
+gpu-check paper: install
 endif
+UNPACK = $(if $(wildcard $(BUNDLE)),$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target $(BUNDLE)/site $(BUNDLE)/*.whl)
+
 gpu-check:
-	$(if $(wildcard $(BUNDLE)),$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target $(BUNDLE)/site $(BUNDLE)/*.whl)
+	$(UNPACK)
 	PYTHONPATH=.:$(BUNDLE)/site $(PYTHON) benchmarks/gpu_check.py --device $(DEVICE) --output $(REPORT)
+
+# The paper's table. Each call works for at most MINUTES; repeat it until it succeeds.
+MINUTES ?= 9
+
+paper:
+	$(UNPACK)
+	PYTHONPATH=.:$(BUNDLE)/site $(PYTHON) benchmarks/paper.py --device $(DEVICE) --output $(RUNS)/paper --minutes $(MINUTES)
 
 # The documentation, in site/. A broken link fails the build.
 site: install

@@ -13,6 +13,8 @@ import sys
 import tempfile
 import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -52,6 +54,19 @@ def require(holds: object, claim: str, figures: Figures) -> Figures:
     if not holds:
         raise AssertionError(f"It is false that {claim}: {figures}")
     return figures
+
+
+@contextmanager
+def peak_memory() -> Iterator[dict[str, int]]:
+    """The bytes in use `before`, and then the most `bytes` since. On a CPU, Linux tells the process's."""
+
+    def resident(name: str) -> int:
+        return 1024 * int(Path("/proc/self/status").read_text().partition(f"{name}:")[2].split()[0])
+
+    torch.cuda.reset_peak_memory_stats() if IS_GPU else Path("/proc/self/clear_refs").write_text("5")
+    peak = {"before": torch.cuda.memory_allocated() if IS_GPU else resident("VmRSS")}
+    yield peak
+    peak["bytes"] = torch.cuda.max_memory_allocated() if IS_GPU else resident("VmHWM")
 
 
 def logged(folder: Path, name: str) -> list[float]:
@@ -103,18 +118,24 @@ def reinforce(runs: Path, trainer_type: Any, **settings: Any) -> Figures:
     return require(figures["eval_verifiability"][-1] > 0.8, "the model still proves", figures)
 
 
-def lora(runs: Path) -> Figures:
-    """On a chat model in bf16 whose heads share their keys, as a downloaded one would be. Its weights are random."""
+def save_llm(folder: Path, vocabulary: int | None = None) -> None:
+    """A chat model in bf16 whose heads share their keys, as a downloaded one would be. Its weights are random."""
     alphabet = ["<end>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
     bytes_ = Tokenizer(models.BPE({token: index for index, token in enumerate(alphabet)}, []))
     bytes_.pre_tokenizer, bytes_.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     template = "{% for m in messages %}[{{ m.role }}]{{ m.content }}<end>\n{% endfor %}[assistant]"
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=bytes_, eos_token="<end>", chat_template=template)
-    tokenizer.save_pretrained(runs / "llm")
+    tokenizer.save_pretrained(folder)
     width = 512 if IS_GPU else 32
     sizes = {"hidden_size": width, "intermediate_size": width, "num_attention_heads": 4, "num_key_value_heads": 2}
-    config = LlamaConfig(vocab_size=len(alphabet), bos_token_id=None, eos_token_id=0, num_hidden_layers=2, **sizes)
-    LlamaForCausalLM(config).bfloat16().save_pretrained(runs / "llm")
+    config = LlamaConfig(
+        vocab_size=vocabulary or len(alphabet), bos_token_id=None, eos_token_id=0, num_hidden_layers=2, **sizes
+    )
+    LlamaForCausalLM(config).bfloat16().save_pretrained(folder)
+
+
+def lora(runs: Path) -> Figures:
+    save_llm(runs / "llm")
     settings = {"max_steps": STEPS // 2, "logging_steps": STEPS // 8, "learning_rate": 3e-3, "eval_strategy": "no"}
     args = hf_selfprove.TranscriptConfig(
         str(runs / "lora"), annotation="lines", bound=99, bf16=BF16, activation_checkpointing=True, **settings
@@ -130,6 +151,30 @@ def lora(runs: Path) -> Figures:
     require(all(record["tokens_written"] for record in records), "the adapter loads and writes", figures)
     require("{" in figures["constrained reply"], "a constrained reply has a message", figures)
     return require(figures["losses"][-1] < figures["losses"][0], "the loss falls", figures)
+
+
+def constrained_rl(runs: Path) -> Figures:
+    """A GRPO step under a grammar, with as many words as Qwen has."""
+    vocabulary, tokens = 150_000, 1024 if IS_GPU else 256
+    save_llm(runs / "wide", vocabulary)
+    brief = {"instructions": False, "reasoning_tokens": tokens - 8}
+    settings = {"max_completion_length": tokens, "max_steps": 1, "logging_steps": 1, "eval_strategy": "no"}
+    # In bf16 a CPU keeps a kernel for each length of text, which at this size would outweigh what is measured.
+    settings |= {"bf16": BF16} if IS_GPU else {"bf16": False, "model_init_kwargs": {"dtype": torch.float32}}
+    args = hf_selfprove.VerifierGRPOConfig(str(runs / "constrained"), annotation_options=brief, **settings)
+    trainer = hf_selfprove.VerifierGRPOTrainer(
+        runs / "wide",
+        "gcd",
+        args,
+        peft_config=LoraConfig(target_modules="all-linear"),
+        reward_funcs=lambda completions, **_: list(range(len(completions))),  # so that every rollout is trained on
+    )
+    with peak_memory() as peak:
+        trainer.train()
+    logits = 4 * vocabulary * sum(len(each.conversation.completion_ids) for each in trainer.dialogues)
+    figures = {"peak memory over the model, in batches of logits": (peak["bytes"] - peak["before"]) / logits}
+    require(trainer.grammar_steps and trainer.state.log_history[0]["grad_norm"], "it trains under a grammar", figures)
+    return require(min(figures.values()) < 0.5, "it never holds the logits", figures)
 
 
 def proving(_: Path) -> Figures:
@@ -171,6 +216,7 @@ CHECKS = {
     "grpo": lambda runs: reinforce(runs, hf_selfprove.VerifierGRPOTrainer, **HOT),
     "ppo": lambda runs: reinforce(runs, hf_selfprove.VerifierPPOTrainer, **HOT),
     "lora": lora,
+    "constrained rl": constrained_rl,
     "proving": proving,
     "dialogues": dialogues,
 }
@@ -185,7 +231,9 @@ def main() -> None:
         for name, check in CHECKS.items():
             start = time.perf_counter()
             try:
-                result = {"passed": True} | check(Path(runs))
+                with peak_memory() as peak:
+                    result = {"passed": True} | check(Path(runs))
+                result["peak megabytes"] = peak["bytes"] >> 20
             except Exception:
                 result = {"passed": False, "error": traceback.format_exc()}
             report["checks"][name] = result | {"seconds": round(time.perf_counter() - start, 1)}

@@ -36,10 +36,16 @@ def test_each_pair_goes_to_the_smallest_model_trained_on_it(loaded):
 
 
 def test_a_pair_past_every_model_is_refused_alone_and_loads_nothing(cli, loaded):
-    result = cli("prove", "--json", 10**12, 3, 12, 18)
+    result = cli("prove", "--json", 2**64, 3, 12, 18)
     assert result.status == 1 and loaded == ["builtin:gcd"]
     refused, proved = result.records
-    assert "up to 1073741823" in refused["reason"] and refused["attempts"] == 0 and proved["answer"] == 6
+    assert f"up to {2**64 - 1}" in refused["reason"] and refused["attempts"] == 0 and proved["answer"] == 6
+
+
+def test_the_numbers_that_people_type_are_proved_at_once():
+    pairs = [(9997, 9998), (9999, 1111), (4096, 1000), (0, 0), (2**64 - 1, 2**32 + 1), (-(2**63), 10**18)]
+    records = hf_selfprove.load(attempts=1)([{"a": a, "b": b} for a, b in pairs])
+    assert [record["answer"] for record in records] == [math.gcd(*pair) for pair in pairs]
 
 
 def test_retries_of_samples_prove_more(loaded):

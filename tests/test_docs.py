@@ -50,7 +50,7 @@ def run_shortened(cli, line):
     elif "--file numbers.csv" in line or "--show" in line:
         args += ["--max-tokens", 4]
     elif args[0] == "audit":
-        args += ["--file", "neighbours.csv"]
+        args += ["--samples", 60]
     elif args[0] in SAMPLES and "tune.yaml" not in args:
         args += ["--samples", SAMPLES[args[0]]]
     result = cli(*args)
@@ -80,7 +80,6 @@ def readers_folder(tmp_path, monkeypatch):
     Path("formula.cnf").write_text("p cnf 2 2\n1 2 0\n-2 0\n")
     reply = {"input": {"a": 4, "b": 6}, "completion": '{"answer": 2, "proof": {"u": -1, "v": 1}}'}
     Path("replies.jsonl").write_text(json.dumps(reply))
-    Path("neighbours.csv").write_text("".join(f"{n},{n + 1}\n" for n in range(9990, 9999)))  # where builtin:gcd errs
     write_numbers(tmp_path, 60)
     save_untrained(tmp_path / "M", "gcd/tl", *TINY)
 

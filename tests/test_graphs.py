@@ -16,8 +16,10 @@ from hf_selfprove.data.rows import crop_rows
 from hf_selfprove.data.splits import InputSource
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.provers import HonestProver
+from hf_selfprove.systems.graph_isomorphism.samplers import relabelled, shuffled
+from hf_selfprove.systems.graph_isomorphism.search import Search
 from hf_selfprove.systems.graph_isomorphism.swaps import Swaps
-from hf_selfprove.systems.graph_isomorphism.system import DenyingCheater, GraphIsomorphism, Graphs, relabelled, shuffled
+from hf_selfprove.systems.graph_isomorphism.system import DenyingCheater, GraphIsomorphism, Graphs
 from hf_selfprove.systems.shortest_path.system import Route, ShortestPath
 
 ISOMORPHISM, PATHS = GraphIsomorphism(), ShortestPath()
@@ -169,6 +171,43 @@ def test_a_crop_of_swaps_holds_the_edges_that_its_check_needs():
     words, whole = codec.encoding.text(crop["input_ids"]).split(), swaps_for(x)[0]
     assert words[: words.index("?") + 1] == codec.annotation.prompt(x) and "colour" not in words
     assert words[words.index("check") :] == whole[whole.index("check") : -1]
+
+
+def test_the_search_itself_reaches_each_message_of_the_honest_prover():
+    annotation, seen = Search(system=ISOMORPHISM, width=8), Counter()
+    longest = pair(nx.complement(nx.cycle_graph(8)), nx.complement(nx.circulant_graph(8, [2])))
+    inputs = [longest, *InputSource(ISOMORPHISM, {"any-pair": 1}, 8, "train").take(300)]
+    for dialogue in driver.run(ONCE, HonestProver(ONCE), inputs, seeded_coins=True):
+        x, messages = dialogue.input, dialogue.messages
+        assert (messages[0].answer == "yes") == nx.is_isomorphic(*(graph(x.vertices, e) for e in (x.first, x.second)))
+        for turn in range(0, len(messages), 2):
+            *lines, last = annotation.write(x, messages[: turn + 1])
+            words = [word for line in lines for word in line]
+            assert {*words, *last} <= set(annotation.vocabulary()) and len(words + last) <= annotation.max_tokens
+            assert type(messages[turn]).parse(annotation.read(x, words + last, type(messages[turn]))) == messages[turn]
+            # The search has succeeded if it ends with a match of the last vertex.
+            assert (lines[-1][0] == f"next{x.vertices - 1}") == (last[-1] in ("yes", "second"))
+            if last[-1] == "yes":
+                assert list({word[0]: word for word in words if ">" in word}.values()) == last[1:-1]
+            seen[last[-1], "back0" in words] += 1
+        seen[x.vertices] += 1
+    assert seen.keys() >= {*range(2, 9), *product(("yes", "no", "first"), (False, True)), ("second", False)}
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        (nx.path_graph(3), nx.path_graph(3)),
+        (nx.empty_graph(1), nx.empty_graph(1)),
+        (nx.wheel_graph(7), nx.wheel_graph(7)),
+        (nx.cubical_graph(), nx.cubical_graph()),
+        (nx.star_graph(4), nx.path_graph(5)),
+        (nx.cycle_graph(6), nx.circulant_graph(6, [2])),
+    ],
+)
+def test_the_built_in_prover_takes_the_graphs_that_people_try(shapes):
+    record = hf_selfprove.load(system="graph-isomorphism")(pair(*shapes), repetitions=3, max_soundness_error=1)
+    assert record["answer"] == ("yes" if nx.is_isomorphic(*shapes) else "no")
 
 
 def test_relabelling_keeps_an_input_in_its_split():

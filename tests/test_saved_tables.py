@@ -60,6 +60,11 @@ def test_rows_that_another_verifier_accepted_are_checked_again(saved, tmp_path):
     assert isinstance(rows_of(trainer_on(folder, tmp_path / "run")), list)
 
 
+def test_a_dataset_without_proofs_trains_a_model_to_answer_only(tmp_path):
+    write_dataset(load_recipe("gcd/answer_only"), tmp_path / "rows", 20, 0, 1, None, 1)
+    assert len(rows_of(trainer_on(tmp_path / "rows", tmp_path / "run"))) == 20
+
+
 def test_saved_tokens_of_another_tokenizer_are_not_used(saved, llm, tmp_path):
     args = TranscriptConfig(tmp_path, max_steps=1, eval_strategy="no", encoding="chat")
     trainer = TranscriptTrainer(llm, args=args, train_dataset=saved)

@@ -264,7 +264,7 @@ def _dialogue_blocks(codec: Codec, x: Message, row: FileRow, key: str) -> list[B
 def _claim_blocks(codec: Codec, x: Message, row: FileRow, in_memory: bool = False) -> list[Block]:
     """The row's own `completion`, or its claim as the annotation writes it, or else the honest transcript."""
     assert isinstance(row.data, Mapping)
-    completion = _cell(row, "completion")
+    completion, claimed = _cell(row, "completion"), None
     if isinstance(x, DatasetRow):  # its `answer` is a reference, and no claim
         completed_dialogue(codec.system, x, completion)
         codec.turn(text := completion_text(completion))  # refuses one that the model could not write
@@ -282,6 +282,8 @@ def _claim_blocks(codec: Codec, x: Message, row: FileRow, in_memory: bool = Fals
     try:
         return codec.tokens(codec.script(replayed_dialogue(codec, x, [completion], ""), [completion]))
     except Reject:
+        if claimed and as_text((script := codec.script(claimed)).turns[0]) == completion:
+            return codec.tokens(script)  # the annotation leaves out the proof, as `answer-only` does
         # A row of `make_dataset` does not say its format, which may be another. Its claim has been accepted.
         if not (in_memory and row.data.keys() >= {"input_ids", "answer", "completion"}):
             raise

@@ -214,8 +214,8 @@ class StagedTrainer(BaseTrainer):
 
 
 def _completed(config: Any, prompted: PromptedModel) -> Any:
-    width = prompted.model.config.get_text_config().hidden_size
-    args = config.completed(**plan.precision(config.completed(), width))
+    sizes, is_adapter = prompted.model.config.get_text_config(), hasattr(prompted.model, "peft_config")
+    args = config.completed(**plan.precision(config.completed(), sizes, is_adapter))
     args.model_init_kwargs = None  # they are used up, and TRL would warn of them
     return args
 

@@ -109,7 +109,9 @@ def load_frozen(folder: Path, device: torch.device, **choices: Any) -> PreTraine
     """A model to decode with. `choices` are those of `placement`."""
     options = placement(folder, device, **choices)
     # The weights go straight to an accelerator, so that the machine's own memory need not hold them.
-    return load_model(folder, **({} if device.type == "cpu" else {"device_map": {"": device}}) | options)
+    if device.type != "cpu":
+        options.setdefault("device_map", {"": device})
+    return load_model(folder, **options)
 
 
 def load_model(

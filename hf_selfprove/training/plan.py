@@ -71,7 +71,8 @@ def new_model(args: Any, annotation: Annotation) -> dict[str, Any]:
 
 def precision(args: Any, config: Any, is_adapter: bool) -> dict[str, Any]:
     """Whether bf16 pays on a CPU depends on the model. `args` is a completed config."""
-    if is_adapter and not args.bf16 and weight_dtype(args.device, config) == torch.float16:
+    is_half = args.device.type == "cuda" and torch.float16 in (config.dtype, weight_dtype(args.device, config))
+    if is_adapter and not args.bf16 and is_half:
         return {"fp16": True}  # without its loss scaling, gradients would underflow in the base
     is_free = args.use_cpu and not args.fp16
     return {"bf16": True} if is_free and trains_in_bf16(args.device, config.hidden_size, args.torch_compile) else {}

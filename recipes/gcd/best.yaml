@@ -1,4 +1,4 @@
-# The recipe of builtin:gcd. docs/results.md has its figures.
+# The first stage of builtin:gcd, which gcd/best_varied finishes. docs/results.md has its figures.
 system: gcd
 format:
   annotation: steps

@@ -1,4 +1,4 @@
-# The recipe of builtin:gcd-large, for pairs of up to nine digits. docs/results.md has its figures.
+# Pairs of up to nine digits: the first stage of builtin:gcd-large, which gcd/large_64bit finishes.
 system: gcd
 format:
   annotation: steps

@@ -1,4 +1,4 @@
-# Trains builtin:gcd on the failures that an audit has found: `selfprove audit --output runs/audit`.
+# Trains builtin:gcd on the failures that an audit has found: `selfprove audit --bound 16383 --output runs/audit`.
 data:
   name_or_path: ./runs/audit/failures
   crop: 4

@@ -1,4 +1,4 @@
-# The first stage of graph-isomorphism/best. Short rows teach the matching of vertices by their colours.
+# The first stage of graph-isomorphism/refinement. Short rows teach the matching of vertices by their colours.
 system: graph-isomorphism
 format:
   annotation: swaps

@@ -1,4 +1,4 @@
-# The last stage of graph-isomorphism/best: new rows, in larger batches and at lower rates.
+# The last stage of graph-isomorphism/refinement: new rows, in larger batches and at lower rates.
 data:
   distribution: {same-degrees: 0.6, mirrored: 0.4}
   validation_samples: 32

@@ -1,4 +1,4 @@
-# The second stage of graph-isomorphism/best. Whole transcripts teach the colouring.
+# The second stage of graph-isomorphism/refinement. Whole transcripts teach the colouring.
 data:
   distribution: {same-degrees: 0.6, mirrored: 0.4}
   validation_samples: 32  # a "no" takes ten dialogues

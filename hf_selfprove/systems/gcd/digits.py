@@ -49,7 +49,7 @@ class DigitAnnotation(Annotation):
         if max(abs(x.a), abs(x.b)) > self.largest:
             raise Reject(
                 f"the pair is too large for this model, which reads numbers up to {self.largest}; "
-                "builtin:gcd-large reads nine digits, and you can train one with a larger data.bound"
+                "builtin:gcd-large reads 64 bits, and you can train one with a larger data.bound"
             )
         return abs(x.a), abs(x.b)
 

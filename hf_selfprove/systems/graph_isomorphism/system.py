@@ -19,46 +19,7 @@ from hf_selfprove.systems.graph_isomorphism.messages import (
     Permutation,
     Shuffled,
 )
-
-
-def relabelled(edges: Sequence[Sequence[int]], labels: Sequence[int]) -> list[list[int]]:
-    """The edges with renumbered vertices, sorted and without repeats, so that their order gives nothing away."""
-    return [list(edge) for edge in sorted({tuple(sorted((labels[u], labels[v]))) for u, v in edges})]
-
-
-def shuffled(edges: Sequence[Sequence[int]], vertices: int, coins: Random) -> list[list[int]]:
-    return relabelled(edges, coins.sample(range(vertices), vertices))
-
-
-def same_degrees(rng: Random, bound: int) -> Graphs:
-    """Half of the pairs are isomorphic. The rest differ by swaps of edges' ends, which keep every degree."""
-    pairs = list(combinations(range(bound), 2))
-    while True:
-        first = rng.sample(pairs, rng.randint(5 * bound // 4, 7 * bound // 4))
-        second = list(first)
-        for _ in range(4 * bound):
-            i, j = rng.sample(range(len(second)), 2)
-            (a, b), (c, d) = second[i], rng.sample(second[j], 2)
-            swapped = (min(a, c), max(a, c)), (min(b, d), max(b, d))
-            if len({a, b, c, d}) == 4 and not any(edge in second for edge in swapped):
-                second[i], second[j] = swapped
-        # Both answers start from a non-isomorphic pair, so that one graph alone says nothing about the answer.
-        if not isomorphism(neighbours(bound, first), neighbours(bound, second)):
-            other = rng.choice([first, second])
-            return Graphs(vertices=bound, first=shuffled(first, bound, rng), second=shuffled(other, bound, rng))
-
-
-def mirrored(rng: Random, bound: int) -> Graphs:
-    """Isomorphic pairs with a symmetry that moves several vertices, which `same_degrees` seldom gives."""
-    moved = 2 * rng.randint(2, bound // 2)
-    mirror = [v ^ 1 if v < moved else v for v in range(bound)]
-    edges: set[frozenset[int]] = set()
-    count = rng.randint(5 * bound // 4, 7 * bound // 4)
-    while len(edges) < count:
-        u, v = rng.sample(range(bound), 2)
-        edges |= {frozenset((u, v)), frozenset((mirror[u], mirror[v]))}
-    graph = sorted(map(sorted, edges))
-    return Graphs(vertices=bound, first=shuffled(graph, bound, rng), second=shuffled(graph, bound, rng))
+from hf_selfprove.systems.graph_isomorphism.samplers import any_pair, mirrored, relabelled, same_degrees, shuffled
 
 
 class GraphIsomorphism(RepeatedSystem[Graphs, IsomorphismClaim]):
@@ -114,17 +75,18 @@ class GraphIsomorphism(RepeatedSystem[Graphs, IsomorphismClaim]):
         return {"the order of the edges": DenyingCheater()}
 
     def samplers(self) -> Mapping[str, Sampler]:
-        return {"same-degrees": same_degrees, "mirrored": mirrored}
+        return {"same-degrees": same_degrees, "mirrored": mirrored, "any-pair": any_pair}
 
     @property
     def bounds(self) -> tuple[int, int, int]:
         return 8, 8, MAX_VERTICES
 
     def annotations(self) -> Mapping[str, type[Annotation]]:
+        from hf_selfprove.systems.graph_isomorphism.search import Search
         from hf_selfprove.systems.graph_isomorphism.steps import Steps
         from hf_selfprove.systems.graph_isomorphism.swaps import Swaps
 
-        return {"steps": Steps, "swaps": Swaps}
+        return {"steps": Steps, "swaps": Swaps, "search": Search}
 
     def canonical(self, x: Graphs) -> str:
         graphs = ([[(0, u) for u in row] for row in neighbours(x.vertices, edges)] for edges in (x.first, x.second))
