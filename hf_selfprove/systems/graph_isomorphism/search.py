@@ -86,6 +86,10 @@ class Search(GraphAnnotation):
         images = [word.partition(">")[2] for word in words if ">" in word][-x.vertices :]
         return {"answer": words[-1], "proof": {"permutation": images} if words[-1] == "yes" else None}
 
+    def blocks(self, text: str) -> list[Words]:
+        """Splits at the first word of each line, since a model's own output has no line breaks."""
+        return super().blocks(re.sub(r" (?=next|back|so |[ac]\d=)", "\n", text))
+
 
 def _set(members: Iterable[int]) -> str:
     return "{" + "".join(map(str, members)) + "}"
