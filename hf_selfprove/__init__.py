@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from hf_selfprove.checking.run import check as check
     from hf_selfprove.data.claims import verify as verify
     from hf_selfprove.data.datasets import make_dataset as make_dataset
-    from hf_selfprove.demo import make_demo as make_demo
+    from hf_selfprove.demo.page import make_demo as make_demo
     from hf_selfprove.evaluation.models import evaluate as evaluate
     from hf_selfprove.legibility.checkability.trainer import CheckabilityTrainer as CheckabilityTrainer
     from hf_selfprove.legibility.configs import CheckabilityConfig as CheckabilityConfig
@@ -49,7 +49,7 @@ _NAMES = {
     "checking.run": ["check"],
     "data.claims": ["verify"],
     "data.datasets": ["make_dataset"],
-    "demo": ["make_demo"],
+    "demo.page": ["make_demo"],
     "evaluation.models": ["evaluate"],
     "legibility.checkability.trainer": ["CheckabilityTrainer"],
     "legibility.configs": ["CheckabilityConfig", "MarkovianConfig"],

@@ -1,11 +1,13 @@
 """The page, in a real browser."""
 
+import json
 import os
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 
@@ -24,20 +26,27 @@ expect.set_options(timeout=120_000)
 MARKUP = "<img src=x onerror=document.title='run'><b id=injected>${7*7} {{7*7}}</b>"
 ECHO = f"""
 from hf_selfprove import Claim, Message, ProofSystem, Reject
+from pydantic import Field
 
 class Text(Message):
-    text: str
+    text: str = Field(description={MARKUP!r} + " *b* [a](b)")
 
 class Reversed(Claim):
     answer: str
 
 class Mirror(ProofSystem[Text, Reversed]):
-    guarantee = {MARKUP!r}
+    guarantee = statement = {MARKUP!r}
 
     def verify(self, x, claim, coins):
+        'It reverses the text.'
         if claim.answer != x.text[::-1]:
             raise Reject(f"{{claim.answer}} is not the text backwards")
 """
+WATCH = """() => {
+    const verdict = document.getElementById("verdict");
+    window.verdicts = [];
+    new MutationObserver(() => verdicts.push(verdict.innerText)).observe(verdict, {subtree: true, childList: true});
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -49,12 +58,13 @@ def browser():
 
 
 @contextmanager
-def opened(browser, port, is_running, width=1000):
+def opened(browser, port, is_running, width=1000, height=800):
     """The page, once its server is up. It may ask no other host for anything."""
     while not _is_open(port):
         assert is_running()
         time.sleep(0.05)
-    page, outside, address = browser.new_page(viewport={"width": width, "height": 800}), [], f"http://127.0.0.1:{port}"
+    page, outside = browser.new_page(viewport={"width": width, "height": height}), []
+    address = f"http://127.0.0.1:{port}"
     page.route(
         lambda url: not url.startswith(address), lambda route: (outside.append(route.request.url), route.abort())
     )
@@ -89,53 +99,125 @@ def verdict(page):
     return page.locator("#verdict [role=status]")
 
 
-def box(page, label):
-    return page.get_by_role("textbox", name=label, exact=True)
+def box(page, name):
+    return page.get_by_role("textbox", name=name, exact=True)
 
 
-def test_gcd_by_keyboard_at_a_phones_width(browser):
-    with demo(browser, width=360) as page:
+def listing(page, title):
+    return page.get_by_role("region", name=title)
+
+
+def press(page, button):
+    page.get_by_role("button", name=button, exact=True).click()
+
+
+def tab_to(page, target):
+    for _ in range(12):
+        page.keyboard.press("Tab")
+        if target.evaluate("element => element === document.activeElement"):
+            return
+    raise AssertionError(f"The keyboard does not reach {target}")
+
+
+def test_gcd_by_keyboard_on_a_phone(browser):
+    with demo(browser, width=360, height=640) as page:
         keys = page.keyboard
-
-        def tab_to(target):
-            for _ in range(12):
-                keys.press("Tab")
-                if target.evaluate("element => element === document.activeElement"):
-                    return
-            raise AssertionError(f"The keyboard does not reach {target}")
-
-        for label, text in ("a", "212"), ("b", "159"):
-            tab_to(box(page, label))
+        expect(page.get_by_text("numbers up to 18,446,744,073,709,551,615")).to_be_visible()
+        expect(page.get_by_text("The answer has to divide both a and b")).to_be_visible()
+        expect(box(page, "a")).to_have_value("212")
+        for name, text in ("a", "6765"), ("b", "4181"):
+            tab_to(page, box(page, name))
             keys.press("Control+A"), keys.type(text)
         keys.press("Enter")
-        expect(verdict(page)).to_have_text("Verified. The answer for a=212 b=159 is 53.")
-        expect(box(page, "Proof")).to_have_value('{"u":1,"v":-1}')
-        assert "done" in page.get_by_label("Scratchpad").input_value().splitlines()[-1]
-        tab_to(box(page, "Claimed answer"))
-        keys.press("Control+A"), keys.type("1")
-        expect(verdict(page)).to_have_text("No verdict yet.")
-        tab_to(page.get_by_role("button", name="Verify this claim"))
-        keys.press("Enter")
-        expect(verdict(page)).to_contain_text("Rejected: u*a + v*b is not the answer. There is no answer")
-        box(page, "Claimed answer").fill("53"), box(page, "Proof").fill('{"u": -2, "v": 3}'), keys.press("Enter")
-        expect(verdict(page)).to_contain_text("Verified")  # any valid proof counts
+        expect(verdict(page)).to_have_text("Verified. The answer is 1.")
+        expect(verdict(page)).to_be_in_viewport(ratio=0.9)
+        u, v = (int(box(page, name).input_value()) for name in "uv")
+        assert u * 6765 + v * 4181 == 1
+
+        scratchpad = listing(page, "Scratchpad")
+        assert "done" in scratchpad.inner_text().splitlines()[-1]
+        expect(page.locator("#details code", has_text="x-3y")).to_be_visible()  # in the legend
+        tab_to(page, scratchpad), keys.press("End")
+        page.wait_for_function("box => box.scrollTop > 100", arg=scratchpad.element_handle())
+
+        box(page, "answer").focus(), keys.press("Control+A"), keys.type("2")
+        tab_to(page, page.get_by_role("button", name="Verify this claim")), keys.press("Enter")
+        expect(verdict(page)).to_have_text("Rejected: the answer does not divide a.")
+        expect(verdict(page)).to_be_in_viewport(ratio=0.9)
         box(page, "a").fill("many"), keys.press("Enter")
-        expect(verdict(page)).to_contain_text("Rejected: a")
-        expect(box(page, "Claimed answer")).to_have_value("")
+        expect(verdict(page)).to_contain_text("This input cannot be used: a is not an integer")
+        expect(box(page, "answer")).to_have_value("")
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_a_verdict_stands_only_beside_its_own_claim(browser):
+    with demo(browser) as page:
+        keys = page.keyboard
+        for edit in lambda: keys.press("Backspace"), lambda: keys.insert_text("7"), lambda: keys.press("Control+X"):
+            press(page, "Example 1")
+            expect(verdict(page)).to_have_text("Verified. The answer is 53.")
+            box(page, "answer").focus(), keys.press("End"), keys.press("Shift+ArrowLeft"), edit()
+            expect(verdict(page)).to_have_text("No verdict yet.")
+
+        press(page, "Prove")
+        expect(listing(page, "Scratchpad")).to_be_visible()
+        for name, text in ("a", "46"), ("b", "20"), ("answer", "2"), ("u", "u=-3 v=7"):
+            box(page, name).fill(text)
+        keys.press("Enter")
+        expect(verdict(page)).to_have_text("Verified. The answer is 2.")
+        assert [box(page, name).input_value() for name in "uv"] == ["-3", "7"]
+        expect(listing(page, "Scratchpad")).to_have_count(0)
+
+
+def test_a_request_that_is_made_while_another_runs_is_answered(browser):
+    arrived, released = threading.Event(), threading.Event()
+
+    def slow(request):
+        arrived.set(), released.wait(60)
+        is_first = "212" in request["messages"][-1]["content"].rpartition("\n")[2]
+        claim = {"answer": 53, "proof": {"u": 1, "v": -1}} if is_first else {"answer": 2, "proof": {"u": -1, "v": 1}}
+        return completion(json.dumps(claim))
+
+    with mock_server(slow) as url, demo(browser, "--system", "gcd", "--model", "any", "--base-url", url) as page:
+        press(page, "Prove")
+        assert arrived.wait(60)
+        box(page, "a").fill("4"), box(page, "b").fill("6"), page.keyboard.press("Enter")
+        page.evaluate(WATCH)
+        released.set()
+        expect(verdict(page)).to_have_text("Verified. The answer is 2.")
+        assert not any("53" in text for text in page.evaluate("window.verdicts"))
+
+
+def test_a_server_that_is_down_is_named(browser):
+    url = f"http://127.0.0.1:{free_port()}/v1"
+    with demo(browser, "--system", "gcd", "--model", "any", "--base-url", url) as page:
+        press(page, "Prove")
+        expect(verdict(page)).to_contain_text("No verdict: the server cannot be reached")
 
 
 def test_an_edited_sum_is_put_to_fresh_challenges(browser):
     with demo(browser, "--system", "sumcheck") as page:
-        page.get_by_role("button", name="Example 2").click()
-        expect(verdict(page)).to_contain_text("would pass with a chance of at most 0.0007")
-        first, answer = box(page, "Dialogue").input_value(), int(box(page, "Claimed answer").input_value())
+        expect(page.get_by_text("A list of 2 lists, each of 16 numbers from 0 to 30")).to_be_visible()
+        expect(box(page, "tables")).to_have_value(json.dumps([[*range(1, 17)], [1] * 16], separators=",:"))
+        press(page, "Prove")
+        expect(verdict(page)).to_contain_text("12, modulo 31. A wrong one would pass with a chance of at most 0.0007")
+        first = listing(page, "Dialogue").inner_text()
         assert "repetition 5" in first and "verifier:" in first
-        page.get_by_role("button", name="Verify this claim").click()
-        expect(box(page, "Dialogue")).not_to_have_value(first)
+        tab_to(page, listing(page, "Dialogue"))
+        press(page, "Verify this claim")
+        expect(listing(page, "Dialogue")).not_to_have_text(first)
         expect(verdict(page)).to_contain_text("Verified")
-        box(page, "Claimed answer").fill(str((answer + 1) % 31)), page.keyboard.press("Enter")
+        box(page, "answer").fill("13"), page.keyboard.press("Enter")
         expect(verdict(page)).to_contain_text("Rejected")
+
+
+def test_each_example_of_graphs_is_drawn_and_proved(browser):
+    with demo(browser, "--system", "graph-isomorphism") as page:
+        expect(page.get_by_text("A list of edges, such as [[0,1],[1,2]]")).to_be_visible()
+        for number, edges, answer in (2, 3, "no"), (1, 2, "yes"), (3, 6, "no"):
+            press(page, f"Example {number}")
+            expect(page.get_by_role("img", name="The first graph").locator("line")).to_have_count(edges)
+            expect(verdict(page)).to_contain_text(f"Verified. The answer is {answer}.")
 
 
 def test_a_users_system_with_markup_in_every_text(browser, tmp_path):
@@ -145,12 +227,13 @@ def test_a_users_system_with_markup_in_every_text(browser, tmp_path):
         mock_server(lambda _: reply) as url,
         demo(browser, "--system", tmp_path / "mirror.py", "--model", "any", "--base-url", url) as page,
     ):
+        for place in f"The task: {MARKUP}", f"checks: It reverses the text. {MARKUP}", f"{MARKUP} *b* [a](b)":
+            expect(page.get_by_text(place)).to_be_visible()
         box(page, "text").fill(MARKUP[::-1]), page.keyboard.press("Enter")
         expect(verdict(page)).to_contain_text("Verified")
-        assert MARKUP in verdict(page).inner_text() and MARKUP in page.get_by_label("Scratchpad").input_value()
-        box(page, "text").fill(MARKUP), page.get_by_role("button", name="Verify this claim").click()
+        assert MARKUP in verdict(page).inner_text() and MARKUP in listing(page, "Scratchpad").inner_text()
+        box(page, "text").fill(MARKUP), press(page, "Verify this claim")
         expect(verdict(page)).to_contain_text(f"Rejected: {MARKUP} is not the text backwards")
-        expect(page.locator("p", has_text=MARKUP)).to_have_count(2)
         assert page.locator("#injected").count() == 0 and page.title() != "run"
 
 
@@ -168,11 +251,13 @@ def test_a_space_runs_from_its_own_folder(browser, cli, tmp_path):
     with subprocess.Popen([sys.executable, "-c", script], cwd=space, env=environment) as server:
         try:
             with opened(browser, port, lambda: server.poll() is None) as page:
-                page.get_by_role("button", name="Prove", exact=True).click()
-                expect(verdict(page)).to_contain_text("Rejected")  # its weights are random
-                box(page, "edges").fill("[[0,1]]"), box(page, "Claimed answer").fill("yes")
-                box(page, "Proof").fill('{"red": [0], "cycle": []}'), page.keyboard.press("Enter")
+                press(page, "Prove")
+                expect(verdict(page)).to_contain_text("The model failed")  # its weights are random
+                for name, text in ("edges", "[[0,1]]"), ("answer", "yes"), ("red", "[0]"), ("cycle", "[]"):
+                    box(page, name).fill(text)
+                page.keyboard.press("Enter")
                 expect(verdict(page)).to_contain_text("Verified")
+                expect(page.get_by_text("Use via API")).to_have_count(0)
         finally:
             server.kill()
 

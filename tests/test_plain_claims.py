@@ -174,10 +174,11 @@ def test_the_pages_boxes_hold_a_claim_that_verifies(tally):
     with mock_server(honest_reply) as url:
         page = hf_selfprove.make_demo("chat", system=tally, base_url=url)
         actions = {each.name: each.fn for each in page.fns.values()}
-        verdict, _, answer, proof, _ = actions["prove"]("[3,2,3]")
-        assert "Verified" in verdict and json.loads(proof) == PROOF
-        assert "Verified" in actions["verify"](answer, proof, "[3,2,3]")[0]
-        assert "the proof is wrong" in actions["verify"](answer, proof.replace("oo", "o"), "[3,2,3]")[0]
+        outcome, answer, *parts = actions["prove"]("[3,2,3]")
+        assert "Verified" in outcome["verdict"] and len(parts) == len(PROOF)
+        assert "Verified" in actions["verify"]("[3,2,3]", answer, *parts)[0]["verdict"]
+        changed = [part.replace("oo", "o") for part in parts]
+        assert "the proof is wrong" in actions["verify"]("[3,2,3]", answer, *changed)[0]["verdict"]
 
 
 class Number(Message):

@@ -99,10 +99,10 @@ def texts_in(*folders):
 def page_and_outputs(page):
     """The page's config, and what its first example, its two buttons and a forged input give."""
     prove, verify, example = (each.fn for each in list(page.fns.values())[:3])
-    n, *outputs = example()
+    (n,) = example().values()
     with pytest.raises(Exception, match="Only the examples"):
         prove("5")
-    return page.get_config_file(), outputs, prove(n), verify("77", "", n), verify(n[-1], "", n)
+    return page.get_config_file(), prove(n), verify(n, "77"), verify(n, n[-1])
 
 
 def test_a_private_value_comes_out_nowhere(cli, tmp_path, llm):
@@ -127,7 +127,7 @@ def test_a_private_value_comes_out_nowhere(cli, tmp_path, llm):
         audit = hf_selfprove.audit(prover, inputs=rows, output=tmp_path / "audit")
         assert audit["examples"][0]["input"] == {"n": 15}
         page = page_and_outputs(hf_selfprove.make_demo("any", system=Careless, base_url=url))
-        assert "unlike" in page[-2][0] and "Verified" in page[-1][0]
+        assert "unlike" in page[-2][0]["verdict"] and "Verified" in page[-1][0]["verdict"]
     assert_hidden(requests, result, audit, page, texts_in(tmp_path / "audit"))
 
     for annotation in "fields", "trace", "json", "own":

@@ -75,7 +75,7 @@ def demo(
 ) -> None:
     """Serve a page, on this machine only, on which to ask a model and to test its verifier."""
     _quiet_unless_served(options)
-    from hf_selfprove.demo import make_demo
+    from hf_selfprove.demo.page import make_demo
 
     page = make_demo(model, **options)
     try:

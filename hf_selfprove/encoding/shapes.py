@@ -24,6 +24,12 @@ def shape_of(schema: dict[str, Any]) -> str:
     return _shape(schema, schema.get("$defs", {}), ())
 
 
+def shapes_of_fields(schema: dict[str, Any]) -> dict[str, str]:
+    definitions = schema.get("$defs", {})
+    record = definitions.get(schema.get("$ref", "").rpartition("/")[2], schema)  # a recursive type is a reference
+    return {name: _shape(field, definitions, ()) for name, field in record.get("properties", {}).items()}
+
+
 def notes_on(schema: dict[str, Any]) -> list[str]:
     """What the system's author has written about the message and its fields."""
     return list(dict.fromkeys(note for part in (schema, *schema.get("$defs", {}).values()) for note in _notes(part)))

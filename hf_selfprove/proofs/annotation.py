@@ -41,6 +41,8 @@ class Annotation(BaseModel):
     """The proof system, whose parameters an annotation may read. It is not saved with the options."""
     is_factored: ClassVar[bool] = True
     """The default of the trainer's `factored` setting: whether a new model's embeddings use `factors`."""
+    legend: ClassVar[str] = ""
+    """How to read the scratchpad, for the page of `selfprove demo`. Backticks mark its words."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:

@@ -38,12 +38,19 @@ def input_range(metadata: Metadata, system: ProofSystem | None) -> InputRange:
     """Without the system, only what the record itself shows is said."""
     mixture = describe(metadata.distribution)
     source = f"Drawn at the bound {metadata.bound:,}: {mixture}" if mixture else "The trainer's own inputs"
-    if metadata.annotation == "trace" and "layout" in metadata.options:
-        layout = validated(Layout, metadata.options["layout"], "format.options.layout")
-        return InputRange(f"{source}. The format holds only {'; '.join(field_ranges(layout).values())}", False)
+    if ranges := _traced_ranges(metadata):
+        return InputRange(f"{source}. The format holds only {ranges}", False)
     if system is None or not mixture or not _takes_inputs_up_to_bound(metadata, system):
         return InputRange(source, False)
     return InputRange(f"Up to {metadata.bound:,} {system.bound_unit}".rstrip() + f": {mixture}", True)
+
+
+def sizes_in_words(metadata: Metadata, system: ProofSystem) -> str:
+    """The inputs that a model was trained for, without the samplers' names. Empty if the record does not show them."""
+    if input_range(metadata, system).is_up_to_bound:
+        unit = system.bound_unit
+        return f"inputs of up to {metadata.bound:,} {unit}" if unit else f"numbers up to {metadata.bound:,}"
+    return _traced_ranges(metadata)
 
 
 def readable_input(metadata: Metadata, system: ProofSystem) -> Message | None:
@@ -51,6 +58,12 @@ def readable_input(metadata: Metadata, system: ProofSystem) -> Message | None:
     annotation = annotation_of(metadata, system)
     written = (system.input_type.parse(example["input"]) for example in examples_of(system))
     return next((x for x in chain(_draws(metadata, system), written) if _fits(annotation, x)), None)
+
+
+def _traced_ranges(metadata: Metadata) -> str:
+    if metadata.annotation != "trace" or "layout" not in metadata.options:
+        return ""
+    return "; ".join(field_ranges(validated(Layout, metadata.options["layout"], "format.options.layout")).values())
 
 
 def _takes_inputs_up_to_bound(metadata: Metadata, system: ProofSystem) -> bool:

@@ -43,7 +43,7 @@ _APP = """from pathlib import Path
 from hf_selfprove import make_demo
 
 here = Path(__file__).parent
-make_demo(here / "model", system={system}, parameters={parameters!r}).launch()
+make_demo(here / "model", system={system}, parameters={parameters!r}).launch(footer_links=[], ssr_mode=False)
 """
 
 

@@ -33,6 +33,11 @@ class Trace(Annotation):
 
     layout: Layout
 
+    legend = (
+        "It is each value that the solver would compute, one digit at a time, lowest first. `28:total.0=2,1` says that "
+        "step 28 of the program gives place 0 of `total` the digit 2, and carries 1."
+    )
+
     @classmethod
     def fitted(cls, system: ProofSystem, inputs: Iterable[Any], variations: Iterable[Any] = ()) -> dict[str, Any]:
         """The options of this annotation for `system`: a layout that is fitted to traced runs on `inputs`."""

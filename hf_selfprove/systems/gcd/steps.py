@@ -40,6 +40,12 @@ class Division(DigitAnnotation):
     base: int = Field(4, ge=3, le=10)
 
     is_factored: ClassVar[bool] = False  # the GCD recipes train without factors, unless they ask for them
+    legend = (
+        "It is Euclid's algorithm in a small base, with one subtraction a line. x and y are two rows, each a remainder "
+        "with its multipliers of a and b, and `x-3y` takes three times row y from row x. A word such as `31c0` is one "
+        "place of the result, lowest first: x's digit, y's digit, and the carry (c) or the borrow (b). The words with "
+        "`^` and `_` copy the remainders' leading digits, and `done` begins the claim."
+    )
 
     def factors(self, word: str) -> Sequence[object]:
         return [word, *named_parts(word, _PARTS)]

@@ -39,6 +39,12 @@ class Search(GraphAnnotation):
     width: int = Field(ge=1, le=8)
     """The most vertices. The vocabulary, and the longest search, more than double with each."""
 
+    legend = (
+        "It is a search with backtracking. a is the first graph, b the second and c a challenge. `a3=2` says that "
+        "vertex 3 has degree 2, and `{025}` is a set of vertices. `1>2` tries vertex 2 as the image of vertex 1, after "
+        "which words such as `2/3+` give each later vertex the candidates that it has left. `back1` undoes a choice."
+    )
+
     def vocabulary(self) -> Words:
         vertices = range(self.width)
         pairs = list(product(vertices, repeat=2))

@@ -57,6 +57,12 @@ class _Program:
 class Steps(Annotation):
     """A table's entries keep counting up across rounds: if it starts with 16, pair k is folded into entry 16 + k."""
 
+    legend = (
+        "`a3 4` recalls that entry 3 of table a is 4. `~` negates the last value, `*` multiplies the last two, and `+` "
+        "adds them and stores the sum under the name that follows. `g0`, `g1` and so on are the polynomial's values, "
+        "and `r1` is the verifier's first challenge."
+    )
+
     def check_range(self, bound: int) -> None:
         if self.system.modulus > _MAX_MODULUS or self.system.variables > _MAX_VARIABLES:
             raise SelfProveError(

@@ -42,6 +42,7 @@ class ReadableTrace(Json):
     limit: int = Field(default=8192, ge=1, le=1_000_000)
     """The most tokens in a turn. A turn for training has at most so many bytes, which holds for any tokenizer."""
     reasoning_tokens: ClassVar[None] = None  # type: ignore[misc]  # no option here, since there is no constraint
+    legend = "Each line has the values that the solver would change, and the branches that it would take."
 
     def constraint(self, x: Message, expects: type[Message]) -> None:
         """A budget for reasoning would cut a long trace short, and a server would ask for the trace inside JSON."""
