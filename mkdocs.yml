@@ -5,6 +5,8 @@ theme:
   name: material
   font: false
   features: [content.code.copy, navigation.sections]
+extra_css: [site.css]
+extra_javascript: [site.js]
 hooks: [docs/site.py]
 exclude_docs: |
   site.py
@@ -27,25 +29,26 @@ validation:
   absolute_links: warn
   anchors: warn
 nav:
-  - Quick start: index.md
+  - Start:
+      - Quick start: index.md
+      - From a solver to a model: start/tutorial.md
   - Guides:
-      - From a solver to a model: tutorial.md
-      - Prove and verify: proving.md
-      - Use your reward function: rewards.md
-      - Write a verifier: own-systems.md
-      - Use an LLM as the prover: llms.md
-      - Train with SFT and RL: training.md
-      - Trace a solver: tracing.md
-      - Make datasets: datasets.md
-      - Retry and self-correct: self-correction.md
-      - Evaluate: evaluation.md
-      - Audit: audit.md
-      - Publish: publishing.md
-      - Train without an exact verifier: legibility.md
+      - Prove and verify: guides/proving.md
+      - Use your reward function: guides/rewards.md
+      - Write a verifier: guides/own-systems.md
+      - Use an LLM as the prover: guides/llms.md
+      - Train with SFT and RL: guides/training.md
+      - Trace a solver: guides/tracing.md
+      - Make datasets: guides/datasets.md
+      - Retry and self-correct: guides/self-correction.md
+      - Evaluate: guides/evaluation.md
+      - Audit: guides/audit.md
+      - Publish: guides/publishing.md
+      - Train without an exact verifier: guides/legibility.md
   - Concepts:
-      - Proof systems: systems.md
-      - Scratchpads: annotations.md
-      - Trust and model files: models.md
+      - Proof systems: concepts/systems.md
+      - Scratchpads: concepts/annotations.md
+      - Trust and model files: concepts/models.md
       - Architecture: architecture.md
   - Results:
       - All figures: results.md
@@ -57,8 +60,8 @@ nav:
   - Reference:
       - Python API: api.md
       - Command line: cli.md
-      - Recipes and sweeps: recipes.md
-      - File formats: files.md
+      - Recipes and sweeps: reference/recipes.md
+      - File formats: reference/files.md
       - Supported names: reference.md
       - Changelog: CHANGELOG.md
       - Contributing: CONTRIBUTING.md

@@ -1,5 +1,6 @@
 """MkDocs hooks. They add the pages outside docs/, and generate the reference from the docstrings and the commands."""
 
+import posixpath
 import re
 from pathlib import Path
 from textwrap import indent
@@ -34,9 +35,17 @@ def on_files(files: Files, config: Any) -> Files:
     return files
 
 
-def on_page_markdown(markdown: str, **_: Any) -> str:
-    """In the site, docs/ and the repository's root are one folder."""
-    return re.sub(r"\]\((docs|\.\.)/", "](", markdown).replace("](README.md", "](index.md")
+def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
+    """In the site, docs/ and the repository's root are one folder, so the links between them change."""
+    source = Path(page.file.abs_src_path or ROOT / page.file.src_uri).parent
+
+    def moved(link: re.Match[str]) -> str:
+        if not (target := (source / link[1]).resolve()).exists():
+            return link[0]
+        name = target.relative_to(ROOT.resolve()).as_posix().removeprefix("docs/").replace("README.md", "index.md")
+        return f"]({posixpath.relpath(name, posixpath.dirname(page.file.src_uri) or '.')}"
+
+    return re.sub(r"\]\(([^)#:]+)(?=[)#])", moved, markdown)
 
 
 def python_api() -> str:
@@ -52,6 +61,6 @@ def python_api() -> str:
 def command_line() -> str:
     group, page = typer.main.get_command(app), "# Command line\n"
     for name, command in group.commands.items():
-        context = typer.Context(command, info_name=f"selfprove {name}", terminal_width=110)
+        context = typer.Context(command, info_name=f"selfprove {name}", terminal_width=78)
         page += f"\n## {name}\n\n```text\n{command.get_help(context)}\n```\n"
     return page

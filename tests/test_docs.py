@@ -23,7 +23,10 @@ import hf_selfprove
 from hf_selfprove.config.sweep import load_sweep
 from hf_selfprove.hub import locate_model
 
-PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")) if path.stem != "tutorial")]
+PAGES = [
+    "README.md",
+    *(path.relative_to(ROOT).as_posix() for path in sorted(ROOT.glob("docs/**/*.md")) if path.stem != "tutorial"),
+]
 BRIEF = ["trainer.max_steps=1", "trainer.warmup_steps=0", "data.validation_samples=2"]
 STUDY = [*BRIEF, "trainer.max_completion_length=6", "method.global_batch_size=8", "trainer.generation_batch_size=8"]
 SHORTER_RECIPES = {
@@ -76,7 +79,7 @@ def readers_folder(tmp_path, monkeypatch):
         Path(name).symlink_to(ROOT / name)
     for name in "runs/quickstart", "runs/grpo", "runs/rlvf":
         shutil.copytree(locate_model("builtin:gcd"), name)
-    Path("factoring.py").write_text(blocks("python", (ROOT / "docs/own-systems.md").read_text())[0])
+    Path("factoring.py").write_text(blocks("python", (ROOT / "docs/guides/own-systems.md").read_text())[0])
     Path("formula.cnf").write_text("p cnf 2 2\n1 2 0\n-2 0\n")
     reply = {"input": {"a": 4, "b": 6}, "completion": '{"answer": 2, "proof": {"u": -1, "v": 1}}'}
     Path("replies.jsonl").write_text(json.dumps(reply))
@@ -111,13 +114,13 @@ def test_every_example_of_a_page(page, cli, llm, readers_folder, monkeypatch):
                 name = block.split()[1] if block.startswith("#") else "example.yaml"
                 Path(name).write_text(block)
                 assert load_sweep(name, seeds=1).recipes
-            else:
+            elif page != "README.md":  # test_wheel.py runs those in full
                 block = re.sub(r"max_(steps|minutes)=\d+", "max_steps=1, eval_strategy='no'", block)
                 Path(f"{number}.py").write_text(block := re.sub(r"samples=\d+", "samples=8", block))
                 exec(compile(block, f"{number}.py", "exec"), vars(reader))
-    assert page != "docs/proving.md" or reader.record["verified"]
-    assert page != "docs/training.md" or Path("out/README.md").is_file()
-    assert page != "docs/legibility.md" or reader.text.startswith("h 3+14+15+9\n")
+    assert page != "docs/guides/proving.md" or reader.record["verified"]
+    assert page != "docs/guides/training.md" or Path("out/README.md").is_file()
+    assert page != "docs/guides/legibility.md" or reader.text.startswith("h 3+14+15+9\n")
 
 
 def test_the_demo(cli, tmp_path, monkeypatch):
@@ -130,7 +133,7 @@ def test_the_demo(cli, tmp_path, monkeypatch):
 
 
 def test_the_tutorial(cli, tmp_path, monkeypatch):
-    page, example = (ROOT / "docs/tutorial.md").read_text(), (ROOT / "examples/max_subarray.py").read_text()
+    page, example = (ROOT / "docs/start/tutorial.md").read_text(), (ROOT / "examples/max_subarray.py").read_text()
     assert all(block in example for block in blocks("python", page))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").mkdir()
@@ -163,7 +166,7 @@ def test_the_example_with_no_scratchpad(cli, tmp_path):
 
 def test_an_annotation_of_ones_own(cli, tmp_path):
     system, annotation = (
-        blocks("python", (ROOT / f"docs/{p}.md").read_text())[0] for p in ("own-systems", "annotations")
+        blocks("python", (ROOT / f"docs/{p}.md").read_text())[0] for p in ("guides/own-systems", "concepts/annotations")
     )
     parts = """
     def is_right(self, x, answer):
@@ -206,7 +209,7 @@ def test_the_example_scripts(script, arguments, printed, llm, tmp_path, monkeypa
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
         for target, anchor in re.findall(r"\]\((?!https:)([^)#]+)#?([^)]*)\)", page.read_text()):
             assert (page.parent / target).is_file(), (page, target)
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(errors="ignore"), flags=re.MULTILINE)

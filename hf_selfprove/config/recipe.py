@@ -1,4 +1,4 @@
-"""A recipe is a trainer's arguments, written as YAML in sections. docs/recipes.md describes each key."""
+"""A recipe is a trainer's arguments, written as YAML in sections. docs/reference/recipes.md describes each key."""
 
 import json
 from collections.abc import Mapping

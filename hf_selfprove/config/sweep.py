@@ -1,4 +1,4 @@
-"""A sweep: one recipe over a grid of settings and seeds. docs/recipes.md describes its file."""
+"""A sweep: one recipe over a grid of settings and seeds. docs/reference/recipes.md describes its file."""
 
 import json
 import math

@@ -1,6 +1,6 @@
 """The annotation `fields`, for any system in the scratch encoding: messages are spelled out, with no scratchpad.
 
-docs/annotations.md has an example.
+docs/concepts/annotations.md has an example.
 """
 
 import re

@@ -83,7 +83,7 @@ class ProofSystem(BaseModel, Generic[InputT, ClaimT]):
         soundness_error: ClassVar[float]
         repetition_error: ClassVar[float]
         bounds: ClassVar[tuple[int, int, int]]
-        # Optional, and read with `getattr`. docs/own-systems.md describes them under "Faults and time limits".
+        # Optional, and read with `getattr`. docs/guides/own-systems.md describes them under "Faults and time limits".
         verify_timeout: ClassVar[float | None]
         verify_workers: ClassVar[int | None]
         solve_timeout: ClassVar[float | None]

@@ -20,7 +20,7 @@ _MAX_OPEN_DIALOGUES = 256  # interactive proofs that run at once, so that a loca
 
 
 class Retries(BaseModel):
-    """The options for retrying a rejected input. docs/self-correction.md describes each."""
+    """The options for retrying a rejected input. docs/guides/self-correction.md describes each."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 

@@ -1,4 +1,4 @@
-"""Makes a scratchpad from a solver that is written in plain Python. docs/tracing.md describes it for users.
+"""Makes a scratchpad from a solver that is written in plain Python. docs/guides/tracing.md describes it for users.
 
 1. `subset` reads the solver's `source`, finds its `guards`, and refuses all that cannot be traced.
 2. `interpreter` runs it. Its `operators` and `calls` come down to the primitives of `machine`, each of which records an

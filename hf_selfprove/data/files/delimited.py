@@ -1,4 +1,4 @@
-"""CSV, TSV and similar tables. `csv` finds the separator and splits the cells. docs/files.md has the rules."""
+"""CSV, TSV and similar tables, split by `csv`, which also finds the separator. docs/reference/files.md has more."""
 
 import csv
 import json

@@ -3,7 +3,7 @@
 The state is two rows of non-negative numbers (s, t, r). In row x, r = s*a - t*b; in row y, r = t*b - s*a.
 A step subtracts a one-digit multiple of one row from the other, which lowers r and raises s and t. For a
 quotient of several digits, the divisor's row is scaled up by the base and back down, one place a step.
-docs/annotations.md walks through an example.
+docs/concepts/annotations.md walks through an example.
 """
 
 import re
