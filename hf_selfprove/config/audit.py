@@ -1,4 +1,4 @@
-"""What an audit finds, as it is printed and saved. docs/guides/audit.md describes each field."""
+"""What an audit finds, as it is printed and saved."""
 
 from typing import Annotated, Any, Literal, Self
 

@@ -2,3 +2,4 @@
 stages:
   - recipe: sumcheck/crops
   - recipe: sumcheck/whole
+  - recipe: sumcheck/varied
