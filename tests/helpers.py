@@ -40,9 +40,9 @@ def sets(*overrides):
     return [word for override in overrides for word in ("--set", override)]
 
 
-def format_of(recipe, start=None):
+def format_of(recipe, start=None, **options):
     """The record and the system of what a recipe trains, with no look at its start model's files."""
-    return choose_format(system_of(recipe), recipe.own_settings(), start, is_pretrained=bool(recipe.model))
+    return choose_format(system_of(recipe), recipe.own_settings(), start, is_pretrained=bool(recipe.model), **options)
 
 
 def save_untrained(folder, recipe, *overrides):

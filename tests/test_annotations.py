@@ -114,7 +114,7 @@ def test_the_working_of_lines_is_true_and_holds_the_proof(quotients):
 def test_the_documented_example_is_what_steps_writes():
     from helpers import ROOT
 
-    page = " ".join((ROOT / "docs" / "annotations.md").read_text().split())
+    page = " ".join((ROOT / "docs/concepts/annotations.md").read_text().split())
     assert text(codec_for("steps", bound=63).annotation, 46, 10).replace(" | ", " ") in page
     for name in ("relay", "places"):
         annotation = codec_for(name, bound=63).annotation

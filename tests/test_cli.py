@@ -27,7 +27,7 @@ def test_a_bad_row_is_rejected_alone_with_status_one(cli):
     result = cli("prove", "--file", CASES / "inputs/bad_rows.csv", "--json")
     assert result.status == 1 and [record["answer"] for record in result.records] == [53, None, None, None, 1]
     assert [record["reason"][:7] for record in result.records[1:4]] == ["line 3:", "line 4:", "line 5:"]
-    result = cli("prove", 10**10, 7, "x", 2, 4, 6)
+    result = cli("prove", 2**64, 7, "x", 2, 4, 6)
     assert result.status == 1
     assert ["too large" in result.out, "not an integer: 'x'" in result.out, "answer=2" in result.out] == [True] * 3
 

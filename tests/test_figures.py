@@ -170,14 +170,14 @@ def test_a_served_model_is_compared_with_a_local_one_under_the_same_options():
 
 
 def test_an_adapter_is_compared_with_its_base_and_one_is_in_memory_at_a_time(adapter, llm, monkeypatch):
-    models, load_model = [], pipeline.load_model
+    models, load_frozen = [], pipeline.load_frozen
 
-    def counted(*args):
+    def counted(*args, **choices):
         assert not any(model() for model in models)
-        models.append(weakref.ref(model := load_model(*args)))
+        models.append(weakref.ref(model := load_frozen(*args, **choices)))
         return model
 
-    monkeypatch.setattr(pipeline, "load_model", counted)
+    monkeypatch.setattr(pipeline, "load_frozen", counted)
     gc.disable()
     try:
         result = evaluate(adapter, against=llm, samples=2, max_tokens=2)

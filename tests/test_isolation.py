@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from random import SystemRandom
 from typing import Annotated
 
@@ -236,7 +237,8 @@ sys.stdin.read()
 def test_a_scripts_own_system_runs_and_its_hung_solver_dies(tmp_path, end):
     pids, limit = tmp_path / "pids", "1" if end == "time limit" else "600"
     command = [sys.executable, "-c", SCRIPT, pids, limit]  # which, like a notebook, has no file
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as script:
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, preexec_fn=heed_ctrl_c) as script:
         try:
             wait_until(lambda: script.poll() is not None or (pids.exists() and pids.read_text()))
             if end == "time limit":

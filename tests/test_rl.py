@@ -187,7 +187,6 @@ def test_a_start_that_is_never_accepted_gets_a_warning(cli, untrained, tmp_path,
         ("gcd/ppo", "trainer.lam=2", "from 0 to 1"),
         ("gcd/quickstart", "method=grpo", "RL needs a prover"),
         ("gpu/lora_sft", "data.bound=99", "needs a GPU"),
-        ("gpu/qlora_sft", "trainer.use_cpu=true", "needs a GPU"),
         ("gpu/vllm_grpo", "trainer.use_cpu=true", "needs a GPU"),
     ],
 )

@@ -85,7 +85,8 @@ def test_by_default_every_other_retry_swaps_the_pair_and_the_proof_is_mapped_bac
 
 
 def test_reordering_mends_a_confident_mistake_that_sampling_repeats():
-    prover, pair = hf_selfprove.load(attempts=2, seed=0), {"a": 738818875, "b": 723150033}
+    prover = hf_selfprove.load("builtin:gcd", attempts=2, seed=0)
+    pair = {"a": 12776, "b": 10131}  # past the range that it was trained on
     assert not prover(pair, retry="resample")["verified"] and prover(pair)["answer"] == math.gcd(*pair.values())
 
 

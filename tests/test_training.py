@@ -54,7 +54,7 @@ def test_every_recipe_loads(name, tmp_path):
         start = None if stage.system else metadata_for(system, None)[0]
         if start and name in ("gcd/longer", "gcd/self_training"):  # they need a start with room for longer inputs
             start = format_of(load_recipe("gcd/short"))[0]
-        assert format_of(stage, start)[0].system == system
+        assert format_of(stage, start, may_grow=stage.method == "sft")[0].system == system
 
 
 @pytest.mark.parametrize("recipe", ["gcd/quickstart", "gcd/answer_only", "gcd/tl", "gcd/atl"])

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from pydantic_core import to_json
 
 from hf_selfprove.encoding.shapes import shapes_of_fields
 from hf_selfprove.proofs.dialogue import Record
 from hf_selfprove.proofs.fields import is_text_union
-from hf_selfprove.proofs.messages import Claim, Message
+from hf_selfprove.proofs.messages import Claim
 from hf_selfprove.proofs.values import Cell, as_cell
 from hf_selfprove.settings import record_type
 
@@ -32,7 +33,7 @@ class Box:
         return "" if value is None else to_json(value).decode()
 
 
-def boxes_of(kind: type[Message], hints: Mapping[str, str]) -> list[Box]:
+def boxes_of(kind: type[BaseModel], hints: Mapping[str, str]) -> list[Box]:
     """A field without one of `hints` gets its description and its shape."""
     shapes = shapes_of_fields(kind.model_json_schema())
     return [

@@ -1,4 +1,4 @@
-# Pairs of up to nine digits: the first stage of builtin:gcd-large, which gcd/large_64bit finishes.
+# Pairs of up to nine digits: the first stage of builtin:gcd-large, before gcd/large_64bit and gcd/large_polish.
 system: gcd
 format:
   annotation: steps

@@ -1,4 +1,4 @@
-# After gcd/large, this gives builtin:gcd-large. The model grows from 15 digits in base 4 to 32, which hold 64 bits.
+# The stage after gcd/large. The model grows from 15 digits in base 4 to 32, which hold 64 bits.
 data:
   bound: 18_446_744_073_709_551_615
   distribution: {uniform: 0.3, same-size: 0.2, log-uniform: 0.15, common-factor: 0.1, varied: 0.25}
