@@ -34,10 +34,11 @@ def trained(model, folder, **settings):
     """It validates midway, since decoding must leave the weights trainable."""
     brief = {"annotation": "json", "annotation_options": {"instructions": False, "reasoning_tokens": 0}}
     steps = {"max_steps": 2, "save_steps": 2, "eval_steps": 1, "validation_samples": 1, "learning_rate": 0.01}
-    args = TranscriptConfig(folder, **brief, **steps, **settings)
+    args = TranscriptConfig(folder, bf16=False, **brief, **steps, **settings)
     trainer = TranscriptTrainer(model, IsEven(), args, peft_config=LoraConfig(target_modules="all-linear"))
     trainer.train()
     trainer.save_model()
+    assert {each.dtype for each in trainer.model.parameters() if each.requires_grad} == {torch.float32}
     return trainer.model.eval()
 
 
@@ -55,7 +56,8 @@ def test_a_qlora_adapter_proves_merges_and_trains_on_the_base_that_it_was_traine
     assert cli("export", run, tmp_path / "merged", "--merge").status == 0
     assert distance(model, tmp_path / "merged") < 1e-3
 
-    args = RLVFConfig(tmp_path / "rl", max_steps=2, logging_steps=1, eval_strategy="no", max_completion_length=80)
+    brief = {"max_steps": 2, "logging_steps": 1, "eval_strategy": "no", "max_completion_length": 80}
+    args = RLVFConfig(tmp_path / "rl", bf16=False, **brief)
     trainer = RLVFTrainer(run, IsEven(), args)
     trainer.train()
     trainer.save_model()

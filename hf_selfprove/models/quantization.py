@@ -34,6 +34,14 @@ def keep_layout(model: Any) -> None:
             module.support_avx512bf16_for_cpu = False
 
 
+def widen_adapter(model: Any) -> None:
+    """For a run that is not in bf16. TRL casts the adapter of any quantised model to bf16, which fp16 cannot scale."""
+    if getattr(model, "is_quantized", False):
+        for parameter in model.parameters():
+            if parameter.requires_grad:
+                parameter.data = parameter.data.float()
+
+
 def record_quantization(model: Any, adapter: Path) -> None:
     if getattr(model, "is_loaded_in_4bit", False):
         config = model.hf_quantizer.quantization_config

@@ -23,7 +23,7 @@ from hf_selfprove.hub import explained
 from hf_selfprove.models.factors import Factors
 from hf_selfprove.models.loading import base_of, is_adapter
 from hf_selfprove.models.memory import naming_memory
-from hf_selfprove.models.quantization import record_quantization
+from hf_selfprove.models.quantization import record_quantization, widen_adapter
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.publishing.push import check_login, push
 from hf_selfprove.training.fingerprints import MODEL_OBJECT
@@ -55,6 +55,8 @@ class BaseTrainer(Trainer):
             if error.filename and run_folder.path.is_relative_to(error.filename):
                 raise unwritable(run_folder.path, error) from None
             raise
+        if not (self.args.bf16 or self.args.is_sharded):
+            widen_adapter(self.model)
         for callback in list(self.callback_handler.callbacks):
             if type(callback).__name__ in ("PrinterCallback", "ProgressCallback", "NotebookProgressCallback"):
                 self.remove_callback(callback)
