@@ -1,6 +1,5 @@
 """What the page says about a proof system: its own texts, and more for those that have a built-in model."""
 
-import inspect
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +22,7 @@ class Guide:
 
     def checks(self) -> str:
         """What the verifier checks. By default it is the docstring of the system's own `verify`."""
-        return " ".join(inspect.cleandoc(type(self.system).verify.__doc__ or "").split())
+        return " ".join((type(self.system).verify.__doc__ or "").split())
 
     def hints(self) -> dict[str, str]:
         """What to type, by the name of a field of the input or of the claim."""

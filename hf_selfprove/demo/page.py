@@ -56,7 +56,8 @@ def make_demo(model: str | os.PathLike[str] | None = None, **options: Any) -> "g
         with gr.Row():
             pairs = zip(actions.inputs, first, strict=True)
             fields = [_textbox(box, text, interactive=not actions.is_fixed) for box, text in pairs]
-        drawing = gr.HTML(actions.draw(*first), elem_id="drawing", visible=bool(actions.draw(*first)))
+        picture = actions.draw(*first)
+        drawing = gr.HTML(picture, elem_id="drawing", visible=bool(picture))
         with gr.Row():
             ask = gr.Button("Prove", variant="primary")
             picks = [gr.Button(f"Example {number}", min_width=120) for number in range(1, len(actions.examples) + 1)]
