@@ -7,6 +7,7 @@ os.environ["OMP_NUM_THREADS"] = "1"  # the tests run two at a time
 import gc
 import json
 import logging
+import shutil
 import sys
 from dataclasses import dataclass
 
@@ -124,3 +125,11 @@ def adapter(llm, tmp_path_factory):
     short += ["format.annotation=lines", "method.muon_learning_rate=null"]
     train(load_recipe("gcd/lora_sft", [*short, f"model.name_or_path={llm}"]), folder)
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)):
+        pytest.skip("the tests of pages need Chromium on the PATH")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)

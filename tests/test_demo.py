@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -47,14 +46,6 @@ WATCH = """() => {
     window.verdicts = [];
     new MutationObserver(() => verdicts.push(verdict.innerText)).observe(verdict, {subtree: true, childList: true});
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)):
-        pytest.skip("the page's tests need Chromium on the PATH")
-    with sync_api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
 
 
 @contextmanager
