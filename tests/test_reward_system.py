@@ -272,7 +272,7 @@ def test_a_rollout_with_no_verdict_earns_nothing_from_further_rewards(llm):
     )
     trainer.train()
     faults = [dialogue.fault for dialogue in trainer.dialogues]
-    assert trainer.rewards().isnan().tolist() == faults and any(faults) and not all(faults)
+    assert trainer.rewards.isnan().tolist() == faults and any(faults) and not all(faults)
 
 
 def gsm8k_reward(completions, answer, **columns):

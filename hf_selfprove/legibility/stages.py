@@ -101,10 +101,7 @@ class WritingTrainer(StageTrainer, PolicyHooks, GRPOTrainer):
         requests = [(row["role"], row["prompt"], key) for row, key in zip(self.rows, self.rollout_keys(), strict=True)]
         with generating(self):
             replies = self.prompted.write(requests, self.max_completion_length, self.temperature)
-            self._latest_rewards = self.judge(self.rows, replies).to(self.accelerator.device)
+            self.rewards = self.judge(self.rows, replies).to(self.accelerator.device)
         prompt_ids = [reply.prompt_ids for reply in replies]
         completion_ids = [reply.completion_ids for reply in replies]
         return {"prompt_ids": prompt_ids, "completion_ids": completion_ids, "logprobs": None}
-
-    def rewards(self) -> torch.Tensor:
-        return self._latest_rewards

@@ -63,8 +63,8 @@ class Layout:
 class PolicyHooks:
     """A mixin that goes before `GRPOTrainer` in a class's bases.
 
-    A subclass implements `roll_out` and `rewards`, and may override `advantages`. Its rewards are kept on the trainer,
-    and not passed as extra fields of the rollout, since `rows_to_score` needs them before TRL passes those on.
+    A subclass implements `roll_out`, and may override `advantages`. Its `rewards` are kept on the trainer, and not
+    passed as extra fields of the rollout, since `rows_to_score` needs them before TRL passes those on.
 
     Args:
         model: The policy.
@@ -79,9 +79,11 @@ class PolicyHooks:
     state: Any
     num_generations: int
 
-    def __init__(self, model: Any, args: Any, is_as_saved: bool = True, **kwargs: Any) -> None:
+    def __init__(self, model: Any, args: Any, is_as_saved: bool, **kwargs: Any) -> None:
         self.rows: list[dict[str, Any]] = []
         """This process's share of the latest batch of prompts."""
+        self.rewards = torch.empty(0)
+        """Of this process's latest rollouts, with NaN where there is no verdict."""
         self.grammar_steps: Steps | None = None
         """Of the latest rollouts, if a grammar has constrained any."""
         rollout = None if args.use_vllm else lambda prompts, trainer: self.roll_out()
@@ -95,16 +97,12 @@ class PolicyHooks:
                     setattr(module, name, 0.0)
 
     def roll_out(self) -> dict[str, Any]:
-        """Samples one rollout for each of `rows`, and returns what TRL asks of a `rollout_func`."""
-        raise NotImplementedError
-
-    def rewards(self) -> Tensor:
-        """The rewards of this process's latest rollouts, with NaN where there is no verdict."""
+        """Samples one rollout for each of `rows`, sets `rewards`, and returns what TRL asks of a `rollout_func`."""
         raise NotImplementedError
 
     def reward(self, completion_ids: list[list[int]], **columns: Any) -> list[float | None]:
         """The reward function that TRL calls."""
-        return [None if math.isnan(value) else value for value in self.rewards().tolist()]
+        return [None if math.isnan(value) else value for value in self.rewards.tolist()]
 
     def advantages(self, batch: Batch, rewards: Tensor) -> Batch:
         """Entries to replace in, or add to, TRL's batch of this process's rollouts. By default GRPO's are kept."""
@@ -130,7 +128,7 @@ class PolicyHooks:
         """The rollouts whose old log-probabilities the loss will need: those in a group whose rewards differ."""
         if self.args.use_vllm or not self.skips_rows():  # vLLM's rollouts are judged only after they are scored
             return torch.arange(count, device=self.accelerator.device)
-        groups = self.accelerator.gather(self.rewards()).view(-1, self.num_generations)
+        groups = self.accelerator.gather(self.rewards).view(-1, self.num_generations)
         differ = groups.nan_to_num(torch.inf).amin(dim=1) < groups.nan_to_num(-torch.inf).amax(dim=1)
         by_process = differ.repeat_interleave(self.num_generations).view(-1, count)
         return by_process[self.accelerator.process_index].nonzero().squeeze(1)
@@ -146,7 +144,7 @@ class PolicyHooks:
     def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> Batch:
         self.rows = inputs  # TRL gives a `rollout_func` only the prompts
         batch: Batch = super()._generate_and_score_completions(inputs)  # type: ignore[misc]
-        batch |= self.advantages(batch, self.rewards())
+        batch |= self.advantages(batch, self.rewards)
         groups = self.accelerator.gather(_has_advantage(batch).float()).view(-1, self.num_generations)
         self.log_mean("no_signal", (groups.sum(dim=1) == 0).float().mean().item())
         return batch

@@ -83,7 +83,6 @@ class VerifierGRPOTrainer(ProverTrainer, PolicyHooks, GRPOTrainer):
         task = resolve(self.method, model, system, self.checked(args), train_dataset, processing_class, peft_config)
         self._extra_funcs = checked_functions(reward_funcs, task.args.reward_weights)
         self._weights = task.args.reward_weights or [1.0] * (1 + len(self._extra_funcs))
-        self._rewards = torch.empty(0)
         task = replace(task, args=replace(task.args, reward_weights=None)) if task.args.reward_weights else task
         if self._extra_funcs:
             task = replace(task, recipe=task.recipe.with_settings(reward_funcs=list(map(name_of, self._extra_funcs))))
@@ -131,7 +130,7 @@ class VerifierGRPOTrainer(ProverTrainer, PolicyHooks, GRPOTrainer):
         }
         self.grammar_steps = steps if any(gather_object([bool(steps)])) else None  # all processes score alike
         tokens = rollout_tokens(self.dialogues)
-        self._rewards = self._total_rewards(tokens["completion_ids"])
+        self.rewards = self._total_rewards(tokens["completion_ids"])
         return tokens
 
     def _judge(self) -> ProofSystem:
@@ -145,14 +144,11 @@ class VerifierGRPOTrainer(ProverTrainer, PolicyHooks, GRPOTrainer):
         if self.args.use_vllm:
             codec = replace(self.task.codec, system=self._judge())
             self.dialogues = judge_completions(codec, columns["message"], completion_ids)
-            self._rewards = self._total_rewards(completion_ids)
+            self.rewards = self._total_rewards(completion_ids)
         verdicts = gather_object(list(map(Verdict.of, self.dialogues)))  # so that all processes stop together
         self._monitor.observe(verdicts, columns["log_metric"])
         self._warn_if_none_accepted([None if verdict.reward else verdict.kind for verdict in verdicts])
         return super().reward(completion_ids)
-
-    def rewards(self) -> torch.Tensor:
-        return self._rewards
 
     def system_reward(self, dialogue: Dialogue) -> float | None:
         return dialogue.reward
