@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import transformers
@@ -53,11 +54,8 @@ def outside_zero() -> Iterator[None]:
     """Models built in this context keep their parameters, which under ZeRO-3 transformers would shard at once."""
     from transformers.integrations import deepspeed
 
-    config, deepspeed._hf_deepspeed_config_weak_ref = deepspeed._hf_deepspeed_config_weak_ref, None
-    try:
+    with patch.object(deepspeed, "_hf_deepspeed_config_weak_ref", None):
         yield
-    finally:
-        deepspeed._hf_deepspeed_config_weak_ref = config
 
 
 def is_zero3() -> bool:

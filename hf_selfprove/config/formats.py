@@ -70,11 +70,12 @@ def choose_format(
     encoding = start.encoding if start else settings.encoding or ("chat" if is_pretrained else "scratch")
     closes_thought = start.closes_thought if start else encoding == "chat"
     grows = False
+    wanted: Any = settings.annotation_options or {}
     # A dataset's text is tokenized afresh, so it has no say in the encoding.
     given = {"start model": start, "dataset": dataset and dataset.model_copy(update={"encoding": encoding})}
     records = {owner: record for owner, record in given.items() if record}
     if records:
-        system, inherited = _inherited(source, settings, records)
+        system, inherited = _inherited(source, settings, wanted, records)
         annotation, options = inherited.annotation, inherited.options
         bound = settings.bound or max(record.bound for record in records.values())
         distribution: Any = settings.distribution or inherited.distribution
@@ -86,7 +87,7 @@ def choose_format(
         raise SelfProveError("The training names no system. Give `system=`, such as gcd, or start from a prover.")
     else:
         recordable_class(source)
-        system, options, distribution = get_system(source), _options(settings), settings.distribution or {}
+        system, options, distribution = get_system(source), wanted, settings.distribution or {}
         own = [] if is_untaught and encoding == "chat" else list(system.annotations())
         is_traceable = system.defines("prove") and encoding == "scratch"
         if may_trace and is_traceable and not options:
@@ -161,10 +162,6 @@ def metadata_for(
     return choose_format(system, settings, start, is_pretrained=has_model, is_untaught=is_untaught, inputs=taught_on)
 
 
-def _options(settings: Any) -> dict[str, Any]:
-    return settings.annotation_options or {}
-
-
 def _with_room(system: ProofSystem, annotation: str, options: dict[str, Any], bound: int) -> dict[str, Any]:
     """A start model's options, without those that are too tight for `bound`, so that they are chosen anew."""
     kind = annotations_of(system)[annotation]
@@ -184,7 +181,7 @@ def _can_go_on(checkpoint: Metadata, system: ProofSystem, settings: TaskSettings
 
 
 def _inherited(
-    source: Source | None, settings: TaskSettings, records: dict[str, Metadata]
+    source: Source | None, settings: TaskSettings, wanted: dict[str, Any], records: dict[str, Metadata]
 ) -> tuple[ProofSystem, Metadata]:
     """The system and the format of `records`, which have to agree with each other and with `settings`."""
     systems, formats = [], []
@@ -196,10 +193,7 @@ def _inherited(
         pairs = [
             ("`annotation=`", settings.annotation, record.annotation),
             ("`encoding=`", settings.encoding, record.encoding),
-            *(
-                (f"{key} in `annotation_options=`", value, options.get(key))
-                for key, value in _options(settings).items()
-            ),
+            *((f"{key} in `annotation_options=`", value, options.get(key)) for key, value in wanted.items()),
             ("`bound=`", settings.bound and min(settings.bound, record.bound), record.bound),
         ]
         for setting, asked, actual in pairs:

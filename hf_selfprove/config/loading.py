@@ -85,18 +85,14 @@ def beside(source: str, name: str) -> str:
 
 
 def _recipe(data: dict[str, Any], overrides: Sequence[str], needs_prover: bool = True) -> Recipe:
-    recipe = Recipe.from_sections(overridden(data, overrides))
+    for override in overrides:
+        data = _expanded(assigned(data, [override], "the override"))
+    recipe = Recipe.from_sections(data)
     if needs_prover and not recipe.trains_prover:
         raise SelfProveError(
             f"A recipe of {recipe.method} trains no prover, and runs only by itself. Use `selfprove train`."
         )
     return recipe
-
-
-def overridden(data: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
-    for override in overrides:
-        data = _expanded(assigned(data, [override], "the override"))
-    return _expanded(data)
 
 
 def assigned(data: dict[str, Any], settings: Sequence[str], option: str) -> dict[str, Any]:

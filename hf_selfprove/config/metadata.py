@@ -53,9 +53,6 @@ class StudyMetadata(BaseModel):
         record = _record(tokenizer_config)
         return validated(cls, record, KEY) if record and "method" in record else None
 
-    def attach(self, tokenizer: "PreTrainedTokenizerBase") -> None:
-        tokenizer.init_kwargs[KEY] = self.model_dump()
-
 
 class Metadata(BaseModel):
     """A prover's record. It is only data: `verifiers` chooses who judges it, and `codecs` builds its format."""

@@ -45,19 +45,18 @@ _MODEL_KEYS = {
     **same_names("model", "embedding_std", "attention_gain", "factored"),
     "lora": "lora",
 }
+_DATASET_KEYS = {"data.name_or_path": "train_dataset", "data.revision": "dataset_revision"}
+_RUN_KEYS = {"method.name": "method", **same_names("method", "global_batch_size", "muon_learning_rate"), "hub": "hub"}
 _PROVER_KEYS = {
     "system.name": "system",
     "system.parameters": "parameters",
     "format.annotation": "annotation",
     "format.options": "annotation_options",
     "format.encoding": "encoding",
-    "data.name_or_path": "train_dataset",
-    "data.revision": "dataset_revision",
+    **_DATASET_KEYS,
     **same_names("data", "inputs", "bound", "distribution", "samples", "crop", "validation_samples"),
     **_MODEL_KEYS,
-    "method.name": "method",
-    **same_names("method", "global_batch_size", "muon_learning_rate"),
-    "hub": "hub",
+    **_RUN_KEYS,
 }
 _RL_KEYS = _PROVER_KEYS | same_names("method", "stop_at")
 _SFT_KEYS = _RL_KEYS | same_names("method", "max_minutes") | same_names("data", "mistakes")
@@ -65,13 +64,10 @@ _EXPERT_KEYS = _PROVER_KEYS | same_names("method", "rounds", "attempts", "temper
 _PROBLEM_KEYS = {
     **_MODEL_KEYS,
     **_as_they_are("warm_up"),
-    "data.name_or_path": "train_dataset",
-    "data.revision": "dataset_revision",
+    **_DATASET_KEYS,
     **same_names("data", "question_column", "answer_column", "worked", "terms", "largest"),
     **same_names("data", "validation_samples", "split"),
-    "method.name": "method",
-    **same_names("method", "global_batch_size", "muon_learning_rate"),
-    "hub": "hub",
+    **_RUN_KEYS,
 }
 _MARKOVIAN_KEYS = _PROBLEM_KEYS | same_names("method", "optimizer", "predictor") | _as_they_are("reader")
 _GAME_KEYS = _PROBLEM_KEYS | same_names("method", "rounds", "reward", "pass_rate") | _as_they_are("verifier")

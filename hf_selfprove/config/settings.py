@@ -41,12 +41,12 @@ def _as_weights(value: Any) -> Any:
     return value
 
 
-def _as_name(value: Any) -> Any:
+def as_name(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Name = Annotated[str | None, BeforeValidator(_as_name)]
+Name = Annotated[str | None, BeforeValidator(as_name)]
 Options = Annotated[dict[str, Any] | str | None, AfterValidator(_as_dict)]
 Distribution = Annotated[Annotated[dict[str, Positive], Field(min_length=1)] | str | None, BeforeValidator(_as_weights)]
 

@@ -9,7 +9,7 @@ import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, PreTrainedTokenizerFast
 from trl.trainer.utils import pad
 
-from hf_selfprove.config.metadata import Metadata, StudyMetadata, StudyMethod
+from hf_selfprove.config.metadata import KEY, Metadata, StudyMetadata, StudyMethod
 from hf_selfprove.encoding.chat import ChatEncoding
 from hf_selfprove.encoding.scratch import END, PAD
 from hf_selfprove.errors import SelfProveError
@@ -55,7 +55,7 @@ def tokenizer_with_prompts(given: PreTrainedTokenizerBase | None, method: StudyM
     encoding = earlier.encoding if earlier else "scratch" if given is None else "chat"
     prompts = {role: forms[encoding == "chat"] for role, forms in _PROMPTS[method].items()}
     kept = earlier.prompts if earlier and earlier.method == method else {}
-    StudyMetadata(method=method, encoding=encoding, prompts=prompts | kept).attach(tokenizer)
+    tokenizer.init_kwargs[KEY] = StudyMetadata(method=method, encoding=encoding, prompts=prompts | kept).model_dump()
     return tokenizer
 
 

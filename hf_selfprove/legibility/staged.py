@@ -16,6 +16,7 @@ from transformers.trainer_utils import TrainOutput
 from hf_selfprove.config.metadata import StudyMethod
 from hf_selfprove.config.recipe import Recipe, stages_of
 from hf_selfprove.config.saved import RunFile
+from hf_selfprove.config.settings import as_name
 from hf_selfprove.config.study import StudyFile
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.legibility.answers import Problem
@@ -34,7 +35,7 @@ from hf_selfprove.training.fingerprints import fingerprints
 from hf_selfprove.training.folder import RunFolder, checkpoints
 from hf_selfprove.training.interrupts import fit
 from hf_selfprove.training.recipes import lora_config
-from hf_selfprove.training.task import Data, Model, as_name, as_recipe
+from hf_selfprove.training.task import Data, Model, as_recipe
 
 _STAGE_FOLDER = re.compile(r"(reader-|verifier-)?warm-up|rl|correctness|round-[0-9]+")
 

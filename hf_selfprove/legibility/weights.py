@@ -34,9 +34,7 @@ def load_prompted(
     if model is None:
         loaded = build_model(config, tokenizer)
     else:
-        options = dict(getattr(config, "model_init_kwargs", None) or {})
-        options.pop("revision", None)
-        loaded = start.load_start(model, config, config.device, peft_config, **options)
+        loaded = start.load_start(model, config, config.device, peft_config)
     start.check_tokenizer(tokenizer, loaded)
     loaded.generation_config.pad_token_id = tokenizer.pad_token_id  # or each stage's trainer warns, and sets it
     return PromptedModel.of(loaded.to(config.device).eval(), tokenizer)

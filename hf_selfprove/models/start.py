@@ -101,15 +101,17 @@ def check_start(model: Model | None, args: Any, peft_config: Any = None) -> None
 
 
 def load_start(
-    model: Model, settings: ModelSettings, device: torch.device, peft_config: Any = None, **options: Any
+    model: Model, settings: ModelSettings, device: torch.device, peft_config: Any = None, shards: bool = False
 ) -> PreTrainedModel:
-    """The model, ready to train, with a new adapter if there is a `peft_config`. `options` are `load_model`'s."""
+    """The model, ready to train, with a new adapter if there is a `peft_config`. `shards` is `load_model`'s."""
     name, revision = name_of(model), None
     if isinstance(model, str):
         folder = locate_model(name, settings.model_revision)
         is_frozen = peft_config is not None or is_adapter(folder)
         chosen = placement(folder, device, None if is_frozen else torch.float32, load_in_4bit=settings.load_in_4bit)
-        model, revision = load_model(folder, trainable=True, **chosen | options), commit_of(name, folder)
+        chosen |= getattr(settings, "model_init_kwargs", None) or {}
+        chosen.pop("revision", None)
+        model, revision = load_model(folder, trainable=True, shards=shards, **chosen), commit_of(name, folder)
         name = name if revision else str(folder)
     else:
         warn_of_slow_weights(model)

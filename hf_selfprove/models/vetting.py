@@ -72,7 +72,7 @@ def weight_files(folder: Path, stem: str) -> list[Path]:
 
 def stored_numbers(folder: Path, stem: str) -> int:
     """How many numbers the weight files hold, read from their headers."""
-    return sum(map(math.prod, _shapes(folder, stem)))
+    return sum(math.prod(shape) for _, shape in _shapes(folder, stem))
 
 
 def vet_sizes(folder: Path, config: PreTrainedConfig) -> None:
@@ -94,7 +94,7 @@ def vet_ranks(adapter: Path) -> None:
     config = read_settings(adapter / "adapter_config.json")
     wanted = max([config.get("r", 0), *(config.get("rank_pattern") or {}).values()])
     # One side of each matrix is the rank. That may be the longer side, so this is only an upper bound.
-    stored = max((max(shape[:2]) for shape in _shapes(adapter, "adapter_model") if len(shape) > 1), default=0)
+    stored = max((max(shape[:2]) for _, shape in _shapes(adapter, "adapter_model") if len(shape) > 1), default=0)
     if wanted > stored:
         raise SelfProveError(
             f"The adapter in {adapter} is refused: the sizes in its adapter_config.json call for rank {wanted:,}, and "
@@ -104,15 +104,13 @@ def vet_ranks(adapter: Path) -> None:
 
 def embedding_rows(adapter: Path) -> int | None:
     """The size of the vocabulary, if the adapter holds whole embeddings or a whole head."""
-    with safe_open(weight_files(adapter, "adapter_model")[0], "pt") as tensors:
-        names = filter(_EMBEDDING.search, tensors.keys())
-        return next((tensors.get_slice(name).get_shape()[0] for name in names), None)
+    return next((shape[0] for name, shape in _shapes(adapter, "adapter_model") if _EMBEDDING.search(name)), None)
 
 
-def _shapes(folder: Path, stem: str) -> Iterator[list[int]]:
+def _shapes(folder: Path, stem: str) -> Iterator[tuple[str, list[int]]]:
     for path in weight_files(folder, stem):
         with safe_open(path, "pt") as tensors:
-            yield from [tensors.get_slice(name).get_shape() for name in tensors.keys()]  # noqa: SIM118
+            yield from [(name, tensors.get_slice(name).get_shape()) for name in tensors.keys()]  # noqa: SIM118
 
 
 def _entries(settings: dict[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -55,7 +55,7 @@ class RunFolder:
 
         `holds_work` says that the caller has found other work in it, such as finished stages.
         """
-        if not (holds_work or has_model(self.path) or last_checkpoint(self.path)):
+        if not (holds_work or any(self.path.glob("*model*.safetensors")) or last_checkpoint(self.path)):
             return
         record = RunFile.read(self.path)
         if difference := self.difference(record) if record else "it has no run.json":
@@ -131,10 +131,6 @@ class RunFolder:
 
 def unwritable(folder: Path, error: OSError) -> SelfProveError:
     return SelfProveError(f"Cannot write to {folder}: {error.strerror}. Use another folder.")
-
-
-def has_model(folder: Path) -> bool:
-    return any(folder.glob("*model*.safetensors"))
 
 
 def last_checkpoint(folder: Path) -> Path | None:

@@ -1,8 +1,8 @@
 """Lets each process of a training run decode with the whole model, independently of the others."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from typing import Any
+from contextlib import ExitStack, contextmanager, nullcontext
+from unittest.mock import patch
 
 import torch
 from torch.distributed.fsdp import FSDPModule
@@ -30,14 +30,11 @@ def generating(trainer: Trainer) -> Iterator[PreTrainedModel]:
 @contextmanager
 def _without_checkpointing(model: torch.nn.Module) -> Iterator[None]:
     """TRL would turn it off too, but then back on for every layer, and without the user's options."""
-    checkpointed: list[Any] = [each for each in model.modules() if getattr(each, "gradient_checkpointing", False)]
-    for module in checkpointed:
-        module.gradient_checkpointing = False
-    try:
+    with ExitStack() as turned_off:
+        for module in model.modules():
+            if getattr(module, "gradient_checkpointing", False):
+                turned_off.enter_context(patch.object(module, "gradient_checkpointing", False))
         yield
-    finally:
-        for module in checkpointed:
-            module.gradient_checkpointing = True
 
 
 @contextmanager

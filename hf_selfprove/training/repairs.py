@@ -18,9 +18,9 @@ from hf_selfprove.proofs.annotation import Words
 from hf_selfprove.proofs.dialogue import Attempt, Dialogue, critique_of
 from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.workers import reusing_workers
-from hf_selfprove.proving.attempts import Retries, Tries
+from hf_selfprove.proving.attempts import Tries
 from hf_selfprove.proving.sharing import attempt_share, gathered
-from hf_selfprove.training.sampling import Kept
+from hf_selfprove.training.sampling import Kept, resampling
 
 if TYPE_CHECKING:
     from accelerate import PartialState
@@ -47,11 +47,7 @@ def keep_repaired(
     codec: Codec, prover: Any, inputs: Sequence[Message], attempts: int, key: str, state: "PartialState | None" = None
 ) -> Kept:
     """A row for each rejected attempt that has a repair, or else for an accepted one."""
-    own = list(
-        attempt_share(
-            codec.system, prover, inputs, key, Retries(attempts=attempts, retry="resample"), state, "Sampling"
-        )
-    )
+    own = list(attempt_share(codec.system, prover, inputs, key, resampling(codec, attempts), state, "Sampling"))
     claims = [_words(codec, dialogue) for _, tries in own for dialogue in tries.dialogues if dialogue.claim]
     choices, kept = choices_in(gathered(claims, state)), Kept()
     results = [(index, _entry(tries), _rows(codec, tries, choices, Random(f"{key}/{index}"))) for index, tries in own]

@@ -81,7 +81,7 @@ def keep_accepted(
     codec: Codec, prover: Any, inputs: Sequence[Message], attempts: int, key: str, state: "PartialState | None" = None
 ) -> Kept:
     """The first accepted transcript of each input, in the format of `codec`. The processes of `state` share them."""
-    results, kept, retries = [], Kept(), _retries(codec, attempts)
+    results, kept, retries = [], Kept(), resampling(codec, attempts)
     for index, tries in attempt_share(codec.system, prover, inputs, key, retries, state, "Sampling"):
         entry = _entry(codec, prover, tries)
         results.append((index, entry, _row(codec, inputs[index], entry)))
@@ -94,7 +94,7 @@ def keep_accepted(
     return kept
 
 
-def _retries(codec: Codec, attempts: int) -> Retries:
+def resampling(codec: Codec, attempts: int) -> Retries:
     codec.system.total_soundness_error(attempts)  # or lies would be kept
     return Retries(attempts=attempts, retry="resample")  # a transcript has to be of the input as it is
 
@@ -216,7 +216,7 @@ def write_dataset(
     check_folder(output, overwrite := is_unfinished(output))
     dataset = UserRows.of(system, recipe.train_dataset, wanted.dataset_revision)
     sources = {split: input_source(metadata, codec.annotation, split, seed, wanted.inputs, dataset) for split in sizes}
-    retries, pipeline = _retries(codec, attempts), None
+    retries, pipeline = resampling(codec, attempts), None
     settings: dict[str, Any] = {"model": prover}
     if prover not in (None, GUESS):
         pipeline = load(prover, system=codec.system, **options)

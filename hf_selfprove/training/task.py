@@ -16,7 +16,7 @@ from hf_selfprove.config.codecs import annotation_of, attach, codec_of, new_toke
 from hf_selfprove.config.formats import choose_format
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.recipe import Recipe
-from hf_selfprove.config.settings import TaskSettings
+from hf_selfprove.config.settings import TaskSettings, as_name
 from hf_selfprove.data.inputs import Inputs
 from hf_selfprove.data.splits import OTHER_SPLITS, has_same_splits, split_witnesses
 from hf_selfprove.data.user_datasets import UserRows, dataset_record, input_source, own_inputs, typical_inputs
@@ -72,11 +72,9 @@ class Task:
         return input_source(self.metadata, self.codec.annotation, split, seed, self.args.inputs, self.train_dataset)
 
     def load_model(self) -> PreTrainedModel:
-        args = self.args
         if self.model is None:
-            return build_model(args, self.tokenizer, self.codec.annotation)
-        options = {name: value for name, value in (args.model_init_kwargs or {}).items() if name != "revision"}
-        model = start.load_start(self.model, args, args.device, self.peft_config, shards=True, **options)
+            return build_model(self.args, self.tokenizer, self.codec.annotation)
+        model = start.load_start(self.model, self.args, self.args.device, self.peft_config, shards=True)
         return model if self.outgrown is None else grown(model, self.outgrown, self.tokenizer, self.codec.annotation)
 
 
@@ -229,12 +227,8 @@ def as_recipe(
         method=method,
         system=system.name if system else None,
         parameters=(system and chosen_parameters(system)) or None,
-        model=None if model is None else start.name_of(as_name(model)) or "./model",
-        train_dataset=name if isinstance(name := as_name(train_dataset), str | None) else "./rows",
+        model=None if model is None else start.name_of(model) or "./model",
+        train_dataset=train_dataset if isinstance(train_dataset, str | None) else "./rows",
         lora=lora,
         settings=settings,
     )
-
-
-def as_name(given: Any) -> Any:
-    return os.fspath(given) if isinstance(given, os.PathLike) else given
