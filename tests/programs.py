@@ -8,7 +8,6 @@ from random import Random
 from hf_selfprove import Claim, Message, ProofSystem
 from hf_selfprove.systems import get_system
 from hf_selfprove.tracing.annotation import Trace
-from hf_selfprove.tracing.runs import plain_messages
 
 HEAD = """\
 import bisect
@@ -108,8 +107,7 @@ def fitted(system, inputs):
 
 
 def scratchpad(annotation, x):
-    claim = plain_messages(annotation.system, x)[:1]
-    return [word for words in annotation.write(x, claim) for word in words]
+    return [word for _, words in annotation.lines(x) for word in words]
 
 
 def claim_of(system, x):

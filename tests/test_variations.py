@@ -4,7 +4,7 @@ from itertools import islice
 
 import pytest
 from helpers import ROOT, draws
-from programs import program, scratchpad
+from programs import program
 
 from hf_selfprove import Claim, Message, ProofSystem, Reject, evaluate, make_dataset
 from hf_selfprove.data.splits import InputSource, split_of
@@ -140,6 +140,6 @@ def test_one_that_cannot_be_traced_does_not_stop_a_planned_run(fault, tmp_path):
     drawn = draws(system, 100)
     odd, short = drawn[0].model_copy(update={"pairs": ()}), drawn[0].model_copy(update={"rows": []})
     annotation = Trace(system=system, **Trace.fitted(system, drawn, [odd, short]))
-    assert annotation.prompt(short) and scratchpad(annotation, short)
+    assert annotation.prompt(short) and annotation.lines(short)
     with pytest.raises(Reject, match="the length of pairs from 1 to 4"):
         annotation.prompt(odd)

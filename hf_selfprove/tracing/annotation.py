@@ -19,7 +19,7 @@ from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.tracing.layout import Layout
 from hf_selfprove.tracing.ranges import field_ranges
 from hf_selfprove.tracing.reading import read_message
-from hf_selfprove.tracing.runs import checked_turns, fit
+from hf_selfprove.tracing.runs import checked_turns, fit, plain_messages
 from hf_selfprove.tracing.source import refused
 from hf_selfprove.tracing.subset import Solver, check
 from hf_selfprove.tracing.values import LENGTH, Event, Line, NeedsLetters, Unsupported, challenge_events, input_events
@@ -90,15 +90,18 @@ class Trace(Annotation):
     def write(self, x: Message, messages: Sequence[Message]) -> list[Words]:
         return [words for _, words in self.lines(x, messages)]
 
-    def lines(self, x: Message, messages: Sequence[Message]) -> list[tuple[Line, Words]]:
-        """The honest turn that ends with the last of `messages`, with the source line that writes each part of it."""
+    def lines(self, x: Message, messages: Sequence[Message] = ()) -> list[tuple[Line, Words]]:
+        """The honest turn that ends with the last of `messages`, with the source line that writes each part of it.
+
+        By default it is the turn of the claim.
+        """
         if not self.solver:
             raise SelfProveError(
                 f"`prove` of {self.system.name!r} has changed since this model's scratchpad was fitted to it. Go back "
                 "to that version, or train a new model."
             )
         try:
-            turns = checked_turns(self.solver, x, messages, self.layout.spelled)
+            turns = checked_turns(self.solver, x, messages or plain_messages(self.system, x)[:1], self.layout.spelled)
             written = [(event.line, word) for event in turns[-1] for word in self.layout.spell(event)]
         except (Unfit, NeedsLetters):
             raise Unfit("the solver reaches a value or a branch that the scratchpad has no tokens for") from None
