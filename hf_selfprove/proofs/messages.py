@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeGuard
 
 from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, PlainValidator, ValidationError, create_model
 from pydantic.fields import FieldInfo
@@ -176,6 +176,10 @@ class _PublicPart(Message):
                 raise AttributeError(name)
             member = inspect.getattr_static(whole, name)
             return member.__get__(self, whole) if hasattr(member, "__get__") else member
+
+
+def is_message(kind: Any) -> TypeGuard[type[Message]]:
+    return isinstance(kind, type) and issubclass(kind, Message)
 
 
 def _copied(value: Any) -> Any:

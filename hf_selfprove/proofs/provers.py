@@ -1,6 +1,6 @@
 """The provers that need no model, and a system's written examples."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any
@@ -37,23 +37,23 @@ class HonestProver:
     def _play(self, dialogue: Dialogue) -> list[Any]:
         """Runs `prove` from its start each time, since a paused generator cannot be copied for the repetitions."""
         prover = self.system.prove(dialogue.input.private_copy())
-        challenges = dialogue.messages[1::2]
-        if isinstance(prover, Generator):
-            claim, *replies = (next_message(prover, sent) for sent in (None, *challenges))
-        else:
-            claim, replies = prover, [None] * len(challenges)
+        claim, *replies = messages_of(prover, dialogue.messages[1::2])
         return [
             Reject("`prove` yields no claim, and returns none") if claim is None else claim,
             *(Reject(_NO_REPLY) if reply is None else reply for reply in replies),
         ]
 
 
-def next_message(prover: Generator[Any, Any, Any], challenge: object) -> Any:
-    """What `prove` yields next, or else what it returns."""
-    try:
-        return prover.send(challenge)
-    except StopIteration as end:
-        return end.value
+def messages_of(prover: object, challenges: Sequence[object]) -> Iterator[Any]:
+    """The claim and the reply to each challenge, from what a call of `prove` has given. None for any that it lacks."""
+    if not isinstance(prover, Generator):
+        yield from [prover, *[None] * len(challenges)]
+        return
+    for challenge in None, *challenges:
+        try:
+            yield prover.send(challenge)
+        except StopIteration as end:
+            yield end.value
 
 
 @dataclass

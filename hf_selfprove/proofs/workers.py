@@ -24,7 +24,7 @@ from typing import Any, NamedTuple, NoReturn
 import cloudpickle
 
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.proofs.messages import Message
+from hf_selfprove.proofs.messages import Message, is_message
 
 _MAX_WORKERS = 8  # by default
 _FORK_EVERY = 0.05  # seconds between forks, so that a quick batch is finished by one worker
@@ -202,7 +202,7 @@ def _dumps(value: Any, classes: dict[int, type]) -> bytes:
 
         def reducer_override(self, value: Any) -> Any:
             reduced = super().reducer_override(value)
-            if reduced is not NotImplemented and isinstance(value, type) and issubclass(value, Message):
+            if reduced is not NotImplemented and is_message(value):
                 # Pydantic keeps the locals of the function that made the class, and those may not be picklable.
                 reduced[2][0].pop("__pydantic_parent_namespace__", None)
             return reduced

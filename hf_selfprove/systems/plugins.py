@@ -17,7 +17,7 @@ from pydantic import PydanticUserError
 from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.proofs.dialogue import VERDICT_KEYS
 from hf_selfprove.proofs.faults import SystemFault, blame, source_files
-from hf_selfprove.proofs.messages import Claim, Message
+from hf_selfprove.proofs.messages import Claim, Message, is_message
 from hf_selfprove.proofs.reward import RewardSystem
 from hf_selfprove.proofs.system import NAME, ProofSystem, RepeatedSystem
 
@@ -139,10 +139,6 @@ def _is_system(kind: object) -> bool:
     return isinstance(kind, type) and issubclass(kind, ProofSystem)
 
 
-def _is_message_type(kind: object) -> bool:
-    return isinstance(kind, type) and issubclass(kind, Message)
-
-
 def require_well_formed(kind: Any) -> type[ProofSystem]:
     """Refuse a class that could not work as a system, with what to change."""
     if not _is_system(kind):
@@ -195,7 +191,7 @@ def _flaw(kind: type[ProofSystem]) -> str | None:
     stock = RepeatedSystem if issubclass(kind, RepeatedSystem) else ProofSystem
     if taken := [name for name in _RESERVED if getattr(kind, name) is not getattr(stock, name)]:
         return f"{taken[0]} is a name that ProofSystem needs for itself. Rename yours"
-    if not (isinstance(kind.exchanges, Sequence) and all(map(_is_message_type, kind.exchanges))):
+    if not (isinstance(kind.exchanges, Sequence) and all(map(is_message, kind.exchanges))):
         return "exchanges has to be a flat list of Message classes, such as [Question, Reply]"
     for message in *types.values(), *kind.exchanges:
         message.public_type()  # builds it, and refuses a field that it cannot have

@@ -11,13 +11,14 @@ from itertools import chain
 from types import MethodType
 from typing import Any, NamedTuple
 
+from hf_selfprove.proofs.messages import is_message
 from hf_selfprove.tracing import library
-from hf_selfprove.tracing.frames import Closure, Frame
+from hf_selfprove.tracing.frames import Closure, Frame, read_later
 from hf_selfprove.tracing.library import containers, functions
 from hf_selfprove.tracing.machine import NONE, ONE, Machine
 from hf_selfprove.tracing.natives import Native, keys_of, memorised
 from hf_selfprove.tracing.source import assigned_names, is_cached, parsed, unwrapped
-from hf_selfprove.tracing.subset import Solver, is_message
+from hf_selfprove.tracing.subset import Solver
 from hf_selfprove.tracing.values import (
     GLOBAL,
     Lazy,
@@ -221,7 +222,7 @@ class Calls(Machine):
 
         They depend on the place of the call alone, and not on the branches taken, so that a model can predict them.
         """
-        frames = [(frame, frame.read_later()) for frame in self._activation()]
+        frames = [(frame, read_later(frame.function.tree, frame.call)) for frame in self._activation()]
         variables = {frame.path + name for frame, names in frames for name in names}
         values = {name: value for name, value in self.latest.items() if name.partition(".")[0] in variables}
         bound = (frame.variables.get(name) for frame, names in frames for name in names)

@@ -45,9 +45,6 @@ class Frame:
         is_plain = isinstance(target, ast.Tuple | ast.List) and ast.Starred not in map(type, target.elts)
         return tuple(map(self.targets, target.elts)) if is_plain else None
 
-    def read_later(self) -> frozenset[str]:
-        return _read_later(self.function.tree, self.call)
-
 
 @dataclass(eq=False)
 class Closure:
@@ -58,7 +55,7 @@ class Closure:
 
 
 @cache
-def _read_later(tree: ast.AST, call: ast.Call | None) -> frozenset[str]:
+def read_later(tree: ast.AST, call: ast.Call | None) -> frozenset[str]:
     """The variables that a function may still read once `call` has returned. Too many only cost tokens."""
     around: list[Any] = [node for node in ancestors(call) if node in set(ast.walk(tree))] if call else []
     statement: Any = next((node for node in around if isinstance(node, ast.stmt) and node is not tree), None)

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from hf_selfprove.tracing.source import Function, ancestors, has_effect, numbered_nodes
+from hf_selfprove.tracing.source import Function, has_effect, numbered_nodes
 
 Helpers = Callable[[ast.Call, Function], list[Function]]
 """Gives the solver's own functions that a call may run."""
@@ -71,7 +71,3 @@ def _has_side_effect(tree: ast.AST, function: Function, helpers: Helpers, seen: 
 
 def _name(call: ast.Call) -> str | None:
     return getattr(call.func, "id", None) or getattr(call.func, "attr", None)
-
-
-def is_within(node: ast.AST, untraced: set[ast.AST]) -> bool:
-    return not untraced.isdisjoint([node, *ancestors(node)])

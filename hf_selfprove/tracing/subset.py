@@ -9,14 +9,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import EnumType
 from types import FunctionType, ModuleType
-from typing import Any, TypeGuard
+from typing import Any
 
 from hf_selfprove.errors import SelfProveError
-from hf_selfprove.proofs.messages import Message
+from hf_selfprove.proofs.messages import Message, is_message
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.tracing import library
 from hf_selfprove.tracing.classes import is_tuple_like, is_users, own_methods
-from hf_selfprove.tracing.guards import is_within, untraced_nodes
+from hf_selfprove.tracing.guards import untraced_nodes
 from hf_selfprove.tracing.natives import Native
 from hf_selfprove.tracing.source import (
     Function,
@@ -133,7 +133,7 @@ class _Reader:
         number = function.tree.lineno
         for node in numbered_nodes(function.tree):
             line = function.file, (number := getattr(node, "lineno", number))
-            is_untraced = is_within(node, self.untraced)
+            is_untraced = not self.untraced.isdisjoint([node, *ancestors(node)])
             try:
                 self._check(node, line, function, is_optional, is_untraced)
             except NotTraceable as error:
@@ -273,7 +273,3 @@ def is_plain_class(meant: Any) -> bool:
     """Whether it is a class that a solver may define to keep its state in."""
     is_class = isinstance(meant, type) and not isinstance(meant, EnumType)
     return is_class and is_users(meant) and not issubclass(meant, Message | ProofSystem | BaseException)
-
-
-def is_message(kind: Any) -> TypeGuard[type[Message]]:
-    return isinstance(kind, type) and issubclass(kind, Message)

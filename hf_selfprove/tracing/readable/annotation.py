@@ -1,7 +1,7 @@
 """The annotation `readable-trace`: the steps of the real `prove`, and then its message as `json` writes it."""
 
 import logging
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import islice
@@ -17,7 +17,7 @@ from hf_selfprove.proofs.annotation import Words
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.guard import guarded
 from hf_selfprove.proofs.messages import Message, NoReply, Reject, Unfit
-from hf_selfprove.proofs.provers import HonestProver, next_message
+from hf_selfprove.proofs.provers import HonestProver, messages_of
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.tracing.readable.recorder import Recorder
 from hf_selfprove.tracing.readable.state import State
@@ -79,18 +79,11 @@ class ReadableTrace(Json):
         with suppress(TooLong):
             recorder.values.take_in(x)
             with recorder.recording():
-                turns = [(sent, recorder.take_lines()) for sent in self._play(x, challenges)]
+                turns = [(sent, recorder.take_lines()) for sent in messages_of(self.system.prove(x), challenges)]
             if recorder.has_varying_order:
                 _warn_once(f"`prove` of {self.system.name!r} {_VARYING_ORDER}")
             return turns
         return None
-
-    def _play(self, x: Message, challenges: list[Message]) -> Iterator[object]:
-        run = self.system.prove(x)
-        if isinstance(run, Generator):
-            yield from (next_message(run, challenge) for challenge in [None, *challenges])
-        else:
-            yield from [run, *[None] * len(challenges)]
 
     def _too_long(self) -> Unfit:
         return Unfit(f"the readable trace of `prove` is longer than its limit of {self.limit:,} characters")
