@@ -111,11 +111,8 @@ class Codec:
         return Script(prompt, turns, self.annotation.messages_before_prompt(x))
 
     def tokens(self, script: Script) -> list[Block]:
-        return [Block(self.encoding.prompt(script.prompt, script.history), False), *self._turns(script.turns)]
-
-    def _turns(self, turns: Sequence[list[Words]]) -> list[Block]:
-        blocks = []
-        for index, turn in enumerate(turns):
+        blocks = [Block(self.encoding.prompt(script.prompt, script.history), False)]
+        for index, turn in enumerate(script.turns):
             if index % 2:
                 blocks.append(Block(self.encoding.challenge(turn[0]), False))
             else:

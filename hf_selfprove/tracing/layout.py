@@ -135,9 +135,8 @@ def fit_layout(runs: Sequence[Sequence[Event]], solver: str, spelled: list[str],
             sources[name].update(operand.name for operand in operands)
         if operation == "range_test":
             values[name].add(operands[0].value)
-        if (
-            SOUGHT in name and operation != "seek"
-        ):  # a key that is looked up has to have the same digits as the stored ones
+        # A key that is looked up has to have the same digits as the stored ones.
+        if SOUGHT in name and operation != "seek":
             sources[name].add(stored := name.replace(SOUGHT, "[]"))
             sources[stored].add(name)
         if operation == "multiply" and type(value) is int:

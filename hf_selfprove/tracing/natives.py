@@ -107,16 +107,18 @@ def memorised(function: Callable[..., Any]) -> Any:
     return look_up
 
 
-def letters(machine: Machine, step: str, text: Any) -> Iterator[Value]:
-    return iter([text]) if type(text.value) is str and len(text.value) == 1 else machine.iterate(step, text)
+def items_of(machine: Machine, step: str, source: Value) -> Iterator[Value]:
+    """Like `Machine.iterate`, but a single letter is its own item, and costs no token."""
+    is_letter = isinstance(source, Scalar) and type(source.value) is str and len(source.value) == 1
+    return iter([source]) if is_letter else machine.iterate(step, source)
 
 
 @native
 def join(machine: Machine, step: str, into: Targets, separator: Value, pieces: Value) -> Value:
     def joined() -> Iterator[Value]:
         for place, piece in enumerate(machine.loop_items(f"{step}i", pieces)):
-            yield from letters(machine, f"{step}a", separator) if place else ()
-            yield from letters(machine, f"{step}b", piece)
+            yield from items_of(machine, f"{step}a", separator) if place else ()
+            yield from items_of(machine, f"{step}b", piece)
 
     return machine.new_list(step, joined(), into, str)
 

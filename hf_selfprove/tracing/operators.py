@@ -3,7 +3,6 @@
 import ast
 import operator
 from collections import Counter
-from collections.abc import Iterator
 from functools import reduce
 from itertools import chain
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from hf_selfprove.tracing.calls import Calls
 from hf_selfprove.tracing.library import containers, functions
 from hf_selfprove.tracing.machine import ONE, integer, number
-from hf_selfprove.tracing.natives import letters, memorised
+from hf_selfprove.tracing.natives import items_of, memorised
 from hf_selfprove.tracing.values import (
     Record,
     Scalar,
@@ -81,11 +80,8 @@ class Operators(Calls):
             )
         if isinstance(a, tuple) and isinstance(b, tuple):
             return a + b
-        joined = chain(self._items(f"{step}a", a), self._items(f"{step}b", b))
+        joined = chain(items_of(self, f"{step}a", a), items_of(self, f"{step}b", b))
         return self.new_list(step, joined, into, self.array(a).kind)
-
-    def _items(self, step: str, value: Value) -> Iterator[Value]:
-        return letters(self, step, value) if kind_of(value) is str else self.iterate(step, value)
 
     def in_place(self, step: str, sign: ast.operator, target: Any, operand: Any, is_variable: bool) -> bool:
         """Do `target += operand` or its like to the container itself, if that is what it means. Says whether it was."""
@@ -100,7 +96,7 @@ class Operators(Calls):
         elif kind is str and is_variable and isinstance(sign, ast.Add) and getattr(target.value, "holders", 0) == 1:
             # Nothing else refers to this text, so it need not be copied for each letter that is added.
             for letter in (
-                self._items(f"{step}b", operand) if operand.value is not target.value else target.value.items[:]
+                items_of(self, f"{step}b", operand) if operand.value is not target.value else target.value.items[:]
             ):
                 self.append(f"{step}e", target.value, letter)
             self.write_length(f"{step}e", target.value)

@@ -127,16 +127,11 @@ class Recorder:
             self._finish(frame, call, None)
             del self._calls[frame]
         # What the outermost function gives is the message, which the annotation writes.
-        if (
-            len(self._stack) > 1
-            and value is not None
-            and not self._is_message(frame, call)
-            and (text := self.values.text(value))
-        ):
+        if len(self._stack) > 1 and value is not None and not self._is_message() and (text := self.values.text(value)):
             self._write(f"{'yield' if is_paused else 'return'} {text}")
         self._stack.pop()
 
-    def _is_message(self, frame: FrameType, call: _Call) -> bool:
+    def _is_message(self) -> bool:
         """Whether the callers only hand the value on, as in `return self.search(x)`, so that it ends the turn."""
         nodes = (each.node for caller in self._stack[:-1] if (each := self._calls[caller].statement))
         return all(isinstance(getattr(node, "value", None), ast.YieldFrom) for node in nodes)
@@ -147,7 +142,7 @@ class Recorder:
         call.statement, call.stored = following, []
         if statement is None:
             return
-        if statement.is_loop:
+        if isinstance(statement.node, ast.For | ast.While):
             self._is_line_open = False
         variables = frame.f_locals
         if isinstance(loop := statement.node, ast.For) and isinstance(loop.iter, ast.Name):

@@ -30,10 +30,6 @@ class Statement:
     otherwise: ast.AST | None = None
     """What comes next if the condition fails. It is set only if the compiler has left no instruction of the body."""
 
-    @property
-    def is_loop(self) -> bool:
-        return isinstance(self.node, ast.For | ast.While)
-
     def is_taken(self, following: "Statement | None") -> bool | None:
         """Whether the condition has held, judged by the statement that runs next. None if that does not tell."""
         node = following and following.node
