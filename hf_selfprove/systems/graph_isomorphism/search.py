@@ -22,9 +22,10 @@ from typing import Any
 from pydantic import Field
 
 from hf_selfprove.proofs.annotation import Words, named_parts
-from hf_selfprove.proofs.messages import Message, Reject
+from hf_selfprove.proofs.messages import Message
 from hf_selfprove.systems._graphs import GraphAnnotation, Neighbours, neighbours
-from hf_selfprove.systems.graph_isomorphism.messages import Graphs, Origin
+from hf_selfprove.systems.graph_isomorphism.messages import Graphs
+from hf_selfprove.systems.graph_isomorphism.steps import last_message
 
 _PARTS = (
     re.compile(r"(?P<graph>[abc])(?P<vertex>\d)"),
@@ -85,12 +86,8 @@ class Search(GraphAnnotation):
         return [degrees, *_searched("a", neighbours(x.vertices, x.first), second), [*proof, last.answer]]
 
     def read(self, x: Graphs, words: Words, expects: type[Message]) -> dict[str, Any]:
-        if not words or words[-1] not in (("first", "second") if expects is Origin else ("yes", "no")):
-            raise Reject("the output does not end with a well-formed message")
-        if expects is Origin:
-            return {"graph": words[-1]}
         images = [word.partition(">")[2] for word in words if ">" in word][-x.vertices :]
-        return {"answer": words[-1], "proof": {"permutation": images} if words[-1] == "yes" else None}
+        return last_message(words, expects, images)
 
     def blocks(self, text: str) -> list[Words]:
         """Splits at the first word of each line, since a model's own output has no line breaks."""

@@ -77,12 +77,8 @@ class Steps(GraphAnnotation):
         return [*(block for block, _ in coloured), *self._matched("a", x.first, table, images), [last.answer]]
 
     def read(self, x: Graphs, words: Words, expects: type[Message]) -> dict[str, Any]:
-        if not words or words[-1] not in (("first", "second") if expects is Origin else ("yes", "no")):
-            raise Reject("the output does not end with a well-formed message")
-        if expects is Origin:
-            return {"graph": words[-1]}
         images = [word.partition("=")[2] for word in words if "=" in word][self.width :]
-        return {"answer": words[-1], "proof": {"permutation": images[: x.vertices]} if words[-1] == "yes" else None}
+        return last_message(words, expects, images[: x.vertices])
 
     def _listed(self, graph: str, edges: Sequence[Sequence[int]]) -> Words:
         rows = enumerate(neighbours(self.width, edges))
@@ -124,3 +120,12 @@ class Steps(GraphAnnotation):
                 yield [*block, "none"]
                 return
             yield [*block, f"{key[1]}={next(given, table[key])}"] if key else block
+
+
+def last_message(words: Words, expects: type[Message], images: Words) -> dict[str, Any]:
+    """The message that a turn's last word gives. `images` are the proof of a "yes"."""
+    if not words or words[-1] not in (("first", "second") if expects is Origin else ("yes", "no")):
+        raise Reject("the output does not end with a well-formed message")
+    if expects is Origin:
+        return {"graph": words[-1]}
+    return {"answer": words[-1], "proof": {"permutation": images} if words[-1] == "yes" else None}

@@ -23,7 +23,7 @@ from hf_selfprove.proofs.annotation import Words, named_parts
 from hf_selfprove.proofs.messages import Message
 from hf_selfprove.systems._graphs import neighbours
 from hf_selfprove.systems.graph_isomorphism.messages import Graphs
-from hf_selfprove.systems.graph_isomorphism.steps import Key, Steps
+from hf_selfprove.systems.graph_isomorphism.steps import Key, Steps, last_message
 
 _PARTS = (
     re.compile(r"(?P<graph>[abce])(?P<vertex>\d+)(?P<kind>-)(?P<neighbour>\d+)"),
@@ -75,11 +75,8 @@ class Swaps(Steps):
         return [*blocks, ["check", *checks, "so", *(f"{v}>{w}" for v, w in enumerate(images))], [claim.answer]]
 
     def read(self, x: Graphs, words: Words, expects: type[Message]) -> dict[str, Any]:
-        message = super().read(x, words, expects)
-        if message.get("proof"):
-            images = [word.partition(">")[2] for word in words if ">" in word][-self.width :]
-            message["proof"] = {"permutation": images[: x.vertices]}
-        return message
+        images = [word.partition(">")[2] for word in words if ">" in word][-self.width :]
+        return last_message(words, expects, images[: x.vertices])
 
     def _checked(self, x: Graphs, images: list[int], keys: list[Key]) -> Iterator[str]:
         """The words of the check. It corrects `images` in place, by swaps between vertices of the same colours."""

@@ -37,6 +37,9 @@ class GraphIsomorphism(RepeatedSystem[Graphs, IsomorphismClaim]):
         },
     )
     exchanges = Shuffled, Origin
+    rounds = 2
+    repetition_error = 0.5
+    bounds = 8, 8, MAX_VERTICES
     bound_unit = "vertices"
 
     def verify(self, x: Graphs, claim: IsomorphismClaim, coins: Random) -> Generator[Challenge, Any, None]:
@@ -53,14 +56,6 @@ class GraphIsomorphism(RepeatedSystem[Graphs, IsomorphismClaim]):
         if reply.graph != coin:
             raise Reject("the shuffled graph was not recognised")
 
-    @property
-    def rounds(self) -> int:
-        return 2
-
-    @property
-    def repetition_error(self) -> float:
-        return 0.5
-
     def solve(self, x: Graphs) -> str:
         return "yes" if _match(x, x.second) else "no"
 
@@ -76,10 +71,6 @@ class GraphIsomorphism(RepeatedSystem[Graphs, IsomorphismClaim]):
 
     def samplers(self) -> Mapping[str, Sampler]:
         return {"same-degrees": same_degrees, "mirrored": mirrored, "any-pair": any_pair}
-
-    @property
-    def bounds(self) -> tuple[int, int, int]:
-        return 8, 8, MAX_VERTICES
 
     def annotations(self) -> Mapping[str, type[Annotation]]:
         from hf_selfprove.systems.graph_isomorphism.search import Search

@@ -81,6 +81,7 @@ class LinearProgram(ProofSystem[Program, Optimum]):
             "proof": {"primal": ["6/5", "8/5"], "dual": ["2/5", "1/5"]},
         },
     )
+    bounds = 1, 2, 20
     bound_unit = "variables"
 
     def verify(self, x: Program, claim: Optimum, coins: Random) -> None:
@@ -114,10 +115,6 @@ class LinearProgram(ProofSystem[Program, Optimum]):
 
     def samplers(self) -> Mapping[str, Sampler]:
         return {"small-integers": small_integers}
-
-    @property
-    def bounds(self) -> tuple[int, int, int]:
-        return 1, 2, 20
 
     def canonical(self, x: Program) -> str:
         rows = sorted({(*row, limit) for row, limit in zip(x.matrix, x.limits, strict=True)})

@@ -45,6 +45,7 @@ class Sat(ProofSystem[Formula, Assignment]):
     examples = ({"input": {"variables": 3, "clauses": [[1, 2], [-1, 3], [-2, -3]]}, "answer": [1, -2, 3]},)
     many_answers = True
     file_format = DIMACS
+    bounds = 3, 8, MAX_VARIABLES
     bound_unit = "variables"
 
     def verify(self, x: Formula, claim: Assignment, coins: Random) -> None:
@@ -65,10 +66,6 @@ class Sat(ProofSystem[Formula, Assignment]):
 
     def samplers(self) -> Mapping[str, Sampler]:
         return {"3-sat": three_sat}
-
-    @property
-    def bounds(self) -> tuple[int, int, int]:
-        return 3, 8, MAX_VARIABLES
 
     def canonical(self, x: Formula) -> str:
         return f"{x.variables} {sorted({tuple(sorted(set(clause))) for clause in x.clauses})}"

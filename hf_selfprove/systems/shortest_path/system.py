@@ -58,6 +58,7 @@ class ShortestPath(ProofSystem[Route, DistanceClaim]):
             "proof": {"path": [0, 1, 2], "potentials": [0, 2, 5]},
         },
     )
+    bounds = 5, 8, 64
     bound_unit = "vertices"
 
     def verify(self, x: Route, claim: DistanceClaim, coins: Random) -> None:
@@ -97,10 +98,6 @@ class ShortestPath(ProofSystem[Route, DistanceClaim]):
 
     def samplers(self) -> Mapping[str, Sampler]:
         return {"by-hops": by_hops}
-
-    @property
-    def bounds(self) -> tuple[int, int, int]:
-        return 5, 8, 64
 
     def annotations(self) -> Mapping[str, type[Annotation]]:
         from hf_selfprove.systems.shortest_path.steps import Steps
