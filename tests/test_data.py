@@ -8,7 +8,7 @@ import pytest
 from datasets import Dataset, IterableDataset
 from helpers import ROOT, format_of
 
-from hf_selfprove import SelfProveError, make_dataset, verify
+from hf_selfprove import RewardSystem, SelfProveError, make_dataset, verify
 from hf_selfprove.config.codecs import codec_of, new_tokenizer
 from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.data.datasets import LazyDataset, indexed_rows
@@ -105,3 +105,9 @@ def test_a_system_that_is_defined_in_a_function_streams_with_no_warning(recwarn)
         pass
 
     assert next(iter(make_dataset(Local(), "prompts")))["input"].keys() == {"a", "b"} and not recwarn.list
+
+
+def test_a_reward_functions_rows_may_be_bare_prompts_as_in_evaluate():
+    prompts = [f"{n} + 1 =" for n in range(20)]
+    made = make_dataset(RewardSystem(lambda completions: [1.0]), "prompts", inputs=prompts, samples=5)
+    assert len({row["prompt"][0]["content"] for row in made} & {*prompts}) == 5

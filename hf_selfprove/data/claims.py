@@ -1,13 +1,16 @@
 """Verifying claims that were written down, with no model."""
 
+import os
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.replies import COMPLETION, is_own_record, replies_in, reply_text
 from hf_selfprove.data.files.row import FileRow, folded
 from hf_selfprove.encoding.codec import read_text
 from hf_selfprove.encoding.instructions import Json
+from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs import driver
 from hf_selfprove.proofs.dialogue import RECORD_KEYS, Dialogue, Record, Terms, refusal
 from hf_selfprove.proofs.faults import rejection_by
@@ -67,6 +70,19 @@ def items_of(rows: Any) -> Iterable[Any]:
     if hasattr(rows, "iterrows"):
         return list(rows.to_dict("records"))
     return rows if isinstance(rows, Iterable) else map(rows.__getitem__, range(len(rows)))
+
+
+def input_rows(system: ProofSystem, source: Any) -> Iterator[FileRow]:
+    """The rows of a file of inputs, or the caller's own. For a reward function, a row may be a bare prompt."""
+    if isinstance(source, Mapping):
+        raise SelfProveError("A dataset is given as a mapping, such as a DatasetDict. Give one of its splits.")
+    if isinstance(source, str | os.PathLike):
+        yield from read_rows(os.fspath(source), list(system.input_type.model_fields), system)
+        return
+    for number, row in enumerate(items_of(source), start=1):
+        key = "prompt" if system.input_type is DatasetRow and not isinstance(row, Message) else "input"
+        cells = dict(row) if isinstance(row, Mapping) else {key: row}
+        yield FileRow(number, cells, cells, "row")
 
 
 def claim_in(system: ProofSystem, x: Message, row: Any, columns: Collection[str]) -> object:

@@ -45,14 +45,6 @@ def row_table(system: ProofSystem, rows: list[Row], as_text: bool) -> pa.Table:
     return pa.table(columns)
 
 
-def fitting_tables(system: ProofSystem, groups: list[list[Row]]) -> tuple[list[pa.Table], bool]:
-    """A table for each group, all of the same types, and whether their integers had to be text."""
-    try:
-        return [row_table(system, rows, as_text=False) for rows in groups], False
-    except OverflowError:
-        return [row_table(system, rows, as_text=True) for rows in groups], True
-
-
 def _arrow_type(annotation: Any, integer: pa.DataType, within: tuple[type, ...] = ()) -> pa.DataType:
     """The Arrow type of a Python type. `within` holds the enclosing messages, to detect recursion."""
     if annotation is DatasetRow:  # its columns may be of any types

@@ -12,7 +12,7 @@ from datasets.iterable_dataset import ExamplesIterable
 
 from hf_selfprove.config.codecs import annotation_of, codec_of, new_tokenizer
 from hf_selfprove.config.formats import metadata_for
-from hf_selfprove.data.columns import fitting_tables
+from hf_selfprove.data.columns import row_table
 from hf_selfprove.data.inputs import FileInputs, Inputs
 from hf_selfprove.data.rows import IndexedRows, Row, Rows, crop_rows, honest_dialogue, prompt_rows, transcript_rows
 from hf_selfprove.data.splits import InputSource
@@ -105,7 +105,11 @@ def make_dataset(
     if samples is None:
         # `from_generator` would pickle the system for a cache key that goes unused, and fail on a local class.
         return IterableDataset(ExamplesIterable(_endless, {"rows": rows}))
-    return Dataset(fitting_tables(source.system, [[rows[index] for index in range(samples)]])[0][0])
+    made = [rows[index] for index in range(samples)]
+    try:
+        return Dataset(row_table(built, made, as_text=False))
+    except OverflowError:
+        return Dataset(row_table(built, made, as_text=True))
 
 
 def _typical_inputs(given: Any, system: ProofSystem, bound: int, distribution: dict[str, float]) -> Iterable[Message]:

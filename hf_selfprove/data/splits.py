@@ -38,12 +38,12 @@ def split_of(system: ProofSystem, x: Message) -> str:
         return split_by(canonical_of(system, x))
 
 
-def is_in_split(system: ProofSystem, x: Message, split: str) -> bool:
-    """An input on which `canonical` fails is in none, so that it costs one row."""
+def is_in_split(system: ProofSystem, x: Message, split: str, if_faulty: bool = False) -> bool:
+    """By default, an input on which `canonical` fails is in none, so that it costs one row."""
     try:
         return split_of(system, x) == split
     except NoReply:
-        return False
+        return if_faulty
 
 
 def split_by(canonical: str) -> str:

@@ -4,7 +4,7 @@ The exception is a large dataset that `selfprove data` has saved, whose rows pas
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from itertools import count, islice
 from os.path import expanduser
@@ -18,7 +18,7 @@ from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.saved import DatasetFile
 from hf_selfprove.config.settings import TaskSettings, TranscriptSettings
 from hf_selfprove.config.verifier_provenance import Origin
-from hf_selfprove.data.claims import claim_columns, items_of, parse_input, with_proofs
+from hf_selfprove.data.claims import claim_columns, input_rows, parse_input, with_proofs
 from hf_selfprove.data.files import read_rows
 from hf_selfprove.data.files.row import FileRow
 from hf_selfprove.data.inputs import FileInputs, Inputs
@@ -187,7 +187,7 @@ class UserRows:
             files = find_files(system, self.name, self.revision, train_only=train_only)
             tables = ((path.name, read_rows(str(path), columns, system)) for path in files)
         else:
-            tables = ((self.argument, rows) for rows in [_numbered(self.source)])
+            tables = ((self.argument, rows) for rows in [input_rows(system, self.source)])
         rows = ((file, row) for file, table in tables for row in with_proofs(system, table))
         name = self.name or self.argument
         return kept_rows(name, rows, lambda row: make(parse_input(system, row.data), row), **options)
@@ -226,25 +226,15 @@ def own_inputs(settings: TaskSettings, dataset: Any, system: ProofSystem) -> lis
 
 def given_inputs(system: ProofSystem, source: Any, argument: str) -> list[Message]:
     """All inputs of a file or of the caller's rows. None is passed over, or a rate would be of the easier ones."""
-    is_file, inputs = isinstance(source, str | os.PathLike), []
-    if not (is_file or isinstance(source, Sized)):
+    if not isinstance(source, os.PathLike | Sized):
         raise SelfProveError(f"`{argument}=` has no length, and may have no end. Give a Dataset or a list.")
-    for row in (
-        read_rows(os.fspath(source), list(system.input_type.model_fields), system) if is_file else _numbered(source)
-    ):
+    inputs = []
+    for row in input_rows(system, source):
         try:
             inputs.append(parse_input(system, row.data))
         except Reject as rejection:
             raise SelfProveError(f"`{argument}=`, {row.locate(rejection)}. Mend that row, or leave it out.") from None
     return inputs
-
-
-def _numbered(rows: Any) -> Iterator[FileRow]:
-    if isinstance(rows, Mapping):
-        raise SelfProveError("A dataset is given as a mapping, such as a DatasetDict. Give one of its splits.")
-    for number, row in enumerate(items_of(rows), start=1):
-        cells = dict(row) if isinstance(row, Mapping) else {"input": row}
-        yield FileRow(number, cells, cells, "row")
 
 
 def _dialogue_blocks(codec: Codec, x: Message, row: FileRow, key: str) -> list[Block]:
@@ -269,8 +259,8 @@ def _claim_blocks(codec: Codec, x: Message, row: FileRow, in_memory: bool = Fals
         completed_dialogue(codec.system, x, completion)
         codec.turn(text := completion_text(completion))  # refuses one that the model could not write
         return codec.tokens(codec.script(Dialogue(x, Reply, [Reply.of(text)])))
+    codec.annotation.prompt(x)  # refuses an input that is too large, before any work on it
     if not (completion or "answer" in row.data) and codec.system.defines("prove"):
-        codec.annotation.prompt(x)  # refuses an input that is too large, before any work on it
         completion = as_text(codec.script(honest_dialogue(codec.system, x, "")).turns[0])
     elif row.data.get("answer") not in (None, "") or not completion:
         claimed = judged(codec.system, RecordedProver([row.data]), x)
@@ -278,7 +268,6 @@ def _claim_blocks(codec: Codec, x: Message, row: FileRow, in_memory: bool = Fals
             raise Reject(claimed.reason)
         completion = completion or as_text(codec.script(claimed).turns[0])
     completion = completion_text(completion)
-    codec.annotation.prompt(x)
     try:
         return codec.tokens(codec.script(replayed_dialogue(codec, x, [completion], ""), [completion]))
     except Reject:

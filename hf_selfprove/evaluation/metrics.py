@@ -79,15 +79,10 @@ class _AttemptStats(NamedTuple):
 
 
 def evaluate(
-    prover: WritingProver,
-    inputs: Sequence[Message],
-    state: "PartialState | None",
-    seed: int = 0,
-    progress: bool = False,
-    retries: Retries | None = None,
+    prover: WritingProver, inputs: Sequence[Message], state: "PartialState | None", retries: Retries | None = None
 ) -> dict[str, Any]:
     """The result of `measure`, for a caller that needs no single outcomes."""
-    return measure(prover, inputs, state, seed, progress, retries).result
+    return measure(prover, inputs, state, retries=retries).result
 
 
 def measure(
@@ -175,7 +170,8 @@ def decoding_of(prover: WritingProver, retries: Retries) -> dict[str, Any]:
 
 def _wrong_line(prover: WritingProver, dialogue: Dialogue) -> str | None:
     """For a model that was trained on a traced solver: the source line at which a rejected scratchpad first erred."""
-    if dialogue.accepted or not isinstance(prover.annotation, Trace) or not (turns := prover.turns(dialogue.deciding)):
+    turns = dialogue.deciding.conversation.turns
+    if dialogue.accepted or not isinstance(prover.annotation, Trace) or not turns:
         return None
     line = prover.annotation.first_wrong_line(dialogue.deciding, [turn.split() for turn in turns[::2]])
     return quoted(line) if line else None

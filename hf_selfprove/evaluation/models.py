@@ -12,11 +12,9 @@ from typing import Any, Self
 from hf_selfprove.config.codecs import annotation_of
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.verifiers import prover_metadata
-from hf_selfprove.data.claims import items_of, parse_input
-from hf_selfprove.data.files import read_rows
-from hf_selfprove.data.files.row import FileRow
+from hf_selfprove.data.claims import input_rows, parse_input
 from hf_selfprove.data.inputs import FileInputs, Inputs
-from hf_selfprove.data.splits import OTHER_SPLITS, InputSource, has_same_splits, split_of
+from hf_selfprove.data.splits import OTHER_SPLITS, InputSource, has_same_splits, is_in_split
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.evaluation import metrics
 from hf_selfprove.evaluation.comparison import differences
@@ -25,7 +23,7 @@ from hf_selfprove.evaluation.soundness import require_sound, warn_if_unsound
 from hf_selfprove.hub import locate_model
 from hf_selfprove.launch import has_peers
 from hf_selfprove.proofs.distributions import VARIED
-from hf_selfprove.proofs.messages import Message, NoReply, Reject
+from hf_selfprove.proofs.messages import Message, Reject
 from hf_selfprove.proofs.system import ProofSystem, RepeatedSystem, parameters_of
 from hf_selfprove.proving.loading import load
 from hf_selfprove.proving.verified import Options, Verifying
@@ -123,8 +121,8 @@ def evaluate(
     if inputs is None:
         source = evaluator.draws(split or "validation", distribution, bound)
         rows, description = source.take(samples or _SAMPLES), source.description()
-    elif split:  # a malformed row has no split, so it counts in whichever is measured
-        rows = [x for x in usable if _may_be_in(split, system, x)]
+    elif split:  # a malformed or faulty row has no split, so it counts in whichever is measured
+        rows = [x for x in usable if is_in_split(system, x, split, if_faulty=True)]
         source = FileInputs(system, file or "the given inputs", rows, split, seed)
         rows, description = source.take(samples or len(rows)), source.description()
     else:
@@ -192,13 +190,6 @@ def _about_the_other_model() -> Iterator[None]:
         ) from None
 
 
-def _may_be_in(split: str, system: ProofSystem, x: Message) -> bool:
-    try:
-        return split_of(system, x) == split
-    except NoReply:  # it has no split, and is counted as a fault in whichever is measured
-        return True
-
-
 class Evaluator:
     """`options` are those of `load`."""
 
@@ -213,7 +204,7 @@ class Evaluator:
             model, options = load(model, **options), {}
         elif fixed := options.keys() - Options.model_fields.keys():
             raise SelfProveError(f"A loaded pipeline takes no `{min(fixed)}=`. If it is one of `load`, give it there.")
-        self.prover, self.retries = model.prover(**options), model.retries(**options)
+        self.prover, self.retries = model.prover(**options), model.options(**options)
         self.metadata, self.system = model.metadata, self.prover.system
 
     def judged_by(self, system: ProofSystem) -> Self:
@@ -276,12 +267,8 @@ def file_of(inputs: Rows | None) -> str | None:
 
 def read_inputs(system: ProofSystem, inputs: Rows) -> tuple[list[Message], list[str]]:
     """The inputs of a file, a list or a dataset, and for each other row where it is and what is wrong with it."""
-    if isinstance(inputs, str | os.PathLike):
-        rows: Iterable[FileRow] = read_rows(os.fspath(inputs), list(system.input_type.model_fields), system)
-    else:
-        rows = (FileRow(number, row, unit="row") for number, row in enumerate(items_of(inputs), start=1))
     usable, malformed = [], []
-    for row in rows:
+    for row in input_rows(system, inputs):
         try:
             usable.append(parse_input(system, row.data))
         except Reject as rejection:

@@ -153,7 +153,7 @@ def as_attempt(prover: Any, dialogue: Dialogue, critique: str) -> Attempt:
     """A dialogue and its critique as a later prompt shows them. Of several repetitions, the rejected one is shown."""
     annotation, deciding = prover.annotation, dialogue.deciding
     messages, turns = deciding.messages, []
-    for index, text in enumerate(prover.turns(deciding) or [""]):
+    for index, text in enumerate(deciding.conversation.turns or [""]):
         if index % 2:
             expects = type(messages[index + 1]) if index + 1 < len(messages) else deciding.expects
             turns.append([annotation.challenge(messages[index], expects)])

@@ -24,7 +24,7 @@ from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.proving.attempts import Retries, next_replier
 from hf_selfprove.proving.onnx_step import OnnxModel
-from hf_selfprove.proving.prover import ModelProver, WritingProver
+from hf_selfprove.proving.prover import ModelProver
 from hf_selfprove.proving.torch_backend import local_prover
 from hf_selfprove.proving.verified import Options, Verifying
 from hf_selfprove.settings import read_settings
@@ -54,7 +54,7 @@ class BuiltinModels(Verifying):
         )
         self._load = cache(lambda name, lossy: _load(name, self.system, device, lossy))
         self._defaults = options
-        self._options({})
+        self.options()
 
     def names_for(self, x: Message) -> list[str]:
         """The models for `x`, smallest first. Past every range it gets the largest one, which may still manage it."""
@@ -70,15 +70,12 @@ class BuiltinModels(Verifying):
 
         return _Router(system, annotation_of(self.metadata, self.system), self.names_for, prover, options.temperature)
 
-    def _lossy_prover(self, system: ProofSystem, options: Options) -> "_Router | None":
-        return self._prover(system, options, lossy=True) if options.lossy else None
-
 
 def _load(name: str, system: ProofSystem, device: "str | torch.device | None", lossy: bool) -> tuple[Any, Codec]:
     if device or lossy:
         from hf_selfprove.proving.pipeline import load_local
 
-        pipeline = load_local(name, None, system, device)
+        pipeline = load_local(name, None, system, device, {})
         return pipeline.model, pipeline.codec
     folder = locate_model(name)
     metadata, _ = prover_metadata(read_settings(folder / "tokenizer_config.json"), system, name, None)
@@ -93,7 +90,7 @@ class _Router:
     annotation: Annotation
     """The largest model's annotation, which refuses an input that no model can read."""
     names_for: Callable[[Message], list[str]]
-    prover: Callable[[str], Any]
+    prover: Callable[[str], ModelProver]
     temperature: float
     retries: Retries = field(default_factory=Retries)
     retry: int = 0
@@ -118,11 +115,5 @@ class _Router:
             replies |= zip(group, next_replier(self.system, model, self.retries, retry).reply(group), strict=True)
         return [replies[dialogue] for dialogue in dialogues]
 
-    def turns(self, dialogue: Dialogue) -> list[str]:
-        return self._of(dialogue).turns(dialogue)
-
     def transcript(self, dialogue: Dialogue) -> str:
-        return self._of(dialogue).transcript(dialogue)
-
-    def _of(self, dialogue: Dialogue) -> WritingProver:
-        return self.prover(self.passed_to.get(dialogue) or self.names_for(dialogue.input)[0])
+        return self.prover(self.passed_to.get(dialogue) or self.names_for(dialogue.input)[0]).transcript(dialogue)

@@ -66,4 +66,4 @@ def load(
         return ServedPipeline(os.fspath(model), base_url, system, revision, **options)
     from hf_selfprove.proving.pipeline import load_local
 
-    return load_local(os.fspath(model), revision, system, device, **weights, **options)
+    return load_local(os.fspath(model), revision, system, device, weights, **options)

@@ -21,7 +21,7 @@ from hf_selfprove.proving.onnx_step import SMALL_MODEL
 from hf_selfprove.proving.prover import ModelProver
 from hf_selfprove.proving.stock_step import is_lossy_faster
 from hf_selfprove.proving.torch_backend import local_prover
-from hf_selfprove.proving.verified import WEIGHT_OPTIONS, Options, Verifying
+from hf_selfprove.proving.verified import Options, Verifying
 from hf_selfprove.settings import validated
 from hf_selfprove.systems import Source
 
@@ -60,7 +60,7 @@ class SelfProvingPipeline(Verifying, Pipeline):
         super().__init__(model, tokenizer, **kwargs)
         self.is_small = self.metadata.encoding == "scratch" and model.num_parameters() < SMALL_MODEL
         self._defaults = {"batch_size": self._batch_size} | self._forward_params
-        self._options({})
+        self.options()
         warn_of_slow_weights(self.model)
 
     def _prover(self, system: ProofSystem, options: Options, lossy: bool = False) -> ModelProver:
@@ -68,8 +68,8 @@ class SelfProvingPipeline(Verifying, Pipeline):
         codec, constrain = replace(self.codec, system=system), options.constrain is not False
         return local_prover(self.model, codec, options.temperature, constrain=constrain, lossy=lossy, **settings)
 
-    def _lossy_prover(self, system: ProofSystem, options: Options) -> ModelProver | None:
-        return self._prover(system, options, lossy=True) if options.lossy or is_lossy_faster(self.model) else None
+    def _is_lossy_faster(self) -> bool:
+        return is_lossy_faster(self.model)
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         options.pop("local_files_only", None)  # `pipeline` passes its own argument on
@@ -95,12 +95,12 @@ PIPELINE_REGISTRY.register_pipeline(TASK, SelfProvingPipeline, pt_model=VettedAu
 
 
 def load_local(
-    name: str, revision: str | None, system: Source | None, device: str | torch.device | None, **options: Any
+    name: str, revision: str | None, system: Source | None, device: Any, loading: dict[str, Any], /, **options: Any
 ) -> SelfProvingPipeline:
+    """`loading` has the arguments of `load` that concern the weights."""
     tokenizer = load_tokenizer(locate_model(name, revision, weights=False))
     parameters = options.pop("parameters", None)
-    choices = {key: options.pop(key) for key in WEIGHT_OPTIONS if key in options}
-    if device and "device_map" in choices:
+    if device and "device_map" in loading:
         raise SelfProveError("`device=` and `device_map=` both say where the weights go. Leave one out.")
     chosen = validated(Options, options)
     metadata, verifier = prover_metadata(tokenizer.init_kwargs, system, name, parameters)
@@ -108,6 +108,6 @@ def load_local(
     chosen.check(metadata, verifier)
     codec_of(metadata, verifier, tokenizer)
     device = torch.device(device) if device else default_device()
-    weights = load_frozen(locate_model(name, revision), device, **choices)
+    weights = load_frozen(locate_model(name, revision), device, **loading)
     placed = {} if getattr(weights, "hf_device_map", None) else {"device": weights.device}
     return SelfProvingPipeline(weights, tokenizer, verifier, task=TASK, **placed, **options)

@@ -66,9 +66,6 @@ class WritingProver(Prover, Protocol):
     def transcript(self, dialogue: Dialogue) -> str:
         """All that the model read and wrote in one repetition."""
 
-    def turns(self, dialogue: Dialogue) -> list[str]:
-        """The text of each turn of one repetition, beginning with the prover's."""
-
 
 @dataclass
 class ModelProver:
@@ -168,14 +165,14 @@ def _key(dialogue: Dialogue) -> str:
     return f"prover/{dialogue.key}/{len(dialogue.messages)}"
 
 
-def dialogue_entries(prover: WritingProver, dialogue: Dialogue) -> list[dict[str, Any]]:
+def dialogue_entries(dialogue: Dialogue) -> list[dict[str, Any]]:
     """A record's `dialogue`: the claim, which all repetitions share, and then the later turns of each repetition.
 
     A turn that could not be parsed has a `text` and no `message`.
     """
     entries = []
     for number, repetition in enumerate(dialogue.repetitions, start=1):
-        turns, messages = prover.turns(repetition), repetition.messages
+        turns, messages = repetition.conversation.turns, repetition.messages
         first = 0 if number == 1 else 1
         for index in range(first, max(len(turns), len(messages))):
             entries.append(

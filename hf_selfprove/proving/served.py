@@ -43,9 +43,9 @@ class ServedPipeline(Verifying):
             template = path.read_text(encoding="utf-8") if path.is_file() else config.get("chat_template")
             self._preamble = [{"role": "system", "content": ""}] * takes_system_message(str(template or ""))
             self._stops = [end] if isinstance(end := config.get("eos_token"), str) else []
-        self._options({})
+        self.options()
 
-    def _prover(self, system: ProofSystem, options: Options) -> ModelProver:
+    def _prover(self, system: ProofSystem, options: Options, lossy: bool = False) -> ModelProver:
         if options.lossy:
             raise SelfProveError(
                 "`lossy=` is for a local model, since a server chooses its own precision. Leave it out."

@@ -30,7 +30,6 @@ from hf_selfprove.proving.prover import WritingProver, dialogue_entries
 from hf_selfprove.proving.streaming import SMALLEST_BATCH, attempt_concurrently, in_order, is_one_request, timed_batches
 from hf_selfprove.settings import validated
 
-WEIGHT_OPTIONS = ("dtype", "device_map", "load_in_4bit")  # of `load`, for a named model that runs here
 _CHEAP_ATTEMPTS = 4  # by default, where a retry costs little time and no soundness
 _LOSSY_ROWS = 128  # a smaller batch gets no lossy pass, since its time is mostly overhead, which bf16 does not cut
 _LOSSY_SHARE = 0.6  # a lossy pass that proves a smaller share of its rows costs more than it saves
@@ -50,16 +49,14 @@ class Options(Retries):
     reasoning_tokens: NonNegativeInt | None = None
     lossy: bool | None = None
 
-    def applied(self, system: ProofSystem) -> tuple[ProofSystem, float]:
-        """The system with these options' `repetitions`, and its soundness error over all attempts.
-
-        Raises `SelfProveError` if that error is above `max_soundness_error`.
-        """
+    def applied(self, system: ProofSystem) -> ProofSystem:
+        """The system with these `repetitions`. Raises `SelfProveError` if its error is above `max_soundness_error`."""
         if self.repetitions:
             if not isinstance(system, RepeatedSystem):
                 raise SelfProveError(f"The verifier of {system.name!r} is run only once. Leave out repetitions.")
             system = with_repetitions(system, self.repetitions)
-        return system, system.total_soundness_error(self.chances, self.max_soundness_error)
+        system.total_soundness_error(self.chances, self.max_soundness_error)
+        return system
 
     @property
     def chances(self) -> int:
@@ -105,7 +102,7 @@ class Verifying:
             return refusal(rejection, terms) | {"dialogue": []}
         made = claim_in(prover.system, x, claim, claim_columns(prover.system))
         (dialogue,) = driver.run(prover.system, _UserClaimProver(made, prover), [x])
-        return dialogue.record(1, terms) | {"dialogue": dialogue_entries(prover, dialogue)}
+        return dialogue.record(1, terms) | {"dialogue": dialogue_entries(dialogue)}
 
     def as_finished(self, rows: Iterable[tuple[int, object]]) -> Iterator[dict[int, Record]]:
         """The records of numbered rows, in groups that are small enough to be saved every few seconds."""
@@ -113,34 +110,31 @@ class Verifying:
 
     def prover(self, **given: Any) -> WritingProver:
         """The model as a prover. Options that are `given` override those that it was loaded with."""
-        options = self._options(given)
-        return self._prover(options.applied(self.system)[0], options)
+        options = self.options(**given)
+        return self._prover(options.applied(self.system), options)
 
-    def retries(self, **given: Any) -> Options:
+    def options(self, /, **given: Any) -> Options:
         """The options that the model was loaded with, overridden by any that are `given`."""
-        return self._options(given)
+        options = validated(Options, self._defaults | given)
+        options.applied(self.system)
+        options.check(self.metadata, self.system)
+        return options
 
     def call_options(self, /, **given: Any) -> Options:
-        """`retries`, with the attempts that a call makes by default. What measures a model gets none of those."""
-        options = self._options(given)
+        """`options`, with the attempts that a call makes by default. What measures a model gets none of those."""
+        options = self.options(**given)
         if "attempts" in options.model_fields_set or not self.is_small or self.system.soundness_error:
             return options
         # Late retries sample, and a greedy call should still give the same record every time.
         seed = 0 if options.seed is None and not options.temperature else options.seed
         return options.model_copy(update={"attempts": _CHEAP_ATTEMPTS, "seed": seed})
 
-    def _prover(self, system: ProofSystem, options: Options) -> WritingProver:
+    def _prover(self, system: ProofSystem, options: Options, lossy: bool = False) -> WritingProver:
+        """With `lossy`, it computes in bf16."""
         raise NotImplementedError
 
-    def _lossy_prover(self, system: ProofSystem, options: Options) -> WritingProver | None:
-        """The model as a prover that computes in bf16, or None if that is neither asked for nor faster."""
-        return None
-
-    def _options(self, given: dict[str, Any]) -> Options:
-        options = validated(Options, self._defaults | given)
-        options.applied(self.system)
-        options.check(self.metadata, self.system)
-        return options
+    def _is_lossy_faster(self) -> bool:
+        return False
 
     def _prove_all(self, rows: Iterable[object], options: Options) -> list[Record]:
         numbered, size = enumerate(rows), max(self.chunk, options.batch_size or 0)
@@ -152,7 +146,7 @@ class Verifying:
     ) -> Iterator[dict[int, Record]]:
         """Yield records by row number, in the groups in which they finish. A row's number seeds its sampling."""
         if self.concurrency and is_one_request(self.system, options):
-            prover = self._prover(options.applied(self.system)[0], options)
+            prover = self._prover(options.applied(self.system), options)
             return _prove_concurrently(prover, rows, options, self.concurrency)
         smallest = max(smallest, options.batch_size or 0)
         batches = timed_batches(rows, smallest, self.chunk, needs_model=lambda row: not isinstance(row[1], Reject))
@@ -161,13 +155,13 @@ class Verifying:
     def _prove_batches(
         self, batches: Iterable[list[tuple[int, object]]], options: Options
     ) -> Iterator[dict[int, Record]]:
-        seed, system = _seed(options), options.applied(self.system)[0]
+        seed, system = _seed(options), options.applied(self.system)
         prover = self._prover(system, options)
         # By default, bf16 is used only where it changes neither the soundness error nor a sampling distribution.
         may_be_lossy = options.lossy is None and not (system.soundness_error or options.temperature)
         for batch in batches:
-            is_lossy = options.lossy or (may_be_lossy and len(batch) >= _LOSSY_ROWS)
-            lossy = self._lossy_prover(system, options) if is_lossy else None
+            is_lossy = options.lossy or (may_be_lossy and len(batch) >= _LOSSY_ROWS and self._is_lossy_faster())
+            lossy = self._prover(system, options, lossy=True) if is_lossy else None
             records, share = _prove_batch(prover, lossy, batch, seed, options)
             may_be_lossy &= share >= _LOSSY_SHARE
             yield records
@@ -255,7 +249,7 @@ def _record(
     if name := getattr(prover, "passed_to", {}).get(tries.best):
         record["passed_to"] = name
     if options.show:
-        record["dialogue"] = dialogue_entries(prover, tries.best)
+        record["dialogue"] = dialogue_entries(tries.best)
     return record
 
 
