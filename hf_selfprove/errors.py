@@ -1,7 +1,6 @@
 """The one exception that users are meant to see."""
 
 import difflib
-import re
 from collections.abc import Iterable
 
 
@@ -21,12 +20,7 @@ class SelfProveError(Exception):
     def __init__(self, message: object = "", for_command: str | None = None) -> None:
         """`for_command` words it for the command line, where turning each argument into its flag would not do."""
         super().__init__(message)
-        self.for_command = for_command or with_flags(str(message))
-
-
-def with_flags(message: str) -> str:
-    """The library names an argument as `base_url=`, which a user of the command line knows as --base-url."""
-    return re.sub(r"`([a-z0-9_]+)=`", lambda match: "--" + match[1].replace("_", "-"), message)
+        self.for_command = for_command or str(message)
 
 
 def first_line(error: BaseException) -> str:

@@ -9,7 +9,7 @@ from hf_selfprove.checking.trial import Trial
 from hf_selfprove.encoding.fields import symbols_of
 from hf_selfprove.proofs import mutations
 from hf_selfprove.proofs.dialogue import Dialogue
-from hf_selfprove.proofs.messages import Message, Reject
+from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.mutations import Mutator
 from hf_selfprove.proofs.provers import Guesser, HonestProver
 
@@ -58,12 +58,7 @@ def neighbours(trial: Trial, x: Message, tries: int) -> Iterator[Message]:
         return
     mutator = mutator_for(trial, x)
     for _ in range(tries):
-        try:
-            near = trial.system.input_type.parse(mutator.edited(x.model_dump()))
-            trial.system.admit(near)
-        except Reject:
-            continue
-        if near != x:
+        if (near := trial.admitted(mutator.edited(x.model_dump()))) is not None and near != x:
             yield near
 
 

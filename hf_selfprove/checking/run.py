@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from math import isqrt
 from random import Random
@@ -192,10 +193,8 @@ def _collect_inputs(trial: Trial, samples: int, rows: Sequence[Mapping[str, Any]
             raise Flaw(f"A sampler gave no {system.input_type.__name__}.")
         trial.inputs.append(x)
     for row in rows:
-        try:
+        with suppress(Reject):  # `completeness` reports it
             trial.inputs.append(parse_input(system, row))
-        except Reject:  # `completeness` reports it
-            continue
     tries = max(1, samples // max(1, len(trial.inputs)))
     near = [y for x in trial.inputs for y in liars.neighbours(trial, x, tries)]
     trial.inputs = list({x.model_dump_json(): x for x in [*trial.inputs, *near]}.values())

@@ -4,7 +4,6 @@ A test that a verifier forgets seldom matters on a sampler's inputs, but with tw
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import product
 from math import prod
 from random import Random
@@ -14,7 +13,7 @@ from hf_selfprove.checking.liars import Liar
 from hf_selfprove.checking.trial import Flaw, Trial
 from hf_selfprove.encoding.fields import symbols_of
 from hf_selfprove.proofs.dialogue import Dialogue
-from hf_selfprove.proofs.messages import Message, Reject
+from hf_selfprove.proofs.messages import Message
 from hf_selfprove.proofs.mutations import Path, at, paths, put, texts_in
 from hf_selfprove.proofs.provers import HonestProver
 
@@ -64,7 +63,7 @@ def _tiny_inputs(trial: Trial, draws: int) -> Iterator[tuple[Message, int]]:
         letters = _letters(data) if rng.random() < 0.7 else ""  # or the texts stay, since they may be names
         numbers, depth = range(rng.randint(0, 1), size + rng.randint(1, 2)), rng.choice((1, 2, 9))
         tiny = {name: _shrunk(value, rng, size, depth, numbers, letters) for name, value in data.items()}
-        if (x := _admitted(trial, tiny)) and (key := x.model_dump_json()) not in seen:
+        if (x := trial.admitted(tiny)) and (key := x.model_dump_json()) not in seen:
             seen.add(key)
             yield x, size
 
@@ -136,15 +135,8 @@ def _one_edit_away(trial: Trial, x: Message) -> Iterator[Message]:
     for path in _leaves(data):
         size = len(value) if isinstance(value := at(data, path), str) else 0
         for other in _options(value, range(4), data, (), min(size, max(_SIZES))):
-            if other != value and (near := _admitted(trial, put(data, path, other))):
+            if other != value and (near := trial.admitted(put(data, path, other))):
                 yield near
-
-
-def _admitted(trial: Trial, data: Any) -> Message | None:
-    with suppress(Reject):
-        trial.system.admit(x := trial.system.input_type.parse(data))
-        return x
-    return None
 
 
 def _leaves(data: Any) -> list[Path]:

@@ -14,7 +14,7 @@ from hf_selfprove.proofs import driver, guard
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.faults import SystemFault, blame, files_of, place_of, source_files
 from hf_selfprove.proofs.fields import plain
-from hf_selfprove.proofs.messages import ABSTAINED, Claim, Message, NoReply
+from hf_selfprove.proofs.messages import ABSTAINED, Claim, Message, NoReply, Reject
 from hf_selfprove.proofs.system import ProofSystem
 
 _REPEAT_EVERY = 13  # one run in this many is kept for the test of repeatability
@@ -80,6 +80,13 @@ class Trial:
         if not place_of(error, files):
             raise error
         return str(blame(error, files, f"The system {self.system.name!r}"))
+
+    def admitted(self, data: Any) -> Message | None:
+        """Edited data as an input, if it still is one."""
+        with suppress(Reject):
+            self.system.admit(x := self.system.input_type.parse(data))
+            return x
+        return None
 
     def play(self, x: Message, prover: driver.Prover) -> Dialogue:
         """Run one dialogue. Raises `Flaw` if the system's code fails or runs out of time."""

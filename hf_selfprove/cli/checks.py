@@ -12,7 +12,7 @@ _INDENT = " " * 11
 
 def print_check(result: dict[str, Any], as_json: bool) -> None:
     if as_json:
-        print(_json(result))
+        print(json_of(result))
         return
     _say(f"{result['system']}, on {result['inputs']} inputs: {result['guarantee']}")
     review = {each["test"]: each for each in result.get("review", ())}
@@ -60,7 +60,7 @@ def _print_dialogue(found: dict[str, Any]) -> None:
     if found["input"]:
         said.insert(0, ("input", found["input"]))
     for label, data in said:
-        print(f"{_INDENT}{label + ':':<9} {_json(data)}")
+        print(f"{_INDENT}{label + ':':<9} {json_of(data)}")
 
 
 def _print_reply(found: dict[str, Any], with_probe: bool = False) -> None:
@@ -79,5 +79,5 @@ def _say(line: str) -> None:
     print("".join(each if each.isprintable() else repr(each)[1:-1] for each in line))
 
 
-def _json(data: object) -> str:
+def json_of(data: object) -> str:
     return json.dumps(data, default=lambda value: str(plain(value)))

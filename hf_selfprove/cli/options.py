@@ -12,7 +12,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from hf_selfprove.errors import SelfProveError, with_flags
+from hf_selfprove.errors import SelfProveError
 
 Command = Callable[..., None]
 
@@ -164,9 +164,10 @@ def whole_numbers(text: str | None, flag: str) -> list[int] | None:
 
 
 def as_flags(message: str) -> str:
-    """Name the flags in a message in place of Python's arguments. Two of them are spelled differently."""
+    """The library names an argument as `base_url=`, which is the flag --base-url. Two are spelled differently."""
+    message = re.sub(r"`([a-z0-9_]+)=`", lambda match: "--" + match[1].replace("_", "-"), message)
     renamed = {"--inputs": "--file", "--parameters": "--parameter"}
-    return re.sub(r"--(inputs|parameters)\b", lambda flag: renamed[flag[0]], with_flags(message))
+    return re.sub(r"--(inputs|parameters)\b", lambda flag: renamed[flag[0]], message)
 
 
 def check_system(system: str | None) -> None:

@@ -1,4 +1,4 @@
-"""Evaluations, audits, sweeps, studies, systems and checks, printed for a person."""
+"""Evaluations, audits, sweeps, studies, traces and systems, printed for a person."""
 
 import json
 from collections import Counter
@@ -9,13 +9,13 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from hf_selfprove.cli.checks import json_of
 from hf_selfprove.config.audit import AuditFile
 from hf_selfprove.config.codecs import annotations_of
 from hf_selfprove.config.study import StudyFile
 from hf_selfprove.config.verifier_provenance import Origin
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.proofs.distributions import distributions_of
-from hf_selfprove.proofs.fields import plain
 from hf_selfprove.proofs.system import ProofSystem
 from hf_selfprove.publishing.state import DECODINGS, Setting
 from hf_selfprove.systems import get_system, system_names
@@ -181,8 +181,8 @@ def print_audit(result: dict[str, Any], as_json: bool) -> None:
     console.print(_table(["where it fails most", "inputs", "failures"], rows))
     rows = [
         [
-            _json(each.input)[:_MAX_CELL],
-            _json(each.claimed)[:_MAX_CELL] + (" (wrong)" if each.wrong else ""),
+            json_of(each.input)[:_MAX_CELL],
+            json_of(each.claimed)[:_MAX_CELL] + (" (wrong)" if each.wrong else ""),
             each.reason or "accepted",
         ]
         for each in audit.examples[:_MAX_ROWS]
@@ -244,7 +244,7 @@ def print_systems() -> None:
         for label, text in {
             "from": "" if origin.is_built_in else origin,
             "input": ", ".join(system.input_type.model_fields),
-            "example": "".join(_json(example) for example in system.examples[:1]),
+            "example": "".join(json_of(example) for example in system.examples[:1]),
             "parameters": ", ".join(f"{key}={value}" for key, value in parameters.items()),
             "rounds": system.rounds,
             "repetitions": system.runs,
@@ -262,10 +262,6 @@ def _can_write(system: ProofSystem, annotation: str) -> bool:
     with suppress(SelfProveError):
         return bool(subset.check(system))
     return False
-
-
-def _json(data: object) -> str:
-    return json.dumps(data, default=lambda value: str(plain(value)))
 
 
 def _rate(rates: dict[str, Any], name: str) -> str:
