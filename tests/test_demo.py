@@ -18,6 +18,8 @@ from processes import FORKS, command, free_port
 from served import completion, mock_server
 
 import hf_selfprove
+from hf_selfprove.data.splits import InputSource
+from hf_selfprove.demo.page import Actions
 
 sync_api = pytest.importorskip("playwright.sync_api")
 expect = sync_api.expect
@@ -259,3 +261,8 @@ def test_what_keeps_the_page_from_starting_is_named(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "gradio", None)
     with pytest.raises(hf_selfprove.SelfProveError, match="pip install gradio"):
         hf_selfprove.make_demo()
+
+
+def test_no_input_is_drawn_where_the_written_examples_suffice(monkeypatch):
+    monkeypatch.delattr(InputSource, "take")
+    assert list(Actions(hf_selfprove.load()).examples) == [("212", "159"), ("84", "36"), ("1071", "462")]

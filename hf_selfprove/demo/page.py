@@ -1,6 +1,7 @@
 """The page's layout, and what its buttons do."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -148,18 +149,23 @@ class Actions:
         return self.examples[texts]
 
     def _examples(self) -> dict[tuple[str, ...], Message]:
-        """Inputs that the model can read, by the texts of their boxes: the written ones, and then held-out draws."""
-        system, metadata, annotation = self.prover.system, self.prover.metadata, self.prover.prover().annotation
-        rows: list[object] = [*self.guide.examples()]
-        with suppress(SelfProveError):
-            source = InputSource(system, metadata.distribution, metadata.bound, "validation").unvaried()
-            rows += sorted(source.take(_DRAWS), key=lambda x: len(x.public_part().model_dump_json()))
-        examples = {}
-        for row in rows:
+        """The first candidates that the model can read, by the texts of their boxes."""
+        examples, annotation = {}, self.prover.prover().annotation
+        for row in self._candidates():
             with suppress(Reject):
-                annotation.prompt(x := parse_input(system, row))
+                annotation.prompt(x := parse_input(self.prover.system, row))
                 examples[texts_of(self.inputs, x.public_part().model_dump())] = x
-        return dict(list(examples.items())[:_EXAMPLES])
+            if len(examples) == _EXAMPLES:
+                break
+        return examples
+
+    def _candidates(self) -> Iterator[object]:
+        """The written examples, and only if more are needed, held-out draws."""
+        yield from self.guide.examples()
+        metadata = self.prover.metadata
+        with suppress(SelfProveError):
+            source = InputSource(self.prover.system, metadata.distribution, metadata.bound, "validation").unvaried()
+            yield from sorted(source.take(_DRAWS), key=lambda x: len(x.public_part().model_dump_json()))
 
 
 def _outcome(texts: list[str], verdict: str, details: str) -> dict[str, Any]:
