@@ -97,6 +97,8 @@ def test_any_kind_of_callable_serves():
     assert all(verify(system, {"prompt": "a", "completion": "b"})["verified"] for system in systems)
     with pytest.raises(SelfProveError, match="has to be a function"):
         RewardSystem("some/reward-model")
+    with pytest.raises(SelfProveError, match="takes one function"):
+        RewardSystem(list(functions))
 
 
 def test_the_threshold_decides_and_a_reference_is_never_judged():
@@ -241,6 +243,17 @@ def test_grpo_and_ppo_train_on_the_score_and_rlvf_on_the_verdict(kind, config, l
     assert {step for step, _ in seen} == {0, 1} and max(length for _, length in seen) == 4
     moved = [each.any() for name, each in weights("rl", "adapter_model.safetensors").items() if "lora_B" in name]
     assert (min(history("rl", "reward")) > 0) == all(moved) == learns
+
+
+def test_ppos_value_loss_does_not_grow_with_the_scale_of_the_rewards(llm):
+    def value_loss(scale):
+        system = RewardSystem(lambda completions, **_: [scale * score for score in letters(completions)])
+        args = VerifierPPOConfig(f"ppo{scale}", **SHORT)
+        trainer = VerifierPPOTrainer(llm, system, args, SUMS, peft_config=LoraConfig(r=2))
+        trainer.train()
+        return next(entry["value_loss"] for entry in trainer.state.log_history if "value_loss" in entry)
+
+    assert 0 < value_loss(1e3) == pytest.approx(value_loss(1e5), rel=1e-3)
 
 
 def test_further_rewards_shape_training_and_verify_nothing(llm):

@@ -46,7 +46,13 @@ class ValueHead(_Policy):
         if self.args.use_vllm:  # its copy of the model has no value head to receive
             self.vllm_generation.sync_weights = self._without_value_head()(self.vllm_generation.sync_weights)
 
+    def reward_scale(self, rewards: torch.Tensor) -> float:
+        """What rewards are divided by. If they varied widely, the value loss would drown the whitened policy loss."""
+        scores = self.accelerator.gather(rewards)
+        return max(1.0, float((scores - scores.nanmean()).square().nanmean().nan_to_num(0.0).sqrt()))
+
     def advantages(self, batch: Batch, rewards: torch.Tensor) -> Batch:
+        rewards = rewards / self.reward_scale(rewards)
         # A rollout with no verdict teaches neither the policy nor the value head.
         mask = (batch["completion_mask"] * batch.get("tool_mask", 1) * ~rewards.isnan()[:, None]).float()
         values = torch.zeros_like(mask)

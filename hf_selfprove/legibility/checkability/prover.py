@@ -58,6 +58,9 @@ class GameTrainer(ValueHead, WritingTrainer):
         groups = self.accelerator.gather(own).view(-1, self.num_generations, 2)
         return self._reward(groups[..., 0], groups[..., 1].bool()).view(-1, len(rows))[self.accelerator.process_index]
 
+    def reward_scale(self, rewards: torch.Tensor) -> float:
+        return 1.0  # the verifier's `penalty` keeps its scores small
+
     def validate(self, model: PreTrainedModel, eval_dataset: Any = None) -> dict[str, float]:
         return validate_roles(self.prompted, self.roles, self.verifier, self.validation, self.args)
 
