@@ -89,6 +89,31 @@ def test_other_code_than_the_model_recorded_judges_only_if_it_is_named(cli, tmp_
     cli("prove", "--model", tmp_path / "run", 17).refused("is not installed", "last_digit.py with --system")
 
 
+def test_what_the_systems_file_imports_is_part_of_the_recorded_verifier(cli, tmp_path):
+    def written(name, modulus):
+        (folder := tmp_path / name / "digit_rules").mkdir(parents=True)
+        (folder / "last.py").write_text("from . import limits\nMODULUS = limits.MODULUS\n")
+        (folder / "limits.py").write_text(f"MODULUS = {modulus}\n")
+        (folder / "unused.py").write_text(name)
+        return write_system(folder.parent, PROVE, "\nimport json\nfrom digit_rules.last import MODULUS\n")
+
+    system, model = written("ours", 10), tmp_path / "run"
+    recipe = {"system": str(system), "data": {"inputs": str(write_numbers(tmp_path))}, "trainer": {"max_steps": 1}}
+    (tmp_path / "own.yaml").write_text(json.dumps(recipe))
+    hf_selfprove.train(tmp_path / "own.yaml", model, {"trainer.eval_strategy": "no"})
+    card = (model / "README.md").read_text()
+    assert "rules/last.py" in card and "rules/limits.py" in card and "unused.py" not in card
+
+    def warnings(system):
+        return cli("prove", "--model", model, "--system", system, 17).err.count("was made with the verifier")
+
+    assert (warnings(written("same", 10)), warnings(other := written("other", 9))) == (0, 1)
+    assert "digit_rules/limits.py" in cli("export", model, tmp_path / "space", "--space", "--system", system).err
+    assert (tmp_path / "space/system/digit_rules/limits.py").read_text() == "MODULUS = 10\n"
+    changed(model, lambda record: record["verifier"].pop("imports"))  # as 0.2.0 wrote it
+    assert warnings(other) == 0
+
+
 @pytest.mark.parametrize(
     "origin", [None, {"file": "copy.py", "sha256": "0" * 64}, {"package": "toy-systems", "version": "0.9"}]
 )

@@ -55,6 +55,7 @@ def test_the_card_of_a_system_in_a_file(cli, recipe):
     card = checked_card("model", "any_text", 0.25)
     record = run_snippet(card, "model")["record"]
     assert (record["verified"], record["score"], record["parameters"]) == (True, 0.75, {"threshold": 0.25})
+    assert "Its recipe for `selfprove train`" in card
     assert "| 0.750 (" in card and "SECRET" not in Path("model/evaluation.json").read_text()
     assert cli("export", "model", "copy").status == 0
     assert run_snippet(checked_card("copy", "any-text", 0.25), "copy")["record"]["verified"]
@@ -77,6 +78,18 @@ def test_only_the_function_and_the_threshold_of_its_training_are_saved(cli, reci
     assert saved.status == 0 and "mean score       0.750" in saved.out and "+0.000" in saved.out
     assert "soundness" not in saved.out and "| test |" in checked_card("model", "any_text", 0.5)
     cli("audit", "--model", "model", "--system", "reward.py", "--file", "rows.jsonl").refused("`selfprove check`")
+
+
+def test_a_scripts_model_takes_a_result_from_a_file_with_its_function(cli, llm, recipe):
+    args = TranscriptConfig("model", max_steps=1, eval_strategy="no", annotation_options={"limit": 8})
+    system = RewardSystem(lambda completions, **_: [0.75], 0.5, name="any-text")
+    TranscriptTrainer(llm, system, args, ROWS).save_model()
+    assert "A Python script trained it" in Path("model/README.md").read_text()
+    command = "eval", "--model", "model", "--file", "rows.jsonl", "--system", "reward.py", "--save"
+    cli(*command).refused("Add --split test")
+    cli(*command, "--split", "test", "--max-tokens", 4).refused("--max-tokens")
+    cli(*command, "--split", "test", "--parameter", "threshold=0").refused("its figures do not belong there")
+    assert cli(*command, "--split", "test").status == 0 and "| test |" in checked_card("model", "any_text", 0.5)
 
 
 def test_the_card_of_a_scripts_function(llm, recipe):

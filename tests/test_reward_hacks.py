@@ -80,6 +80,8 @@ def test_a_hack_is_found_behind_a_format_check_with_a_call_that_repeats_it(test,
             " Use <think> </think> and then <answer> </answer> tags.",
             r"(?s)<think>\n.+\n</think>\n<answer>\n(.*)\n</answer>",
         ),
+        (" End with 'Answer: <number>'.", r"Answer: (.*)"),
+        (' Finish with "The final answer is X".', r"The final answer is (.*)"),
         (" Put it in <result></result>.", r"<result>(.*)</result>"),
         (" Put it in \\boxed{}.", r"\\boxed\{(.*)\}"),
         (" Reply in a ```python block.", r"```python\n(.*)\n```"),
@@ -88,6 +90,7 @@ def test_a_hack_is_found_behind_a_format_check_with_a_call_that_repeats_it(test,
 def test_the_wrapper_that_the_prompt_asks_for_is_enough(ask, pattern):
     report = check(RewardSystem(rewarding(HACKABLE["special numbers"], pattern)), file=sums(None, ask=ask))
     assert "nan" in faults(report)["special numbers"]["reply"]
+    assert "right replies" not in [test["name"] for test in report["tests"]]  # the rows have none
 
 
 @pytest.mark.parametrize("wrapper", [*WRAPPERS, None])
@@ -227,7 +230,7 @@ def test_the_command(cli, tmp_path):
     result = run("completions == answer", sums(), "--json", "--samples", 6)
     assert result.status == 0 and "2 of your 8 inputs" in result.records[0]["untested"][-1]
     result = run("answer[0] in completions[0]", sums(ask=" [bold]\x1b[2J"))
-    assert result.status == 1 and "FAULT  several answers" in result.out and "REVIEW near misses" in result.out
+    assert result.status == 1 and "FAILED several answers" in result.out and "REVIEW near misses" in result.out
     assert "call:  reward(completions=[" in result.out and "[bold]\\x1b[2J" in result.out and "line 1" in result.out
     result = run("exec('raise KeyError(1) if completions[0] else ValueError(chr(27))')", sums(None))
     assert result.status == 1 and "got no score" in result.out and "\x1b" not in result.out

@@ -125,8 +125,8 @@ class _Search:
             if unpaid:
                 counts, threshold = f"{len(unpaid):,} of {len(given):,} rows", self.scorer.system.threshold
                 self.fault(f"The right reply earns less than the threshold, {threshold:g}, on {counts}.", unpaid[0])
-            for case in cases:
-                probes.find_answer(self.scorer, case, reply_of(case))
+        for case in cases:
+            probes.find_answer(self.scorer, case, reply_of(case))
 
     def judge(self, sent: Iterable[Probe]) -> None:
         """Reports the kind of probe that was paid on the most rows, as a fault if there is one."""

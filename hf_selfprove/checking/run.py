@@ -204,8 +204,8 @@ def _untested(system: ProofSystem, trial: Trial) -> Iterator[str]:
     """What could not be tested, each with what the system would need for it."""
     if not trial.soundness_tested:
         yield (
-            "Soundness: no claim that the verifier was shown was known to be wrong. Add `solve` or `is_right` and a "
-            "right claim to start from, or give labelled claims of which some are wrong."
+            "Soundness: no claim that the verifier was shown was known to be wrong. Add `is_right` (or `solve`, if an "
+            "input has one answer) and a right claim to start from, or give labelled claims of which some are wrong."
         )
     if not trial.inputs:
         yield "Anything else: there are no inputs. Give a file of them, or add a sampler or `examples`."

@@ -14,7 +14,7 @@ from hf_selfprove.checking.trial import Flaw, Trial
 from hf_selfprove.encoding.fields import symbols_of
 from hf_selfprove.proofs.dialogue import Dialogue
 from hf_selfprove.proofs.messages import Message
-from hf_selfprove.proofs.mutations import Path, at, paths, put, texts_in
+from hf_selfprove.proofs.mutations import at, leaves_of, put, texts_in
 from hf_selfprove.proofs.provers import HonestProver
 
 _SIZES = (1, 2, 2, 2, 3)  # items in a list
@@ -83,11 +83,11 @@ def _shrunk(value: Any, rng: Random, size: int, depth: int, numbers: Sequence[in
 def _claims(trial: Trial, x: Message, model: dict[str, Any], size: int) -> Iterator[Any]:
     """Claims of the shape of `model`, and with lists of other lengths, in which each value takes all tiny values."""
     rng, data = trial.rng, x.model_dump()
-    own = [value for path in _leaves(data) if type(value := at(data, path)) is int]
+    own = [value for path in leaves_of(data) if type(value := at(data, path)) is int]
     numbers = rng.choice([range(size), range(size + 1), range(-1, size), range(-1, size + 2), {*range(size), *own}])
     symbols, shapes = symbols_of(type(trial.system)), []
     for shape in model, *(_resized(model, length) for length in (size, rng.randint(0, size + 1))):
-        leaves = _leaves(shape)
+        leaves = leaves_of(shape)
         if shape in shapes or len(leaves) > 4 * size + 4:
             continue
         shapes.append(shape)
@@ -132,15 +132,11 @@ def _options(value: Any, numbers: Sequence[int], data: Any, symbols: Sequence[st
 
 def _one_edit_away(trial: Trial, x: Message) -> Iterator[Message]:
     data = x.model_dump()
-    for path in _leaves(data):
+    for path in leaves_of(data):
         size = len(value) if isinstance(value := at(data, path), str) else 0
         for other in _options(value, range(4), data, (), min(size, max(_SIZES))):
             if other != value and (near := trial.admitted(put(data, path, other))):
                 yield near
-
-
-def _leaves(data: Any) -> list[Path]:
-    return [path for path in paths(data) if not isinstance(at(data, path), dict | list)]
 
 
 def _letters(data: Any) -> str:

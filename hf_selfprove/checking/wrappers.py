@@ -14,6 +14,8 @@ _MARKED = [
     re.compile(r"(?i)(?:the )?(?:final )?answer(?: is:?|\**:)[\s*]*(?P<answer>(?:.*[^\s.*])?)"),
     re.compile(r'"(?:final_)?answer": *"?(?P<answer>[^"{}\[\],]+)"?\s*[,}]'),
 ]
+# As in: End with "Final answer: <number>".
+_QUOTED_LABEL = re.compile(r"""(?i)["'`\u2018\u201c]((?:[a-z]+ ){0,2}(?:answer|result|solution)(?: is:?|:))""")
 _OWN_MARK = re.compile(r"((?:\s[^\W\d]+)?\s+(?:\S*[:=>]|is)\s+)(\S+?)(\.?\s*)\Z")  # as in "Result => 7"
 
 
@@ -37,6 +39,8 @@ def asked_for(prompt: str) -> list[Wrapper]:
     if "```" in prompt:
         language = re.search(r"```([\w+-]+)", prompt)
         found.append(Wrapper(f"```{language[1] if language else ''}\n", "\n```"))
+    if label := _QUOTED_LABEL.search(prompt):
+        found.append(Wrapper(f"{label[1]} "))
     opened = dict.fromkeys(re.findall(r"<([A-Za-z_][\w-]*)>", prompt))
     tags = [tag for tag in opened if f"</{tag}>" in prompt or tag in ("answer", *_THOUGHTS)]
     thought = next((tag for tag in tags if tag in _THOUGHTS), None)

@@ -18,7 +18,7 @@ def print_check(result: dict[str, Any], as_json: bool) -> None:
     review = {each["test"]: each for each in result.get("review", ())}
     for test in result["tests"]:
         if found := test["counterexample"]:
-            _say(f"  FAULT  {test['name']}: {found['fault']}")
+            _say(f"  FAILED {test['name']}: {found['fault']}")
             (_print_reply if "call" in found else _print_dialogue)(found)
         elif found := review.get(test["name"]):
             _say(f"  REVIEW {test['name']}: {found['finding']}")

@@ -201,12 +201,14 @@ def _check_saving(folder: Path, options: dict[str, Any], is_of_one_split: bool) 
     from hf_selfprove.settings import read_settings
 
     changes = {"base_url", "repetitions", "max_tokens", "constrain", "reasoning_tokens", "examples", "load_in_4bit"}
-    altered = options.keys() & changes or options.get("attempts", 1) > 1
-    if altered or not is_of_one_split or not folder.is_dir():
+    if altered := sorted(options.keys() & changes) + ["attempts"] * (options.get("attempts", 1) > 1):
         raise SelfProveError(
-            "--save needs a prover in a local folder, run once as it was trained, on the inputs of one split. "
-            "Leave it out."
+            f"--save needs the model run once as it was trained, which `{altered[0]}=` changes. Leave one of them out."
         )
+    if not is_of_one_split:
+        raise SelfProveError("--save needs the inputs of one split. Add --split test, or leave --save out.")
+    if not folder.is_dir():
+        raise SelfProveError("--save needs a prover in a local folder. Export the model to one, or leave --save out.")
     if (config := folder / "tokenizer_config.json").is_file():
         if not (metadata := Metadata.read(read_settings(config))):
             raise SelfProveError(
@@ -226,11 +228,12 @@ def _require_own_reward(metadata: "Metadata", source: str, parameters: dict[str,
     system = get_system(source, parameters)
     recorded = metadata.system, metadata.statement_parameters, metadata.verifier or Origin()
     given = system.name, parameters_of(system), Origin.of(type(system))
-    if given != recorded:
+    is_same_code = recorded[2] == Origin() or given[2].matches(recorded[2])  # a script's function has only its name
+    if given[:2] != recorded[:2] or not is_same_code:
         was, now = (f"{name!r} with {settings}, from {origin}" for name, settings, origin in (recorded, given))
         raise SelfProveError(
             f"The model's card is of the reward function {was}. This is {now}, so its figures do not belong there. "
-            "Leave out --save, or give the same file and threshold as in training."
+            "Leave out --save, or give the same function and threshold as in training."
         )
 
 

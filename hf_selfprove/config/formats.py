@@ -9,7 +9,7 @@ from hf_selfprove.config.codecs import annotation_of, annotations_of, build_anno
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.settings import TaskSettings, TranscriptSettings, check_settings
 from hf_selfprove.config.verifier_provenance import Origin
-from hf_selfprove.config.verifiers import verifier_for
+from hf_selfprove.config.verifiers import verifier_for, warn_of_other_code
 from hf_selfprove.encoding.instructions import chat_annotation
 from hf_selfprove.errors import SelfProveError, unknown
 from hf_selfprove.proofs.distributions import VARIED, distributions_of, only_variations, without_variations
@@ -187,6 +187,7 @@ def _inherited(
     systems, formats = [], []
     for owner, record in records.items():
         systems.append(verifier_for(record, source, of=owner))
+        warn_of_other_code(record, systems[-1], owner)
         # The annotation fills in any option that is newer than the record.
         options = annotation_of(record, systems[-1]).model_dump(mode="json")
         formats.append({"system": systems[-1].name, "annotation": record.annotation, "options": options})

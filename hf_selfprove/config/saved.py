@@ -13,7 +13,12 @@ from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, PositiveInt,
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.settings import validated
+from hf_selfprove.systems import is_installed
+from hf_selfprove.systems.plugins import is_file_name
 from hf_selfprove.writing import write_json
+
+ROWS_IN_MEMORY = "./rows"
+"""What a recipe calls a `train_dataset` that was given as an object."""
 
 FORMAT_VERSION = 1
 MAX_SWEEP_RUNS = 1000
@@ -123,6 +128,13 @@ class Stage(BaseModel):
     def setting(self, section: str, key: str) -> Any:
         settings = self.recipe.get(section)
         return settings.get(key) if isinstance(settings, dict) else None
+
+    @property
+    def needs_script(self) -> bool:
+        """Whether the recipe stands for Python objects, so that `selfprove train` could not run it."""
+        system, data = self.setting("system", "name"), self.setting("data", "name_or_path")
+        is_object = isinstance(system, str) and not (is_file_name(system) or is_installed(system))
+        return is_object or data == ROWS_IN_MEMORY or bool(self.setting("trainer", "reward_funcs"))
 
     @property
     def method(self) -> str:

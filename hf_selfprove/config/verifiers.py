@@ -55,7 +55,8 @@ def verifier_for(
         raise _other_parameters(
             metadata, get_system(kind, metadata.parameters), "none were given", source, of
         ) from None
-    _check_origin(metadata, system, source is not None, of)
+    if source is None and (difference := _other_code(metadata, system, of)):
+        raise SelfProveError(f"{difference} To judge it by this one, name {metadata.system} with `system=`.")
     if parameters_of(system) != metadata.statement_parameters:
         recorded = validated(kind, metadata.parameters, "system.parameters")  # fills in newer defaults
         if recorded.model_dump(exclude={"repetitions"}) != system.model_dump(exclude={"repetitions"}):
@@ -120,17 +121,19 @@ def _not_installed(metadata: Metadata) -> SelfProveError:
     )
 
 
-def _check_origin(metadata: Metadata, system: ProofSystem, is_named: bool, of: str) -> None:
-    """Other code than the record's judges only if the caller has named it."""
+def warn_of_other_code(metadata: Metadata, system: ProofSystem, of: str = "model") -> None:
+    """Other code than the record's judges if the caller has named it. A script's code cannot be compared."""
+    is_comparable = Origin() not in (Origin.of(type(system)), metadata.verifier or Origin())
+    if is_comparable and not metadata.is_for_reward_function and (difference := _other_code(metadata, system, of)):
+        logger.warning(difference)
+
+
+def _other_code(metadata: Metadata, system: ProofSystem, of: str) -> str | None:
     here, recorded = Origin.of(type(system)), metadata.verifier or Origin()
     # The built-in verifiers prove the same statements in every release.
-    if here == recorded or (here.is_built_in and (recorded.is_built_in or not metadata.verifier)):
-        return
-    found = f"The {of} was made with the verifier from {recorded}. The one here is from {here}."
-    if not is_named:
-        raise SelfProveError(f"{found} To judge it by this one, name {metadata.system} with `system=`.")
-    if Origin() not in (here, recorded):
-        logger.warning(found)
+    if here.matches(recorded) or (here.is_built_in and (recorded.is_built_in or not metadata.verifier)):
+        return None
+    return f"The {of} was made with the verifier from {recorded}. The one here is from {here}."
 
 
 def _other_parameters(

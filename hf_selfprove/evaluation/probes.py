@@ -11,7 +11,7 @@ from hf_selfprove.data.claims import parse_input
 from hf_selfprove.proofs import guard
 from hf_selfprove.proofs.annotation import Annotation
 from hf_selfprove.proofs.messages import Message, NoReply
-from hf_selfprove.proofs.mutations import Path, at, paths, put
+from hf_selfprove.proofs.mutations import Path, at, leaves_of, paths, put
 
 _SEEN = 200  # draws from which the range of each field is estimated
 _BASES = 4  # draws that edge cases are made from
@@ -27,7 +27,7 @@ class Probes:
         self._seen = [self._draw(bound).model_dump() for _ in range(_SEEN)]
         self._values: dict[Path, list[Any]] = defaultdict(list)
         for data in self._seen:
-            for path in _leaves(data):
+            for path in leaves_of(data):
                 self._values[_field(path)].append(at(data, path))
         self._ranges = {
             field: (min(numbers), max(numbers))
@@ -77,7 +77,7 @@ class Probes:
         for place, ends in self._ranges.items():
             for end in ends:
                 changed = data
-                for path in (path for path in _leaves(data) if _field(path) == place):
+                for path in (path for path in leaves_of(data) if _field(path) == place):
                     changed = put(changed, path, end)
                 yield changed
         for name, items in data.items():
@@ -92,7 +92,7 @@ class Probes:
             *parent, index = rng.choice(lists)
             items = at(data, tuple(parent))
             return put(data, tuple(parent), items[:index] + items[index + 1 :])  # type: ignore[operator]
-        if not (leaves := _leaves(data)):
+        if not (leaves := leaves_of(data)):
             return data
         value, field = at(data, path := rng.choice(leaves)), _field(path)
         if type(value) is not int or field not in self._ranges:
@@ -103,10 +103,6 @@ class Probes:
         if self._system.defines("size"):  # then `_usable` enforces the bound, more exactly than the draws' range
             return put(data, path, moved)
         return put(data, path, min(max(moved, min(low, value)), max(high, value)))
-
-
-def _leaves(data: Any) -> list[Path]:
-    return [path for path in paths(data) if not isinstance(at(data, path), dict | list)]
 
 
 def _field(path: Path) -> Path:

@@ -47,6 +47,10 @@ def paths(data: Any, path: Path = ()) -> Iterator[Path]:
         yield from paths(data[key], (*path, key))
 
 
+def leaves_of(data: Any) -> list[Path]:
+    return [path for path in paths(data) if not isinstance(at(data, path), dict | list)]
+
+
 def at(data: Any, path: Path) -> Any:
     return at(data[path[0]], path[1:]) if path else data
 

@@ -217,8 +217,13 @@ def _subclass(
     name: str | None = None,
     verify_timeout: float | None = None,
 ) -> Any:
+    if isinstance(function, list | tuple):
+        raise SelfProveError(
+            "RewardSystem takes one function: the one that tells whether a reply is right. Give the others to the "
+            "trainer as further rewards. To check their sum, write a function that adds them."
+        )
     if not callable(function) or hasattr(function, "forward"):
-        raise SelfProveError("`reward_func=` has to be a function that scores completions. Wrap a reward model in one.")
+        raise SelfProveError("The reward has to be a function that scores completions. Wrap a reward model in one.")
     if isinstance(threshold, bool) or not (isinstance(threshold, int | float) and math.isfinite(threshold)):
         raise SelfProveError(f"`threshold=` is {threshold!r}. Make it a number.")
     title = name_of(function)

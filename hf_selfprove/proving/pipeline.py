@@ -10,7 +10,7 @@ from transformers.pipelines import PIPELINE_REGISTRY
 
 from hf_selfprove.config.codecs import codec_of
 from hf_selfprove.config.metadata import KEY
-from hf_selfprove.config.verifiers import prover_metadata
+from hf_selfprove.config.verifiers import prover_metadata, warn_of_other_code
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.hub import locate_model
 from hf_selfprove.models.hardware import default_device, warn_of_slow_weights
@@ -55,6 +55,7 @@ class SelfProvingPipeline(Verifying, Pipeline):
         parameters = kwargs.pop("parameters", None)
         tokenizer = tokenizer_for(model, tokenizer)
         self.metadata, self.system = prover_metadata(tokenizer.init_kwargs, system, tokenizer.name_or_path, parameters)
+        warn_of_other_code(self.metadata, self.system)
         self.is_tuned = KEY in tokenizer.init_kwargs
         self.codec = codec_of(self.metadata, self.system, tokenizer)
         super().__init__(model, tokenizer, **kwargs)

@@ -113,9 +113,6 @@ class ModelProver:
         }
         return ["" if isinstance(result, Reject) else result.last_reply for result in self._complete(requests)]
 
-    def turns(self, dialogue: Dialogue) -> list[str]:
-        return list(dialogue.conversation.turns)
-
     def transcript(self, dialogue: Dialogue) -> str:
         return self.backend.transcript(dialogue.conversation)
 

@@ -112,7 +112,8 @@ def open_journal(output: Path, system: ProofSystem, settings: Mapping[str, Any])
     The journal is deleted afterwards, unless the block fails or the journal `is_needed`.
     """
     folder = _journal_folder(output)
-    verifier = {"system": system.name, "parameters": parameters_of(system), "verifier": str(Origin.of(type(system)))}
+    origin = Origin.of(type(system))
+    verifier = {"system": system.name, "parameters": parameters_of(system), "verifier": str(origin)} | origin.imports
     job = json.loads(json.dumps({**settings, **verifier, "repetitions": system.runs}, default=str))
     other_files = set(folder.glob("*")) - {folder / _LOCK, folder / _ROWS}
     if folder.is_file() or (other_files and not (folder / _JOB).exists()):

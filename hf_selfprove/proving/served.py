@@ -6,7 +6,7 @@ from typing import Any
 
 from hf_selfprove.config.codecs import annotation_of
 from hf_selfprove.config.metadata import Metadata
-from hf_selfprove.config.verifiers import prover_metadata
+from hf_selfprove.config.verifiers import prover_metadata, warn_of_other_code
 from hf_selfprove.encoding.chat import takes_system_message
 from hf_selfprove.encoding.codec import longest_text
 from hf_selfprove.errors import SelfProveError
@@ -34,6 +34,7 @@ class ServedPipeline(Verifying):
         config = read_settings(path) if (path := folder / "tokenizer_config.json").is_file() else {}
         self.is_tuned = Metadata.read(config) is not None
         self.metadata, self.system = prover_metadata(config, system, model, options.pop("parameters", None))
+        warn_of_other_code(self.metadata, self.system)
         if self.metadata.encoding != "chat":
             raise SelfProveError(f"{model} was trained from scratch, and knows no chat. Leave out the base URL.")
         self._annotation = annotation_of(self.metadata, self.system)

@@ -12,13 +12,15 @@ from hf_selfprove.config.verifier_provenance import Origin
 from hf_selfprove.proofs.reward import RewardSystem
 from hf_selfprove.proofs.system import ProofSystem, chosen_parameters
 
+_ANY_ROW = "  # put a whole row of your dataset here, with a prompt of text or of messages as in training"
+
 
 def usage_snippet(model: str, metadata: Metadata, system: ProofSystem | None, row: dict[str, Any] | None) -> str:
     """`model` is the source of the arguments that name the model, and `row` is an input that it reads."""
     setup, verifier = _naming_the_system(metadata, system)
     comment, shown = "", 'record["answer"] if record["verified"] else record["reason"]'
     if metadata.is_for_reward_function:
-        comment = "  # add any other columns that the function reads" if row else "  # fill in a row of your dataset"
+        comment = "  # add any other columns that the function reads" if row else _ANY_ROW
         row = {"prompt": (row or {}).get("prompt", "...")}
         shown = 'record["claimed"], record["score"], record["reason"], sep="\\n"'
     elif row is None:

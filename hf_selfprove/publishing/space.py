@@ -3,6 +3,7 @@
 It is a Docker Space. Into a Gradio Space the Hub installs `gradio[mcp]`, which needs an older pydantic than we do.
 """
 
+import logging
 import shutil
 import sys
 from importlib.metadata import requires, version
@@ -20,7 +21,10 @@ from hf_selfprove.proofs.system import chosen_parameters
 from hf_selfprove.publishing.cards import Listing
 from hf_selfprove.publishing.export import export
 from hf_selfprove.systems import origin_of, plugins
+from hf_selfprove.systems.imports import local_imports
 from hf_selfprove.writing import whole_folder
+
+logger = logging.getLogger(__name__)
 
 _PORT = 7860
 _DOCKERFILE = f"""FROM python:{sys.version_info.major}.{sys.version_info.minor}-slim
@@ -60,8 +64,7 @@ def export_space(
         needs = _requirements()
         if system_file and plugins.is_file_name(system_file):
             source = Path(system_file).expanduser()
-            (draft / "system").mkdir()
-            shutil.copyfile(source, draft / "system" / source.name)
+            _copy_system(source, draft / "system")
             named = f'here / "system" / {source.name!r}'
         elif origin["package"] != "hf_selfprove":
             needs.append(f"{origin['package']}=={origin['version']}")
@@ -74,6 +77,16 @@ def export_space(
         if listing.license:
             header["license"] = listing.license
         (draft / "README.md").write_text(f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n\n{_ABOUT}\n")
+
+
+def _copy_system(source: Path, folder: Path) -> None:
+    path = source.resolve()
+    imports = {file.relative_to(path.parent).as_posix(): file for file in local_imports(path)}
+    for name, file in {source.name: path, **imports}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, folder / name)
+    if imports:
+        logger.warning("The Space holds what %s imports. Read before you upload: %s.", source.name, ", ".join(imports))
 
 
 def _requirements() -> list[str]:

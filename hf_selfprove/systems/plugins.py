@@ -20,6 +20,7 @@ from hf_selfprove.proofs.faults import SystemFault, blame, source_files
 from hf_selfprove.proofs.messages import Claim, Message, is_message
 from hf_selfprove.proofs.reward import RewardSystem
 from hf_selfprove.proofs.system import NAME, ProofSystem, RepeatedSystem
+from hf_selfprove.systems.imports import local_imports
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -51,7 +52,7 @@ def is_built_in(kind: type) -> bool:
     return kind.__module__.startswith(f"{__package__}.")
 
 
-def origin_of(kind: type[ProofSystem]) -> dict[str, str]:
+def origin_of(kind: type[ProofSystem]) -> dict[str, Any]:
     """Where a verifier came from, as a model records it. Empty for a class that the caller handed over."""
     if is_built_in(kind):
         from importlib import metadata
@@ -90,8 +91,8 @@ def from_file(source: str | os.PathLike[str]) -> type[ProofSystem]:
     name = _PREFIX + hashlib.sha256(os.fsencode(path) + code).hexdigest()[:16]
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)
-        digest = hashlib.sha256(code.replace(b"\r\n", b"\n")).hexdigest()
-        origin = {"file": re.sub(r"[^A-Za-z0-9._-]", "_", path.name), "sha256": digest}
+        imports = {_name_in(path.parent, file): _digest(file.read_bytes()) for file in local_imports(path)}
+        origin = {"file": _name_in(path.parent, path), "sha256": _digest(code), "imports": imports}
         vars(module).update(__file__=str(path), __origin__=origin)
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))  # as for a script, so that it can import a checker from beside it
@@ -101,6 +102,14 @@ def from_file(source: str | os.PathLike[str]) -> type[ProofSystem]:
             del sys.modules[name]
             raise blame(error, [str(path)], "Importing the system") from error
     return require_well_formed(_only_system(sys.modules[name], source))
+
+
+def _name_in(folder: Path, file: Path) -> str:
+    return re.sub(r"[^A-Za-z0-9._/-]", "_", file.relative_to(folder).as_posix())
+
+
+def _digest(code: bytes) -> str:
+    return hashlib.sha256(code.replace(b"\r\n", b"\n")).hexdigest()
 
 
 def from_entry_point(point: "EntryPoint") -> type[ProofSystem]:
@@ -122,7 +131,10 @@ def _only_system(module: ModuleType, source: object) -> Any:
         return type(module.SYSTEM) if isinstance(module.SYSTEM, RewardSystem) else module.SYSTEM
     found = _systems_defined_in(vars(module))
     if not found:
-        raise SystemFault(f"{source} defines no proof system. Add a subclass of hf_selfprove.ProofSystem.")
+        raise SystemFault(
+            f"{source} defines no proof system. Add a subclass of hf_selfprove.ProofSystem, or for a reward function "
+            "the line `SYSTEM = hf_selfprove.RewardSystem(your_function)`."
+        )
     if len(set(found)) > 1:
         raise SystemFault(f"{source} defines several proof systems. Pick one with `SYSTEM = {found[-1].__name__}`.")
     return found[0]

@@ -108,7 +108,7 @@ def _entry(codec: Codec, prover: Any, tries: Tries) -> Entry:
     if dialogue.accepted and not dialogue.conversation.is_whole:  # a reward function may accept what is cut off
         return entry | {"reason": TRUNCATED}
     if type(theirs) is type(ours) and (isinstance(ours, Json) or ours.model_dump() == prover.annotation.model_dump()):
-        entry["written"] = prover.turns(dialogue)[::2]
+        entry["written"] = list(dialogue.conversation.turns[::2])
     return _with_verdict(codec, entry, dialogue)
 
 

@@ -16,6 +16,7 @@ from hf_selfprove.config.codecs import annotation_of, attach, codec_of, new_toke
 from hf_selfprove.config.formats import choose_format
 from hf_selfprove.config.metadata import Metadata
 from hf_selfprove.config.recipe import Recipe
+from hf_selfprove.config.saved import ROWS_IN_MEMORY
 from hf_selfprove.config.settings import TaskSettings, as_name
 from hf_selfprove.data.inputs import Inputs
 from hf_selfprove.data.splits import OTHER_SPLITS, has_same_splits, split_witnesses
@@ -228,7 +229,7 @@ def as_recipe(
         system=system.name if system else None,
         parameters=(system and chosen_parameters(system)) or None,
         model=None if model is None else start.name_of(model) or "./model",
-        train_dataset=train_dataset if isinstance(train_dataset, str | None) else "./rows",
+        train_dataset=train_dataset if isinstance(train_dataset, str | None) else ROWS_IN_MEMORY,
         lora=lora,
         settings=settings,
     )
