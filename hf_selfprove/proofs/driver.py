@@ -94,6 +94,8 @@ def run(
     for first, attempts in zip(dialogues, earlier, strict=False):
         first.earlier = attempts
     runs, randomized = system.runs, system.soundness_error > 0
+    is_immutable = system.input_type.is_immutable() and system.claim_type.is_immutable()
+    has_private = bool(system.input_type.private_names())
     isolated = getattr(system, "verify_timeout", None) is not None  # such a verifier runs in worker processes
     waiting: list[_PausedVerifier] = []
     # Each claim is fixed before any coin is drawn for it.
@@ -116,12 +118,17 @@ def run(
                 coins: Random = _OS_COINS if randomized else _NO_COINS
                 if randomized and seeded_coins:
                     coins = Random(f"coins/{dialogue.key}")
-                verifier = system.verify(first.input.private_copy(), claim.private_copy(), coins)
+                if is_immutable:
+                    verifier = system.verify(first.input, claim, coins)
+                else:
+                    verifier = system.verify(first.input.private_copy(), claim.private_copy(), coins)
                 if isinstance(verifier, Score):
                     first.score = float(verifier)
                 elif verifier is not None:
                     paused = _PausedVerifier(verifier, dialogue, first)
                     waiting += _send_challenge(system, paused, _next_challenge(verifier, None))
+        except Reject as rejection:
+            _reject(first, first, rejection_by(system, rejection, first.input) if has_private else rejection)
         except BaseException as error:
             _reject(first, first, rejection_by(system, error, first.input))
     if isolated:
