@@ -226,11 +226,11 @@ def _require_own_reward(metadata: "Metadata", source: str, parameters: dict[str,
     from hf_selfprove.systems import get_system
 
     system = get_system(source, parameters)
-    recorded = metadata.system, metadata.statement_parameters, metadata.verifier or Origin()
-    given = system.name, parameters_of(system), Origin.of(type(system))
-    is_same_code = recorded[2] == Origin() or given[2].matches(recorded[2])  # a script's function has only its name
-    if given[:2] != recorded[:2] or not is_same_code:
-        was, now = (f"{name!r} with {settings}, from {origin}" for name, settings, origin in (recorded, given))
+    recorded, here, settings = metadata.verifier or Origin(), Origin.of(type(system)), parameters_of(system)
+    is_same_code = recorded == Origin() or here.matches(recorded)  # a script's function has only its name
+    if not (is_same_code and system.name == metadata.system and settings == metadata.statement_parameters):
+        was = f"{metadata.system!r} with {metadata.statement_parameters}, from {recorded}"
+        now = f"{system.name!r} with {settings}, from {here}"
         raise SelfProveError(
             f"The model's card is of the reward function {was}. This is {now}, so its figures do not belong there. "
             "Leave out --save, or give the same function and threshold as in training."
