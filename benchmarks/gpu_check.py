@@ -32,9 +32,8 @@ os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"} | (
 import torch  # noqa: E402
 from peft import LoraConfig  # noqa: E402
 from proofs import generate  # noqa: E402
+from random_llm import save_llm  # noqa: E402
 from safetensors.torch import load_file  # noqa: E402
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers  # noqa: E402
-from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast  # noqa: E402
 
 import hf_selfprove  # noqa: E402
 from hf_selfprove.data.splits import InputSource  # noqa: E402
@@ -118,24 +117,14 @@ def reinforce(runs: Path, trainer_type: Any, **settings: Any) -> Figures:
     return require(figures["eval_verifiability"][-1] > 0.8, "the model still proves", figures)
 
 
-def save_llm(folder: Path, vocabulary: int | None = None) -> None:
-    """A chat model in bf16 whose heads share their keys, as a downloaded one would be. Its weights are random."""
-    alphabet = ["<end>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
-    bytes_ = Tokenizer(models.BPE({token: index for index, token in enumerate(alphabet)}, []))
-    bytes_.pre_tokenizer, bytes_.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    template = "{% for m in messages %}[{{ m.role }}]{{ m.content }}<end>\n{% endfor %}[assistant]"
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=bytes_, eos_token="<end>", chat_template=template)
-    tokenizer.save_pretrained(folder)
+def save_small_llm(folder: Path, **sizes: int) -> None:
     width = 512 if IS_GPU else 32
-    sizes = {"hidden_size": width, "intermediate_size": width, "num_attention_heads": 4, "num_key_value_heads": 2}
-    config = LlamaConfig(
-        vocab_size=vocabulary or len(alphabet), bos_token_id=None, eos_token_id=0, num_hidden_layers=2, **sizes
-    )
-    LlamaForCausalLM(config).bfloat16().save_pretrained(folder)
+    sizes |= {"hidden_size": width, "intermediate_size": width, "num_attention_heads": 4, "num_key_value_heads": 2}
+    save_llm(folder, "cpu", num_hidden_layers=2, **sizes)
 
 
 def lora(runs: Path) -> Figures:
-    save_llm(runs / "llm")
+    save_small_llm(runs / "llm")
     settings = {"max_steps": STEPS // 2, "logging_steps": STEPS // 8, "learning_rate": 3e-3, "eval_strategy": "no"}
     args = hf_selfprove.TranscriptConfig(
         str(runs / "lora"), annotation="lines", bound=99, bf16=BF16, activation_checkpointing=True, **settings
@@ -156,7 +145,7 @@ def lora(runs: Path) -> Figures:
 def constrained_rl(runs: Path) -> Figures:
     """A GRPO step under a grammar, with as many words as Qwen has."""
     vocabulary, tokens = 150_000, 1024 if IS_GPU else 256
-    save_llm(runs / "wide", vocabulary)
+    save_small_llm(runs / "wide", vocab_size=vocabulary)
     brief = {"instructions": False, "reasoning_tokens": tokens - 8}
     settings = {"max_completion_length": tokens, "max_steps": 1, "logging_steps": 1, "eval_strategy": "no"}
     # In bf16 a CPU keeps a kernel for each length of text, which at this size would outweigh what is measured.

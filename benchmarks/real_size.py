@@ -1,0 +1,96 @@
+"""The peak GPU memory of LoRA, QLoRA, proving and constrained GRPO on a model of 7.6B parameters.
+
+    python benchmarks/real_size.py
+
+The model is a Llama with the sizes of Qwen2.5-7B. Its weights are random, so no network is needed. It takes 15 GB
+in the folder for temporary files. QLoRA needs bitsandbytes. Each step runs in a process of its own.
+"""
+
+import tempfile
+import time
+from collections.abc import Callable
+from multiprocessing import get_context
+from pathlib import Path
+
+import torch
+from peft import LoraConfig
+from random_llm import save_llm
+
+import hf_selfprove
+
+SIZES = {
+    "vocab_size": 152_064,
+    "hidden_size": 3584,
+    "intermediate_size": 18_944,
+    "num_hidden_layers": 28,
+    "num_attention_heads": 28,
+    "num_key_value_heads": 4,
+    "max_position_embeddings": 32_768,
+}
+TOKENS = 2048
+
+
+def save(runs: Path) -> str:
+    save_llm(runs / "llm", "cuda", **SIZES)
+    return "The weights in bf16"
+
+
+def lora(runs: Path, load_in_4bit: bool = False) -> str:
+    name = "QLoRA" if load_in_4bit else "LoRA"
+    overrides = {"model.name_or_path": runs / "llm", "model.load_in_4bit": load_in_4bit, "trainer.max_steps": 2}
+    hf_selfprove.train("gpu/qlora_sft", runs / name, overrides | {"trainer.eval_strategy": "no"})
+    return f"SFT with {name}"
+
+
+def qlora(runs: Path) -> str:
+    return lora(runs, load_in_4bit=True)
+
+
+def prove(runs: Path) -> str:
+    records = hf_selfprove.load(runs / "QLoRA")([{"a": a, "b": 39} for a in range(64)], max_tokens=64)
+    return f"Proving with that adapter, {sum(record['tokens_written'] for record in records):,} tokens"
+
+
+def grpo(runs: Path) -> str:
+    args = hf_selfprove.VerifierGRPOConfig(
+        str(runs / "grpo"),
+        annotation_options={"reasoning_tokens": TOKENS - 64},
+        max_completion_length=TOKENS,
+        activation_checkpointing=True,
+        max_steps=1,
+        eval_strategy="no",
+    )
+    trainer = hf_selfprove.VerifierGRPOTrainer(
+        runs / "llm",
+        "gcd",
+        args,
+        peft_config=LoraConfig(target_modules="all-linear"),
+        reward_funcs=lambda completions, **_: list(range(len(completions))),  # so that every rollout is trained on
+    )
+    trainer.train()
+    return (
+        f"Constrained GRPO on replies of {[len(each.conversation.completion_ids) for each in trainer.dialogues]} tokens"
+    )
+
+
+def report(step: Callable[[Path], str], runs: Path) -> None:
+    start, name = time.perf_counter(), step(runs)
+    print(f"{name}: {torch.cuda.max_memory_allocated() / 1e9:.1f} GB, {time.perf_counter() - start:.0f} s", flush=True)
+
+
+def main() -> None:
+    if not torch.cuda.device_count():
+        raise SystemExit("No GPU was found.")
+    context, has_failed = get_context("forkserver"), False
+    context.set_forkserver_preload(["hf_selfprove.training.run"])
+    with tempfile.TemporaryDirectory() as runs:
+        for step in save, lora, qlora, prove, grpo:
+            process = context.Process(target=report, args=(step, Path(runs)))
+            process.start()
+            process.join()
+            has_failed |= bool(process.exitcode)
+    raise SystemExit(has_failed)
+
+
+if __name__ == "__main__":
+    main()
