@@ -69,12 +69,14 @@ gpu-check:
 	$(UNPACK)
 	PYTHONPATH=.:$(BUNDLE)/site $(PYTHON) benchmarks/gpu_check.py --device $(DEVICE) --output $(REPORT)
 
-# The paper's table. Each call works for at most MINUTES; repeat it until it succeeds.
+# The paper's table. Each call works for at most MINUTES; repeat it until it succeeds. SCALE=0.1 trains a tenth as long.
 MINUTES ?= 9
+SCALE ?= 1
 
 paper:
 	$(UNPACK)
-	PYTHONPATH=.:$(BUNDLE)/site $(PYTHON) benchmarks/paper.py --device $(DEVICE) --output $(RUNS)/paper --minutes $(MINUTES)
+	PYTHONPATH=.:$(BUNDLE)/site $(PYTHON) benchmarks/paper.py --device $(DEVICE) --output $(RUNS)/paper \
+		--minutes $(MINUTES) --scale $(SCALE)
 
 # The documentation, in site/. A broken link fails the build.
 site: install

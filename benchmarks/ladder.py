@@ -7,12 +7,12 @@ for a harder set. Later models are also compared with the first, on the same dra
 """
 
 import argparse
-from operator import sub
 from statistics import fmean
 
 import hf_selfprove
 from hf_selfprove.data.splits import InputSource
-from hf_selfprove.evaluation.intervals import bounded_mean, effective_size, wilson
+from hf_selfprove.evaluation.comparison import paired
+from hf_selfprove.evaluation.intervals import effective_size, wilson
 from hf_selfprove.evaluation.metrics import measure
 
 SMALLER_NUMBER = {"1 to 10": range(1, 11), "11 to 100": range(11, 101), "over 100": range(101, 10**60)}
@@ -27,9 +27,9 @@ def rate(outcomes, name="verifiability"):
 
 
 def gain(before, after):
-    gains = list(map(sub, (each.verifiability for each in after), (each.verifiability for each in before)))
-    low, high = bounded_mean(gains, [each.canonical for each in after], (-1, 1), padding=1)
-    return f"{fmean(gains):+.1%} [{low:+.1%}, {high:+.1%}]"
+    gaps = [new.verifiability - old.verifiability for old, new in zip(before, after, strict=True)]
+    found = paired(gaps, [each.canonical for each in after])
+    return "{:+.1%} [{:+.1%}, {:+.1%}]".format(found["value"], *found["interval"])
 
 
 def distinct(outcomes):

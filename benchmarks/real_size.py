@@ -3,13 +3,12 @@
     python benchmarks/real_size.py
 
 The model is a Llama with the sizes of Qwen2.5-7B. Its weights are random, so no network is needed. It takes 15 GB
-in the folder for temporary files. QLoRA needs bitsandbytes. Each step runs in a process of its own.
+in the folder for temporary files. QLoRA needs bitsandbytes.
 """
 
+import gc
 import tempfile
 import time
-from collections.abc import Callable
-from multiprocessing import get_context
 from pathlib import Path
 
 import torch
@@ -73,23 +72,18 @@ def grpo(runs: Path) -> str:
     )
 
 
-def report(step: Callable[[Path], str], runs: Path) -> None:
-    start, name = time.perf_counter(), step(runs)
-    print(f"{name}: {torch.cuda.max_memory_allocated() / 1e9:.1f} GB, {time.perf_counter() - start:.0f} s", flush=True)
-
-
 def main() -> None:
-    if not torch.cuda.device_count():
+    if not torch.cuda.is_available():
         raise SystemExit("No GPU was found.")
-    context, has_failed = get_context("forkserver"), False
-    context.set_forkserver_preload(["hf_selfprove.training.run"])
     with tempfile.TemporaryDirectory() as runs:
         for step in save, lora, qlora, prove, grpo:
-            process = context.Process(target=report, args=(step, Path(runs)))
-            process.start()
-            process.join()
-            has_failed |= bool(process.exitcode)
-    raise SystemExit(has_failed)
+            gc.collect()
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+            left, start = torch.cuda.memory_allocated(), time.perf_counter()
+            name = step(Path(runs))
+            peak, seconds = torch.cuda.max_memory_allocated(), time.perf_counter() - start
+            print(f"{name}: {peak / 1e9:.1f} GB ({left / 1e9:.1f} were in use before), {seconds:.0f} s", flush=True)
 
 
 if __name__ == "__main__":

@@ -155,24 +155,31 @@ def padding_moves_positions(model: Any) -> bool:
     return not torch.equal(embedded[0, 0], embedded[1, 1])
 
 
-def plain_head(model: Any, vocabulary: int, temperature: float = 1.0) -> Any:
-    """A function that TRL can call in place of `model`, to which it has added its fused head.
+def plain_head(wrapped: Any, model: Any, temperature: float = 1.0) -> Any:
+    """A function that TRL can call in place of `wrapped`, which is `model` as Accelerate has prepared it.
 
-    On a CPU it computes that head's output from plain logits, which is faster. `temperature` divides them.
+    It computes the output of TRL's fused head from plain logits, where that is faster: on a CPU, or with a small
+    vocabulary. `temperature` divides the logits.
     """
+    vocabulary = model.config.get_text_config().vocab_size
+    # The fused head reads the layer's weight and bias, and PEFT's wrapper for `trainable_token_indices` has no bias.
+    can_fuse = hasattr(model.get_output_embeddings(), "bias")
 
     def forward(input_ids: Tensor, labels: Tensor, fused_lm_head: bool = True, **inputs: Any) -> Any:
-        fused = partial(model, input_ids=input_ids, labels=labels, fused_lm_head=True, **inputs)
-        if input_ids.device.type != "cpu" or inputs.keys() & {"output_router_logits", "support_ids", "shift_labels"}:
+        fused = partial(wrapped, input_ids=input_ids, labels=labels, fused_lm_head=True, **inputs)
+        is_fused_faster = input_ids.device.type != "cpu" and vocabulary > _LARGE_VOCABULARY
+        prefers_fused = is_fused_faster or "output_router_logits" in inputs
+        if (can_fuse and prefers_fused) or inputs.keys() & {"support_ids", "shift_labels"}:
             return fused()
         wanted = labels[:, 1:] != -100
         # With a large vocabulary it pays to compute no logits at the positions where no row has a label.
         columns = wanted.any(dim=0).nonzero().squeeze(1) if vocabulary > _LARGE_VOCABULARY else None
-        if len(labels) * vocabulary * (wanted.shape[1] if columns is None else len(columns)) > _MOST_LOGITS:
+        logits = len(labels) * vocabulary * (wanted.shape[1] if columns is None else len(columns))
+        if can_fuse and logits > _MOST_LOGITS:
             return fused()
 
         kept = {} if columns is None else {"logits_to_keep": columns}
-        output = model(input_ids=input_ids, **inputs | kept | {"use_cache": False})
+        output = wrapped(input_ids=input_ids, **inputs | kept | {"use_cache": False})
         rows, places = wanted.nonzero(as_tuple=True)
         if columns is not None and output.logits.shape[1] != labels.shape[1]:  # some models ignore `logits_to_keep`
             places = torch.searchsorted(columns, places.contiguous())

@@ -148,7 +148,7 @@ def test_plain_logits_give_what_trls_fused_head_gives(vocabulary):
     ids = torch.randint(vocabulary, (3, 9), generator=torch.Generator().manual_seed(0))
     labels = ids.masked_fill(torch.arange(9) < torch.tensor([[3], [5], [9]]), -100)
     inputs = {"input_ids": ids, "labels": labels, "attention_mask": torch.ones_like(ids), "fused_lm_head": True}
-    ours, theirs = compat.plain_head(model, vocabulary, 0.7)(**inputs), model(**inputs)
+    ours, theirs = compat.plain_head(model, model, 0.7)(**inputs), model(**inputs)
     for name in "log_probs", "entropy", "is_top1", "label_mask":
         torch.testing.assert_close(getattr(ours, name).float(), getattr(theirs, name).float())
 

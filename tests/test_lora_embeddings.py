@@ -85,8 +85,11 @@ def test_a_merge_that_changes_the_model_is_refused(cli, base, adapter, tmp_path,
     cli("export", tmp_path / "lora", tmp_path / "merged", "--merge").refused("other logits")
 
 
+@pytest.mark.parametrize("is_large", [False, True], ids=["plain logits", "as on a GPU"])
 @pytest.mark.parametrize("name", TRAINABLE)
-def test_an_adapter_trains_with_muon_and_then_with_ppo(name, base, tmp_path):
+def test_an_adapter_trains_with_muon_and_then_with_ppo(name, is_large, base, tmp_path, monkeypatch):
+    if is_large:
+        monkeypatch.setattr("hf_selfprove.compat._MOST_LOGITS", 0)
     args = TranscriptConfig(
         tmp_path / "sft", **SHORT, per_device_train_batch_size=2, muon_learning_rate=0.02, annotation="json"
     )
@@ -105,7 +108,8 @@ def test_an_adapter_trains_with_muon_and_then_with_ppo(name, base, tmp_path):
     rollouts = {"per_device_train_batch_size": 2, "global_batch_size": 2, "max_completion_length": 4, "beta": 0.1}
     args = VerifierPPOConfig(tmp_path / "ppo", **SHORT | {"max_steps": 1}, **rollouts)
     ppo = VerifierPPOTrainer(str(tmp_path / "sft"), "gcd", args)
-    torch.testing.assert_close(ppo.model.eval()(TOKENS).logits, trainer.model.eval()(TOKENS).logits)
+    tokens = TOKENS.to(ppo.model.device)
+    torch.testing.assert_close(ppo.model.eval()(tokens).logits, trainer.model.eval()(tokens).logits)
     assert ppo.train().global_step == 1
 
 

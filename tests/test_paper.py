@@ -34,8 +34,8 @@ def test_it_is_killed_and_interrupted_and_resumes_to_a_whole_table(tmp_path):
     assert status == 3 and "tl/checkpoint-2" in printed and "Run it again" in printed and "answer_only" not in printed
     status, printed = in_a_process(paper, tmp_path)
     assert status == 0 and "tl/checkpoint-4" in printed, printed
-    results = json.loads((tmp_path / "cpu/table.json").read_text())
-    assert [(each["split"], each["temperature"]) for each in results.values()] == [("test", 1.0)] * 4
+    results = [json.loads(file.read_text()) for file in tmp_path.glob("cpu-1/*.json")]
+    assert [(each["split"], each["temperature"]) for each in results] == [("test", 1.0)] * 4
     assert printed.splitlines()[-2].split()[-1] == "96.0%"
 
 

@@ -29,6 +29,23 @@ def test_checkpointing_keeps_its_options_past_a_validation(name, tmp_path):
     assert function.keywords["preserve_rng_state"] is False
 
 
+@pytest.mark.parametrize("config", [TranscriptConfig, RLVFConfig])
+def test_nothing_is_checkpointed_unless_asked(config):
+    args = config("out").completed()
+    assert not (args.activation_checkpointing or args.gradient_checkpointing)
+
+
+def test_training_and_decoding_go_without_cudnns_attention_and_then_restore_it(llm, tmp_path):
+    is_enabled, seen = torch.backends.cuda.cudnn_sdp_enabled, []
+    trainer = TranscriptTrainer(system="copy", args=TranscriptConfig(tmp_path, max_steps=1, eval_strategy="no"))
+    prover = hf_selfprove.load(llm, system="gcd")
+    for model in trainer.model, prover.model:
+        model.register_forward_pre_hook(lambda module, _: seen.append((module, is_enabled())))
+    trainer.train()
+    prover({"a": 4, "b": 6}, max_tokens=2, lossy=True)
+    assert set(seen) == {(trainer.model, False), (prover.model, False)} and is_enabled()
+
+
 def join_with_a_timeout():
     TranscriptConfig("out", ddp_timeout=77)
     assert torch.distributed.group.WORLD._get_backend(torch.device("cpu")).options._timeout == timedelta(seconds=77)

@@ -69,6 +69,7 @@ def test_each_format_trains_into_a_model_that_loads(train, tmp_path, recipe):
 def test_the_papers_model_has_its_size_and_its_recipe_runs(cli, tmp_path):
     assert round(hf_selfprove.load(save_untrained(tmp_path, "paper/atl")).model.num_parameters(), -5) == 6_400_000
     small = "method.global_batch_size=8", "trainer.dataloader_num_workers=0", "trainer.use_cpu=true"
+    small += ("trainer.torch_compile=false",)
     tiny = "stages.1.model.config={hidden_size: 16, num_hidden_layers: 1, num_attention_heads: 2}"
     overrides = sets(tiny, *TINY[1:], *small)
     assert cli("train", "paper/tl_then_short_rlvf", "--output", tmp_path / "run", *overrides).status == 0

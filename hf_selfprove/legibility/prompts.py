@@ -14,6 +14,7 @@ from hf_selfprove.encoding.chat import ChatEncoding
 from hf_selfprove.encoding.scratch import END, PAD
 from hf_selfprove.errors import SelfProveError
 from hf_selfprove.legibility.answers import MARK, Problem
+from hf_selfprove.models.hardware import without_cudnn_attention
 from hf_selfprove.proofs.conversation import Conversation
 from hf_selfprove.proving.architectures import context_length
 from hf_selfprove.proving.onnx_step import SMALL_MODEL
@@ -122,6 +123,7 @@ class PromptedModel:
         return {"input_ids": pad(tensors, self.encoding.end), "attention_mask": pad(masks, 0)}
 
     @torch.no_grad()
+    @without_cudnn_attention()
     def in_batches(self, measure: Callable[[Sequence[T]], torch.Tensor], items: Sequence[T]) -> list[Any]:
         size = 128 if self.model.num_parameters() < SMALL_MODEL else 4  # an LLM's logits fill memory
         return [value for at in range(0, len(items), size) for value in measure(items[at : at + size]).tolist()]

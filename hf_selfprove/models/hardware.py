@@ -81,6 +81,21 @@ def warn_of_slow_weights(model: torch.nn.Module) -> None:
 
 
 @contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """Has torch use its own attention kernels, where on an H100 it would choose cuDNN's.
+
+    cuDNN plans its kernel anew for each shape, so at every token of decoding. It also gives NaN gradients at some
+    lengths (pytorch/pytorch#196678).
+    """
+    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(was_enabled)
+
+
+@contextmanager
 def tuned_process() -> Iterator[None]:
     """Settings of the whole process that speed up a small model on a CPU. Only the command line may make them."""
     if platform.libc_ver()[0] == "glibc":

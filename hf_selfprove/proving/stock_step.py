@@ -17,7 +17,7 @@ from transformers import DynamicCache, GenerationConfig, LogitsProcessorList, Pr
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from hf_selfprove import compat
-from hf_selfprove.models.hardware import WIDE, has_fast_bf16
+from hf_selfprove.models.hardware import WIDE, has_fast_bf16, without_cudnn_attention
 from hf_selfprove.proving.architectures import has_dynamic_rope, shortcut_length
 from hf_selfprove.proving.onnx_step import OnnxModel
 
@@ -211,9 +211,10 @@ def is_lossy_faster(model: PreTrainedModel) -> bool:
 def inference(model: PreTrainedModel, lossy: bool) -> Iterator[None]:
     """Evaluation mode with no gradients, and with `lossy` in bf16."""
     training = [module for module in model.modules() if module.training]
+    precision = torch.autocast(model.device.type, torch.bfloat16) if lossy else nullcontext()
     model.eval()
     try:
-        with torch.no_grad(), torch.autocast(model.device.type, torch.bfloat16) if lossy else nullcontext():
+        with torch.no_grad(), precision, without_cudnn_attention():
             yield
     finally:
         for module in training:

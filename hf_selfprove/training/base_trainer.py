@@ -21,6 +21,7 @@ from hf_selfprove.config.saved import RunFile
 from hf_selfprove.errors import SelfProveError, first_line
 from hf_selfprove.hub import explained
 from hf_selfprove.models.factors import Factors
+from hf_selfprove.models.hardware import without_cudnn_attention
 from hf_selfprove.models.loading import base_of, is_adapter
 from hf_selfprove.models.memory import naming_memory
 from hf_selfprove.models.quantization import record_quantization, widen_adapter
@@ -104,6 +105,7 @@ class BaseTrainer(Trainer):
                 with (
                     self._explaining_a_failed_save(folder, in_training=True),
                     naming_memory("training", _TO_SAVE_MEMORY),
+                    without_cudnn_attention(),
                 ):
                     output = super().train(checkpoint and str(checkpoint), **kwargs)
         self._has_finished = True

@@ -48,6 +48,7 @@ class BaseConfig(OptimizerSettings):
     use_cpu: bool | None = None
     bf16: bool | None = None
     fp16: bool | None = None
+    gradient_checkpointing: bool | None = None  # earlier releases of TRL turn it on
     activation_checkpointing: bool | None = None
     activation_checkpointing_kwargs: dict[str, Any] | str | None = None
     ddp_find_unused_parameters: bool | None = False  # the search costs time, warns, and misses PPO's value head

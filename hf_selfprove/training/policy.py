@@ -168,11 +168,11 @@ class PolicyHooks:
 
     def _scores(self, model: Any, ids: Tensor, mask: Tensor, width: int, *args: Any, **kwargs: Any) -> Any:
         """TRL's scoring, at the positions and under the grammar with which the tokens were sampled."""
-        layout, vocabulary = Layout(mask, width), self.model.config.get_text_config().vocab_size
+        layout = Layout(mask, width)
         if kwargs.get("sampling_mask") is not None:
             kwargs["sampling_mask"] = layout.to_scored(kwargs["sampling_mask"])
         if self.grammar_steps is None:
-            head = plain_head(model, vocabulary, self.args.temperature)
+            head = plain_head(model, self.model, self.args.temperature)
         else:
             head = constrained_head(
                 model, self.accelerator.unwrap_model(model), self.args.temperature, self.grammar_steps

@@ -163,7 +163,7 @@ class TranscriptTrainer(ProverTrainer, SFTTrainer):
             )
         compat.count_tokens(self, inputs["labels"][:, 1:] != -100)
         if not (return_outputs or self.compute_loss_func or self.label_smoother):  # these need the model's own output
-            model = self._observed(compat.plain_head(model, self.model.config.get_text_config().vocab_size))
+            model = self._observed(compat.plain_head(model, self.model))
         return super().compute_loss(model, inputs, return_outputs, **kwargs)
 
     def _observed(self, head: Callable[..., Any]) -> Callable[..., Any]:

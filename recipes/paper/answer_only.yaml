@@ -34,6 +34,8 @@ trainer:
   adam_beta2: 0.95
   weight_decay: 0.1
   max_grad_norm: 2.0
+  torch_compile: true
+  pad_to_multiple_of: 13  # the longest row, so that one shape is compiled
   dataloader_num_workers: 4
   logging_steps: 500
   eval_steps: 10_000

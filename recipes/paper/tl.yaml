@@ -34,6 +34,7 @@ trainer:
   adam_beta2: 0.95
   weight_decay: 0.1
   max_grad_norm: 2.0
+  torch_compile: true
   dataloader_num_workers: 4
   logging_steps: 500
   eval_steps: 10_000
