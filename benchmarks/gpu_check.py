@@ -15,8 +15,10 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from timeit import timeit
 from typing import Any
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -185,6 +187,12 @@ def proving(_: Path) -> Figures:
         "same as generate": same,
         "times as fast": {name: seconds["generate"] / s for name, s in seconds.items()},
     }
+    on_cpu = hf_selfprove.load("builtin:gcd", device="cpu")
+    on_cpu(pairs[0])  # a warm-up
+    figures["times as fast as the CPU, by rows"] = {
+        count: timeit(partial(on_cpu, pairs[:count]), number=1) / timeit(partial(prover, pairs[:count]), number=1)
+        for count in (1, 32, ROWS)
+    }
     require(prover.model.device.type == ARGS.device, "it runs on the device", figures)
     return require(min(same.values()) >= 0.99, "the tokens are those of generate", figures)
 
@@ -199,6 +207,8 @@ def dialogues(_: Path) -> Figures:
 # Hot enough that some rollouts fail, or a group would have no advantage.
 HOT = {"temperature": 2.8}
 CHECKS = {
+    "proving": proving,
+    "dialogues": dialogues,
     "sft": sft,
     "kill and resume": kill_and_resume,
     "rlvf": lambda runs: reinforce(runs, hf_selfprove.RLVFTrainer),
@@ -206,8 +216,6 @@ CHECKS = {
     "ppo": lambda runs: reinforce(runs, hf_selfprove.VerifierPPOTrainer, **HOT),
     "lora": lora,
     "constrained rl": constrained_rl,
-    "proving": proving,
-    "dialogues": dialogues,
 }
 
 

@@ -2,6 +2,7 @@ import os
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the tests assume a CPU; `make gpu-check` tests a GPU
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests run two at a time
 
 import gc

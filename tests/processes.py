@@ -21,7 +21,7 @@ from hf_selfprove.cli.app import main
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(["hf_selfprove.training.sweep"])
 ACCELERATE = ROOT / "recipes" / "accelerate"
-_ON_THIS_CPU = {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
+_ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
 _PATIENCE = 300  # seconds
 
 
@@ -81,7 +81,7 @@ def in_two_processes(*args, function=selfprove, environment=(), statuses=(0, 0))
     """Run a command with the environment that a launcher gives it. Returns all that both have printed."""
     shared = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     with tempfile.NamedTemporaryFile() as log:
-        start = partial(_running, function, args, log, **dict(environment) | shared | _ON_THIS_CPU)
+        start = partial(_running, function, args, log, **dict(environment) | shared | _ON_LOOPBACK)
         with start(RANK="0", LOCAL_RANK="0") as first, start(RANK="1", LOCAL_RANK="1") as second:
             pass
         printed = Path(log.name).read_text()
@@ -93,7 +93,7 @@ def launch(*args):
     """Two new processes, started by Accelerate's own launcher."""
     launcher = [sys.executable, "-m", "accelerate.commands.launch", "--config_file", ACCELERATE / "multi_cpu.yaml"]
     words = list(map(str, [*launcher, *args]))
-    run = subprocess.run(words, env=os.environ | _ON_THIS_CPU, capture_output=True, text=True, timeout=_PATIENCE)
+    run = subprocess.run(words, env=os.environ | _ON_LOOPBACK, capture_output=True, text=True, timeout=_PATIENCE)
     assert run.returncode == 0, run.stderr
     return run
 

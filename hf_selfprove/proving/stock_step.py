@@ -78,13 +78,13 @@ class StockBatch:
         return output.logits[:, -1]
 
     def select(self, rows: np.ndarray) -> Self:
-        batch = self._copy_with(self._mask[indices := torch.tensor(rows)])
+        batch = self._copy_with(self._mask[indices := torch.tensor(rows, device=self._mask.device)])
         batch._cache.reorder_cache(indices)
         return batch
 
     def shrink(self, count: int, targets: np.ndarray, sources: np.ndarray) -> None:
-        moves = torch.tensor(targets), torch.tensor(sources)
-        rows = torch.arange(count).index_copy_(0, *moves)
+        moves = torch.tensor(np.stack([targets, sources]), device=self._mask.device)  # copied once for all layers
+        rows = torch.arange(count, device=moves.device).index_copy_(0, *moves)
         self._mask = self._mask[rows]
         if self.can_join:
             for layer in self._cache.layers:
