@@ -1,6 +1,6 @@
 """A traced example's rate at each size up to its bound, on test inputs that neither its sampler nor `varied` makes.
 
-python benchmarks/sizes.py MODEL examples/NAME.py
+python benchmarks/sizes.py MODEL examples/NAME.py [validation]
 """
 
 import sys
@@ -49,13 +49,13 @@ EXAMPLES = {
 }
 
 
-def main(model, system):
+def main(model, system, split="test"):
     prover, rng = hf_selfprove.load(model, system=system, attempts=1), Random(0)
     bound, draw = EXAMPLES[Path(system).stem]
     print("size  verified")
     for size in range(1, bound + 1):
         drawn = (prover.system.input_type.parse(draw(rng, size)) for _ in range(DRAWS))
-        inputs = {x.model_dump_json(): x for x in drawn if split_of(prover.system, x) == "test"}
+        inputs = {x.model_dump_json(): x for x in drawn if split_of(prover.system, x) == split}
         records = prover([*inputs.values()][:SAMPLES]) if inputs else []
         print(f"{size:>4}  {sum(record['verified'] for record in records)} of {len(records)}")
 
