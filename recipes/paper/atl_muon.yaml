@@ -1,5 +1,5 @@
 # The format, the range and the model size of paper/atl, with this package's architecture and optimiser, on fresh rows.
-# It trains for 14 minutes, or until 99% of the validation draws are proved. docs/results.md has the figures.
+# It trains for 12 minutes, or until 99% of the validation draws are proved. docs/results.md has the figures.
 system: gcd
 format:
   annotation: paper
@@ -20,7 +20,7 @@ model:
   attention_gain: 1.5
 method:
   name: sft
-  max_minutes: 14
+  max_minutes: 12
   muon_learning_rate: 0.008
 trainer:
   use_cpu: false
