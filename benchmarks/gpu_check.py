@@ -20,6 +20,7 @@ from importlib.metadata import version
 from pathlib import Path
 from timeit import timeit
 from typing import Any
+from unittest.mock import patch
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
@@ -197,6 +198,7 @@ def proving(_: Path) -> Figures:
     return require(min(same.values()) >= 0.99, "the tokens are those of generate", figures)
 
 
+@patch("hf_selfprove.proving.onnx_step._GPU_WORK", 0)  # or so few rows would go to the CPU
 def dialogues(_: Path) -> Figures:
     prover = hf_selfprove.load("builtin:sumcheck")
     inputs = InputSource(prover.system, {"uniform": 1}, prover.metadata.bound, "validation").take(32 if IS_GPU else 1)

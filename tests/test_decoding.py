@@ -310,5 +310,23 @@ def test_a_grammar_holds_a_small_chat_model_to_the_same_reply_on_both_steps(llm,
     options = {"max_tokens": 30, "reasoning_tokens": 3, "temperature": 1, "seed": 0, "show": True}
     record = prover({"a": 4, "b": 6}, **options)
     assert OnnxModel.of(model) and '"' in record["dialogue"][0]["text"].partition("{")[2]
-    monkeypatch.setattr(OnnxModel, "of", lambda _: None)
+    monkeypatch.setattr(OnnxModel, "of", lambda *_: None)
     assert prover({"a": 4, "b": 6}, **options) == record
+
+
+def test_a_small_model_on_a_gpu_decodes_few_rows_on_the_cpu(prover, monkeypatch):
+    monkeypatch.setattr(type(prover.model), "device", torch.device("cuda"))
+    assert OnnxModel.of(prover.model, 32) and not OnnxModel.of(prover.model, 1000)
+
+
+@pytest.mark.parametrize("rows_by_turn", [(3, 2), (2, 3)])
+def test_a_dialogue_may_change_its_path_between_turns(rows_by_turn, monkeypatch):
+    model, of = tiny("onnx"), OnnxModel.of
+    monkeypatch.setattr(OnnxModel, "of", lambda model, rows: of(model) if rows < 3 else None)
+    first = [Continuation(drawn(5).tolist(), may_continue=True) for _ in range(rows_by_turn[0])]
+    decode(model, first, **GREEDY | {"ends": range(40)})
+    second = [Continuation([*first[0].text, 7], saved_cache=first[0].saved_cache)]
+    second += [Continuation(drawn(5).tolist()) for _ in range(rows_by_turn[1] - 1)]
+    assert second[0].saved_cache
+    decode(model, second, **GREEDY)
+    assert all(is_greedy(model, row) for row in second)

@@ -4,7 +4,7 @@
 
 - Continuous batching, where `architectures.py` allows it. Finished rows leave the batch, waiting rows take their
   places, and a row may keep its key-value cache for the next turn of a dialogue. The forward pass is in
-  `stock_step.py`, or for a small Qwen3 on a CPU in `onnx_step.py`, which needs no torch.
+  `stock_step.py`, or for a small Qwen3 in `onnx_step.py`, which needs no torch.
 - The model's own `generate`, on rows of equal length, for everything else.
 
 There is no beam search, top-k, top-p or repetition penalty, whatever the model's generation config says.
@@ -129,11 +129,14 @@ def decode(
         return
 
     # 2. Size the batch. A small model's step is mostly overhead, which rows share; a large model's cache fills memory.
-    small = model if isinstance(model, OnnxModel) else None if lossy else OnnxModel.of(model)
+    small = model if isinstance(model, OnnxModel) else None if lossy else OnnxModel.of(model, len(rows))
     most = 1024 if isinstance(model, OnnxModel) or model.num_parameters() < SMALL_MODEL else 64
     most = max(1, min(most, _BATCH_TOKENS // len(rows[-1].context)))
 
-    # 3. Give the rows to the fastest path that is exact for them.
+    # 3. Give the rows to the fastest path that is exact for them. On a GPU, an earlier turn may have taken another.
+    for row in rows:
+        if row.saved_cache and isinstance(row.saved_cache.batch, OnnxBatch) != bool(small):
+            row.saved_cache = None
     with LateBar(desc="Writing", total=len(rows), miniters=0, smoothing=0) as bar:
         sampler = _Sampler(set(ends), max_new_tokens, temperature, bar)
         if small:

@@ -1,4 +1,4 @@
-"""A small Qwen3 on a CPU, which is what a prover trained from scratch is by default, run by ONNX Runtime.
+"""A small Qwen3, which is what a prover trained from scratch is by default, run by ONNX Runtime on the CPU.
 
 At this size the stock forward pass spends its time on overhead, and not on arithmetic. The graph is built in memory
 from the model's own weights, and a test compares the logits of the two. Nothing here imports torch or transformers.
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
 SMALL_MODEL = 20_000_000  # parameters
+# Rows times the parameters of a layer. Below this, one core finishes a layer before a GPU's kernels are launched.
+_GPU_WORK = 20_000_000
 _GROWTH = 32  # slots by which a ring grows
 _TABLE_TOKENS = 1024  # a larger vocabulary would not repay projecting all its tokens in advance
 _THREAD_ROWS, _MAX_THREADS = 16, 16  # fewer rows would not repay waking a thread; more threads would queue for the GIL
@@ -41,14 +43,15 @@ class OnnxModel:
         self.windows = [config.sliding_window if sliding else sys.maxsize for sliding in is_sliding]
 
     @classmethod
-    def of(cls, model: "PreTrainedModel") -> Self | None:
-        """None unless `model` is a small, plain Qwen3 in fp32 on a CPU."""
+    def of(cls, model: "PreTrainedModel", rows: int = sys.maxsize) -> Self | None:
+        """None unless `model` is a small, plain Qwen3 in fp32. One that is on a GPU also needs few enough `rows`."""
         import torch
 
         is_suitable = (
             type(model).__name__ == "Qwen3ForCausalLM"
-            and (model.device.type, model.dtype) == ("cpu", torch.float32)
-            and not torch.is_autocast_enabled("cpu")
+            and model.dtype == torch.float32
+            and model.device.type in ("cpu", "cuda")
+            and not torch.is_autocast_enabled(model.device.type)
             and _is_plain(model.config)
             and shortcut_length(model) > 0
             and model.num_parameters() < SMALL_MODEL
@@ -57,7 +60,9 @@ class OnnxModel:
         )
         if not is_suitable:
             return None
-        return cls(model.config, lambda name: attrgetter(name)(model).detach().float().numpy(), torch.get_num_threads())
+        if model.device.type == "cuda" and rows * model.num_parameters() > _GPU_WORK * model.config.num_hidden_layers:
+            return None
+        return cls(model.config, lambda name: attrgetter(name)(model).numpy(force=True), torch.get_num_threads())
 
     @classmethod
     def read(cls, folder: Path) -> Self:
