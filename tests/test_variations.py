@@ -52,6 +52,11 @@ def test_graphs_get_fewer_vertices_and_fewer_edges_than_any_draw():
     assert any(x.n == 6 and len(x.edges) == 1 for x in graphs) and any(x.n == 2 and x.edges for x in graphs)
 
 
+def test_training_often_has_one_empty_text_beside_one_of_full_length():
+    lengths = [(len(x.a), len(x.b)) for x in varied(ROOT / "examples/edit_distance.py", 2000)]
+    assert min(lengths.count((5, 0)), lengths.count((0, 5))) >= 15
+
+
 def test_sizes_that_belong_together_shrink_together_and_names_stay_whole():
     tables = varied(RowSum)
     assert {len(x.rows) for x in tables} == {1, 2, 3, 4, 5} and {x.owner for x in tables} == {"Ann", "Bob"}

@@ -116,7 +116,8 @@ class InputSource:
     def variations(self) -> Variations:
         """Of the other samplers in the mixture, or else of the system's first."""
         samplers = self.system.samplers()
-        return Variations(self.system, sorted(samplers.keys() & self.distribution) or [*samplers][:1], self.bound)
+        names = sorted(samplers.keys() & self.distribution) or [*samplers][:1]
+        return Variations(self.system, names, self.bound, is_for_training=self.split == "train")
 
     def unvaried(self) -> Self:
         return replace(self, distribution=without_variations(self.system, self.distribution))

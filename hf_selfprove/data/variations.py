@@ -25,8 +25,9 @@ _SLOWER, _LEAST_SECONDS = 20, 0.1  # how much longer than on a draw the solver m
 class Variations:
     """Edits the draws of `samplers`, and keeps their numbers between 0 and the ends of the drawn ranges."""
 
-    def __init__(self, system: ProofSystem, samplers: Sequence[str], bound: int) -> None:
+    def __init__(self, system: ProofSystem, samplers: Sequence[str], bound: int, is_for_training: bool) -> None:
         self._system, self._samplers, self._bound = system, samplers, bound
+        self._is_for_training = is_for_training
         rng = Random("variations")
         draws = [self._draw(rng, bound) for _ in range(_SEEN)]
         self._shape = Shape([x.model_dump() for x in draws])
@@ -86,6 +87,9 @@ class Variations:
         if self._edge_cases and rng.random() < min(0.2, len(self._edge_cases) / 100):
             data = rng.choice(self._edge_cases)
             return self._nudged(rng, data) if rng.random() < 0.5 else data
+        # An empty part beside whole ones takes its own way through a solver, and the edits below give too few to learn.
+        if self._is_for_training and len(self._shape.sizes) > 1 and rng.random() < 0.1:
+            return self._shape.resized(self._draw(rng, self._bound).model_dump(), rng.choice(self._shape.sizes), 0)
         data = ((rng.random() < 0.3 and self._smaller_draw(rng)) or self._draw(rng, self._bound)).model_dump()
         edits: list[Callable[[Random, Any], Any]] = [self._shortened, self._patterned, self._special, self._repeated]
         chances = 0.6, 0.5, 0.5, 0.15
