@@ -1,4 +1,4 @@
-# A second, longer cycle for the model of gcd/paper_range, on new rows.
+# A second cycle for the model of gcd/paper_range, on new rows.
 data:
   validation_samples: 1000
 model:
@@ -8,7 +8,7 @@ method:
   muon_learning_rate: 0.01
 trainer:
   seed: 1
-  max_steps: 27_000
+  max_steps: 13_000
   per_device_train_batch_size: 48
   learning_rate: 0.005
   adam_beta2: 0.95

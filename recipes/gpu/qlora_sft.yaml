@@ -1,5 +1,5 @@
 # QLoRA on a 7B chat model. Needs bitsandbytes.
-# NOT RUN: this recipe has never been run on a GPU, and its settings are untuned.
+# NOT RUN beyond two steps on random weights of that size, so its settings are untuned.
 system: gcd
 format:
   annotation: lines

@@ -1,6 +1,6 @@
 # The GCD with no proof, at the settings of Amit et al. (arXiv 2405.15722).
 # The paper: 99.8% correct; about 75 minutes on one A10G.
-# NOT RUN at full size, and never on a GPU.
+# NOT RUN at full size.
 system: gcd
 format:
   annotation: answer-only

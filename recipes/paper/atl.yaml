@@ -1,6 +1,6 @@
 # Annotated transcript learning, at the settings of Amit et al. (arXiv 2405.15722).
 # The paper: 96.0% verifiable and 98.6% correct; about 75 minutes on one A10G.
-# NOT RUN at full size, and never on a GPU.
+# NOT RUN at full size.
 system: gcd
 format:
   annotation: paper

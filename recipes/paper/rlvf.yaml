@@ -1,6 +1,6 @@
 # The second stage of paper/tl_then_rlvf: 4 million steps of 2,048 rollouts.
 # The paper: over a month on one GPU. The optimizer's settings here are not the paper's, and are untuned.
-# NOT RUN at full size, and never on a GPU.
+# NOT RUN at full size.
 data:
   samples: 10_240_000
   validation_samples: 1000

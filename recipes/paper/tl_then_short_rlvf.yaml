@@ -1,5 +1,5 @@
 # paper/tl_then_rlvf with a thousandth of its RL, which at the paper's speed (over a month) takes about an hour.
-# The paper has no figure for it. NOT RUN at full size, and never on a GPU.
+# The paper has no figure for it. NOT RUN at full size.
 stages:
   - recipe: paper/tl
     set: {method.stop_at: 0.4, trainer.eval_steps: 100}
