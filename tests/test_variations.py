@@ -1,12 +1,22 @@
 """Any system with a sampler also has smaller, degenerate and patterned inputs, which keep to the hash split."""
 
-from itertools import islice
+from itertools import islice, product
 
 import pytest
 from helpers import ROOT, draws
 from programs import program
 
-from hf_selfprove import Claim, Message, ProofSystem, Reject, evaluate, make_dataset
+from hf_selfprove import (
+    Claim,
+    Message,
+    ProofSystem,
+    Reject,
+    TranscriptConfig,
+    TranscriptTrainer,
+    evaluate,
+    make_dataset,
+)
+from hf_selfprove.data.rows import transcript_rows
 from hf_selfprove.data.splits import InputSource, split_of
 from hf_selfprove.systems import get_system
 from hf_selfprove.tracing.annotation import Trace
@@ -55,6 +65,13 @@ def test_graphs_get_fewer_vertices_and_fewer_edges_than_any_draw():
 def test_training_often_has_one_empty_text_beside_one_of_full_length():
     lengths = [(len(x.a), len(x.b)) for x in varied(ROOT / "examples/edit_distance.py", 2000)]
     assert min(lengths.count((5, 0)), lengths.count((0, 5))) >= 15
+
+
+def test_a_planned_layout_holds_texts_of_every_length(tmp_path):
+    trainer = TranscriptTrainer(system=ROOT / "examples/edit_distance.py", args=TranscriptConfig(tmp_path))
+    for first, second in product(range(6), repeat=2):
+        x = trainer.system.input_type(a="cggat"[:first], b="tgcaa"[:second])
+        assert transcript_rows(trainer.task.codec, x, "")
 
 
 def test_sizes_that_belong_together_shrink_together_and_names_stay_whole():

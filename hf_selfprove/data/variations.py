@@ -87,7 +87,8 @@ class Variations:
         if self._edge_cases and rng.random() < min(0.2, len(self._edge_cases) / 100):
             data = rng.choice(self._edge_cases)
             return self._nudged(rng, data) if rng.random() < 0.5 else data
-        # An empty part beside whole ones takes its own way through a solver, and the edits below give too few to learn.
+        # An empty part beside whole ones takes its own way through a solver. The edits below give it so seldom that a
+        # traced layout would have no tokens for that way.
         if self._is_for_training and len(self._shape.sizes) > 1 and rng.random() < 0.1:
             return self._shape.resized(self._draw(rng, self._bound).model_dump(), rng.choice(self._shape.sizes), 0)
         data = ((rng.random() < 0.3 and self._smaller_draw(rng)) or self._draw(rng, self._bound)).model_dump()
