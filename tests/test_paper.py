@@ -10,6 +10,7 @@ from helpers import ROOT
 from processes import in_a_process
 
 from hf_selfprove import TranscriptTrainer
+from hf_selfprove.config.loading import load_recipe
 from hf_selfprove.training import sampling
 
 SCRIPT = ROOT / "benchmarks/paper.py"
@@ -48,3 +49,13 @@ def paper_with_a_slow_dataset(folder):
 def test_a_call_ends_when_its_time_is_up(tmp_path):
     status, printed = in_a_process(paper_with_a_slow_dataset, tmp_path)
     assert status == 3 and "raise MINUTES" in printed
+
+
+def test_a_scale_shortens_the_dataset_and_the_last_stage(tmp_path, monkeypatch):
+    samples, runs = [], []
+    monkeypatch.setattr(sampling, "write_dataset", lambda _, __, count, *___: samples.append(count))
+    monkeypatch.setattr("hf_selfprove.train", lambda name, _, overrides: runs.append(load_recipe(name, overrides)))
+    monkeypatch.setattr("hf_selfprove.evaluate", lambda *_, **__: {})
+    monkeypatch.setattr("hf_selfprove.cli.options.quiet_libraries", lambda: None)
+    runpy.run_path(str(SCRIPT))["measure"]("tl_then_short_rlvf", "tl", tmp_path, 0.1, False)
+    assert samples == [1_024_000] and [stage.settings["max_steps"] for stage in runs[0].stages] == [100_000, 400]
