@@ -35,7 +35,7 @@ os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"} | (
 import torch  # noqa: E402
 from peft import LoraConfig  # noqa: E402
 from proofs import generate  # noqa: E402
-from random_llm import save_llm  # noqa: E402
+from random_llm import grpo_trainer, save_llm  # noqa: E402
 from safetensors.torch import load_file  # noqa: E402
 
 import hf_selfprove  # noqa: E402
@@ -50,6 +50,8 @@ SFT = [
     *(f"trainer.max_steps={STEPS}", f"trainer.save_steps={STEPS // 4}", f"trainer.logging_steps={STEPS // 4}"),
     *(f"trainer.bf16={BF16}", "trainer.warmup_steps=2", "trainer.eval_strategy='no'"),
 ]
+# Otherwise a small model decodes few rows on the CPU.
+ALWAYS_ON_THE_DEVICE = patch("hf_selfprove.proving.onnx_step._GPU_WORK", 0)
 
 
 def require(holds: object, claim: str, figures: Figures) -> Figures:
@@ -154,13 +156,7 @@ def constrained_rl(runs: Path) -> Figures:
     # In bf16 a CPU keeps a kernel for each length of text, which at this size would outweigh what is measured.
     settings |= {"bf16": BF16} if IS_GPU else {"bf16": False, "model_init_kwargs": {"dtype": torch.float32}}
     args = hf_selfprove.VerifierGRPOConfig(str(runs / "constrained"), annotation_options=brief, **settings)
-    trainer = hf_selfprove.VerifierGRPOTrainer(
-        runs / "wide",
-        "gcd",
-        args,
-        peft_config=LoraConfig(target_modules="all-linear"),
-        reward_funcs=lambda completions, **_: list(range(len(completions))),  # so that every rollout is trained on
-    )
+    trainer = grpo_trainer(runs / "wide", args)
     with peak_memory() as peak:
         trainer.train()
     logits = 4 * vocabulary * sum(len(each.conversation.completion_ids) for each in trainer.dialogues)
@@ -169,6 +165,7 @@ def constrained_rl(runs: Path) -> Figures:
     return require(min(figures.values()) < 0.5, "it never holds the logits", figures)
 
 
+@ALWAYS_ON_THE_DEVICE
 def proving(_: Path) -> Figures:
     prover = hf_selfprove.load("builtin:gcd")
     pairs = InputSource(prover.system, {"log-uniform": 1}, BOUND, "validation").take(ROWS)
@@ -198,7 +195,7 @@ def proving(_: Path) -> Figures:
     return require(min(same.values()) >= 0.99, "the tokens are those of generate", figures)
 
 
-@patch("hf_selfprove.proving.onnx_step._GPU_WORK", 0)  # or so few rows would go to the CPU
+@ALWAYS_ON_THE_DEVICE
 def dialogues(_: Path) -> Figures:
     prover = hf_selfprove.load("builtin:sumcheck")
     inputs = InputSource(prover.system, {"uniform": 1}, prover.metadata.bound, "validation").take(32 if IS_GPU else 1)

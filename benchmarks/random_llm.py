@@ -4,8 +4,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from peft import LoraConfig
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
+
+from hf_selfprove import VerifierGRPOConfig, VerifierGRPOTrainer
 
 
 def save_llm(folder: Path, device: str, **sizes: Any) -> None:
@@ -19,3 +22,14 @@ def save_llm(folder: Path, device: str, **sizes: Any) -> None:
     config = LlamaConfig(bos_token_id=None, eos_token_id=0, **{"vocab_size": len(alphabet)} | sizes)
     with torch.device(device):
         AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+
+
+def grpo_trainer(folder: Path, args: VerifierGRPOConfig) -> VerifierGRPOTrainer:
+    """GRPO with LoRA on GCD. Such a model proves nothing, so a further reward gives every rollout an advantage."""
+    return VerifierGRPOTrainer(
+        folder,
+        "gcd",
+        args,
+        peft_config=LoraConfig(target_modules="all-linear"),
+        reward_funcs=lambda completions, **_: list(range(len(completions))),
+    )

@@ -12,8 +12,7 @@ import time
 from pathlib import Path
 
 import torch
-from peft import LoraConfig
-from random_llm import save_llm
+from random_llm import grpo_trainer, save_llm
 
 import hf_selfprove
 
@@ -59,17 +58,10 @@ def grpo(runs: Path) -> str:
         max_steps=1,
         eval_strategy="no",
     )
-    trainer = hf_selfprove.VerifierGRPOTrainer(
-        runs / "llm",
-        "gcd",
-        args,
-        peft_config=LoraConfig(target_modules="all-linear"),
-        reward_funcs=lambda completions, **_: list(range(len(completions))),  # so that every rollout is trained on
-    )
+    trainer = grpo_trainer(runs / "llm", args)
     trainer.train()
-    return (
-        f"Constrained GRPO on replies of {[len(each.conversation.completion_ids) for each in trainer.dialogues]} tokens"
-    )
+    lengths = [len(each.conversation.completion_ids) for each in trainer.dialogues]
+    return f"Constrained GRPO on replies of {lengths} tokens"
 
 
 def main() -> None:

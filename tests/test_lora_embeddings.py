@@ -108,8 +108,7 @@ def test_an_adapter_trains_with_muon_and_then_with_ppo(name, is_large, base, tmp
     rollouts = {"per_device_train_batch_size": 2, "global_batch_size": 2, "max_completion_length": 4, "beta": 0.1}
     args = VerifierPPOConfig(tmp_path / "ppo", **SHORT | {"max_steps": 1}, **rollouts)
     ppo = VerifierPPOTrainer(str(tmp_path / "sft"), "gcd", args)
-    tokens = TOKENS.to(ppo.model.device)
-    torch.testing.assert_close(ppo.model.eval()(tokens).logits, trainer.model.eval()(tokens).logits)
+    torch.testing.assert_close(ppo.model.eval()(TOKENS).logits, trainer.model.eval()(TOKENS).logits)
     assert ppo.train().global_step == 1
 
 
